@@ -1,0 +1,1 @@
+"""Named workloads, run beside the peers. See docs/benchmarks.md."""

@@ -1,0 +1,94 @@
+"""The public data sets: where each comes from, and how it is read and split."""
+
+import gzip
+import lzma
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_svmlight_file
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+SOURCES = {
+    "a9a.{train,test}.libsvm.xz": "LIBSVM data collection; Platt's binarisation of the UCI Adult data",
+    "ijcnn1.{train,test}.libsvm.xz": "LIBSVM data collection; IJCNN 2001 challenge (Prokhorov)",
+    "w8a.train.libsvm.xz": "LIBSVM data collection; web pages (Platt, 1998)",
+    "cod-rna_standardized.csv.xz": "LIBSVM data collection (Uzilov, Keegan, Mathews), standardised",
+    "magic.csv.xz": "UCI, MAGIC Gamma Telescope (Bock et al.)",
+    "skin_nonskin.csv.xz": "UCI, Skin Segmentation (Bhatt, Dhall)",
+    "letter.csv.xz": "UCI, Letter Recognition (Slate)",
+    "usps.{train,test}.csv.xz": "US Postal Service digits (Le Cun et al., 1990)",
+    "california_housing.csv.xz": "StatLib (Pace, Barry, 1997)",
+    "casp.csv.xz": "UCI, Physicochemical Properties of Protein Tertiary Structure (Rana)",
+    "kin40k.csv.xz": "Simulated robot arm (Schwaighofer, after DELVE)",
+    "sms_spam.csv": "UCI, SMS Spam Collection (Almeida, Gomez Hidalgo)",
+    "Fashion-MNIST": "Zalando Research; Debian's package dataset-fashion-mnist",
+}
+
+
+class Split(NamedTuple):
+    X: Any
+    y: np.ndarray
+    X_test: Any
+    y_test: np.ndarray
+
+
+def libsvm(path: Path, width: int, *, sparse: bool = False) -> tuple[Any, np.ndarray]:
+    with lzma.open(path) as file:
+        X, y = load_svmlight_file(file, n_features=width, zero_based=False)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return (X if sparse else X.toarray()), y
+
+
+def given_split(folder: Path, name: str, width: int, *, sparse: bool = False) -> Split:
+    train = libsvm(folder / f"{name}.train.libsvm.xz", width, sparse=sparse)
+    return Split(*train, *libsvm(folder / f"{name}.test.libsvm.xz", width, sparse=sparse))
+
+
+def shuffled(X: Any, y: np.ndarray, count: int) -> Split:
+    order = np.random.RandomState(0).permutation(len(y))
+    return Split(X[order[:count]], y[order[:count]], X[order[count:]], y[order[count:]])
+
+
+def table(path: Path, target: str) -> tuple[np.ndarray, np.ndarray]:
+    frame = pd.read_csv(path)
+    y = frame.pop(target).to_numpy()
+    return np.ascontiguousarray(frame, float), (pd.factorize(y)[0] if y.dtype == object else y)
+
+
+def standardised(path: Path, target: str, count: int, *, regression: bool = False) -> Split:
+    """Shuffle, train on the first `count` rows, and standardise by those."""
+    X, y, X_test, y_test = shuffled(*table(path, target), count)
+    mean, spread = X.mean(axis=0), X.std(axis=0)
+    if regression:
+        y, y_test = (y - y.mean()) / y.std(), (y_test - y.mean()) / y.std()
+    return Split((X - mean) / spread, y, (X_test - mean) / spread, y_test)
+
+
+def usps(folder: Path) -> Split:
+    return Split(
+        *table(folder / "usps.train.csv.xz", "digit"), *table(folder / "usps.test.csv.xz", "digit")
+    )
+
+
+def sms_tfidf(folder: Path) -> Split:
+    frame = pd.read_csv(folder / "sms_spam.csv")
+    text, y, text_test, y_test = shuffled(
+        frame["text"].to_numpy(), (frame["label"] == "spam").to_numpy(), 5000
+    )
+    words = TfidfVectorizer().fit(text)
+    return Split(words.transform(text), y, words.transform(text_test), y_test)
+
+
+def fashion(count: int, *, parity: bool = False) -> Split:
+    def read(part: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+        with gzip.open(FASHION / f"{part}-images-idx3-ubyte.gz") as file:
+            pixels = np.frombuffer(file.read(16 + 784 * count), np.uint8, offset=16)
+        with gzip.open(FASHION / f"{part}-labels-idx1-ubyte.gz") as file:
+            labels = np.frombuffer(file.read(8 + count), np.uint8, offset=8).astype(int)
+        return pixels.reshape(-1, 784) / 255, (labels % 2 if parity else labels)
+
+    return Split(*read("train", count), *read("t10k", 10000))

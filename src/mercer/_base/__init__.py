@@ -1,0 +1,1 @@
+"""What estimators share: validation, weights, kernels by name, classes and progress."""

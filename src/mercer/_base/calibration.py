@@ -1,0 +1,123 @@
+"""From decision values to probabilities: a sigmoid for each pair of classes, then coupling."""
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from mercer._base.classes import pairs_of
+from mercer._base.pairs import Pair, soft_margin
+from mercer._base.sample import Sample
+from mercer._engine.operator import BLOCK_VALUES, Operator, batches
+from mercer._engine.threads import in_parallel
+from mercer._solvers.blocks import Settings, Solution, solve
+
+_FOLDS = 5
+# The sigmoids' common steepness is one number, which this many rows are ample to choose.
+_JUDGES = 2000
+_STEEPNESSES = 2.0 ** np.linspace(-0.5, 1, 7)
+# No pair is taken as certain, so every class keeps a finite log-probability.
+_LEAST = 1e-12
+
+
+def calibrate(
+    K: Operator,
+    sample: Sample,
+    pairs: list[Pair],
+    settings: Settings,
+    random: np.random.RandomState,
+) -> np.ndarray:
+    """Each pair's sigmoid, fitted to cross-validated decision values.
+
+    Coupling many cautious sigmoids gives timid probabilities, so with several pairs all are
+    then steepened by the one factor that gives the best cross-validated log loss.
+    """
+    order = random.permutation(len(sample.y))
+    order = order[np.argsort(sample.y[order], kind="stable")]
+    folds = np.empty_like(order)
+    folds[order] = np.arange(len(order)) % _FOLDS
+    judges = np.arange(min(len(order), _JUDGES) if len(pairs) > 1 else 0)
+
+    def calibrate_pair(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+        values = _held_out_values(K, pair, folds[pair.rows], settings)
+        sigmoid = fit_sigmoid(values, pair.signs > 0, sample.weights[pair.rows])
+        judged = _values(K, pair.solution, pair.rows, judges)  # Other classes were never seen.
+        judged[pair.rows[pair.rows < len(judges)]] = values[pair.rows < len(judges)]
+        return sigmoid, sigmoid[0] * judged + sigmoid[1]
+
+    sigmoids, logits = map(np.array, zip(*in_parallel(calibrate_pair, pairs), strict=True))
+    if len(pairs) == 1:
+        return sigmoids
+
+    def loss(steepness: float) -> float:
+        p = couple(steepness * logits.T, sample.y.max() + 1)[judges, sample.y[judges]]
+        return -sample.weights[judges] @ np.log(p)
+
+    return sigmoids * min(_STEEPNESSES, key=loss)
+
+
+def _values(K: Operator, fit: Solution, trained_on: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    used = np.flatnonzero(fit.coef)
+    return K.matmul(fit.coef[used], rows, trained_on[used]) + fit.levels[0]
+
+
+def _held_out_values(K: Operator, pair: Pair, folds: np.ndarray, settings: Settings) -> np.ndarray:
+    rows, signs, bounds, solution = pair
+    if min((signs > 0).sum(), (signs < 0).sum()) < _FOLDS:  # Too few to spare any.
+        return _values(K, solution, rows, rows)
+    values = np.empty(len(rows))
+    for fold in range(_FOLDS):
+        out = folds == fold
+        fit = solve(K.take(rows[~out]), soft_margin(signs[~out], bounds[~out]), settings)
+        values[out] = _values(K, fit, rows[~out], rows[out])
+    return values
+
+
+def fit_sigmoid(values: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The (slope, offset) for which expit(slope v + offset) best predicts the positive class.
+
+    The targets are Platt's (1999), pulled in from 0 and 1 by one imagined row of each class. The
+    slope is never negative: a machine that shows no skill yields the prior, not its opposite.
+    """
+    plus, minus = weights[positive].sum(), weights[~positive].sum()
+    targets = np.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
+    weights = weights / weights.sum()
+    design = np.stack([values, np.ones(len(values))])
+
+    def loss(point: np.ndarray) -> float:
+        z = point @ design
+        return -weights @ (targets * log_expit(z) + (1 - targets) * log_expit(-z))
+
+    mean = weights @ targets
+    prior = point = np.array([0.0, np.log(mean / (1 - mean))])
+    for _ in range(100):
+        p = expit(point @ design)
+        gradient = design @ (weights * (p - targets))
+        hessian = (design * (weights * p * (1 - p))) @ design.T
+        step = np.linalg.solve(hessian + 1e-12 * np.eye(2), gradient)
+        if gradient @ step < 1e-14:
+            break
+        current = loss(point)
+        while loss(point - step) > current:
+            step /= 2
+        point = point - step
+    return point if point[0] > 0 else prior
+
+
+def couple(logits: np.ndarray, count: int) -> np.ndarray:
+    """The class probabilities p that best agree with each pair's r_ij = P(i | i or j).
+
+    They minimise the sum of (r_ji p_i - r_ij p_j)^2, which is the second method of Wu, Lin and
+    Weng (JMLR 5, 2004), here by one linear solve for each query.
+    """
+    if count == 2:
+        return expit(np.column_stack([-logits, logits]))
+    first, second = pairs_of(count).T
+    diagonal, out = np.arange(count), np.empty((len(logits), count))
+    for part in batches(len(logits), BLOCK_VALUES // count**2):
+        r = np.zeros((part.stop - part.start, count, count))
+        r[:, first, second] = np.clip(expit(logits[part]), _LEAST, 1 - _LEAST)
+        r[:, second, first] = 1 - r[:, first, second]
+        Q = -r * r.transpose(0, 2, 1)
+        Q[:, diagonal, diagonal] = (r**2).sum(axis=1)
+        # Adding 11' changes nothing where p sums to 1, and makes Q invertible.
+        out[part] = np.maximum(np.linalg.solve(Q + 1, np.ones(count)), _LEAST)
+    return out / out.sum(axis=1, keepdims=True)

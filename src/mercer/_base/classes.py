@@ -1,0 +1,68 @@
+"""Class labels, class weights, and one-against-one voting."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Classes(NamedTuple):
+    """The classes that have weight, each row's number among them, and the weights to fit with."""
+
+    labels: np.ndarray
+    codes: np.ndarray
+    weights: np.ndarray
+    factors: np.ndarray
+
+
+def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any = None, least: int = 2) -> Classes:
+    """Fold `class_weight` into the rows' weights. A class left with none is no class at all."""
+    labels, codes = np.unique(y, return_inverse=True)
+    totals = np.bincount(codes, weights)
+    factors = _factors(labels, totals, class_weight)
+    present = totals * factors > 0
+    if present.sum() < least:
+        because = "" if present.all() else " with positive weight"
+        raise ValueError(
+            "The number of classes has to be greater than one; got "
+            f"{present.sum()} class{because}: {labels[present].tolist()}."
+        )
+    renumbered = np.maximum(np.cumsum(present) - 1, 0)[codes]
+    return Classes(labels[present], renumbered, weights * factors[codes], factors[present])
+
+
+def _factors(labels: np.ndarray, totals: np.ndarray, class_weight: Any) -> np.ndarray:
+    if class_weight is None:
+        return np.ones(len(labels))
+    if class_weight == "balanced":
+        mean = totals.sum() / np.count_nonzero(totals)
+        return np.divide(mean, totals, out=np.zeros(len(labels)), where=totals > 0)
+    known = labels.tolist()
+    unknown = [label for label in class_weight if label not in known]
+    # A fold may lack a class, so a strange key is an error only beside a class without one.
+    if unknown and (missing := [label for label in known if label not in class_weight]):
+        raise ValueError(f"The classes, {missing}, are not in class_weight, which has {unknown}.")
+    factors = np.array([class_weight.get(label, 1.0) for label in known], np.float64)
+    if not ((factors >= 0) & (factors < np.inf)).all():
+        raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
+    return factors
+
+
+def pairs_of(count: int) -> np.ndarray:
+    """The (positive, negative) class of each binary problem, with scikit-learn's signs."""
+    return np.array([(1, 0)] if count == 2 else list(itertools.combinations(range(count), 2)))
+
+
+def tally(decisions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's votes and summed decision values, from one column for each pair of 3 or more."""
+    votes, confidence = np.zeros((2, len(decisions), count))
+    start = 0
+    for first in range(count - 1):
+        against_later = decisions[:, start : start + count - 1 - first]
+        start += against_later.shape[1]
+        wins = against_later >= 0
+        votes[:, first] += wins.sum(axis=1)
+        votes[:, first + 1 :] += ~wins
+        confidence[:, first] += against_later.sum(axis=1)
+        confidence[:, first + 1 :] -= against_later
+    return votes, confidence

@@ -1,0 +1,138 @@
+"""The base of every estimator whose model is a `KernelExpansion`."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._base import resolve
+from mercer._base.inputs import check_patterns
+from mercer._base.sample import Sample, merge
+from mercer._engine.operator import Operator, finite
+from mercer._engine.patterns import Patterns, dense, take
+from mercer._engine.stored import MatrixOperator
+from mercer._results import Certificate, Explanation
+from mercer._rkhs.expansion import KernelExpansion
+from mercer._rkhs.explain import explain_expansion
+from mercer.kernels import Kernel
+from mercer.kernels._functions import GramFunction, Precomputed
+
+KERNEL_CHOICES = [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable]
+
+
+class KernelMachine(CallbackSupportMixin, BaseEstimator):
+    """Validates the data, resolves the kernel, and keeps and evaluates the fitted function."""
+
+    kernel: Any
+    function_: KernelExpansion
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.sparse = not self._precomputed
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "function_")
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _training_patterns(self, X: Any) -> Patterns:
+        """Begin a fit. One that fails leaves the estimator unfitted, not half old and half new."""
+        vars(self).pop("function_", None)
+        if self._precomputed and sparse.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
+        X = check_patterns(self, X, vectors=resolve.takes_vectors(self.kernel), reset=True)
+        if self._precomputed:
+            _require_gram(X)
+        return X
+
+    def _sample(self, X: Patterns, y: np.ndarray | None, weights: np.ndarray) -> Sample:
+        """Merge the rows, and set `kernel_`."""
+        sample = merge(X, y, weights, gram=self._precomputed)
+        if self._precomputed:
+            self.kernel_: Kernel = Precomputed(len(X))
+        elif isinstance(self.kernel, Kernel):
+            self.kernel_ = resolve.own_copy(self)
+        elif callable(self.kernel):
+            self.kernel_ = self._from_callable()
+        else:
+            self.kernel_ = resolve.by_name(self.kernel, sample, **self._kernel_parameters())
+        return sample
+
+    def _from_callable(self) -> Kernel:
+        return GramFunction(self.kernel)
+
+    def _kernel_parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name, None) for name in ("gamma", "degree", "coef0")}
+
+    def _gram(self, sample: Sample) -> Operator:
+        """The Gram matrix of the distinct rows."""
+        if self._precomputed:
+            return MatrixOperator(sample.source).take(sample.rows)
+        operator = self.kernel_._operator(sample.X)
+        finite(operator.diag)
+        return operator
+
+    def _keep(self, sample: Sample, used: Any, coef: Any, intercept: Any) -> None:
+        """End a fit, with the distinct rows at `used` as the centres."""
+        self._center_rows = sample.rows[used]
+        centers = self._center_rows if self._precomputed else take(sample.X, used)
+        self.function_ = KernelExpansion(self.kernel_, centers, coef, intercept)
+
+    def _certify(self, certificate: Certificate) -> None:
+        self.certificate_ = certificate
+        if not certificate.converged:
+            message = (
+                f"{type(self).__name__} did not converge (violation "
+                f"{certificate.kkt_violation:.2g}): {certificate.reason}."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    def _queries(self, X: Any) -> Patterns:
+        if not hasattr(self, "function_"):
+            check_is_fitted(self)
+        vectors = self.kernel_._on_vectors or isinstance(self.kernel_, Precomputed)
+        X = check_patterns(self, X, vectors=vectors, reset=False)
+        return dense(X) if isinstance(self.kernel_, Precomputed) else X
+
+    def _evaluate(self, X: Any) -> np.ndarray:
+        X = self._queries(X)
+        return self.function_(X)
+
+
+class Explainable(KernelMachine):
+    """A kernel machine that predicts, and so has predictions to explain."""
+
+    def explain(self, X: Any, top: int = 5) -> Explanation:
+        """Break each prediction into one term for each stored training row.
+
+        The score is the prediction or the binary decision value. With more classes it is the lead
+        of the predicted class over its closest rival, and with several outputs it is the first.
+        """
+        X = self._queries(X)
+        return explain_expansion(self.function_, X, self._center_rows, self._explained(X), top)
+
+    def _explained(self, X: Patterns) -> np.ndarray:
+        """For each query, the weight of each output of `function_` in the score."""
+        mixture = np.zeros((X.shape[0], np.size(self.function_.intercept)))
+        mixture[:, 0] = 1.0
+        return mixture
+
+
+def _require_gram(K: np.ndarray) -> None:
+    if K.shape[0] != K.shape[1]:
+        raise ValueError(
+            f"Precomputed matrix must be a square matrix. Input is a {K.shape[0]}x{K.shape[1]} matrix."
+        )
+    step = -(-len(K) // 64)  # Some whole rows against their columns: cheap beside the fit.
+    if np.abs(K[::step] - K[:, ::step].T).max() > 1e-5 * np.abs(K[::step]).max():
+        raise ValueError("The precomputed matrix is not symmetric, so it is not a Gram matrix.")

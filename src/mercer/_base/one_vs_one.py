@@ -1,0 +1,169 @@
+"""Support vector classification of any number of classes, one pair at a time."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Hidden, StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from mercer._base import calibration
+from mercer._base.classes import encode, pairs_of, tally
+from mercer._base.inputs import check_labels, check_weights
+from mercer._base.pairs import Pair, by_pair
+from mercer._base.progress import Report, monitored
+from mercer._base.sample import Sample
+from mercer._base.svm import SupportVectorMachine, margin
+from mercer._engine.operator import Operator
+from mercer._engine.patterns import Patterns
+from mercer._engine.threads import serial_blas
+from mercer._results import combined
+from mercer._solvers.blocks import Settings, Solution
+
+
+class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
+    """A subclass states its binary problem in `_solve_pair`."""
+
+    _parameter_constraints: dict = {
+        **SupportVectorMachine._parameter_constraints,
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    def _solve_pair(
+        self, K: Operator, signs: np.ndarray, weights: np.ndarray, settings: Settings
+    ) -> tuple[np.ndarray, Solution]:
+        """The bounds of a `soft_margin` problem, and its solution."""
+        raise NotImplementedError
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one machine for each pair of classes. A weight counts as copies of its row."""
+        patterns = self._training_patterns(X)
+        count = patterns.shape[0]
+        labels = check_labels(self, y, count)
+        classes = encode(labels, check_weights(sample_weight, count), self.class_weight)
+        self.classes_, self.class_weight_ = classes.labels, classes.factors
+        sample = self._sample(patterns, classes.codes, classes.weights)
+        K, codes = self._gram(sample), pairs_of(len(self.classes_))
+
+        def fit_pair(pair: np.ndarray, report: Report | None) -> Pair:
+            rows = np.flatnonzero((sample.y == pair[0]) | (sample.y == pair[1]))
+            signs = np.where(sample.y[rows] == pair[0], 1.0, -1.0)
+            problem = K.take(rows), signs, sample.weights[rows], self._settings(report)
+            return Pair(rows, signs, *self._solve_pair(*problem))
+
+        with monitored(self, X, y, sample_weight, self.tol) as monitor, serial_blas():
+            pairs = monitor.run(fit_pair, list(codes))
+            self._keep_pairs(sample, pairs)
+            self._sigmoids = None
+            if self._is_probabilistic():
+                seed = check_random_state(0 if self.random_state is None else self.random_state)
+                self._sigmoids = calibration.calibrate(K, sample, pairs, self._settings(None), seed)
+        return self
+
+    def _keep_pairs(self, sample: Sample, pairs: list[Pair]) -> None:
+        """Lay the results out as LIBSVM does: for each row, one column for each other class."""
+        count, solutions = len(self.classes_), [pair.solution for pair in pairs]
+        codes = pairs_of(count)
+        dual, capacity, slack = np.zeros((3, len(sample.y), count - 1))
+        for (one, other), (rows, signs, bounds, solution) in zip(codes, pairs, strict=True):
+            at = rows, np.where(signs > 0, other - (other > one), one - (one > other))
+            dual[at], capacity[at] = solution.coef, bounds
+            slack[at] = np.maximum(signs * (solution.gradient - solution.levels[0]), 0.0)
+        dealt, labels = sample.deal(dual, capacity), sample.y[sample.owner]
+        support = np.flatnonzero(dealt.any(axis=1))
+        support = support[np.argsort(labels[support], kind="stable")]
+        counts = np.bincount(labels[support], minlength=count)
+        self._keep_support(sample, support, dealt[support].T, counts)
+        self.pairs_ = self.classes_[codes]
+        self.intercept_ = np.array([solution.levels[0] for solution in solutions])
+        self.n_iter_ = np.array([solution.certificate.n_iter for solution in solutions])
+        used = np.flatnonzero(dual.any(axis=1))
+        used = used[np.argsort(sample.y[used], kind="stable")]
+        if count == 2:
+            self.margin_, self.slack_ = margin(solutions[0]), sample.spread(slack[:, 0])
+            self._keep(sample, used, dual[used, 0], self.intercept_[0])
+        else:
+            self.margin_, self.slack_ = np.array([*map(margin, solutions)]), sample.spread(slack)
+            self._keep(sample, used, by_pair(dual[used], sample.y[used]), self.intercept_)
+        self._certify(combined([solution.certificate for solution in solutions]))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """One value for two classes; otherwise one for each class ("ovr") or pair ("ovo")."""
+        values = self._evaluate(X)
+        if values.ndim == 1 or self.decision_function_shape == "ovo":
+            return values
+        return self._class_scores(values, break_ties=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the most votes, or with `probability=True` the most probable one."""
+        values = self._evaluate(X)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self.classes_[self._winners(values)]
+
+    def _winners(self, values: np.ndarray) -> np.ndarray:
+        if self._sigmoids is not None:
+            return self._probabilities(values).argmax(axis=1)
+        if values.ndim == 1:
+            return (values > 0).astype(np.intp)
+        return self._class_scores(values, self.break_ties).argmax(axis=1)
+
+    def _class_scores(self, values: np.ndarray, break_ties: bool) -> np.ndarray:
+        votes, confidence = tally(values, len(self.classes_))
+        # Squeezed into (-1/3, 1/3), confidence can break a tie but never outweigh a vote.
+        return votes + confidence / (3 * (np.abs(confidence) + 1)) if break_ties else votes
+
+    def _explained(self, X: Patterns) -> np.ndarray:
+        if len(self.classes_) == 2:
+            return super()._explained(X)
+        values, (one, other) = self.function_(X), pairs_of(len(self.classes_)).T
+        winner = self._winners(values)[:, None]
+        signs = (winner == one) * 1.0 - (winner == other)
+        closest = np.where(signs != 0, signs * values, np.inf).argmin(axis=1)
+        return signs * (np.arange(len(one)) == closest[:, None])
+
+    def _is_probabilistic(self) -> bool:
+        return not isinstance(self.probability, str) and bool(self.probability)
+
+    def _has_probabilities(self) -> bool:
+        if not self._is_probabilistic():
+            raise AttributeError("predict_proba is not available when probability=False")
+        return True
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated probabilities of `classes_`. `predict` is always their argmax."""
+        values = self._evaluate(X)
+        if self._sigmoids is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return self._probabilities(values)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def _probabilities(self, values: np.ndarray) -> np.ndarray:
+        assert self._sigmoids is not None
+        slopes, offsets = self._sigmoids.T
+        return calibration.couple(values * slopes + offsets, len(self.classes_))
+
+    @property
+    def probA_(self) -> np.ndarray:
+        """LIBSVM's A of each pair, in P(first class) = 1 / (1 + exp(A v + B))."""
+        return np.empty(0) if self._sigmoids is None else -self._sigmoids[:, 0]
+
+    @property
+    def probB_(self) -> np.ndarray:
+        """LIBSVM's B of each pair. Its v is positive for the first class, even of only two."""
+        sign = 1 if len(self.classes_) == 2 else -1
+        return np.empty(0) if self._sigmoids is None else sign * self._sigmoids[:, 1]

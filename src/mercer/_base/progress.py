@@ -1,0 +1,88 @@
+"""A fit's progress, for a Rich bar and for scikit-learn's callbacks."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from mercer._engine.threads import in_parallel
+
+# What a solver calls after each step with its violation. True asks it to stop.
+Report = Callable[[float], bool]
+
+
+class Monitor:
+    """Turns the violations of one or several problems into a share of the work done."""
+
+    def __init__(self, estimator: Any, context: Any, tol: float, show: Any) -> None:
+        self._estimator, self._context, self._tol, self._show = estimator, context, tol, show
+        self._done: list[float] = []
+
+    def run(self, solve: Callable[[Any, Report | None], Any], problems: Sequence[Any]) -> list[Any]:
+        """`solve(problem, report)` for each: in parallel, unless callbacks need them in order."""
+        if not (self._context or self._show):
+            return in_parallel(lambda problem: solve(problem, None), problems)
+        self._done = [0.0] * len(problems)
+
+        def watched(index: int) -> Any:
+            result = solve(problems[index], self._reporter(index))
+            self._advance(index, 1.0, "")
+            return result
+
+        indices = range(len(problems))
+        return [*map(watched, indices)] if self._context else in_parallel(watched, indices)
+
+    def _reporter(self, index: int) -> Report:
+        first: list[float] = []
+
+        def report(violation: float) -> bool:
+            if not first:
+                first.append(max(violation, 2 * self._tol))
+            # The violation falls about geometrically, so its logarithm measures the way gone.
+            share = math.log(first[0] / violation) / math.log(first[0] / self._tol)
+            self._advance(index, share, f"violation {violation:.1e}")
+            if not self._context:
+                return False
+            step = self._context.subcontext(task_name="step")
+            step.call_on_fit_task_begin(estimator=self._estimator)
+            return step.call_on_fit_task_end(estimator=self._estimator)
+
+        return report
+
+    def _advance(self, index: int, share: float, note: str) -> None:
+        self._done[index] = min(max(self._done[index], share), 1.0)
+        if self._show:
+            self._show(completed=sum(self._done) / len(self._done), note=note)
+
+
+@contextlib.contextmanager
+def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) -> Iterator[Monitor]:
+    """Frame a fit. The estimator must be ready to predict when the block ends."""
+    context = None
+    data = {"estimator": estimator, "X": X, "y": y}
+    data["metadata"] = None if sample_weight is None else {"sample_weight": sample_weight}
+    if hasattr(estimator, "_skl_callbacks"):
+        context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**data)
+    with _bar(type(estimator).__name__, getattr(estimator, "verbose", False)) as show:
+        yield Monitor(estimator, context, tol, show)
+    if context:
+        context.call_on_fit_task_end(**data, reconstruction_attributes={})
+
+
+@contextlib.contextmanager
+def _bar(name: str, verbose: Any) -> Iterator[Any]:
+    if not verbose:
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        name,
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, "{task.fields[note]}", console=Console(stderr=True)) as bar:
+        task = bar.add_task(name, total=1.0, note="")
+        yield lambda **state: bar.update(task, **state)

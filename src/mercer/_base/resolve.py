@@ -1,0 +1,84 @@
+"""From scikit-learn's `kernel`, `gamma`, `degree` and `coef0` to a kernel object."""
+
+import copy
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._base.sample import Sample
+from mercer._engine.operator import batches
+from mercer._engine.patterns import Matrix
+from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
+
+NAMED: dict[str, Any] = {
+    "linear": Linear,
+    "poly": Polynomial,
+    "polynomial": Polynomial,
+    "rbf": Gaussian,
+    "laplacian": Laplacian,
+    "sigmoid": Sigmoid,
+    "cosine": Cosine,
+}
+
+
+def takes_vectors(kernel: Any) -> bool:
+    """Whether an estimator with this `kernel` parameter needs a numeric matrix."""
+    return isinstance(kernel, str) or (isinstance(kernel, Kernel) and kernel._on_vectors)
+
+
+def own_copy(estimator: Any) -> Kernel:
+    """The estimator's kernel object, which must be the only source of its parameters."""
+    for name, default in _defaults(type(estimator)).items():
+        if not np.array_equal(getattr(estimator, name), default):
+            raise ValueError(
+                f"{name}={getattr(estimator, name)!r} would be ignored, because kernel is an "
+                f"object with parameters of its own. Set kernel__{name} instead."
+            )
+    return copy.deepcopy(estimator.kernel)
+
+
+@functools.cache
+def _defaults(estimator_type: type) -> dict[str, Any]:
+    parameters = inspect.signature(estimator_type).parameters
+    names = "gamma", "degree", "coef0", "kernel_params"
+    return {name: parameters[name].default for name in names if name in parameters}
+
+
+def by_name(name: str, sample: Sample, **parameters: Any) -> Kernel:
+    """The kernel that scikit-learn calls `name`. A parameter of None takes its default there."""
+    wanted = getattr(NAMED[name], "__dataclass_fields__", ())
+    values = {key: parameters.get(key) for key in wanted}
+    if "gamma" in values:
+        values["gamma"] = resolve_gamma(values["gamma"], sample)
+    if "degree" in values:
+        degree = 3 if values["degree"] is None else values["degree"]
+        values["degree"] = int(degree) if degree == int(degree) else degree
+    if "coef0" in values and values["coef0"] is None:
+        values["coef0"] = 1.0
+    return NAMED[name](**values)
+
+
+def resolve_gamma(gamma: Any, sample: Sample) -> Any:
+    """ "scale" is 1 / (features x variance of all entries); "auto" and None are 1 / features."""
+    if gamma is not None and not isinstance(gamma, str):
+        return gamma
+    variance = _variance(sample.X, sample.weights) if gamma == "scale" else 1.0
+    if not np.isfinite(variance):
+        raise ValueError("The variance of X overflows float64. Scale the data.")
+    return 1 / (sample.X.shape[1] * variance) if variance > 0 else 1.0
+
+
+def _variance(X: Matrix, weights: np.ndarray) -> float:
+    """In two passes, so that an offset costs no digits."""
+    shares = weights / (weights.sum() * X.shape[1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = (shares * X.sum(axis=1)).sum()
+        if sparse.issparse(X):
+            stored = np.diff(X.indptr)
+            zeros = (shares * (X.shape[1] - stored)).sum()
+            return float((np.repeat(shares, stored) * (X.data - mean) ** 2).sum() + zeros * mean**2)
+        parts = batches(len(X), 2**16 // X.shape[1])
+        return float(sum(np.einsum("ij,ij,i->", D := X[p] - mean, D, shares[p]) for p in parts))

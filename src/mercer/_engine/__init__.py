@@ -1,0 +1,1 @@
+"""Pairwise matrices that are never stored: SIMD tiles, reductions over them, and threads."""

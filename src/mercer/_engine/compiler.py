@@ -1,0 +1,142 @@
+"""Compilation, and a disk cache that cannot serve the wrong machine code.
+
+Numba's own cache keeps an index per function, which processes that compile at once can corrupt,
+and it does not notice a change in a callee. Here each specialisation is one file, named by a hash
+of all that its code depends on and renamed into place whole, so there is no index to race on.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import pickle
+import sys
+import types
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching, codegen, compiler, config, serialize
+from numba.misc.appdirs import user_cache_dir
+
+from mercer._engine import target
+
+LOG = logging.getLogger("mercer.compile")
+
+# Without Numba's runtime nothing is allocated or reference-counted: callers pass the workspace.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    dispatcher: Any = numba.njit(nogil=True, pipeline_class=_Compiler, **_OPTIONS)(function)
+    if not config.DISABLE_JIT:
+        dispatcher._cache = _DiskCache(function)
+    return dispatcher
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a step that only compiled functions call."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _StepCompiler}
+    return numba.njit(**options, **_OPTIONS)(function)
+
+
+class _Library(codegen.JITCodeLibrary):
+    """One optimisation pass without LLVM's vectorisers, which only bloat explicit SIMD."""
+
+    def _optimize_final_module(self) -> None:
+        options = {"loop_vectorize": False, "slp_vectorize": False}
+        passes, builder = self._codegen._module_pass_manager(**options)
+        passes.run(self._final_module, builder)
+
+
+class _StepLibrary(codegen.JITCodeLibrary):
+    """LLVM code that is only ever linked into its callers.
+
+    Numba would optimise and assemble each step again at every level of nesting, which takes
+    longer than all the rest of the compilation.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        # There is no machine code, so there is nowhere to record its Python environment.
+        self._codegen = types.SimpleNamespace(set_env=lambda *_: None)
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _Compiler(compiler.Compiler):
+    library: type = _Library
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
+class _StepCompiler(_Compiler):
+    library = _StepLibrary
+
+
+def frozen(array: Any, dtype: Any = None) -> np.ndarray:
+    """A read-only C-ordered view, so that writable and read-only inputs share machine code."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def cache_folder() -> Path:
+    """Where machine code is kept: under `NUMBA_CACHE_DIR` if that is set."""
+    return Path(config.CACHE_DIR, "mercer") if config.CACHE_DIR else Path(user_cache_dir("mercer"))
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()
+
+
+class _DiskCache(caching.NullCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def _path(self, signature: Any, context: Any) -> Path:
+        # A compiled function may call into the engine and into its own package.
+        folders = Path(__file__).parent, Path(self._function.__code__.co_filename).parent
+        key = (
+            [_digest(folder) for folder in folders],
+            (sys.version, numba.__version__, np.__version__, config.BOUNDSCHECK),
+            (context.codegen().magic_tuple(), target.PANEL_BYTES, target.STRIP_BYTES),
+            (self._function.__module__, str(signature)),
+        )
+        digest = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        return cache_folder() / f"{self._function.__name__}-{digest}.bin"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        try:
+            payload = pickle.loads(self._path(sig, target_context).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            LOG.info("compiling %s", self._function.__name__)
+            return None
+        return compiler.CompileResult._rebuild(target_context, *payload)
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        path = self._path(sig, cres.target_context)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(serialize.dumps(cres._reduce()))
+            os.replace(draft, path)
+        except OSError:  # With nowhere to write, each process compiles for itself.
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -1,0 +1,102 @@
+"""A kernel as an expression in pairwise quantities, recorded from ordinary NumPy code.
+
+A kernel's profile, say `np.exp(-gamma * r2)`, is called once with a symbol for `r2`. The tree that
+comes back is run by the tile interpreter if it knows every operation, and by NumPy otherwise.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
+
+# Shown the stored patterns, an embedding returns the map that makes a matrix of any patterns.
+Embedding = Callable[[Any], Callable[[Any], Any]]
+
+
+class Formula(NDArrayOperatorsMixin):
+    """A function of two patterns. NumPy's operators and ufuncs combine formulas."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            return NotImplemented
+        return Call(ufunc, tuple(x if isinstance(x, Formula) else float(x) for x in inputs))
+
+    def __bool__(self) -> bool:
+        raise TypeError("A profile is applied to whole arrays, so it cannot branch on a value.")
+
+
+@dataclass(eq=False)
+class Call(Formula):
+    """An elementwise function of formulas and numbers."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Formula | float, ...]
+
+
+@dataclass(eq=False)
+class Quantity(Formula):
+    """The inner product or distance of two embedded patterns.
+
+    `profile` is what the kernel does with a distance. Its steepness sets the accuracy needed.
+    """
+
+    kind: Kind
+    embedding: Embedding
+    profile: Callable[[Any], Any] | None = None
+
+
+@dataclass(eq=False)
+class Opaque(Formula):
+    """A function that only its owner can compute, as `gram(X, Z)` and `diag(X)`."""
+
+    gram: Callable[[Any, Any], np.ndarray]
+    diag: Callable[[Any], np.ndarray]
+
+
+@dataclass(eq=False)
+class Diagonal(Formula):
+    """`function(inner(x, x))` for the first of the two patterns (side 0) or the second (side 1)."""
+
+    inner: Formula
+    side: int
+    function: Callable[[np.ndarray], np.ndarray] = np.positive
+
+
+def nodes(formula: Formula) -> list[Formula]:
+    """Each distinct node once, after all that it depends on."""
+    found: dict[int, Formula] = {}
+
+    def visit(node: Formula | float) -> None:
+        if isinstance(node, Formula) and id(node) not in found:
+            for child in node.arguments if isinstance(node, Call) else ():
+                visit(child)
+            if isinstance(node, Diagonal):
+                visit(node.inner)
+            found[id(node)] = node
+
+    visit(formula)
+    return list(found.values())
+
+
+def compute(formula: Formula, leaf: Callable[[Any], np.ndarray]) -> np.ndarray:
+    """Evaluate with NumPy, asking `leaf` for the value of each node that is not a call."""
+    known: dict[int, Any] = {}
+
+    def value(node: Formula | float) -> Any:
+        if not isinstance(node, Formula):
+            return node
+        if id(node) not in known:
+            if isinstance(node, Call):
+                known[id(node)] = node.function(*map(value, node.arguments))
+            else:
+                known[id(node)] = leaf(node)
+        return known[id(node)]
+
+    with np.errstate(all="ignore"):  # Callers check the result, and name the cause.
+        return value(formula)

@@ -1,0 +1,28 @@
+"""Level-one vector operations for compiled code, on the first `count` elements of arrays."""
+
+import numpy as np
+
+from mercer._engine.compiler import inlined
+from mercer._engine.simd import fill_panel, fma, lane_sum, load_panel, panel_lanes, peek, store
+
+
+@inlined
+def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
+    """<x, y>."""
+    whole, sums = count - count % panel_lanes(x), fill_panel(x, 0.0)
+    for k in range(0, whole, panel_lanes(x)):
+        sums = fma(load_panel(x, k), load_panel(y, k), sums)
+    total = lane_sum(sums)
+    for k in range(whole, count):
+        total += peek(x, k) * peek(y, k)
+    return total
+
+
+@inlined
+def add_multiple(y: np.ndarray, factor: float, x: np.ndarray, count: int) -> None:
+    """y += factor x."""
+    whole = count - count % panel_lanes(x)
+    for k in range(0, whole, panel_lanes(x)):
+        store(y, k, fma(load_panel(x, k), factor, load_panel(y, k)))
+    for k in range(whole, count):
+        store(y, k, peek(y, k) + factor * peek(x, k))

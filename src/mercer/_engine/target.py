@@ -1,0 +1,34 @@
+"""The shape of a tile, chosen for the CPU that Numba generates code for.
+
+A *panel* is the few registers of patterns that meet one broadcast value in the innermost loop.
+A *strip* is eight registers of patterns, packed once and then met by every other pattern.
+A *tile* is one strip against `TILE_ROWS` patterns, small enough to stay in the L1 cache.
+"""
+
+import platform
+
+from numba.core import codegen, config
+
+
+def register_file(features: str, machine: str) -> tuple[int, int]:
+    """The bytes in a vector register and the number of registers, given LLVM's feature list."""
+    enabled = features.split(",")
+    if "+avx512f" in enabled:
+        return 64, 32
+    if "+avx" in enabled:
+        return 32, 16
+    return 16, (32 if machine.lower() in ("aarch64", "arm64") else 16)
+
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER_BYTES, _REGISTERS = register_file(_FEATURES, platform.machine())
+
+# Six rows of accumulators, the panel and one broadcast fill the registers: 15 of 16, or 29 of 32.
+MICRO_ROWS = 6
+PANEL_BYTES = REGISTER_BYTES * _REGISTERS // 8
+
+# Eight independent sums hide the latency of two four-cycle FMA units.
+STRIP_BYTES = 8 * REGISTER_BYTES
+
+# 12 KiB a tile leaves most of a 32 KiB L1 cache to the strip.
+TILE_ROWS = 12 * 1024 // STRIP_BYTES

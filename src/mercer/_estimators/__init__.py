@@ -1,0 +1,1 @@
+"""One machine a file: each states its problem and calls a solver."""

@@ -1,0 +1,101 @@
+"""The soft-margin support vector classifier."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer._base.one_vs_one import OneVsOneMachine
+from mercer._base.pairs import soft_margin
+from mercer._base.parameters import parameters
+from mercer._base.svm import C_CONSTRAINT
+from mercer._engine.operator import Operator
+from mercer._solvers.blocks import Settings, Solution, solve
+
+
+@parameters
+class SVC(OneVsOneMachine):
+    """The hyperplane in feature space with the widest margin between two classes.
+
+        minimise    |w|^2 / 2 + C sum_i xi_i
+        subject to  y_i (<w, phi(x_i)> + b) >= 1 - xi_i,  xi_i >= 0
+
+    More classes are handled by a vote of all pairs.
+
+    Parameters
+    ----------
+    C : float
+        The price of slack. `inf` is the hard margin, which may raise `NotSeparableError`.
+    kernel : str, Kernel or callable
+        A name from scikit-learn, "precomputed", a kernel object, or a function that takes two
+        collections of patterns and returns their Gram matrix.
+    degree, gamma, coef0
+        The parameters of a named kernel. `gamma` may also be "scale" or "auto".
+    shrinking : bool
+        Whether to set aside variables that look settled. It changes only the speed.
+    probability : bool
+        Whether to calibrate probabilities by cross-validation. `predict` then follows them.
+    tol : float
+        The KKT violation to reach, in LIBSVM's measure.
+    cache_size : float
+        Megabytes for kernel rows that are dear to compute, for each pair being fitted.
+    class_weight : dict or "balanced"
+        Multiplies the sample weights of each class.
+    verbose : bool
+        Whether to show a progress bar.
+    max_iter : int
+        The most solver steps for each pair of classes; -1 sets no limit.
+    decision_function_shape : "ovr" or "ovo"
+    break_ties : bool
+        Whether confidence decides a tied vote. Otherwise the first class wins.
+    random_state : int or RandomState
+        Seeds the folds for `probability`. None is the same as 0.
+
+    Attributes
+    ----------
+    function_ : KernelExpansion
+        The decision function, with one output for each row of `pairs_` if there are several.
+    certificate_ : Certificate
+    kernel_ : Kernel
+    pairs_ : (pairs, 2)
+        The class that each output favours when positive, and when negative.
+    margin_ : float or (pairs,)
+        1 / |w|.
+    slack_ : (rows,) or (rows, classes - 1)
+        xi, against each other class in order.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in scikit-learn, and so are `n_iter_`, `fit_status_` and `shape_fit_`.
+
+    Examples
+    --------
+    >>> model = SVC(kernel="linear", C=10).fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+    >>> model.decision_function([[0], [4]]), model.support_, model.margin_
+    (array([-2.,  2.]), array([1, 2], dtype=int32), 1.0)
+
+    References
+    ----------
+    Cortes and Vapnik, Support-vector networks, Machine Learning 20 (1995).
+    """
+
+    C: float = 1.0
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: Any = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    probability: Any = False
+    tol: float = 1e-3
+    cache_size: float = 200
+    class_weight: Any = None
+    verbose: bool = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+
+    _parameter_constraints = {**OneVsOneMachine._parameter_constraints, **C_CONSTRAINT}
+
+    def _solve_pair(
+        self, K: Operator, signs: np.ndarray, weights: np.ndarray, settings: Settings
+    ) -> tuple[np.ndarray, Solution]:
+        bounds = self.C * weights
+        return bounds, solve(K, soft_margin(signs, bounds), settings)

@@ -1,0 +1,87 @@
+"""What a fit and an explanation hand back, and the errors that are particular to mercer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+class NotSeparableError(ValueError):
+    """A hard margin was asked for, but no hyperplane separates the classes."""
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Evidence of how close a fit is to its optimum, computed in float64 from its coefficients.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether `kkt_violation` is within the tolerance.
+    reason : str
+        Why the solver stopped, and what to try if it did not converge.
+    primal, dual : float
+        The objective and its dual. The optimum lies between them.
+    duality_gap : float or None
+        `primal - dual`, or None for an indefinite kernel, where it would prove nothing.
+    kkt_violation : float
+        The largest violation of the optimality conditions. For an SVM it is the maximal
+        violating pair, as in LIBSVM.
+    n_iter : int
+        The solver's steps.
+    """
+
+    converged: bool
+    reason: str
+    primal: float
+    dual: float
+    duality_gap: float | None
+    kkt_violation: float
+    n_iter: int
+
+
+def combined(certificates: Sequence[Certificate]) -> Certificate:
+    """One certificate for independent problems: objectives add up, and the worst one speaks."""
+    worst = max(certificates, key=lambda c: (not c.converged, c.kkt_violation))
+    gaps = [c.duality_gap for c in certificates if c.duality_gap is not None]
+    return Certificate(
+        converged=worst.converged,
+        reason=worst.reason,
+        primal=sum(c.primal for c in certificates),
+        dual=sum(c.dual for c in certificates),
+        duality_gap=sum(gaps) if len(gaps) == len(certificates) else None,
+        kkt_violation=max(c.kkt_violation for c in certificates),
+        n_iter=sum(c.n_iter for c in certificates),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Predictions as sums over training rows, with one row of each array for each query.
+
+    `contributions.sum(1) + remainder + intercept == score`. The largest terms alone can point
+    the wrong way, so read them together with the totals and the nearest rows.
+
+    Attributes
+    ----------
+    score : (queries,)
+        The number explained: a prediction, a decision value or a share of the vote.
+    indices, contributions : (queries, top)
+        The training rows with the largest terms, and those terms, largest magnitude first.
+    remainder : (queries,)
+        The sum of all other terms.
+    intercept : (queries,)
+    total_for, total_against : (queries,)
+        The sums of all positive terms and of all negative terms.
+    nearest : (queries, top)
+        The stored training rows most like the query, nearest first.
+    """
+
+    score: np.ndarray
+    indices: np.ndarray
+    contributions: np.ndarray
+    remainder: np.ndarray
+    intercept: np.ndarray
+    total_for: np.ndarray
+    total_against: np.ndarray
+    nearest: np.ndarray

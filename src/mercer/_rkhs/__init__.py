@@ -1,0 +1,1 @@
+"""Functions in a kernel's Hilbert space: the one model that every kernel machine returns."""

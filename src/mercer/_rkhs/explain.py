@@ -1,0 +1,64 @@
+"""A prediction as a sum over training rows."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from numbers import Integral
+
+import numpy as np
+
+from mercer._engine.operator import BLOCK_VALUES, batches
+from mercer._engine.patterns import Patterns, dense, take
+from mercer._results import Explanation
+from mercer._rkhs.expansion import KernelExpansion
+from mercer.kernels._functions import Precomputed
+
+
+def summarise(
+    terms: np.ndarray, remoteness: np.ndarray, rows: np.ndarray, intercept: np.ndarray, top: int
+) -> Explanation:
+    """Explain the sums of `terms`, which has a row for each query and a column for each of `rows`."""
+    if not isinstance(top, Integral) or top < 1:
+        raise ValueError(f"top must be a positive integer, got {top!r}.")
+    rows = np.broadcast_to(rows, terms.shape)
+    largest = np.lexsort((rows, -np.abs(terms)))[:, :top]
+    contributions = np.take_along_axis(terms, largest, axis=1)
+    remainder = terms.sum(axis=1) - contributions.sum(axis=1)
+    return Explanation(
+        score=contributions.sum(axis=1) + remainder + intercept,
+        indices=np.take_along_axis(rows, largest, axis=1),
+        contributions=contributions,
+        remainder=remainder,
+        intercept=np.zeros(len(terms)) + intercept,
+        total_for=np.maximum(terms, 0).sum(axis=1),
+        total_against=np.minimum(terms, 0).sum(axis=1),
+        nearest=np.take_along_axis(rows, np.lexsort((rows, remoteness))[:, :top], axis=1),
+    )
+
+
+def joined(parts: Iterable[Explanation]) -> Explanation:
+    """The explanations of several batches of queries as one."""
+    parts = list(parts)
+    names = [field.name for field in fields(Explanation)]
+    return Explanation(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+def explain_expansion(
+    f: KernelExpansion, X: Patterns, rows: np.ndarray, mixture: np.ndarray, top: int
+) -> Explanation:
+    """Explain, for each query q, the sum of f's outputs weighted by `mixture[q]`.
+
+    `rows` gives each centre's number among the training rows.
+    """
+    coef = f._coef if f._coef.ndim == 2 else f._coef[:, None]
+    metric = None
+    if len(rows) and not isinstance(f.kernel, Precomputed):
+        metric = f.kernel._ranking_operator(f.centers)
+
+    def batch(part: slice) -> Explanation:
+        queries = take(X, part)
+        values = f._operator.against(queries).block() if len(rows) else mixture[part, :0]
+        remoteness = metric.against(queries).block() if metric else -values
+        terms = values * dense(coef @ mixture[part].T).T
+        return summarise(terms, remoteness, rows, mixture[part] @ np.atleast_1d(f.intercept), top)
+
+    return joined(map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(rows) + 1))))

@@ -1,0 +1,1 @@
+"""One algorithm a file. Each sees the kernel only as an `Operator`."""

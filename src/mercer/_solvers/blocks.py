@@ -1,0 +1,259 @@
+"""The solver for the dual programme: choose a block of variables, optimise it, repeat.
+
+It starts in the quickest way that may work, and falls back on slower and surer ones:
+
+1. SMO on blocks of float32 kernel values;
+2. the same in float64, once rounding matters;
+3. the active-set method on each block, once SMO crawls.
+
+Whatever happens, it ends on a fresh float64 check of the coefficients that it returns.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._engine.operator import Operator, finite
+from mercer._engine.target import PANEL_BYTES
+from mercer._engine.threads import checkpoint, serial_blas
+from mercer._engine.tiled import aligned
+from mercer._results import Certificate, NotSeparableError
+from mercer._solvers import active_set, smo
+from mercer._solvers.dual import Dual, Slopes, objectives
+from mercer._solvers.iterate import Iterate
+
+# A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
+_SMALL, _LARGEST = 256, 2048
+# Blocks start at this multiple of sqrt(n), where the square tile costs less than the update.
+_BLOCK = 6
+# The share of a block that goes to free variables of the last one, which prevents zigzags.
+_CARRIED = 0.4
+# The operator's error is that of its worst entry, and a typical one is this many times smaller.
+_COARSE = 100
+# A block is left once its violation is this fraction of the whole problem's.
+_REDUCTION = 0.05
+# Aiming a little below the tolerance leaves room for float32's error.
+_AIM = 0.9
+# Sleepers are woken once at this multiple of the tolerance, to catch those put to sleep too soon.
+_EARLY_WAKING = 10
+# Shrinking copies every array, so it waits until only this share of the variables would stay.
+_SHRINK_TO = 0.8
+# Steps for each variable without halving the violation: SMO crawls, or any method has stalled.
+_CRAWL, _STALL = 100, 5000
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+CONVERGED = "the optimality conditions hold to the tolerance"
+_STOPPED = "a callback stopped the fit"
+_TOO_LARGE = (
+    "float64 rounding in the kernel's values ({noise:.1g} in a decision value) exceeds the "
+    "tolerance. Scale the features, or lower C, gamma or the degree, or raise tol"
+)
+_STALLED = (
+    "the solver stalled on an ill-conditioned problem. Scale the features, lower C, or raise tol"
+)
+_INSEPARABLE = (
+    "No hyperplane in this kernel's feature space separates the classes, at least within "
+    "float64 precision, so there is no hard margin. Use a finite C."
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`report(violation)` is called after each block, and stops the fit by returning True."""
+
+    tol: float = 1e-3
+    max_iter: int = -1
+    cache_size: float = 200
+    shrinking: bool = True
+    is_psd: bool | None = True
+    report: Callable[[float], bool] | None = None
+
+
+class Solution(NamedTuple):
+    """`levels` holds one intercept for each group, `norm` is |w|^2, and `noise` is the likely
+    float64 rounding error in a decision value.
+
+    `gradient` has float32 accuracy on rows that are clear of the margin, and float64 on the rest.
+    """
+
+    coef: np.ndarray
+    gradient: np.ndarray
+    levels: np.ndarray
+    norm: float
+    noise: float
+    certificate: Certificate
+
+    def restated(self, problem: Dual, level: float) -> "Solution":
+        """The same point as a solution of `problem`, with the intercept `level`."""
+        levels = np.array([level])
+        primal, dual, norm = objectives(problem, self.coef, self.gradient, levels)
+        gap = None if self.certificate.duality_gap is None else primal - dual
+        certificate = replace(self.certificate, primal=primal, dual=dual, duality_gap=gap)
+        return self._replace(levels=levels, norm=norm, certificate=certificate)
+
+
+def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
+    """Solve the dual programme with the Gram matrix `operator`, and certify the result."""
+    with serial_blas():
+        return _Solver(
+            operator.translated() if problem.balanced else operator, problem, settings
+        ).run()
+
+
+class _Solver:
+    def __init__(self, exact: Operator, problem: Dual, settings: Settings) -> None:
+        self.exact, self.problem, self.settings = exact, problem, settings
+        self.diag = np.abs(exact.diag)
+        count = len(self.diag)
+        self.hard = problem.upper.max() == np.inf
+        self.steps, self.pivoting = 0, False
+        self.size = count if count <= _SMALL else int(min(_BLOCK * count**0.5, _LARGEST))
+        self.memory = np.empty(0)
+        self.point = Iterate(problem, np.zeros(count), problem.target.copy())
+        self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
+        if problem.start is not None:
+            self.point.move(self.point.rows, problem.start)
+
+    def run(self) -> Solution:
+        point, tol = self.point, self.settings.tol
+        failed_checks = 0
+        while True:
+            reason = self.descend(_AIM * tol)
+            point.verify(self.exact)
+            finite(point.gradient)
+            slopes = point.slopes()
+            if reason or slopes.violation <= tol or failed_checks == 6:
+                return self.certify(slopes, reason or _STALLED)
+            failed_checks += 1
+            if failed_checks == 2:
+                self.use_float64()
+
+    def use_float64(self) -> None:
+        if self.point.operator is not self.exact:
+            self.point.refresh(self.exact)
+            self.point.use(self.exact, self.settings.cache_size)
+
+    def descend(self, goal: float) -> str | None:
+        """Optimise blocks until the violation is at most `goal`, or say what prevents that."""
+        point, settings = self.point, self.settings
+        carried, waking = np.empty(0, np.int64), _EARLY_WAKING * goal
+        record, since = np.inf, self.steps
+        while True:
+            checkpoint()
+            slopes = point.slopes()
+            if slopes.violation <= waking and not point.all_awake:
+                carried, waking = point.rows[carried], goal
+                point.wake()
+                continue
+            if slopes.violation <= goal:
+                return None
+            if settings.report and settings.report(slopes.violation):
+                return _STOPPED
+            if 0 <= settings.max_iter <= self.steps:
+                return f"it reached max_iter={settings.max_iter}. Raise it, or scale the features"
+            if slopes.violation < record / 2:
+                record, since = slopes.violation, self.steps
+            effort = (self.steps - since) / max(len(point.rows), _SMALL)
+            if effort > (_CRAWL if self.pivoting else _STALL):
+                return _STALLED
+            if settings.shrinking and len(point.rows) > self.size:
+                stay = slopes.clearance() <= 0
+                if np.count_nonzero(stay) < _SHRINK_TO * len(stay):
+                    carried = (np.cumsum(stay) - 1)[carried[stay[carried]]]
+                    point.shrink(stay)
+                    slopes = point.slopes()
+            block = self.choose(slopes, carried)
+            healthy = self.optimise(block, slopes, max(goal, _REDUCTION * slopes.violation))
+            free = point.slopes().free
+            carried = block[free[block]][: int(self.size * _CARRIED)]
+            crawling = not healthy or (effort > _CRAWL and 2 * free.sum() <= _LARGEST)
+            if self.pivoting and not healthy:
+                return _STALLED
+            # Free variables settle only together, so the block grows to hold them.
+            self.size = max(self.size, min((1 + self.pivoting) * int(free.sum()), _LARGEST))
+            if not self.pivoting and (crawling or self.float32_is_too_coarse()):
+                carried = point.rows[carried]
+                point.wake()
+                self.pivoting = crawling and point.operator is self.exact
+                self.use_float64()
+                record, since = np.inf, self.steps
+
+    def float32_is_too_coarse(self) -> bool:
+        """Whether its errors, which add up like a random walk, are near the tolerance."""
+        point = self.point
+        return point.operator.error * np.sqrt(point.coef @ point.coef) > _COARSE * self.settings.tol
+
+    def choose(self, slopes: Slopes, carried: np.ndarray) -> np.ndarray:
+        """The free variables of the last block, and the steepest others in each direction."""
+        count = len(slopes.up)
+        if count <= self.size:
+            return np.arange(count)
+        each_way = (self.size - len(carried)) // 2
+        chosen = carried
+        for flatness in slopes.level - slopes.up, slopes.down - slopes.level:
+            flatness[chosen] = np.inf
+            steepest = np.argpartition(flatness, each_way)[:each_way]
+            chosen = np.concatenate([steepest[flatness[steepest] < np.inf], chosen])
+        return chosen
+
+    def optimise(self, block: np.ndarray, slopes: Slopes, goal: float) -> bool:
+        """Improve the variables at `block`. Say whether the method in use made proper progress."""
+        point, groups = self.point, self.problem.groups
+        K, box, coef = self.gram(point.rows[block]), point.box.take(block), point.coef[block]
+        gradient = (point.gradient - slopes.level)[block]
+        if len(block) == len(point.rows) and (point.all_awake or self.pivoting):
+            goal = _AIM * self.settings.tol
+        budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
+        if self.settings.max_iter >= 0:
+            allowed = min(budget, self.settings.max_iter - self.steps)
+        method = active_set.pivot if self.pivoting else smo.sweep
+        steps = method(K, box, coef, gradient, groups, goal, allowed)
+        if steps == active_set.UNBOUNDED or (
+            self.hard and self.noise(coef, point.rows[block]) > 0.1
+        ):
+            raise NotSeparableError(_INSEPARABLE)
+        self.steps += max(steps, 1)
+        return point.move(block, coef) > 0 and (self.pivoting or steps < budget)
+
+    def gram(self, rows: np.ndarray) -> np.ndarray:
+        """The square block of kernel values, its rows padded to whole panels."""
+        operator, count = self.point.operator, len(rows)
+        lanes = PANEL_BYTES // np.dtype(operator.dtype).itemsize
+        width = -(-count // lanes) * lanes
+        if self.memory.size < count * width or self.memory.dtype != operator.dtype:
+            self.memory = aligned(((max(self.size, count) + lanes) ** 2,), operator.dtype)
+        K = self.memory[: count * width].reshape(count, width)
+        K[:, count:] = 0.0
+        operator.block_into(K, np.arange(count), rows, rows)
+        return K
+
+    def noise(self, coef: np.ndarray, rows: np.ndarray) -> float:
+        """The likely float64 rounding error in a decision value."""
+        return _EPSILON * float(np.sqrt(self.diag.max()) * np.sqrt(coef**2 @ self.diag[rows]))
+
+    def certify(self, slopes: Slopes, failure: str) -> Solution:
+        point, tol = self.point, self.settings.tol
+        levels = slopes.intercepts()
+        primal, dual, norm = objectives(self.problem, point.coef, point.gradient, levels)
+        noise = self.noise(point.coef, point.rows)
+        converged = bool(slopes.violation <= tol and noise <= tol)
+        if not converged and 10 * noise > tol:
+            failure = _TOO_LARGE.format(noise=noise)
+        psd = self.settings.is_psd
+        indefinite = psd is False or (psd is None and norm < -noise * np.abs(point.coef).sum())
+        certificate = Certificate(
+            converged=converged,
+            reason=CONVERGED if converged else failure,
+            primal=primal,
+            dual=dual,
+            duality_gap=None if indefinite else primal - dual,
+            kkt_violation=slopes.violation,
+            n_iter=self.steps,
+        )
+        offset = self.exact.offset(point.coef)
+        return Solution(
+            point.coef, point.gradient - offset, levels - offset, norm, noise, certificate
+        )

@@ -1,0 +1,181 @@
+"""Kernels made of kernels. Each operation keeps positive semi-definiteness."""
+
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._engine.formula import Diagonal, Quantity
+from mercer._engine.patterns import Matrix, Patterns, as_patterns, is_frame
+from mercer.kernels._features import inverse_root, row_products, unit_rows
+from mercer.kernels._kernel import Kernel, View, is_explicit, whole
+
+
+class Constant(Kernel):
+    """k(x, y) = value. It is what a number becomes in a sum or a product of kernels."""
+
+    value: float
+
+    @property
+    def is_psd(self) -> bool:
+        return bool(self.value >= 0)
+
+    @property
+    def _on_vectors(self) -> bool:
+        return True  # It leaves the choice to its partner.
+
+    def features(self, X: Any) -> Matrix:
+        self._require(self.is_psd, "value", "non-negative to have features")
+        return np.full((as_patterns(X).shape[0], 1), np.sqrt(self.value))
+
+    def _formula(self, view: View = whole) -> float:
+        self._require_number("value")
+        return float(self.value)
+
+
+class _Pair(Kernel):
+    k1: Kernel
+    k2: Kernel
+
+    @property
+    def is_psd(self) -> bool | None:
+        return True if self.k1.is_psd and self.k2.is_psd else None
+
+    @property
+    def _on_vectors(self) -> bool:
+        return self.k1._on_vectors and self.k2._on_vectors
+
+
+class Sum(_Pair):
+    """k1 + k2, whose features are those of both side by side."""
+
+    def features(self, X: Any) -> Matrix:
+        parts = self.k1.features(X), self.k2.features(X)
+        if any(map(sparse.issparse, parts)):
+            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+        return np.hstack(parts)
+
+    def _formula(self, view: View = whole) -> Any:
+        return self.k1._formula(view) + self.k2._formula(view)
+
+    def __repr__(self) -> str:
+        return f"({self.k1!r} + {self.k2!r})"
+
+
+class Product(_Pair):
+    """k1 k2, whose features are all products of a feature of each."""
+
+    @property
+    def is_psd(self) -> bool | None:
+        for factor, other in (self.k1, self.k2), (self.k2, self.k1):
+            if isinstance(factor, Constant) and factor.value > 0:
+                return other.is_psd
+            if isinstance(factor, Constant) and factor.value < 0 and other.is_psd:
+                return False
+        return super().is_psd
+
+    def features(self, X: Any) -> Matrix:
+        return row_products(self.k1.features(X), self.k2.features(X))
+
+    def _formula(self, view: View = whole) -> Any:
+        return self.k1._formula(view) * self.k2._formula(view)
+
+    def __repr__(self) -> str:
+        return f"({self.k1!r} * {self.k2!r})"
+
+
+class _Wrapper(Kernel):
+    k1: Kernel
+
+    @property
+    def is_psd(self) -> bool | None:
+        return self.k1.is_psd
+
+    @property
+    def _on_vectors(self) -> bool:
+        return self.k1._on_vectors
+
+
+class Power(_Wrapper):
+    """k1 multiplied by itself."""
+
+    exponent: int
+
+    @property
+    def is_psd(self) -> bool | None:
+        return self.k1.is_psd if self.exponent == 1 else self.k1.is_psd or None
+
+    def features(self, X: Any) -> Matrix:
+        self._require_integer("exponent", 1)
+        return functools.reduce(row_products, [self.k1.features(X)] * self.exponent)
+
+    def _formula(self, view: View = whole) -> Any:
+        self._require_integer("exponent", 1)
+        return self.k1._formula(view) ** self.exponent
+
+    def __repr__(self) -> str:
+        return f"({self.k1!r} ** {self.exponent!r})"
+
+
+class Normalized(_Wrapper):
+    """k1 with every feature vector scaled to unit length."""
+
+    def features(self, X: Any) -> Matrix:
+        return unit_rows(self.k1.features(X))
+
+    def _formula(self, view: View = whole) -> Any:
+        inner = self.k1._formula(view)
+        if not is_explicit(inner):
+            return inner * (Diagonal(inner, 0, inverse_root) * Diagonal(inner, 1, inverse_root))
+
+        def embedding(stored: Patterns) -> Any:
+            embed = inner.embedding(stored)
+            return lambda X: unit_rows(embed(X))
+
+        return Quantity("inner_product", embedding)
+
+    def __repr__(self) -> str:
+        return f"{self.k1!r}.normalized()"
+
+
+class OnColumns(_Wrapper):
+    """k1 on some columns: names for a DataFrame, or positions."""
+
+    columns: Any
+
+    @property
+    def _on_vectors(self) -> bool:
+        return False
+
+    def features(self, X: Any) -> Matrix:
+        part = self._select(as_patterns(X))
+        return self.k1.features(part[:, None] if part.ndim == 1 and self.k1._on_vectors else part)
+
+    def _formula(self, view: View = whole) -> Any:
+        return self.k1._formula(lambda X: self._select(view(X)))
+
+    def _select(self, X: Patterns) -> Patterns:
+        single = np.ndim(self.columns) == 0
+        wanted = [self.columns] if single else list(self.columns)
+        if is_frame(X) and all(column in X.columns for column in wanted):
+            return X[self.columns].to_numpy() if single else X[wanted]
+        width = X.shape[1] if X.ndim == 2 else 0
+        if not all(isinstance(c, int | np.integer) and -width <= c < width for c in wanted):
+            has = f"columns {list(X.columns)}" if is_frame(X) else f"{width} unnamed columns"
+            raise ValueError(f"The kernel asks for the columns {wanted}, but X has {has}.")
+        if is_frame(X):
+            return X.iloc[:, self.columns].to_numpy() if single else X.iloc[:, wanted]
+        return X[:, self.columns] if single and not sparse.issparse(X) else X[:, wanted]
+
+    def __repr__(self) -> str:
+        return f"{self.k1!r}.on({self.columns!r})"
+
+
+def combine(name: str, *parts: Any) -> Any:
+    """The sum or product of two kernels or numbers."""
+    if not all(isinstance(part, Kernel | numbers.Real) for part in parts):
+        return NotImplemented
+    kernels = [part if isinstance(part, Kernel) else Constant(float(part)) for part in parts]
+    return {"Sum": Sum, "Product": Product}[name](*kernels)

@@ -1,0 +1,65 @@
+"""Operations on explicit feature matrices, dense or sparse."""
+
+import collections
+import itertools
+import math
+
+import numpy as np
+from scipy import sparse
+
+from mercer._engine.memory import require_memory
+from mercer._engine.patterns import Matrix, dense, squared_norms
+
+
+def inverse_root(values: np.ndarray) -> np.ndarray:
+    """1 / sqrt(values), but 0 for 0."""
+    if not ((values >= 0) & (values < np.inf)).all():
+        raise ValueError("Normalising needs each k(x, x) to be finite and not negative (or NaN).")
+    return np.divide(1.0, np.sqrt(values), out=np.zeros(len(values)), where=values > 0)
+
+
+def unit_rows(X: Matrix) -> Matrix:
+    """X with each nonzero row scaled to unit length."""
+    factors = inverse_root(squared_norms(X))
+    if not sparse.issparse(X):
+        return X * factors[:, None]
+    values = X.data * np.repeat(factors, np.diff(X.indptr))
+    return sparse.csr_array((values, X.indices, X.indptr), X.shape)
+
+
+def row_products(A: Matrix, B: Matrix) -> Matrix:
+    """For each row, all products of an entry of A with an entry of B."""
+    count, width = A.shape[0], A.shape[1] * B.shape[1]
+    if not (sparse.issparse(A) or sparse.issparse(B)):
+        require_memory(8 * count * width, "These explicit features")
+        return (A[:, :, None] * B[:, None, :]).reshape(count, width)
+    A, B = sparse.csr_array(A), sparse.csr_array(B)
+    sizes = np.diff(A.indptr).astype(np.int64) * np.diff(B.indptr)
+    require_memory(32 * sizes.sum(), "These explicit features")
+    partners = B[np.repeat(np.arange(count), np.diff(A.indptr))]  # A row of B per entry of A.
+    repeats = np.diff(partners.indptr)
+    values = np.repeat(A.data, repeats) * partners.data
+    columns = np.repeat(A.indices.astype(np.int64), repeats) * B.shape[1] + partners.indices
+    return sparse.csr_array((values, columns, np.append(0, np.cumsum(sizes))), (count, width))
+
+
+def count_monomials(width: int, degree: int, constant: float) -> int:
+    """The number of columns that `monomials` makes."""
+    return math.comb(width + (constant > 0) + degree - 1, degree)
+
+
+def monomials(X: Matrix, degree: int, constant: float) -> np.ndarray:
+    """Features whose inner product is (<x, y> + constant)^degree, by the multinomial theorem."""
+    count = count_monomials(X.shape[1], degree, constant)
+    require_memory(8 * X.shape[0] * count, "These explicit features")
+    X = dense(X)
+    if constant > 0:
+        X = np.column_stack([X, np.full(len(X), math.sqrt(constant))])
+    features = np.empty((len(X), count))
+    choices = itertools.combinations_with_replacement(range(X.shape[1]), degree)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for column, chosen in enumerate(choices):
+            repeats = collections.Counter(chosen).values()
+            orderings = math.factorial(degree) // math.prod(map(math.factorial, repeats))
+            features[:, column] = math.sqrt(orderings) * X[:, list(chosen)].prod(axis=1)
+    return features

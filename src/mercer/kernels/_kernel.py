@@ -1,0 +1,220 @@
+"""What every kernel can do, and the algebra that makes new kernels from old."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from typing import Any, ClassVar, dataclass_transform
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from mercer._engine.formula import Call, Diagonal, Formula, Kind, Opaque, Quantity, nodes
+from mercer._engine.generic import make_operator
+from mercer._engine.operator import Operator, batches, finite
+from mercer._engine.patterns import Matrix, Patterns, as_matrix, as_patterns, take
+
+# A view picks out the part of the patterns that a kernel looks at.
+View = Callable[[Patterns], Patterns]
+
+
+def whole(X: Patterns) -> Patterns:
+    return X
+
+
+@dataclass_transform(eq_default=False)
+class Kernel(BaseEstimator):
+    """A similarity k(x, y) between two patterns.
+
+    A subclass declares its parameters as annotated fields, and then either
+
+    - names the `quantity` that it reads from two vectors ("squared_distance",
+      "manhattan_distance" or "inner_product") and defines its `profile` in NumPy, or
+    - overrides `__call__`, for patterns of any kind.
+
+    `is_psd` says whether all its Gram matrices are positive semi-definite; None is unknown.
+
+    Examples
+    --------
+    >>> class Cauchy(Kernel):
+    ...     width: float = 1.0
+    ...     quantity = "squared_distance"
+    ...     def profile(self, r2):
+    ...         return 1 / (1 + r2 / self.width**2)
+    >>> Cauchy(width=2.0)([[0.0]], [[2.0]])
+    array([[0.5]])
+    """
+
+    quantity: ClassVar[Kind | None] = None
+    _decreasing: ClassVar[bool] = False  # Whether it falls steadily with a distance.
+    __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" not in vars(cls) and cls.__annotations__:
+            dataclasses.dataclass(cls, eq=False, repr=False)
+
+    @property
+    def is_psd(self) -> bool | None:
+        """True if every Gram matrix is positive semi-definite, False if not, None if unknown."""
+        return None
+
+    def profile(self, values: Any) -> Any:
+        """The kernel as an elementwise function of its `quantity`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `profile`.")
+
+    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+        """The Gram matrix k(X[i], Y[j]). Y defaults to X."""
+        return finite(self._between(self._formula(), X, Y))
+
+    def diag(self, X: Any) -> np.ndarray:
+        """k(x, x) for each pattern."""
+        if type(self).__call__ is Kernel.__call__:
+            return finite(self._operator(self._patterns(X)).diag)
+        X = as_patterns(X)
+        blocks = (take(X, part) for part in batches(X.shape[0], 32))
+        return np.concatenate([np.empty(0), *(np.diagonal(self(b, b)) for b in blocks)])
+
+    def distance(self, X: Any, Y: Any = None) -> np.ndarray:
+        """The induced metric, sqrt(k(x, x) - 2 k(x, y) + k(y, y))."""
+        squares = finite(self._between(self._squared_distance(), X, Y))
+        if Y is None:
+            np.fill_diagonal(squares, 0.0)
+        return np.sqrt(np.maximum(squares, 0.0))
+
+    def features(self, X: Any) -> Matrix:
+        """The explicit map: a matrix F, dense or sparse, with F F' = k(X)."""
+        formula, X = self._formula(), self._patterns(X)
+        if not is_explicit(formula):
+            raise ValueError(f"{self!r} has no finite feature map. Nystroem approximates one.")
+        return formula.embedding(X)(X)
+
+    def normalized(self) -> "Kernel":
+        """k(x, y) / sqrt(k(x, x) k(y, y)): the cosine between features, or 0 if either is 0."""
+        return _algebra().Normalized(self)
+
+    def on(self, columns: Any) -> "Kernel":
+        """This kernel on one column of a table, or on a list of columns."""
+        return _algebra().OnColumns(self, columns)
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        return _algebra().combine("Sum", self, other)
+
+    def __radd__(self, other: float) -> "Kernel":
+        return _algebra().combine("Sum", other, self)
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        return _algebra().combine("Product", self, other)
+
+    def __rmul__(self, other: float) -> "Kernel":
+        return _algebra().combine("Product", other, self)
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        return _algebra().Power(self, exponent)
+
+    def __eq__(self, other: Any) -> bool:
+        if type(self) is not type(other):
+            return False
+        theirs = other.get_params(deep=False)
+        return all(np.array_equal(v, theirs[k]) for k, v in self.get_params(deep=False).items())
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    @property
+    def _on_vectors(self) -> bool:
+        """Whether the patterns must form a numeric matrix."""
+        return self.quantity is not None
+
+    def _patterns(self, X: Any) -> Patterns:
+        return as_matrix(X) if self._on_vectors else as_patterns(X)
+
+    def _operator(self, X: Patterns) -> Operator:
+        return make_operator(self._formula(), X)
+
+    def _between(self, formula: Formula, X: Any, Y: Any) -> np.ndarray:
+        X = self._patterns(X)
+        if Y is None:
+            return make_operator(formula, X).block()
+        return make_operator(formula, self._patterns(Y)).against(X).block()
+
+    def _formula(self, view: View = whole) -> Any:
+        if self.quantity is not None:
+            return self._profiled(self.profile, lambda stored: vectors_like(stored, view))
+        if type(self).__call__ is Kernel.__call__:
+            raise TypeError(f"{type(self).__name__} must set `quantity`, or define `__call__`.")
+        return Opaque(lambda X, Y: self._gram(view(X), view(Y)), lambda X: self.diag(view(X)))
+
+    def _profiled(self, profile: Callable[[Any], Any], embedding: Any) -> Formula:
+        kinds = "inner_product", "squared_distance", "manhattan_distance"
+        self._require(self.quantity in kinds, "quantity", f"one of {kinds}")
+        assert self.quantity is not None
+        return profile(Quantity(self.quantity, embedding, profile))
+
+    def _gram(self, X: Patterns, Y: Patterns) -> np.ndarray:
+        gram: Any = self(X, Y)
+        gram = np.asarray(gram.toarray() if sparse.issparse(gram) else gram, np.float64)
+        if gram.shape != (expected := (X.shape[0], Y.shape[0])):
+            raise ValueError(f"The kernel must return a matrix of shape {expected}: {gram.shape}.")
+        return finite(gram)
+
+    def _squared_distance(self) -> Formula:
+        formula = self._formula()
+        if is_explicit(formula):  # Direct differences of the features do not cancel.
+            return Quantity("squared_distance", formula.embedding)
+        return Diagonal(formula, 0) + Diagonal(formula, 1) - 2.0 * formula
+
+    def _ranking(self) -> Formula:
+        """A formula that sorts pairs as `distance` does, even where the kernel has underflowed."""
+        leaves = [node for node in nodes(self._formula()) if not isinstance(node, Call)]
+        only = leaves[0] if len(leaves) == 1 else None
+        if self._decreasing and isinstance(only, Quantity):
+            return Quantity(only.kind, only.embedding)
+        return self._squared_distance()
+
+    def _ranking_operator(self, X: Patterns) -> Operator:
+        return make_operator(self._ranking(), X)
+
+    def _require(self, holds: Any, name: str, expected: str) -> None:
+        if not holds:
+            got = getattr(self, name)
+            raise ValueError(f"{type(self).__name__}: {name} must be {expected}, got {got!r}.")
+
+    def _require_integer(self, name: str, least: int) -> None:
+        value = getattr(self, name)
+        holds = isinstance(value, numbers.Integral) and int(value) >= least
+        self._require(holds, name, f"an integer of at least {least}")
+
+    def _require_number(self, name: str, above: float = -np.inf) -> None:
+        value = getattr(self, name)
+        holds = isinstance(value, numbers.Real) and above < float(value) < np.inf
+        self._require(holds, name, "a finite number" + (f" above {above:g}" * (above > -np.inf)))
+
+
+def _algebra() -> Any:
+    from mercer.kernels import _algebra  # Composites are kernels, so it imports this module.
+
+    return _algebra
+
+
+def is_explicit(formula: Any) -> bool:
+    """Whether a formula is a plain inner product of features."""
+    return isinstance(formula, Quantity) and formula.kind == "inner_product"
+
+
+def vectors_like(stored: Patterns, view: View) -> Callable[[Patterns], Matrix]:
+    """The map from patterns to vectors, which must be as wide as the stored ones."""
+
+    def vectors(X: Patterns) -> Matrix:
+        X = view(X)
+        return as_matrix(X[:, None] if X.ndim == 1 else X)
+
+    width = vectors(take(stored, slice(0, 1))).shape[1]
+
+    def checked(X: Patterns) -> Matrix:
+        matrix = vectors(X)
+        if matrix.shape[1] != width:
+            raise ValueError(f"X has {matrix.shape[1]} features, but {width} are expected.")
+        return matrix
+
+    return checked

@@ -1,0 +1,237 @@
+"""Kernels on vectors, dense or sparse: each is a quantity and a profile."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from mercer._engine.formula import Call, Formula, Quantity
+from mercer._engine.generic import make_operator
+from mercer._engine.operator import Operator
+from mercer._engine.patterns import Matrix, Patterns, as_matrix, typical_row
+from mercer.kernels._features import count_monomials, monomials
+from mercer.kernels._kernel import Kernel, View, vectors_like, whole
+
+# Up to this many monomials, products through explicit features beat tiles of kernel values.
+_FEW_MONOMIALS = 64
+
+
+class _WithGamma(Kernel):
+    """A kernel whose quantity is scaled by `gamma`: one number, or one for each feature."""
+
+    def _formula(self, view: View = whole) -> Formula:
+        gamma = np.asarray(self.gamma)
+        holds = gamma.dtype.kind in "iuf" and gamma.ndim <= 1
+        holds = holds and ((gamma >= 0) & (gamma < np.inf)).all()
+        self._require(holds, "gamma", "a non-negative number, or one for each feature")
+        if gamma.ndim == 0:
+            return super()._formula(view)
+        factors = gamma if self.quantity == "manhattan_distance" else np.sqrt(gamma)
+
+        def embedding(stored: Patterns) -> Any:
+            vectors = vectors_like(stored, view)
+            X = vectors(stored)
+            self._require(len(gamma) == X.shape[1], "gamma", f"{X.shape[1]} values, one a feature")
+            # Scaling rounds, so distances are first freed of any large offset.
+            centred = self.quantity != "inner_product" and not sparse.issparse(X)
+            centre = typical_row(X) if centred else None
+            return lambda Z: _scaled(vectors(Z), centre, factors)
+
+        unit = dataclasses.replace(self, gamma=1.0)  # type: ignore[call-arg]
+        return self._profiled(unit.profile, embedding)
+
+
+def _scaled(X: Matrix, centre: np.ndarray | None, factors: np.ndarray) -> Matrix:
+    return as_matrix((X if centre is None else X - centre) * factors)
+
+
+class Linear(Kernel):
+    """The inner product, k(x, y) = <x, y>.
+
+    Examples
+    --------
+    >>> Linear()([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
+
+    quantity = "inner_product"
+    is_psd = True
+
+    def profile(self, dot: Any) -> Any:
+        return dot
+
+
+class Cosine(Kernel):
+    """The cosine of the angle, k(x, y) = <x, y> / (|x| |y|), or 0 for a zero vector.
+
+    Examples
+    --------
+    >>> Cosine()([[3, 4]], [[5, 0]])
+    array([[0.6]])
+    """
+
+    is_psd = True
+    _on_vectors = True
+
+    def _formula(self, view: View = whole) -> Formula:
+        return Linear().normalized()._formula(view)
+
+
+class Polynomial(_WithGamma):
+    """All products of up to `degree` features, k(x, y) = (gamma <x, y> + coef0)^degree.
+
+    Parameters
+    ----------
+    degree : int
+    gamma : float, or one for each feature
+    coef0 : float
+        The weight of the lower degrees. The kernel is indefinite if it is negative.
+
+    Examples
+    --------
+    >>> Polynomial(degree=2, gamma=1, coef0=0)([[1, 2]], [[3, 4]])
+    array([[121.]])
+    """
+
+    degree: int = 3
+    gamma: Any = 1.0
+    coef0: float = 1.0
+    quantity = "inner_product"
+
+    @property
+    def is_psd(self) -> bool:
+        return bool(self.coef0 >= 0 or self.degree == 0)
+
+    def profile(self, dot: Any) -> Any:
+        self._require_integer("degree", 0)
+        self._require_number("coef0")
+        return (self.gamma * dot + self.coef0) ** self.degree
+
+    def features(self, X: Any) -> Matrix:
+        self._formula()
+        self._require(self.is_psd, "coef0", "non-negative for features to exist")
+        return monomials(as_matrix(X) * np.sqrt(self.gamma), self.degree, self.coef0)
+
+    def _operator(self, X: Patterns) -> Operator:
+        operator = super()._operator(X)
+        few = self.is_psd and count_monomials(X.shape[1], self.degree, self.coef0) <= _FEW_MONOMIALS
+        if not (few and np.isfinite(operator.diag).all()):
+            return operator
+        vectors = vectors_like(X, whole)
+        explicit = Quantity("inner_product", lambda _: lambda Z: self.features(vectors(Z)))
+        return make_operator(explicit, X)
+
+
+class Sigmoid(_WithGamma):
+    """k(x, y) = tanh(gamma <x, y> + coef0), which is not positive semi-definite.
+
+    Parameters
+    ----------
+    gamma : float, or one for each feature
+    coef0 : float
+
+    Examples
+    --------
+    >>> Sigmoid(gamma=0.5, coef0=0)([[1.0]]).round(4)
+    array([[0.4621]])
+    """
+
+    gamma: Any = 1.0
+    coef0: float = 0.0
+    quantity = "inner_product"
+    is_psd = False
+
+    def profile(self, dot: Any) -> Any:
+        self._require_number("coef0")
+        return np.tanh(self.gamma * dot + self.coef0)
+
+
+class Gaussian(_WithGamma):
+    """The radial basis function, k(x, y) = exp(-gamma |x - y|^2).
+
+    Parameters
+    ----------
+    gamma : float, or one for each feature
+
+    Examples
+    --------
+    >>> Gaussian(gamma=1)([[1.7e9]], [[1.7e9 + 1]]).round(6)
+    array([[0.367879]])
+    """
+
+    gamma: Any = 1.0
+    quantity = "squared_distance"
+    is_psd = _decreasing = True
+
+    def profile(self, r2: Any) -> Any:
+        return np.exp(-self.gamma * r2)
+
+
+class Laplacian(_WithGamma):
+    """k(x, y) = exp(-gamma |x - y|_1), with the Manhattan distance.
+
+    Parameters
+    ----------
+    gamma : float, or one for each feature
+
+    Examples
+    --------
+    >>> Laplacian(gamma=0.5)([[0, 0]], [[1, 1]]).round(4)
+    array([[0.3679]])
+    """
+
+    gamma: Any = 1.0
+    quantity = "manhattan_distance"
+    is_psd = _decreasing = True
+
+    def profile(self, r: Any) -> Any:
+        return np.exp(-self.gamma * r)
+
+
+class Matern(Kernel):
+    """A kernel of chosen smoothness, k(x, y) = 2^(1 - nu) t^nu K_nu(t) / Gamma(nu).
+
+    Here t = sqrt(2 nu) |x - y| / length_scale, and K_nu is a modified Bessel function.
+
+    Parameters
+    ----------
+    nu : float
+        0.5, 1.5, 2.5 and infinity (the Gaussian) have closed forms, which are much faster.
+    length_scale : float
+
+    Examples
+    --------
+    >>> Matern(nu=0.5, length_scale=2)([[0]], [[2]]).round(4)
+    array([[0.3679]])
+
+    References
+    ----------
+    Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), section 4.2.
+    """
+
+    nu: float = 1.5
+    length_scale: float = 1.0
+    quantity = "squared_distance"
+    is_psd = _decreasing = True
+
+    def profile(self, r2: Any) -> Any:
+        self._require_number("length_scale", above=0)
+        if self.nu == math.inf:
+            return np.exp(r2 * (-0.5 / self.length_scale**2))
+        self._require_number("nu", above=0)
+        self._require(self.nu <= 30, "nu", "at most 30, or infinite")
+        t = np.sqrt(r2 * (2 * self.nu / self.length_scale**2))
+        if self.nu == 0.5:
+            return np.exp(-t)
+        if self.nu == 1.5:
+            return (1 + t) * np.exp(-t)
+        if self.nu == 2.5:
+            return (1 + t * (1 + t / 3)) * np.exp(-t)
+        return Call(self._bessel_form, (t,)) if isinstance(t, Formula) else self._bessel_form(t)
+
+    def _bessel_form(self, t: np.ndarray) -> np.ndarray:
+        bessel = special.kv(self.nu, t)  # It overflows only where the kernel has reached 1.
+        value = 2 ** (1 - self.nu) / special.gamma(self.nu) * np.minimum(t, 1e3) ** self.nu * bessel
+        return np.where(np.isinf(bessel), 1.0, value)

@@ -1,0 +1,88 @@
+"""Data for the tests, and a way to run code in a new process."""
+
+import lzma
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import strategies
+from sklearn.datasets import load_svmlight_file
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+seeds = strategies.integers(0, 2**32 - 1)
+
+BASE_X, BASE_Y = np.array([[0.0], [1.0], [3.0], [4.0]]), np.array([0, 0, 1, 1])
+
+
+def data_file(name):
+    """A public data set from the folder that MERCER_DATA names. Skips the test without it."""
+    path = Path(os.environ.get("MERCER_DATA", ""), name)
+    if not path.exists():
+        pytest.skip("needs the public data sets: set MERCER_DATA (see docs/contributing.md)")
+    return path
+
+
+def read_csv(name, **options):
+    return pd.read_csv(data_file(name), **options)
+
+
+def read_libsvm(name, width):
+    with lzma.open(data_file(f"{name}.libsvm.xz")) as file:
+        X, y = load_svmlight_file(file, n_features=width, zero_based=False)
+    return X.toarray(), y
+
+
+def to_unit_range(X, *others):
+    low, span = X.min(axis=0), np.ptp(X, axis=0)
+    scale = np.divide(2, span, out=np.zeros(len(span)), where=span > 0)
+    return [(Z - low) * scale - (span > 0) for Z in (X, *others)]
+
+
+def standardise(X):
+    return (X - X.mean(axis=0)) / X.std(axis=0)
+
+
+def correct_in_folds(model, X, y):
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    return int((cross_val_predict(model, X, y, cv=folds) == y).sum())
+
+
+def blobs(seed, count=60, width=3, classes=2):
+    """Overlapping classes, each with several rows."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(count) % classes)
+    return rng.normal(size=(count, width)) + 1.2 * rng.normal(size=(classes, width))[y], y
+
+
+def wave(seed, count=60, width=2):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(count, width))
+    return X, np.sin(2 * X[:, 0]) + X[:, -1] + 0.2 * rng.normal(size=count)
+
+
+def start_python(code, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def output_of(process):
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out.strip()
+
+
+def run_python(code, **environment):
+    return output_of(start_python(code, **environment))
