@@ -12,6 +12,8 @@ from mercer._engine.simd import peek
 def _compare(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int, j: int) -> int:
     """The sign of the first difference between rows i and j. Dense rows have no `columns`."""
     p, p_end, q, q_end = starts[i], starts[i + 1], starts[j], starts[j + 1]
+    while p < p_end and not len(columns) and peek(values, p) == peek(values, q):
+        p, q = p + 1, q + 1
     while p < p_end or q < q_end:
         in_i, in_j = p < p_end, q < q_end
         if in_i and in_j and len(columns):

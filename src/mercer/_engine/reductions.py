@@ -18,6 +18,7 @@ from mercer._engine.simd import (
     fma,
     load_strip,
     peek,
+    prefetch,
     store,
     strip_lanes,
 )
@@ -45,6 +46,14 @@ class Multiply(NamedTuple):
     cursors: np.ndarray
     sums: np.ndarray
     out: np.ndarray
+
+
+@inlined
+def _expect(job: Store, top: int, height: int, left: int) -> None:
+    """Fetch a tile's destination while the tile is computed: its rows lie far apart."""
+    for i in range(height):
+        for j in range(left, left + strip_lanes(job.out), 64 // job.out.itemsize):
+            prefetch(job.out, peek(job.slots, top + i) * job.out.shape[1] + j)
 
 
 @inlined
@@ -101,6 +110,8 @@ def reduce_tiles(
         pack(plan, packed, strip, space)
         for top in range(0, len(rows), TILE_ROWS):
             batch = rows[top : top + TILE_ROWS]
+            if len(storing.slots):
+                _expect(storing, top, len(batch), left)
             evaluate(plan, streamed, batch, packed, strip, space)
             if len(storing.slots):
                 _store(storing, tile, top, len(batch), left, len(strip))

@@ -153,6 +153,19 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset`, which need not lie within the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, i32 = _address(context, builder, array, *values, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, i32(0), i32(2), i32(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def accumulate(_: Any, sums: Any, offset: Any, vector: Any) -> Any:
     """Add a vector of either precision to the float64 `sums` at `offset`."""
 

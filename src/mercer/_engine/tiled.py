@@ -29,12 +29,12 @@ _INSTRUCTION_COST = 12
 _ERROR_SAMPLE = 64
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(count: int, dtype: Any) -> np.ndarray:
     """An uninitialised array that starts on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = count * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
-    skip = -memory.__array_interface__["data"][0] % 64
-    return memory[skip : skip + size].view(dtype).reshape(shape)
+    skip = -memory.ctypes.data % 64
+    return memory[skip : skip + size].view(dtype)
 
 
 class Side:
@@ -132,7 +132,7 @@ class TiledOperator(Operator):
         """Scratch memory for one thread."""
         strip, slots = self._sizes
         tile = TILE_ROWS * self.lanes
-        memory = aligned((strip + self.program.tiles * tile,), self.dtype)
+        memory = aligned(strip + self.program.tiles * tile, self.dtype)
         memory[strip:] = 0.0  # Idle lanes must not hold denormals, which are slow.
         tiles = memory[strip:].reshape(-1, tile)
         return Workspace(memory[:strip], np.zeros(slots, np.uint32), tiles)

@@ -25,15 +25,18 @@ from mercer._solvers.dual import Dual, Slopes, objectives
 from mercer._solvers.iterate import Iterate
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
-_SMALL, _LARGEST = 256, 2048
+_SMALL, _LARGEST = 256, 3072
 # Blocks start at this multiple of sqrt(n), where the square tile costs less than the update.
 _BLOCK = 6
+# In multiply-adds: the Python of one round, and writing and reading one entry of a block.
+_ROUND_COST, _STORE_COST = 2e7, 24
 # The share of a block that goes to free variables of the last one, which prevents zigzags.
 _CARRIED = 0.4
 # The operator's error is that of its worst entry, and a typical one is this many times smaller.
 _COARSE = 100
-# A block is left once its violation is this fraction of the whole problem's.
-_REDUCTION = 0.05
+# A block is left once its violation is this fraction of the whole problem's: a smaller one while
+# most variables lie outside it, since the update that follows is then the dear part.
+_DEEP, _SHALLOW = 0.05, 0.2
 # Aiming a little below the tolerance leaves room for float32's error.
 _AIM = 0.9
 # Sleepers are woken once at this multiple of the tolerance, to catch those put to sleep too soon.
@@ -103,6 +106,13 @@ def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
         ).run()
 
 
+def _first_block_size(count: int, cost: float) -> int:
+    even = (_ROUND_COST / (cost + _STORE_COST)) ** 0.5  # Its tile costs as much as a round's Python.
+    if count <= max(_SMALL, 3 * even):
+        return count
+    return int(min(max(_BLOCK * count**0.5, even), _LARGEST))
+
+
 class _Solver:
     def __init__(self, exact: Operator, problem: Dual, settings: Settings) -> None:
         self.exact, self.problem, self.settings = exact, problem, settings
@@ -110,7 +120,7 @@ class _Solver:
         count = len(self.diag)
         self.hard = problem.upper.max() == np.inf
         self.steps, self.pivoting = 0, False
-        self.size = count if count <= _SMALL else int(min(_BLOCK * count**0.5, _LARGEST))
+        self.size = _first_block_size(count, exact.cost)
         self.memory = np.empty(0)
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
@@ -166,10 +176,11 @@ class _Solver:
                     point.shrink(stay)
                     slopes = point.slopes()
             block = self.choose(slopes, carried)
-            healthy = self.optimise(block, slopes, max(goal, _REDUCTION * slopes.violation))
+            reduction = _DEEP if len(point.rows) > 10 * len(block) else _SHALLOW
+            healthy = self.optimise(block, slopes, max(goal, reduction * slopes.violation))
             free = point.slopes().free
             carried = block[free[block]][: int(self.size * _CARRIED)]
-            crawling = not healthy or (effort > _CRAWL and 2 * free.sum() <= _LARGEST)
+            crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
             if self.pivoting and not healthy:
                 return _STALLED
             # Free variables settle only together, so the block grows to hold them.
@@ -224,7 +235,7 @@ class _Solver:
         lanes = PANEL_BYTES // np.dtype(operator.dtype).itemsize
         width = -(-count // lanes) * lanes
         if self.memory.size < count * width or self.memory.dtype != operator.dtype:
-            self.memory = aligned(((max(self.size, count) + lanes) ** 2,), operator.dtype)
+            self.memory = aligned((max(self.size, count) + lanes) ** 2, operator.dtype)
         K = self.memory[: count * width].reshape(count, width)
         K[:, count:] = 0.0
         operator.block_into(K, np.arange(count), rows, rows)

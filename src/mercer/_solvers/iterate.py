@@ -31,6 +31,7 @@ class Iterate:
         self._all = np.arange(len(coef)), coef, gradient, problem.box
         self.rows, self.coef, self.gradient, self.box = self._all
         self._asleep: list[_Sleepers] = []
+        self._slopes: Slopes | None = None
         #: A bound on the error that float32 has left in any gradient.
         self.drift = 0.0
 
@@ -45,13 +46,15 @@ class Iterate:
         return not self._asleep
 
     def slopes(self) -> Slopes:
-        return Slopes(self.box, self.coef, self.gradient, self.problem.groups)
+        if self._slopes is None:
+            self._slopes = Slopes(self.box, self.coef, self.gradient, self.problem.groups)
+        return self._slopes
 
     def move(self, block: np.ndarray, values: np.ndarray) -> float:
         """Set the waking variables at `block` to `values`. Return the length of the move."""
         change = values - self.coef[block]
         moved = np.flatnonzero(change)
-        self.coef[block] = values
+        self.coef[block], self._slopes = values, None
         self.gradient -= self._products.matmul(change[moved], self.rows, self.rows[block[moved]])
         length = float(np.abs(change).sum())
         self.drift += self.operator.error * length
@@ -62,18 +65,20 @@ class Iterate:
         self._write_back()
         keep, sleepers = np.flatnonzero(stay), self.rows[~stay]
         self.rows, self.coef, self.gradient = self.rows[keep], self.coef[keep], self.gradient[keep]
-        self.box = self.box.take(keep)
+        self.box, self._slopes = self.box.take(keep), None
         self._asleep.append(_Sleepers(sleepers, self.rows, self.coef.copy()))
 
     def wake(self) -> None:
         """Bring every gradient up to date."""
+        if self.all_awake:
+            return
         self._write_back()
         self.rows, self.coef, self.gradient, self.box = self._all
         for rows, others, seen in self._asleep:
             change = self.coef[others] - seen
             moved = np.flatnonzero(change)
             self.gradient[rows] -= self._products.matmul(change[moved], rows, others[moved])
-        self._asleep = []
+        self._asleep, self._slopes = [], None
 
     def verify(self, exact: Operator) -> None:
         """Recompute the gradient from the coefficients in float64.
@@ -100,7 +105,7 @@ class Iterate:
         support = np.flatnonzero(self.coef)
         fresh = self.problem.target[rows] - exact.matmul(self.coef[support], rows, support)
         correction = np.abs(fresh - self.gradient[rows]).max(initial=0.0)
-        self.gradient[rows] = fresh
+        self.gradient[rows], self._slopes = fresh, None
         return correction
 
     def _write_back(self) -> None:
