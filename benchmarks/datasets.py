@@ -25,6 +25,8 @@ SOURCES = {
     "casp.csv.xz": "UCI, Physicochemical Properties of Protein Tertiary Structure (Rana)",
     "kin40k.csv.xz": "Simulated robot arm (Schwaighofer, after DELVE)",
     "sms_spam.csv": "UCI, SMS Spam Collection (Almeida, Gomez Hidalgo)",
+    "nycflights13.csv.xz": "US Bureau of Transportation Statistics; Wickham's R package",
+    "kddcup99_10pct.csv.xz": "KDD Cup 1999 (MIT Lincoln Laboratory), integer-coded by PMLB",
     "Fashion-MNIST": "Zalando Research; Debian's package dataset-fashion-mnist",
 }
 
@@ -61,11 +63,16 @@ def table(path: Path, target: str) -> tuple[np.ndarray, np.ndarray]:
 
 def standardised(path: Path, target: str, count: int, *, regression: bool = False) -> Split:
     """Shuffle, train on the first `count` rows, and standardise by those."""
-    X, y, X_test, y_test = shuffled(*table(path, target), count)
-    mean, spread = X.mean(axis=0), X.std(axis=0)
+    X, y, X_test, y_test = _standardise(shuffled(*table(path, target), count))
     if regression:
         y, y_test = (y - y.mean()) / y.std(), (y_test - y.mean()) / y.std()
-    return Split((X - mean) / spread, y, (X_test - mean) / spread, y_test)
+    return Split(X, y, X_test, y_test)
+
+
+def _standardise(split: Split) -> Split:
+    mean, spread = split.X.mean(axis=0), split.X.std(axis=0)
+    spread[spread == 0] = 1
+    return split._replace(X=(split.X - mean) / spread, X_test=(split.X_test - mean) / spread)
 
 
 def usps(folder: Path) -> Split:
@@ -92,3 +99,37 @@ def fashion(count: int, *, parity: bool = False) -> Split:
         return pixels.reshape(-1, 784) / 255, (labels % 2 if parity else labels)
 
     return Split(*read("train", count), *read("t10k", 10000))
+
+
+def on_itself(split: Split) -> Split:
+    """For a fit of every row: a few of them serve as the test rows."""
+    return Split(split.X, split.y, split.X[:5000], split.y[:5000])
+
+
+def flights(folder: Path) -> Split:
+    """Arrival delay, without the actual arrival time and air time, which give it away."""
+    frame = pd.read_csv(folder / "nycflights13.csv.xz").dropna(subset="arr_delay")
+    known = [
+        "month",
+        "day",
+        "dep_time",
+        "sched_dep_time",
+        "dep_delay",
+        "sched_arr_time",
+        "distance",
+    ]
+    X, y = frame[known].to_numpy(float), frame["arr_delay"].to_numpy()
+    return _standardise(shuffled(X, y, 300_000))
+
+
+def kddcup(folder: Path) -> Split:
+    """Attack against normal traffic."""
+    X, y = table(folder / "kddcup99_10pct.csv.xz", "target")
+    return _standardise(shuffled(X, y != 11, 450_000))
+
+
+def generated(count: int) -> Split:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(count + 20_000, 10))
+    y = np.sin(X[:, 0]) * X[:, 1] + np.abs(X[:, 2]) + 0.3 * rng.normal(size=len(X))
+    return Split(X[20_000:], y[20_000:], X[:20_000], y[:20_000])

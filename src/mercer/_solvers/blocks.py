@@ -107,7 +107,9 @@ def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
 
 
 def _first_block_size(count: int, cost: float) -> int:
-    even = (_ROUND_COST / (cost + _STORE_COST)) ** 0.5  # Its tile costs as much as a round's Python.
+    even = (
+        _ROUND_COST / (cost + _STORE_COST)
+    ) ** 0.5  # Its tile costs as much as a round's Python.
     if count <= max(_SMALL, 3 * even):
         return count
     return int(min(max(_BLOCK * count**0.5, even), _LARGEST))

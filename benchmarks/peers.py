@@ -1,0 +1,70 @@
+"""Contestants. Each is imported only in the process that times it."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Maker = Callable[[], Any]
+
+
+def build(path: str, *arguments: Any, **parameters: Any) -> Any:
+    module, name = path.rsplit(".", 1)
+    return getattr(importlib.import_module(module), name)(*arguments, **parameters)
+
+
+def maker(path: str, **parameters: Any) -> Maker:
+    return functools.partial(build, path, **parameters)
+
+
+def namesakes(module: str, name: str, **parameters: Any) -> dict[str, Maker]:
+    """The class of this name in mercer, oneDAL and scikit-learn."""
+    homes = {
+        "mercer": "mercer",
+        "oneDAL": f"sklearnex.{module}",
+        "scikit-learn": f"sklearn.{module}",
+    }
+    return {who: maker(f"{home}.{name}", **parameters) for who, home in homes.items()}
+
+
+def search(path: str, estimator: str, grid: dict[str, Any], **options: Any) -> Maker:
+    return lambda: build(path, build(estimator), grid, cv=5, **options)
+
+
+def nystroem_then(path: str, centers: int, gamma: float, **parameters: Any) -> Maker:
+    features = maker(
+        "sklearn.kernel_approximation.Nystroem", n_components=centers, gamma=gamma, random_state=0
+    )
+    return lambda: build("sklearn.pipeline.make_pipeline", features(), build(path, **parameters))
+
+
+class Faiss:
+    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.index = build("faiss.IndexFlatL2", X.shape[1])
+        self.index.add(X)
+
+    def kneighbors(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.index.search(X, 10)
+
+
+class Tree:
+    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.tree = build("scipy.spatial.cKDTree", X)
+
+    def kneighbors(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.tree.query(X, 10, workers=-1)
+
+
+class KernelReg:
+    def __init__(self, bandwidth: float | None = None) -> None:
+        self.bandwidth = bandwidth
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
+        bandwidth = [self.bandwidth] * X.shape[1] if self.bandwidth else "cv_ls"
+        path = "statsmodels.nonparametric.kernel_regression.KernelReg"
+        self.model = build(path, y, X, "c" * X.shape[1], reg_type="lc", bw=bandwidth)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.model.fit(X)[0]
