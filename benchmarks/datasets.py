@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 SOURCES = {
-    "a9a.{train,test}.libsvm.xz": "LIBSVM data collection; Platt's binarisation of the UCI Adult data",
+    "a9a.{train,test}.libsvm.xz": "LIBSVM data collection; UCI Adult, binarised by Platt",
     "ijcnn1.{train,test}.libsvm.xz": "LIBSVM data collection; IJCNN 2001 challenge (Prokhorov)",
     "w8a.train.libsvm.xz": "LIBSVM data collection; web pages (Platt, 1998)",
     "cod-rna_standardized.csv.xz": "LIBSVM data collection (Uzilov, Keegan, Mathews), standardised",

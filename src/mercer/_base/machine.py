@@ -47,7 +47,7 @@ class KernelMachine(CallbackSupportMixin, BaseEstimator):
 
     def _training_patterns(self, X: Any) -> Patterns:
         """Begin a fit. One that fails leaves the estimator unfitted, not half old and half new."""
-        vars(self).pop("function_", None)
+        self.__dict__.pop("function_", None)
         if self._precomputed and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
         X = check_patterns(self, X, vectors=resolve.takes_vectors(self.kernel), reset=True)
@@ -131,7 +131,8 @@ class Explainable(KernelMachine):
 def _require_gram(K: np.ndarray) -> None:
     if K.shape[0] != K.shape[1]:
         raise ValueError(
-            f"Precomputed matrix must be a square matrix. Input is a {K.shape[0]}x{K.shape[1]} matrix."
+            "Precomputed matrix must be a square matrix. "
+            f"Input is a {K.shape[0]}x{K.shape[1]} matrix."
         )
     step = -(-len(K) // 64)  # Some whole rows against their columns: cheap beside the fit.
     if np.abs(K[::step] - K[:, ::step].T).max() > 1e-5 * np.abs(K[::step]).max():

@@ -31,7 +31,7 @@ def takes_vectors(kernel: Any) -> bool:
 
 def own_copy(estimator: Any) -> Kernel:
     """The estimator's kernel object, which must be the only source of its parameters."""
-    for name, default in _defaults(type(estimator)).items():
+    for name, default in _defaults(estimator.__class__).items():
         if not np.array_equal(getattr(estimator, name), default):
             raise ValueError(
                 f"{name}={getattr(estimator, name)!r} would be ignored, because kernel is an "

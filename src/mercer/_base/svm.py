@@ -90,7 +90,7 @@ class SupportVectorMachine(Explainable):
         w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
         is_sparse = sparse.issparse(self.support_vectors_)
         w = _align_api_if_sparse(sparse.csr_array(w)) if is_sparse else dense(w)
-        (w.data if is_sparse else w).flags.writeable = False
+        np.asarray(w.data if is_sparse else w).flags.writeable = False
         return w
 
 

@@ -127,7 +127,7 @@ def stack(
     all_columns = np.empty(used if columns else 0, np.uint32)
     for at, indices in columns:
         all_columns[at : at + len(indices)] = indices
-    all_norms = np.zeros((len(terms), len(starts[0])), dtype)  # Laid out like `starts`.
+    all_norms: np.ndarray = np.zeros((len(terms), len(starts[0])), dtype)  # Laid out like `starts`.
     all_norms[:, :-1] = lengths
     return Stored(
         frozen(values[0] if len(values) == 1 else np.concatenate(values), dtype),

@@ -99,7 +99,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, to:
 
 
 def _accessors(size: int) -> tuple[Any, Any, Any]:
-    """`lanes(array)`, `load(array, offset)` and `fill(array, value)` for vectors of `size` bytes."""
+    """`lanes(array)`, `load(array, offset)` and `fill(array, value)` for `size`-byte vectors."""
 
     def vector_of(array: Any) -> VectorType:
         return VectorType(array.dtype, 8 * size // array.dtype.bitwidth)

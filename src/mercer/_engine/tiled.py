@@ -14,7 +14,7 @@ from mercer._engine.embedded import Embedded
 from mercer._engine.formula import Diagonal, Quantity
 from mercer._engine.layout import Term
 from mercer._engine.operator import Operator, batches
-from mercer._engine.patterns import Patterns
+from mercer._engine.patterns import Matrix, Patterns
 from mercer._engine.program import Program
 from mercer._engine.reductions import Multiply, Store, idle_jobs, reduce_tiles
 from mercer._engine.target import STRIP_BYTES, TILE_ROWS
@@ -42,7 +42,8 @@ class Side:
 
     def __init__(self, data: Embedded, program: Program, terms: list[Term], dtype: type) -> None:
         self.data = data
-        self.matrices, self.norms = [], []
+        self.matrices: list[Matrix] = []
+        self.norms: list[np.ndarray] = []
         for leaf, term in zip(program.leaves, terms, strict=True):
             if isinstance(leaf, Diagonal):
                 self.matrices.append(np.empty((data.count, 0)))

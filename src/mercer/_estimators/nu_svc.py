@@ -14,8 +14,8 @@ from mercer._engine.operator import Operator
 from mercer._solvers.blocks import Settings, Solution, solve
 
 _INFEASIBLE = (
-    "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so their "
-    "boundary favours the larger one. Lower nu, or use class_weight='balanced'."
+    "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "
+    "their boundary favours the larger one. Lower nu, or use class_weight='balanced'."
 )
 _NO_MARGIN = "the classes overlap too much for this nu to leave any margin. Raise nu"
 

@@ -16,7 +16,7 @@ from mercer.kernels._functions import Precomputed
 def summarise(
     terms: np.ndarray, remoteness: np.ndarray, rows: np.ndarray, intercept: np.ndarray, top: int
 ) -> Explanation:
-    """Explain the sums of `terms`, which has a row for each query and a column for each of `rows`."""
+    """Explain the sums of `terms`, with a row for each query and a column for each of `rows`."""
     if not isinstance(top, Integral) or top < 1:
         raise ValueError(f"top must be a positive integer, got {top!r}.")
     rows = np.broadcast_to(rows, terms.shape)

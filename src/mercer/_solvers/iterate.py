@@ -24,7 +24,7 @@ class _Sleepers(NamedTuple):
 
 
 class Iterate:
-    """`coef`, `gradient` and `box` describe the variables that are awake, whose numbers are `rows`."""
+    """`coef`, `gradient` and `box` describe the waking variables, whose numbers are `rows`."""
 
     def __init__(self, problem: Dual, coef: np.ndarray, gradient: np.ndarray) -> None:
         self.problem = problem

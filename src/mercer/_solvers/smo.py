@@ -4,6 +4,8 @@ Each step raises the variable with the steepest slope, and lowers the partner th
 the exact second-order formula (Fan, Chen and Lin, JMLR 6, 2005). Both searches run in SIMD.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mercer._engine.compiler import compiled, inlined
@@ -82,8 +84,8 @@ def _sweep(
         work[DIAGONAL, k], work[POSITION, k] = K[k, k] / 2, k
         flat = max(flat, abs(K[k, k]) * 1e-16)
         _place(work, box, coef, k)
-    i = j = np.int64(0)  # A literal would have `_advance` compiled twice.
-    step = 0.0
+    i: Any = np.int64(0)  # A literal would have `_advance` compiled twice.
+    j, step = i, 0.0
     for count in range(budget):
         violation, best, slope, chosen = -np.inf, 0, 0.0, 0
         for group in range((len(work) - UP) // 2):

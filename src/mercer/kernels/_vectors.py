@@ -24,7 +24,7 @@ class _WithGamma(Kernel):
     def _formula(self, view: View = whole) -> Formula:
         gamma = np.asarray(self.gamma)
         holds = gamma.dtype.kind in "iuf" and gamma.ndim <= 1
-        holds = holds and ((gamma >= 0) & (gamma < np.inf)).all()
+        holds = holds and bool(((gamma >= 0) & (gamma < np.inf)).all())
         self._require(holds, "gamma", "a non-negative number, or one for each feature")
         if gamma.ndim == 0:
             return super()._formula(view)
@@ -116,8 +116,8 @@ class Polynomial(_WithGamma):
 
     def _operator(self, X: Patterns) -> Operator:
         operator = super()._operator(X)
-        few = self.is_psd and count_monomials(X.shape[1], self.degree, self.coef0) <= _FEW_MONOMIALS
-        if not (few and np.isfinite(operator.diag).all()):
+        size = max(count_monomials(X.shape[1], self.degree, self.coef0), self.degree)
+        if not (self.is_psd and size <= _FEW_MONOMIALS and np.isfinite(operator.diag).all()):
             return operator
         vectors = vectors_like(X, whole)
         explicit = Quantity("inner_product", lambda _: lambda Z: self.features(vectors(Z)))
