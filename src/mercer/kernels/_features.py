@@ -27,6 +27,20 @@ def unit_rows(X: Matrix) -> Matrix:
     return sparse.csr_array((values, X.indices, X.indptr), X.shape)
 
 
+def counted(rows: np.ndarray, items: np.ndarray, count: int, known: int) -> Matrix:
+    """How often each of `count` rows has each item, in `known` + 1 columns.
+
+    Items numbered from `known` on occur in no stored pattern, so only their length matters, and
+    that is the last column.
+    """
+    shape = count, max(int(items.max(initial=0)) + 1, known + 1)
+    counts = sparse.csr_array((np.ones(len(rows)), (rows, items)), shape)
+    if not (items >= known).any():
+        return counts
+    rest = sparse.csr_array(np.sqrt(squared_norms(counts[:, known:]))[:, None])
+    return sparse.hstack([counts[:, :known], rest], format="csr")
+
+
 def row_products(A: Matrix, B: Matrix) -> Matrix:
     """For each row, all products of an entry of A with an entry of B."""
     count, width = A.shape[0], A.shape[1] * B.shape[1]

@@ -83,7 +83,10 @@ class Kernel(BaseEstimator):
         return np.sqrt(np.maximum(squares, 0.0))
 
     def features(self, X: Any) -> Matrix:
-        """The explicit map: a matrix F, dense or sparse, with F F' = k(X)."""
+        """The explicit map: a matrix F, dense or sparse, with F F' = k(X).
+
+        For strings, the columns stand for the substrings that occur in this X.
+        """
         formula, X = self._formula(), self._patterns(X)
         if not is_explicit(formula):
             raise ValueError(f"{self!r} has no finite feature map. Nystroem approximates one.")
@@ -175,15 +178,22 @@ class Kernel(BaseEstimator):
     def _ranking_operator(self, X: Patterns) -> Operator:
         return make_operator(self._ranking(), X)
 
+    def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
+        """Draws from the Fourier transform of a stationary kernel, one a row."""
+        raise ValueError(
+            f"Fourier features need a Gaussian, Laplacian or Matern kernel, not {self!r}. "
+            "Nystroem takes any."
+        )
+
     def _require(self, holds: Any, name: str, expected: str) -> None:
         if not holds:
             got = getattr(self, name)
             raise ValueError(f"{type(self).__name__}: {name} must be {expected}, got {got!r}.")
 
-    def _require_integer(self, name: str, least: int) -> None:
+    def _require_integer(self, name: str, least: int, most: int = 1000) -> None:
         value = getattr(self, name)
-        holds = isinstance(value, numbers.Integral) and int(value) >= least
-        self._require(holds, name, f"an integer of at least {least}")
+        holds = isinstance(value, numbers.Integral) and least <= int(value) <= most
+        self._require(holds, name, f"an integer from {least} to {most}")
 
     def _require_number(self, name: str, above: float = -np.inf) -> None:
         value = getattr(self, name)

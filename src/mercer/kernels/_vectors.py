@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from mercer.kernels._kernel import Kernel, View, vectors_like, whole
 _FEW_MONOMIALS = 64
 
 
-class _WithGamma(Kernel):
+class WithGamma(Kernel):
     """A kernel whose quantity is scaled by `gamma`: one number, or one for each feature."""
 
     def _formula(self, view: View = whole) -> Formula:
@@ -79,7 +80,7 @@ class Cosine(Kernel):
         return Linear().normalized()._formula(view)
 
 
-class Polynomial(_WithGamma):
+class Polynomial(WithGamma):
     """All products of up to `degree` features, k(x, y) = (gamma <x, y> + coef0)^degree.
 
     Parameters
@@ -102,10 +103,11 @@ class Polynomial(_WithGamma):
 
     @property
     def is_psd(self) -> bool:
-        return bool(self.coef0 >= 0 or self.degree == 0)
+        return isinstance(self.degree, Integral) and bool(self.coef0 >= 0 or self.degree == 0)
 
     def profile(self, dot: Any) -> Any:
-        self._require_integer("degree", 0)
+        self._require_number("degree")
+        self._require(0 <= self.degree <= 1000, "degree", "from 0 to 1000")
         self._require_number("coef0")
         return (self.gamma * dot + self.coef0) ** self.degree
 
@@ -116,15 +118,15 @@ class Polynomial(_WithGamma):
 
     def _operator(self, X: Patterns) -> Operator:
         operator = super()._operator(X)
-        size = max(count_monomials(X.shape[1], self.degree, self.coef0), self.degree)
-        if not (self.is_psd and size <= _FEW_MONOMIALS and np.isfinite(operator.diag).all()):
+        size = count_monomials(X.shape[1], self.degree, self.coef0) if self.is_psd else np.inf
+        if max(size, self.degree) > _FEW_MONOMIALS or not np.isfinite(operator.diag).all():
             return operator
         vectors = vectors_like(X, whole)
         explicit = Quantity("inner_product", lambda _: lambda Z: self.features(vectors(Z)))
         return make_operator(explicit, X)
 
 
-class Sigmoid(_WithGamma):
+class Sigmoid(WithGamma):
     """k(x, y) = tanh(gamma <x, y> + coef0), which is not positive semi-definite.
 
     Parameters
@@ -148,7 +150,7 @@ class Sigmoid(_WithGamma):
         return np.tanh(self.gamma * dot + self.coef0)
 
 
-class Gaussian(_WithGamma):
+class Gaussian(WithGamma):
     """The radial basis function, k(x, y) = exp(-gamma |x - y|^2).
 
     Parameters
@@ -168,8 +170,11 @@ class Gaussian(_WithGamma):
     def profile(self, r2: Any) -> Any:
         return np.exp(-self.gamma * r2)
 
+    def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
+        return random.normal(size=shape) * np.sqrt(2 * np.asarray(self.gamma))
 
-class Laplacian(_WithGamma):
+
+class Laplacian(WithGamma):
     """k(x, y) = exp(-gamma |x - y|_1), with the Manhattan distance.
 
     Parameters
@@ -188,6 +193,9 @@ class Laplacian(_WithGamma):
 
     def profile(self, r: Any) -> Any:
         return np.exp(-self.gamma * r)
+
+    def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
+        return random.standard_cauchy(shape) * np.asarray(self.gamma)
 
 
 class Matern(Kernel):
@@ -230,6 +238,12 @@ class Matern(Kernel):
         if self.nu == 2.5:
             return (1 + t * (1 + t / 3)) * np.exp(-t)
         return Call(self._bessel_form, (t,)) if isinstance(t, Formula) else self._bessel_form(t)
+
+    def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
+        normal = random.normal(size=shape) / self.length_scale
+        if self.nu == math.inf:
+            return normal
+        return normal / np.sqrt(random.gamma(self.nu, 1 / self.nu, (shape[0], 1)))  # Student's t.
 
     def _bessel_form(self, t: np.ndarray) -> np.ndarray:
         bessel = special.kv(self.nu, t)  # It overflows only where the kernel has reached 1.

@@ -1,0 +1,53 @@
+"""A test of Mercer's condition on given patterns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from mercer._engine.operator import finite
+from mercer._engine.patterns import dense
+
+
+class KernelCheck(NamedTuple):
+    symmetric: bool
+    psd: bool
+    min_eigenvalue: float
+    witness: np.ndarray | None
+
+
+def check_kernel(k: Any, X: Any) -> KernelCheck:
+    """Test whether the Gram matrix K of X is symmetric and positive semi-definite.
+
+    A function is the kernel of a Hilbert space exactly when all its Gram matrices are (Moore and
+    Aronszajn). So a failure is a disproof, and a pass is only evidence.
+
+    Parameters
+    ----------
+    k : Kernel, or a function of two collections of patterns that returns their Gram matrix
+    X : patterns
+
+    Returns
+    -------
+    symmetric, psd : bool
+        Each up to rounding.
+    min_eigenvalue : float
+        That of K's symmetric part.
+    witness : array or None
+        A unit vector c with c'Kc < 0, if there is one.
+
+    Examples
+    --------
+    >>> from mercer.kernels import Pairwise
+    >>> check = check_kernel(Pairwise(max), [1, 2])
+    >>> check.symmetric, check.psd, round(check.min_eigenvalue, 3)
+    (True, False, -0.562)
+    """
+    K = finite(np.asarray(dense(k(X, X)), np.float64))
+    if K.ndim != 2 or K.shape[0] != K.shape[1] or not K.size:
+        raise ValueError(f"k(X, X) must be a square matrix with at least one row, got {K.shape}.")
+    rounding = 1e-13 * len(K) * np.abs(K).max()
+    symmetric = bool(np.abs(K - K.T).max() <= rounding)
+    values, vectors = linalg.eigh((K + K.T) / 2, subset_by_index=(0, 0))
+    witness = vectors[:, 0] if values[0] < -rounding else None
+    return KernelCheck(symmetric, symmetric and witness is None, float(values[0]), witness)

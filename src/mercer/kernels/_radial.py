@@ -1,0 +1,72 @@
+"""The localised functions of an RBF network, and kernels that only scikit-learn's names reach."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import pairwise
+
+from mercer._engine.formula import Call, Formula
+from mercer._engine.patterns import as_matrix, dense
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._vectors import WithGamma
+
+
+class InverseMultiquadric(WithGamma):
+    """k(x, y) = 1 / sqrt(1 + gamma |x - y|^2)."""
+
+    gamma: Any = 1.0
+    quantity = "squared_distance"
+    is_psd = _decreasing = True
+
+    def profile(self, r2: Any) -> Any:
+        return 1 / np.sqrt(1 + self.gamma * r2)
+
+
+class Wendland(WithGamma):
+    """k(x, y) = (1 - r)^4 (4 r + 1) for r = sqrt(gamma) |x - y| below 1, and 0 beyond.
+
+    It is positive definite in up to three dimensions (Wendland, Adv. Comput. Math. 4, 1995).
+    """
+
+    gamma: Any = 1.0
+    quantity = "squared_distance"
+    _decreasing = True
+
+    def profile(self, r2: Any) -> Any:
+        r = np.sqrt(self.gamma * r2)
+        return np.maximum(1 - r, 0) ** 4 * (4 * r + 1)
+
+
+class Radial(WithGamma):
+    """k(x, y) = h(sqrt(gamma) |x - y|), for the user's elementwise h."""
+
+    h: Any
+    gamma: Any = 1.0
+    quantity = "squared_distance"
+    _decreasing = True
+
+    def profile(self, r2: Any) -> Any:
+        r = np.sqrt(self.gamma * r2)
+        return Call(self.h, (r,)) if isinstance(r, Formula) else self.h(r)
+
+
+class AdditiveChiSquared(Kernel):
+    """k(x, y) = -sum_j (x_j - y_j)^2 / (x_j + y_j), for histograms."""
+
+    is_psd = False
+    _on_vectors = True
+
+    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+        X, Y = (np.array(dense(as_matrix(Z))) for Z in (X, X if Y is None else Y))
+        return pairwise.additive_chi2_kernel(X, Y)
+
+
+class ChiSquared(Kernel):
+    """k(x, y) = exp(-gamma sum_j (x_j - y_j)^2 / (x_j + y_j)), for histograms."""
+
+    gamma: float = 1.0
+    is_psd = _on_vectors = True
+
+    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+        self._require_number("gamma", above=0)
+        return np.exp(self.gamma * AdditiveChiSquared()(X, Y))

@@ -1,0 +1,160 @@
+"""Kernels on strings of Unicode code points."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._engine import subsequences
+from mercer._engine.formula import Formula, Opaque, Quantity
+from mercer._engine.patterns import Matrix, Patterns, as_column
+from mercer._engine.subsequences import Text
+from mercer.kernels._features import counted
+from mercer.kernels._kernel import Kernel, View, whole
+
+_CODE_POINTS = 0x110000
+
+
+def _text(X: Patterns) -> Text:
+    strings = as_column(X, "strings")
+    for row, string in enumerate(strings):
+        if not isinstance(string, str):
+            raise ValueError(f"This kernel compares strings, but pattern {row} is {string!r:.60}.")
+    letters = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), np.uint32)
+    return Text(letters, np.cumsum([0, *map(len, strings)], dtype=np.int64))
+
+
+def _substrings(
+    text: Text, longest: int, vocabularies: list[np.ndarray], *, placed: bool
+) -> Iterator[Matrix]:
+    """For each length from 1 up, the counts of each string's substrings of that length.
+
+    A substring is numbered by its last letter and the number of the rest, or with `placed` by its
+    position at first. The first text that is counted fills `vocabularies`.
+    """
+    count = len(text.starts) - 1
+    rows = np.repeat(np.arange(count), np.diff(text.starts))
+    last = np.arange(len(rows))
+    numbers = (last - text.starts[rows]) * placed
+    for level in range(longest):
+        keys, numbers = np.unique(numbers * _CODE_POINTS + text.letters[last], return_inverse=True)
+        if level == len(vocabularies):
+            vocabularies.append(keys)
+        known = vocabularies[level]
+        places = np.searchsorted(known, keys)
+        unseen = np.append(known, -1)[places] != keys
+        places[unseen] = len(known) + np.arange(unseen.sum())
+        numbers = places[numbers]
+        yield counted(rows, numbers, count, len(known))
+        longer = last + 1 < text.starts[rows + 1]
+        rows, last, numbers = rows[longer], last[longer] + 1, numbers[longer]
+
+
+class _OnSubstrings(Kernel):
+    """An inner product of substring counts. Its features are those that the stored strings have."""
+
+    is_psd = True
+
+    def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
+        raise NotImplementedError
+
+    def _formula(self, view: View = whole) -> Formula:
+        def embedding(stored: Patterns) -> Any:
+            vocabularies: list[np.ndarray] = []
+            own = self._counts(_text(view(stored)), vocabularies)
+            return lambda X: own if X is stored else self._counts(_text(view(X)), vocabularies)
+
+        return Quantity("inner_product", embedding)
+
+
+class Spectrum(_OnSubstrings):
+    """Shared substrings, k(s, t) = sum_u count(u in s) count(u in t), over all u of one length.
+
+    Parameters
+    ----------
+    length : int
+
+    Examples
+    --------
+    >>> Spectrum(2)(["banana"], ["nan", "cat"])
+    array([[4., 0.]])
+
+    References
+    ----------
+    Leslie, Eskin and Noble, The spectrum kernel, Pacific Symposium on Biocomputing (2002).
+    """
+
+    length: int = 3
+
+    def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
+        self._require_integer("length", 1)
+        for counts in _substrings(text, self.length, vocabularies, placed=False):
+            longest = counts
+        return longest
+
+
+class WeightedDegree(_OnSubstrings):
+    """Substrings shared in the same place, k(s, t) = sum_k b_k #{i : s[i:i+k] = t[i:i+k]}.
+
+    Here k runs from 1 to d, the `degree`, and b_k = 2 (d - k + 1) / (d (d + 1)). Strings of
+    different lengths are aligned at their first letters.
+
+    Parameters
+    ----------
+    degree : int
+
+    Examples
+    --------
+    >>> WeightedDegree(2)(["ACGT"], ["ACTT"]).round(4)
+    array([[2.3333]])
+
+    References
+    ----------
+    Raetsch and Sonnenburg, Accurate splice site detection for Caenorhabditis elegans, in Kernel
+    Methods in Computational Biology (2004).
+    """
+
+    degree: int = 3
+
+    def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
+        self._require_integer("degree", 1)
+        d, levels = self.degree, _substrings(text, self.degree, vocabularies, placed=True)
+        weights = 2 * np.arange(d, 0, -1) / (d * (d + 1))
+        return sparse.hstack([F * b**0.5 for F, b in zip(levels, weights, strict=True)], "csr")
+
+
+class Subsequence(Kernel):
+    """Shared subsequences, gaps allowed, k(s, t) = sum decay^(span in s + span in t).
+
+    The sum is over all ways in which the same `length` letters occur in order in both strings.
+    A pair costs length |s| |t| steps.
+
+    Parameters
+    ----------
+    length : int
+    decay : float in (0, 1]
+
+    Examples
+    --------
+    >>> Subsequence(length=2, decay=0.5)(["cat"], ["car", "cut"])
+    array([[0.0625  , 0.015625]])
+
+    References
+    ----------
+    Lodhi, Saunders, Shawe-Taylor, Cristianini and Watkins, Text classification using string
+    kernels, JMLR 2 (2002).
+    """
+
+    length: int = 3
+    decay: float = 0.5
+    is_psd = True
+
+    def _formula(self, view: View = whole) -> Formula:
+        self._require_integer("length", 1)
+        self._require_number("decay", above=0)
+        self._require(self.decay <= 1, "decay", "at most 1")
+        return Opaque(
+            lambda X, Y: subsequences.gram(_text(view(X)), _text(view(Y)), self.length, self.decay),
+            lambda X: subsequences.diagonal(_text(view(X)), self.length, self.decay),
+        )

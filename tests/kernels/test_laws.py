@@ -1,0 +1,234 @@
+"""The laws that every kernel and composite obeys, and each one's values from its definition."""
+
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Matern as PeerMatern
+
+from mercer import kernels as k
+
+RNG = np.random.default_rng(0)
+VECTORS = RNG.normal(size=(37, 3))
+VECTORS[5] = 0
+STRINGS = ["".join(RNG.choice(list("abé😀"), RNG.integers(0, 9))) for _ in range(28)]
+STRINGS += ["", "xyzab", "a\0b", "abxyz", "\ud800ab", "zzzz", "ab", "abab", "qq"]
+SETS = [set(RNG.choice(7 + (i > 25) * 3, RNG.integers(0, 5)).tolist()) for i in range(37)]
+TABLE = pd.DataFrame({"u": VECTORS[:, 0], "v": VECTORS[:, 1], "s": STRINGS[:28] + STRINGS[:9]})
+TABLE["set"] = SETS
+P = dict(enumerate(RNG.dirichlet(np.ones(10))))
+GAMMAS = np.array([0.5, 0.0, 2.0])
+
+
+class Cauchy(k.Kernel):
+    width: float = 1.5
+    quantity = "squared_distance"
+    is_psd = True
+
+    def profile(self, r2):
+        return 1 / (1 + r2 / self.width**2)
+
+
+class Sinc(k.Kernel):
+    """Its profile has a function that the tile interpreter lacks."""
+
+    quantity = "squared_distance"
+
+    def profile(self, r2):
+        return np.sin(np.sqrt(r2 + 1e-30)) / np.sqrt(r2 + 1e-30)
+
+
+class Prefix(k.Kernel):
+    def __call__(self, X, Y=None):
+        return np.array([[s[:1] == t[:1] for t in (X if Y is None else Y)] for s in X], float)
+
+
+def r2(x, y):
+    return ((x - y) ** 2).sum()
+
+
+def spectrum(s, t, n):
+    a, b = (Counter(w[i : i + n] for i in range(len(w) - n + 1)) for w in (s, t))
+    return sum(a[u] * b[u] for u in a)
+
+
+def weighted_degree(s, t, d):
+    places = [(n, i) for n in range(1, d + 1) for i in range(min(len(s), len(t)) - n + 1)]
+    return sum(2 * (d - n + 1) / (d * (d + 1)) * (s[i : i + n] == t[i : i + n]) for n, i in places)
+
+
+def subsequence(s, t, n, decay):
+    a, b = Counter(), Counter()
+    for word, counts in (s, a), (t, b):
+        for at in itertools.combinations(range(len(word)), n):
+            counts["".join(word[i] for i in at)] += decay ** (at[-1] - at[0] + 1)
+    return sum(a[u] * b[u] for u in a)
+
+
+def jaccard(A, B):
+    return len(A & B) / len(A | B) if A | B else 1.0
+
+
+def chance(A):
+    return sum(P[outcome] for outcome in A)
+
+
+def normalized(f):
+    return lambda x, y: f(x, y) / math.sqrt(f(x, x) * f(y, y)) if f(x, x) * f(y, y) else 0.0
+
+
+def matern(nu):
+    return k.Matern(nu, 1.3), VECTORS, lambda x, y: PeerMatern(1.3, nu=nu)([x], [y])[0, 0]
+
+
+CASES = [
+    (k.Linear(), VECTORS, np.dot),
+    (k.Cosine(), VECTORS, normalized(np.dot)),
+    (k.Polynomial(2, 1, 0), VECTORS, lambda x, y: np.outer(x, x).ravel() @ np.outer(y, y).ravel()),
+    (k.Polynomial(7, 0.1, 1), VECTORS, lambda x, y: (0.1 * x @ y + 1) ** 7),
+    (k.Polynomial(3, GAMMAS, 2), VECTORS, lambda x, y: (x * GAMMAS @ y + 2) ** 3),
+    (k.Sigmoid(0.3, -0.2), VECTORS, lambda x, y: math.tanh(0.3 * x @ y - 0.2)),
+    (k.Gaussian(0.7), VECTORS, lambda x, y: math.exp(-0.7 * r2(x, y))),
+    (k.Gaussian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ (x - y) ** 2)),
+    (k.Laplacian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ abs(x - y))),
+    *map(matern, (0.5, 1.5, 2.5, 0.8, np.inf)),
+    (Cauchy(), VECTORS, lambda x, y: 1 / (1 + r2(x, y) / 2.25)),
+    (Sinc(), VECTORS, lambda x, y: np.sinc(r2(x, y) ** 0.5 / np.pi)),
+    (2 * k.Linear() * Cauchy(1) + 1, VECTORS, lambda x, y: 2 * x @ y / (1 + r2(x, y)) + 1),
+    ((k.Linear() + 1) ** 2, VECTORS, lambda x, y: (x @ y + 1) ** 2),
+    ((k.Linear() + 1).normalized(), VECTORS, normalized(lambda x, y: x @ y + 1)),
+    (k.Linear().on([0, 2]) * k.Linear().on(1), VECTORS, lambda x, y: x[::2] @ y[::2] * x[1] * y[1]),
+    (k.FeatureMap(lambda A: chance(A)), SETS, lambda A, B: chance(A) * chance(B)),
+    (k.Spectrum(1), STRINGS, lambda s, t: spectrum(s, t, 1)),
+    (k.Spectrum(3), STRINGS, lambda s, t: spectrum(s, t, 3)),
+    (k.Spectrum(2).normalized(), STRINGS, normalized(lambda s, t: spectrum(s, t, 2))),
+    (k.Spectrum(2) * k.Spectrum(1), STRINGS, lambda s, t: spectrum(s, t, 2) * spectrum(s, t, 1)),
+    (k.WeightedDegree(3), STRINGS, lambda s, t: weighted_degree(s, t, 3)),
+    (k.Subsequence(1, 0.9), STRINGS, lambda s, t: subsequence(s, t, 1, 0.9)),
+    (k.Subsequence(3, 0.6), STRINGS, lambda s, t: subsequence(s, t, 3, 0.6)),
+    (k.Subsequence(2, 1).normalized(), STRINGS, normalized(lambda s, t: subsequence(s, t, 2, 1))),
+    (Prefix() + k.Spectrum(2), STRINGS, lambda s, t: (s[:1] == t[:1]) + spectrum(s, t, 2)),
+    (k.Jaccard(), SETS, jaccard),
+    (k.Pairwise(jaccard) ** 2, SETS, lambda A, B: jaccard(A, B) ** 2),
+    (k.EventCovariance(P), SETS, lambda A, B: chance(A & B) - chance(A) * chance(B)),
+    (
+        k.Gaussian(1).on(["u", "v"]) * k.Jaccard().on("set") + k.Spectrum(2).on("s"),
+        TABLE,
+        lambda x, y: math.exp(-r2(x[:2], y[:2])) * jaccard(x[3], y[3]) + spectrum(x[2], y[2], 2),
+    ),
+]
+each_kernel = pytest.mark.parametrize(
+    ("kernel", "X", "naive"), CASES, ids=[" ".join(repr(case[0]).split())[:50] for case in CASES]
+)
+
+
+def gram(naive, X):
+    X = X.to_numpy() if isinstance(X, pd.DataFrame) else X
+    return np.array([[naive(x, y) for y in X] for x in X], float)
+
+
+def close(a, b):
+    np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12)
+
+
+@each_kernel
+def test_values_follow_the_definition(kernel, X, naive):
+    K = gram(naive, X)
+    close(kernel(X), K)
+    close(kernel(X[20:], X[:20]), K[20:, :20])  # The queries have letters and items of their own.
+    close(kernel(X[:1], X), K[:1])
+    close(kernel.diag(X), K.diagonal())
+
+
+@each_kernel
+def test_symmetric_and_definite_where_claimed(kernel, X, naive):
+    check = k.check_kernel(kernel, X)
+    assert check.symmetric
+    assert check.psd == (kernel.is_psd is not False)
+    if not check.psd:
+        close(check.witness @ gram(naive, X) @ check.witness, check.min_eigenvalue)
+
+
+@each_kernel
+def test_distance_is_the_induced_one(kernel, X, naive):
+    K = gram(naive, X)
+    squares = (K.diagonal() + K.diagonal()[:, None] - 2 * K).clip(0)
+    close(kernel.distance(X) ** 2, squares)
+    close(kernel.distance(X[20:], X[:20]) ** 2, squares[20:, :20])
+
+
+@each_kernel
+def test_products_match_the_matrix_in_both_precisions(kernel, X, naive):
+    K, operator = gram(naive, X), kernel._operator(kernel._patterns(X))
+    coef = np.random.default_rng(1).normal(size=(len(K), 2))
+    close(operator.matmul(coef), K @ coef)
+    np.testing.assert_allclose(operator.rough().block(), K, atol=1e-5 * np.abs(K).max())
+
+
+FINITE = [0, 1, 2, 3, 4, 17, 18, 19, 20, 21, 22, 23, 24, 25, 32]
+
+
+@pytest.mark.parametrize(("kernel", "X", "naive"), [CASES[i] for i in FINITE])
+def test_features_reproduce_the_gram_matrix(kernel, X, naive):
+    F = sparse.csr_array(kernel.features(X))
+    close((F @ F.T).toarray(), gram(naive, X))
+
+
+@pytest.mark.parametrize(("kernel", "X", "naive"), CASES[:20])
+def test_sparse_vectors_give_the_same(kernel, X, naive):
+    close(kernel(sparse.csr_array(X)), gram(naive, X))
+
+
+@each_kernel
+def test_clones_are_equal(kernel, X, naive):
+    assert clone(kernel) == kernel
+
+
+def test_definiteness_is_tracked():
+    assert (2 * k.Gaussian() + k.Spectrum() ** 2).normalized().is_psd is True
+    assert (k.Gaussian() + k.Pairwise(min)).is_psd is None
+    assert (2 * k.Sigmoid()).is_psd is False
+    assert (-1 * k.Gaussian()).is_psd is False
+
+
+def test_nested_parameters():
+    kernel = (k.Gaussian(1) + k.Linear()).set_params(k1__gamma=2)
+    close(kernel([[0]], [[1]]), [[math.exp(-2)]])
+
+
+def test_an_asymmetric_function_is_caught():
+    check = k.check_kernel(k.Pairwise(lambda x, y: 2.0 * (x == y) + (x < y)), [1, 2, 3])
+    assert not check.symmetric and not check.psd
+
+
+def test_indicator_matrices_are_sets():
+    X = np.array([[i in members for i in range(10)] for members in SETS])
+    close(k.Jaccard()(X), k.Jaccard()(SETS))
+    close(k.Jaccard()(sparse.csr_array(X)), k.Jaccard()(SETS))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: k.Spectrum()(["a", None]), "pattern 1 is None"),
+        (lambda: k.Spectrum()("abc"), "not one str"),
+        (lambda: k.Spectrum()(TABLE), r"kernel.on\(column\)"),
+        (lambda: k.Spectrum(0)(["a"]), "length must be an integer"),
+        (lambda: k.Subsequence(2, 1.5)(["a"]), "decay"),
+        (lambda: k.Jaccard()(["abc"]), "compares sets"),
+        (lambda: k.Jaccard()(np.eye(3)), "astype"),
+        (lambda: k.EventCovariance({1: 0.5})([{1}]), "sum of 1"),
+        (lambda: k.EventCovariance({1: 1})([{2}]), "outcome 2 has no probability"),
+        (lambda: k.Gaussian()(["a"]), "vectors of numbers"),
+        (lambda: k.Gaussian().features(VECTORS), "no finite feature map"),
+        (lambda: k.Gaussian().on("w")(TABLE), "asks for the columns"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
