@@ -65,6 +65,32 @@ def wave(seed, count=60, width=2):
     return X, np.sin(2 * X[:, 0]) + X[:, -1] + 0.2 * rng.normal(size=count)
 
 
+def strings(seed, count=60):
+    """Words of which those labelled 1 hold "xyz"."""
+    rng, y = np.random.default_rng(seed), np.arange(count) % 2
+    halves = ["".join(rng.choice(list("abcxz"), 4)) for _ in range(2 * count)]
+    return [halves[i] + ("xyz" if y[i] else "cab") + halves[-1 - i] for i in range(count)], y
+
+
+def baskets(seed, count=60):
+    """Sets of which those labelled 1 hold "tea" and "jam"."""
+    rng, y = np.random.default_rng(seed), np.arange(count) % 2
+    marks = {"ale", "pie"}, {"tea", "jam"}
+    return [marks[label] | set(rng.choice(list("abcdefgh"), 2).tolist()) for label in y], y
+
+
+def abalone():
+    """The usual split, with the numbers standardised and Sex one-hot."""
+    frame = read_csv("abalone.csv.xz")
+    y, sex = frame.pop("Class_Rings").to_numpy(float), pd.get_dummies(frame.pop("Sex"))
+    X = np.hstack([(frame - frame[:3133].mean()) / frame[:3133].std(ddof=0), sex]).astype(float)
+    return X[:3133], y[:3133], X[3133:], y[3133:]
+
+
+def rmse(a, b):
+    return np.sqrt(np.mean((a - b) ** 2))
+
+
 def start_python(code, **environment):
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(code)],

@@ -1,12 +1,32 @@
 """scikit-learn's own checks of the estimator contract, with no expected failure."""
 
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mercer
 
-ESTIMATORS = [mercer.SVC(), mercer.NuSVC(), mercer.SVR(), mercer.NuSVR(), mercer.OneClassSVM()]
+ESTIMATORS = [
+    mercer.SVC(),
+    mercer.NuSVC(),
+    mercer.SVR(),
+    mercer.NuSVR(),
+    mercer.OneClassSVM(),
+    mercer.KernelRidge(),
+    mercer.KernelRidge(0.1, kernel="rbf", n_centers=150, fit_intercept=True),
+    mercer.KernelLogisticRegression(),
+    mercer.RepresenterRegressor(),
+    mercer.KernelPCA(),
+    mercer.RBFNetworkRegressor(),
+    mercer.RBFNetworkClassifier(),
+    mercer.Nystroem(),
+    mercer.RandomFourierFeatures(),
+    mercer.KNeighborsClassifier(),
+    mercer.KNeighborsRegressor(),
+    mercer.NadarayaWatson(),
+]
 
 
+@pytest.mark.filterwarnings("ignore:n_components > n_samples", "ignore:specified nu")
 @parametrize_with_checks(ESTIMATORS)
 def test_contract(estimator, check):
     check(estimator)

@@ -4,37 +4,68 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mercer._estimators.fourier import RandomFourierFeatures as RandomFourierFeatures
+    from mercer._estimators.kernel_pca import KernelPCA as KernelPCA
+    from mercer._estimators.kernel_ridge import KernelRidge as KernelRidge
+    from mercer._estimators.logistic import KernelLogisticRegression as KernelLogisticRegression
+    from mercer._estimators.nadaraya_watson import NadarayaWatson as NadarayaWatson
+    from mercer._estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
+    from mercer._estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
     from mercer._estimators.nu_svc import NuSVC as NuSVC
     from mercer._estimators.nu_svr import NuSVR as NuSVR
+    from mercer._estimators.nystroem import Nystroem as Nystroem
     from mercer._estimators.one_class import OneClassSVM as OneClassSVM
+    from mercer._estimators.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
+    from mercer._estimators.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
+    from mercer._estimators.representer import RepresenterRegressor as RepresenterRegressor
     from mercer._estimators.svc import SVC as SVC
     from mercer._estimators.svr import SVR as SVR
     from mercer._results import Certificate as Certificate
     from mercer._results import Explanation as Explanation
     from mercer._results import NotSeparableError as NotSeparableError
     from mercer._rkhs.expansion import KernelExpansion as KernelExpansion
+    from mercer._search.search import KernelSearchCV as KernelSearchCV
     from mercer._store.archive import load as load
     from mercer._store.archive import save as save
+    from mercer._tables.fit import fit_table as fit_table
+    from mercer._tables.model import TableModel as TableModel
+    from mercer.kernels import check_kernel as check_kernel
 
 # Names are imported on first use, so that `mercer --help` does not wait for Numba.
 _HOMES = {
     "Certificate": "_results",
     "Explanation": "_results",
+    "KNeighborsClassifier": "_estimators.neighbors",
+    "KNeighborsRegressor": "_estimators.neighbors",
     "KernelExpansion": "_rkhs.expansion",
+    "KernelLogisticRegression": "_estimators.logistic",
+    "KernelPCA": "_estimators.kernel_pca",
+    "KernelRidge": "_estimators.kernel_ridge",
+    "KernelSearchCV": "_search.search",
+    "NadarayaWatson": "_estimators.nadaraya_watson",
     "NotSeparableError": "_results",
     "NuSVC": "_estimators.nu_svc",
     "NuSVR": "_estimators.nu_svr",
+    "Nystroem": "_estimators.nystroem",
     "OneClassSVM": "_estimators.one_class",
+    "RBFNetworkClassifier": "_estimators.rbf_network",
+    "RBFNetworkRegressor": "_estimators.rbf_network",
+    "RandomFourierFeatures": "_estimators.fourier",
+    "RepresenterRegressor": "_estimators.representer",
     "SVC": "_estimators.svc",
     "SVR": "_estimators.svr",
+    "TableModel": "_tables.model",
+    "check_kernel": "kernels",
+    "fit_table": "_tables.fit",
     "load": "_store.archive",
     "save": "_store.archive",
 }
+_SUBPACKAGES = "dask", "kernels", "libsvm", "plot"
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"mercer.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
@@ -43,4 +74,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "kernels"]
+    return [*__all__, *_SUBPACKAGES]

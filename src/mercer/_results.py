@@ -1,9 +1,12 @@
 """What a fit and an explanation hand back, and the errors that are particular to mercer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+CONVERGED = "the optimality conditions hold to the tolerance"
+STOPPED = "a callback stopped the fit"
 
 
 class NotSeparableError(ValueError):
@@ -26,7 +29,7 @@ class Certificate:
         `primal - dual`, or None for an indefinite kernel, where it would prove nothing.
     kkt_violation : float
         The largest violation of the optimality conditions. For an SVM it is the maximal
-        violating pair, as in LIBSVM.
+        violating pair, as in LIBSVM. Other machines give a relative residual or gradient.
     n_iter : int
         The solver's steps.
     """
@@ -38,6 +41,22 @@ class Certificate:
     duality_gap: float | None
     kkt_violation: float
     n_iter: int
+
+
+def certified(
+    primal: float, gap: float, violation: float, tol: float, steps: int, failure: str | None
+) -> Certificate:
+    """The certificate of a convex problem. `failure` is the reason if `tol` was not reached."""
+    converged, primal, gap = bool(violation <= tol), float(primal), float(gap)
+    reason = CONVERGED if converged else str(failure)
+    return Certificate(converged, reason, primal, primal - gap, gap, float(violation), steps)
+
+
+def rescaled(certificate: Certificate, factor: float) -> Certificate:
+    """The certificate of the same fit, with the objective multiplied by `factor`."""
+    primal, dual, gap = certificate.primal, certificate.dual, certificate.duality_gap
+    gap = None if gap is None else factor * gap
+    return replace(certificate, primal=factor * primal, dual=factor * dual, duality_gap=gap)
 
 
 def combined(certificates: Sequence[Certificate]) -> Certificate:
@@ -65,7 +84,7 @@ class Explanation:
     Attributes
     ----------
     score : (queries,)
-        The number explained: a prediction, a decision value or a share of the vote.
+        The number explained: a prediction, a decision value or a lead in the vote.
     indices, contributions : (queries, top)
         The training rows with the largest terms, and those terms, largest magnitude first.
     remainder : (queries,)

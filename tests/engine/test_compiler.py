@@ -79,7 +79,8 @@ def test_a_later_process_compiles_nothing_even_for_a_new_kernel():
         X.flags.writeable = {first}
         if not {first}:
             logging.basicConfig(level="INFO", stream=sys.stdout)
-        SVC(kernel=Gaussian() if {first} else Mine() + 2 * Gaussian()).fit(X, X[:, 0] > 0).predict(X)
+        kernel = Gaussian() if {first} else Mine() + 2 * Gaussian()
+        SVC(kernel=kernel).fit(X, X[:, 0] > 0).predict(X)
     """
     run_python(script.format(first=True))
     assert run_python(script.format(first=False)) == ""

@@ -70,6 +70,13 @@ def check_labels(estimator: Any, y: Any, count: int, *, several: bool = False) -
     return y
 
 
+def seed_of(random_state: Any) -> int:
+    """A seed from scikit-learn's `random_state`. None is the same as 0, so fits repeat."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(random_state or 0)
+
+
 def check_weights(sample_weight: Any, count: int) -> np.ndarray:
     """One finite weight for each row, none negative and not all zero."""
     if sample_weight is None:

@@ -1,6 +1,8 @@
 """The base of every estimator whose model is a `KernelExpansion`."""
 
+import functools
 import warnings
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._base import resolve
@@ -20,13 +22,27 @@ from mercer._engine.stored import MatrixOperator
 from mercer._results import Certificate, Explanation
 from mercer._rkhs.expansion import KernelExpansion
 from mercer._rkhs.explain import explain_expansion
-from mercer.kernels import Kernel
+from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._functions import GramFunction, Precomputed
 
-KERNEL_CHOICES = [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable]
+KERNEL_CONSTRAINTS = {
+    "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
+    "degree": [Interval(Integral, 0, None, closed="left")],
+    "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left"), "array-like"],
+    "coef0": [Interval(Real, None, None, closed="neither")],
+}
 
 
-class KernelMachine(CallbackSupportMixin, BaseEstimator):
+class Estimator(BaseEstimator):
+    """An estimator whose `_transient` attributes are rebuilt on demand, and never pickled."""
+
+    _transient: tuple[str, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k not in self._transient}
+
+
+class KernelMachine(CallbackSupportMixin, Estimator):
     """Validates the data, resolves the kernel, and keeps and evaluates the fitted function."""
 
     kernel: Any
@@ -58,15 +74,19 @@ class KernelMachine(CallbackSupportMixin, BaseEstimator):
     def _sample(self, X: Patterns, y: np.ndarray | None, weights: np.ndarray) -> Sample:
         """Merge the rows, and set `kernel_`."""
         sample = merge(X, y, weights, gram=self._precomputed)
+        self._resolve(sample)
+        return sample
+
+    def _resolve(self, data: Any) -> None:
+        """Set `kernel_`, given the width and variance of the training rows."""
         if self._precomputed:
-            self.kernel_: Kernel = Precomputed(len(X))
+            self.kernel_: Kernel = Precomputed(data.width)
         elif isinstance(self.kernel, Kernel):
             self.kernel_ = resolve.own_copy(self)
         elif callable(self.kernel):
             self.kernel_ = self._from_callable()
         else:
-            self.kernel_ = resolve.by_name(self.kernel, sample, **self._kernel_parameters())
-        return sample
+            self.kernel_ = resolve.by_name(self.kernel, data, **self._kernel_parameters())
 
     def _from_callable(self) -> Kernel:
         return GramFunction(self.kernel)
@@ -126,6 +146,44 @@ class Explainable(KernelMachine):
         mixture = np.zeros((X.shape[0], np.size(self.function_.intercept)))
         mixture[:, 0] = 1.0
         return mixture
+
+
+class PairwiseCallable(KernelMachine):
+    """Namesakes of the classes that call a kernel function on one pair of patterns at a time."""
+
+    kernel_params: dict | None
+    _parameter_constraints: dict = {
+        **KERNEL_CONSTRAINTS,
+        "gamma": [*KERNEL_CONSTRAINTS["gamma"], None],
+        "degree": [Interval(Real, 0, None, closed="left")],
+        "kernel_params": [dict, None],
+    }
+
+    def _from_callable(self) -> Kernel:
+        return Pairwise(functools.partial(self.kernel, **(self.kernel_params or {})))
+
+
+class ConvexMachine(Explainable):
+    """A machine for a convex loss, which is a convex problem only if the kernel is definite."""
+
+    tol: float
+    max_iter: int
+    _parameter_constraints: dict = {
+        **KERNEL_CONSTRAINTS,
+        "tol": [Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "verbose": ["verbose"],
+    }
+
+    @property
+    def n_iter_(self) -> int:
+        """The solver's steps."""
+        return self.certificate_.n_iter
+
+    def _options(self, report: Any) -> dict[str, Any]:
+        if self.kernel_.is_psd is False:
+            raise ValueError(f"{self.kernel_!r} is indefinite, so this problem has no minimum.")
+        return {"tol": self.tol, "max_iter": self.max_iter, "report": report}
 
 
 def _require_gram(K: np.ndarray) -> None:

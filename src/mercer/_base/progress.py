@@ -32,6 +32,10 @@ class Monitor:
         indices = range(len(problems))
         return [*map(watched, indices)] if self._context else in_parallel(watched, indices)
 
+    def once(self, solve: Callable[..., Any], *arguments: Any) -> Any:
+        """`solve(*arguments, report)`, for a fit that is one problem."""
+        return self.run(lambda _, report: solve(*arguments, report), [None])[0]
+
     def _reporter(self, index: int) -> Report:
         first: list[float] = []
 

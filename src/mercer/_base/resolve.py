@@ -6,12 +6,9 @@ import inspect
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from mercer._base.sample import Sample
-from mercer._engine.operator import batches
-from mercer._engine.patterns import Matrix
 from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
+from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 
 NAMED: dict[str, Any] = {
     "linear": Linear,
@@ -21,6 +18,8 @@ NAMED: dict[str, Any] = {
     "laplacian": Laplacian,
     "sigmoid": Sigmoid,
     "cosine": Cosine,
+    "chi2": ChiSquared,
+    "additive_chi2": AdditiveChiSquared,
 }
 
 
@@ -47,12 +46,13 @@ def _defaults(estimator_type: type) -> dict[str, Any]:
     return {name: parameters[name].default for name in names if name in parameters}
 
 
-def by_name(name: str, sample: Sample, **parameters: Any) -> Kernel:
+def by_name(name: str, data: Any, **parameters: Any) -> Kernel:
     """The kernel that scikit-learn calls `name`. A parameter of None takes its default there."""
     wanted = getattr(NAMED[name], "__dataclass_fields__", ())
     values = {key: parameters.get(key) for key in wanted}
     if "gamma" in values:
-        values["gamma"] = resolve_gamma(values["gamma"], sample)
+        unit = name == "chi2" and values["gamma"] is None
+        values["gamma"] = 1.0 if unit else resolve_gamma(values["gamma"], data)
     if "degree" in values:
         degree = 3 if values["degree"] is None else values["degree"]
         values["degree"] = int(degree) if degree == int(degree) else degree
@@ -61,24 +61,11 @@ def by_name(name: str, sample: Sample, **parameters: Any) -> Kernel:
     return NAMED[name](**values)
 
 
-def resolve_gamma(gamma: Any, sample: Sample) -> Any:
-    """ "scale" is 1 / (features x variance of all entries); "auto" and None are 1 / features."""
+def resolve_gamma(gamma: Any, data: Any) -> Any:
+    """For "scale", 1 / (`data.width` `data.variance`); for "auto" or None, 1 / `data.width`."""
     if gamma is not None and not isinstance(gamma, str):
         return gamma
-    variance = _variance(sample.X, sample.weights) if gamma == "scale" else 1.0
+    variance = float(data.variance) if gamma == "scale" else 1.0
     if not np.isfinite(variance):
         raise ValueError("The variance of X overflows float64. Scale the data.")
-    return 1 / (sample.X.shape[1] * variance) if variance > 0 else 1.0
-
-
-def _variance(X: Matrix, weights: np.ndarray) -> float:
-    """In two passes, so that an offset costs no digits."""
-    shares = weights / (weights.sum() * X.shape[1])
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = (shares * X.sum(axis=1)).sum()
-        if sparse.issparse(X):
-            stored = np.diff(X.indptr)
-            zeros = (shares * (X.shape[1] - stored)).sum()
-            return float((np.repeat(shares, stored) * (X.data - mean) ** 2).sum() + zeros * mean**2)
-        parts = batches(len(X), 2**16 // X.shape[1])
-        return float(sum(np.einsum("ij,ij,i->", D := X[p] - mean, D, shares[p]) for p in parts))
+    return 1 / (data.width * variance) if variance > 0 else 1.0

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._engine.operator import batches
 from mercer._engine.ordering import row_ranks
-from mercer._engine.patterns import Patterns, as_matrix, is_frame, take
+from mercer._engine.patterns import Matrix, Patterns, as_matrix, is_frame, take
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,19 @@ class Sample:
     @functools.cached_property
     def X(self) -> Patterns:
         return take(self.source, self.rows)
+
+    @property
+    def width(self) -> int:
+        return self.source.shape[1]
+
+    @property
+    def variance(self) -> float:
+        """That of all entries of X."""
+        return moments(self.X, self.weights)[1]
+
+    def share(self, coef: np.ndarray) -> np.ndarray:
+        """Divide each distinct row's coefficients among its copies, by their weights."""
+        return (self.spread((coef.T / self.weights).T).T * self.row_weights).T
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Give each of the caller's rows its distinct row's value, and dropped rows zero."""
@@ -79,7 +93,7 @@ def merge(X: Patterns, y: np.ndarray | None, weights: np.ndarray, *, gram: bool 
         is_first[1:] |= key[1:] != key[:-1]
     starts, order = np.flatnonzero(is_first), kept[order]
     # A fixed shuffle makes any run of rows a fair sample, which solvers' first steps rely on.
-    shuffle = _shuffle(len(starts))
+    shuffle = np.argsort(scrambled(np.arange(1, len(starts) + 1, dtype=np.uint64)))
     place = np.empty_like(shuffle)
     place[shuffle] = np.arange(len(starts))
     owner = np.full(len(weights), -1)
@@ -90,10 +104,23 @@ def merge(X: Patterns, y: np.ndarray | None, weights: np.ndarray, *, gram: bool 
     )
 
 
-def _shuffle(count: int) -> np.ndarray:
-    """A permutation that is the same in every version of NumPy: positions sorted by a hash."""
-    mixed = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return np.argsort((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9))
+def scrambled(numbers: np.ndarray) -> np.ndarray:
+    """A hash of each 64-bit number that is the same in every version of NumPy."""
+    mixed = numbers * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def moments(X: Matrix, weights: np.ndarray) -> tuple[float, float]:
+    """The mean and variance of all entries, in two passes so that an offset costs no digits."""
+    shares = weights / (weights.sum() * X.shape[1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = (shares * X.sum(axis=1)).sum()
+        if sparse.issparse(X):
+            stored = np.diff(X.indptr)
+            zeros = (shares * (X.shape[1] - stored)).sum()
+            return mean, (np.repeat(shares, stored) * (X.data - mean) ** 2).sum() + zeros * mean**2
+        parts = batches(len(X), 2**16 // X.shape[1])
+        return mean, sum(np.einsum("ij,ij,i->", D := X[p] - mean, D, shares[p]) for p in parts)
 
 
 def pattern_ranks(X: Patterns) -> np.ndarray:
@@ -106,19 +133,19 @@ def pattern_ranks(X: Patterns) -> np.ndarray:
     if X.ndim == 2:
         columns = [column.to_numpy() for _, column in X.items()] if is_frame(X) else X.T
         return row_ranks(as_matrix(np.column_stack([pattern_ranks(c) for c in columns])))
-    keys = [_key(pattern, position) for position, pattern in enumerate(X)]
+    keys = [pattern_key(pattern, position) for position, pattern in enumerate(X)]
     rank = {key: number for number, key in enumerate(sorted(set(keys)))}
     return np.array([rank[key] for key in keys])
 
 
-def _key(pattern: Any, position: int) -> tuple:
+def pattern_key(pattern: Any, position: int) -> tuple:
     """A sortable stand-in. An object whose equality is unknown to us is never merged."""
     if isinstance(pattern, str):
-        return "string", pattern
+        return "string", str(pattern)
     if isinstance(pattern, numbers.Real) and pattern == pattern:
         return "number", pattern
     if isinstance(pattern, set | frozenset):
-        return "set", tuple(sorted(_key(item, position) for item in pattern))
+        return "set", tuple(sorted(pattern_key(item, position) for item in pattern))
     if isinstance(pattern, list | tuple) or (isinstance(pattern, np.ndarray) and pattern.ndim):
-        return "sequence", tuple(_key(item, position) for item in pattern)
+        return "sequence", tuple(pattern_key(item, position) for item in pattern)
     return "unknown", position

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval
 from sklearn.utils._sparse import _align_api_if_sparse
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._base.machine import KERNEL_CHOICES, Explainable
+from mercer._base.machine import KERNEL_CONSTRAINTS, Explainable
 from mercer._base.progress import Report
 from mercer._base.sample import Sample
 from mercer._engine.explicit import ExplicitOperator
@@ -25,14 +25,7 @@ class SupportVectorMachine(Explainable):
     """Turns solutions of the dual programme into a fitted estimator."""
 
     _parameter_constraints: dict = {
-        "kernel": KERNEL_CHOICES,
-        "degree": [Interval(Integral, 0, None, closed="left")],
-        "gamma": [
-            StrOptions({"scale", "auto"}),
-            Interval(Real, 0, None, closed="left"),
-            "array-like",
-        ],
-        "coef0": [Interval(Real, None, None, closed="neither")],
+        **KERNEL_CONSTRAINTS,
         "tol": [Interval(Real, 0, None, closed="neither")],
         "shrinking": ["boolean"],
         "cache_size": [Interval(Real, 0, None, closed="neither")],

@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin, _fit_context
 
 from mercer._base.inputs import check_numbers, check_weights
 from mercer._base.progress import Report, monitored
+from mercer._base.sample import moments
 from mercer._base.svm import SupportVectorMachine
 from mercer._engine.operator import Operator
 from mercer._solvers.blocks import Settings, Solution
@@ -33,14 +34,13 @@ class TubeMachine(RegressorMixin, SupportVectorMachine):
         # The intercept absorbs any offset of the targets, so none reaches the solver.
         offset = np.sort(sample.y)[len(sample.y) // 2]
         targets, bounds = sample.y - offset, self.C * sample.weights
-        shares = sample.weights / sample.weights.sum()
-        spread = np.sqrt((shares * (targets - (shares * targets).sum()) ** 2).sum())
+        spread = moments(targets[:, None], sample.weights)[1] ** 0.5
 
         def fit_tube(K: Operator, report: Report | None) -> tuple[float, Solution]:
             return self._solve_tube(K, targets, bounds, self._settings(report, spread))
 
         with monitored(self, X, y, sample_weight, self._settings(None, spread).tol) as monitor:
-            ((epsilon, solution),) = monitor.run(fit_tube, [self._gram(sample)])
+            epsilon, solution = monitor.once(fit_tube, self._gram(sample))
             slack = np.abs(solution.gradient - solution.levels[0]) - epsilon
             solution = solution._replace(levels=solution.levels + offset)
             self._keep_single(sample, solution, bounds, slack)

@@ -5,10 +5,9 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mercer._engine.formula import Diagonal, Formula, Opaque, Quantity, compute, nodes
-from mercer._engine.patterns import Matrix, Patterns, squared_norms
+from mercer._engine.patterns import Matrix, Patterns, require_finite, squared_norms
 
 
 class Embedded:
@@ -53,9 +52,5 @@ class Embedded:
 def _checked_norms(X: Matrix) -> np.ndarray:
     norms = squared_norms(X)
     if not np.isfinite(norms).all():
-        values = X.data if sparse.issparse(X) else X
-        if np.isnan(values).any():
-            raise ValueError("Input X contains NaN. Impute or drop the missing values first.")
-        if np.isinf(values).any():
-            raise ValueError("Input X contains infinity.")
+        require_finite(X)
     return norms

@@ -36,8 +36,6 @@ class ExplicitOperator(TiledOperator):
 
     def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         w, X = self.weight_vector(coef, cols), self.row_side.matrices[0]
-        if X.shape[1] > w.shape[0]:  # Features that only the queries have carry no weight.
-            X = X[:, : w.shape[0]]
         if 2 * len(rows) < X.shape[0]:
             return dense(X[rows] @ w)
         return dense(X @ w)[rows]
@@ -56,8 +54,8 @@ class ExplicitOperator(TiledOperator):
         other._centre, other._shift = np.zeros_like(self._centre), self._centre
         return other
 
-    def offset(self, coef: np.ndarray) -> float:
-        return float(self._shift @ self.weight_vector(coef))
+    def offset(self, coef: np.ndarray) -> Any:
+        return self._shift @ self.weight_vector(coef) if self._shift.any() else 0.0
 
 
 def _centre(X: Matrix) -> np.ndarray:

@@ -20,7 +20,7 @@ Embedding = Callable[[Any], Callable[[Any], Any]]
 class Formula(NDArrayOperatorsMixin):
     """A function of two patterns. NumPy's operators and ufuncs combine formulas."""
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:

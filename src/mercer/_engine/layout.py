@@ -20,6 +20,8 @@ _DENSIFY_VALUES = 1 << 24
 # rounding the coordinates to float32 multiplies it by the `slope`. These limits keep it to about
 # 1e-13 in float64 and 1e-5 in float32.
 _EXPAND_64, _EXPAND_32, _DIRECT_32 = 1e3, 1e2, 1e3
+#: Squared lengths up to this leave float32 room for the sums of a distance.
+LARGEST_SCREENED = 1e36
 
 _DISTANCES = np.append(0.0, np.geomspace(1e-6, 2.0, 40))  # As multiples of the data's radius.
 
@@ -79,6 +81,15 @@ def rough_term(quantity: Quantity, X: Matrix, norms: np.ndarray, exact: Term) ->
         return Term(EXPANDED, False, centre)
     direct = ABSOLUTES if exact.method == ABSOLUTES else SQUARES
     return Term(direct, False, centre) if slope <= _DIRECT_32 else None
+
+
+def screening_term(X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
+    """The quickest treatment of a distance in float32, for a caller that bounds its error."""
+    if not norms.max(initial=0.0) < LARGEST_SCREENED:
+        return None
+    if exact.method == ABSOLUTES:
+        return None if exact.is_sparse else Term(ABSOLUTES, False, typical_row(X))
+    return Term(EXPANDED, True) if _is_sparse(X) else Term(EXPANDED, False, typical_row(X))
 
 
 @compiled

@@ -79,7 +79,7 @@ class Operator:
         """
         return self
 
-    def offset(self, coef: np.ndarray) -> float:
+    def offset(self, coef: np.ndarray) -> Any:
         """What a translated operator's product with `coef` lacks."""
         return 0.0
 
@@ -93,7 +93,7 @@ class Operator:
         raise NotImplementedError
 
     def _block(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        out = np.empty((len(rows), len(cols)), self.dtype)
+        out: np.ndarray = np.empty((len(rows), len(cols)), self.dtype)
         self._block_into(out, np.arange(len(rows)), rows, cols)
         return out
 

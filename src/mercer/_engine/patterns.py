@@ -54,6 +54,33 @@ def as_matrix(X: Any) -> Matrix:
     return matrix
 
 
+def as_column(X: Patterns, what: str) -> list[Any]:
+    """The patterns of a list, or of a table that has one column."""
+    if sparse.issparse(X) or X.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"This kernel compares {what}, but X is a table of shape {X.shape}. "
+            "Name the column with kernel.on(column)."
+        )
+    return np.asarray(X).reshape(-1).tolist()
+
+
+def require_finite(X: Matrix) -> Matrix:
+    """Pass on a matrix that has no NaN or infinity."""
+    values = X.data if sparse.issparse(X) else X
+    if np.isnan(values).any():
+        raise ValueError("Input X contains NaN. Impute or drop the missing values first.")
+    if np.isinf(values).any():
+        raise ValueError("Input X contains infinity.")
+    return X
+
+
+def narrow_indices(X: Matrix) -> Matrix:
+    """X with the 32-bit indices that scikit-learn's compiled code asks of a sparse matrix."""
+    if not sparse.issparse(X):
+        return X
+    return sparse.csr_array((X.data, *(a.astype(np.int32) for a in (X.indices, X.indptr))), X.shape)
+
+
 def dense(X: Matrix) -> np.ndarray:
     """X as an array."""
     return X.toarray() if sparse.issparse(X) else X

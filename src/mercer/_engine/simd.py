@@ -93,7 +93,8 @@ _define(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), fla
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), flags=True)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, to: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, values: Any, to: Any) -> Any:
+    array, offset = values[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
 
@@ -111,7 +112,7 @@ def _accessors(size: int) -> tuple[Any, Any, Any]:
     def load(_: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             kind = context.get_value_type(signature.return_type)
-            return builder.load(_address(context, builder, array, *values, kind), align=1)
+            return builder.load(_address(context, builder, array, values, kind), align=1)
 
         return vector_of(array)(array, types.intp), generate
 
@@ -135,7 +136,7 @@ def peek(_: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(array.dtype)
-        return builder.load(_address(context, builder, array, *values, kind))
+        return builder.load(_address(context, builder, array, values, kind))
 
     return array.dtype(array, types.intp), generate
 
@@ -145,7 +146,7 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write a vector, or a scalar of the array's type, at `offset`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, values[0], values[1], values[2].type)
+        address = _address(context, builder, array, values, values[2].type)
         builder.store(values[2], address, align=1)
 
     kind = value if isinstance(value, VectorType) else array.dtype
@@ -157,7 +158,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Ask for the cache line at `offset`, which need not lie within the array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, i32 = _address(context, builder, array, *values, ir.IntType(8)), ir.IntType(32)
+        address, i32 = _address(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, i32(0), i32(2), i32(1)])
@@ -172,7 +173,7 @@ def accumulate(_: Any, sums: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kind = ir.VectorType(ir.DoubleType(), vector.lanes)
         term = values[2] if values[2].type == kind else builder.fpext(values[2], kind)
-        address = _address(context, builder, sums, values[0], values[1], kind)
+        address = _address(context, builder, sums, values, kind)
         builder.store(builder.fadd(builder.load(address, align=1), term), address, align=1)
 
     return types.void(sums, types.intp, vector), generate
@@ -249,12 +250,22 @@ def lane_sum(_: Any, x: Any) -> Any:
 
 @intrinsic
 def bitmask(_: Any, flags: Any) -> Any:
-    """The flags of a panel as the bits of an integer, lane 0 lowest."""
+    """Up to 64 flags as the bits of an integer, lane 0 lowest."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(flags.lanes)), ir.IntType(64))
 
     return types.uint64(flags), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.uint64), generate
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import functools
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from mercer._engine.compiler import compiled, frozen
 from mercer._engine.operator import Operator
@@ -16,6 +17,12 @@ from mercer._engine.threads import together
 _ROWS_AT_ONCE = 8
 # Columns that a thread claims at a time, and the values that repay waking it.
 _SPAN, _VALUES_PER_THREAD = 2048, 500_000
+#: Entries dearer than this many multiply-adds are quicker to read back from memory.
+DEAR = 100
+#: The most rows whose Gram matrix is ever stored unasked: it takes 1.2 GB.
+LARGEST_HELD = 12_000
+# A matrix of this many rows stays in the last cache.
+_SMALL = 1000
 
 
 @compiled
@@ -93,9 +100,22 @@ class MatrixOperator(Operator):
         _gather(self._matrix, rows, cols, out, slots)
 
     def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        if self._symmetric and coef.ndim == 1:
-            return combine_rows(self._matrix, cols, coef, len(self._matrix))[rows]
-        return super()._matmul(coef, rows, cols)
+        if self._symmetric and coef.shape[1:] in ((), (1,)):
+            product = combine_rows(self._matrix, cols, coef.ravel(), len(self._matrix))
+            return product[rows].reshape(len(rows), *coef.shape[1:])
+        if sparse.issparse(coef) or 8 * len(rows) * len(cols) < self._matrix.size:
+            return super()._matmul(coef, rows, cols)
+        spread = np.zeros((self._matrix.shape[1], *coef.shape[1:]))  # Cheaper than gathering K.
+        np.add.at(spread, cols, coef)
+        return (self._matrix @ spread)[rows]
+
+
+def held(operator: Operator, *, dear_only: bool = False) -> Operator:
+    """A square operator for many products: its matrix, if that is small or dear to recompute."""
+    dear = operator.cost > DEAR
+    if operator.shape[0] <= (LARGEST_HELD if dear else 0 if dear_only else _SMALL):
+        return MatrixOperator(operator.block())
+    return operator
 
 
 class RowCache:
@@ -105,7 +125,7 @@ class RowCache:
         count = operator.shape[0]
         capacity = min(count, int(megabytes * 2**20) // (count * np.dtype(operator.dtype).itemsize))
         self._operator = operator
-        self._memory = np.empty((capacity, count), operator.dtype)
+        self._memory: np.ndarray = np.empty((capacity, count), operator.dtype)
         self._slot_of = np.full(count + 1, -1)  # The last entry belongs to the empty slots.
         self._owner = np.full(capacity, count)
         self._last_use = np.zeros(capacity, np.int64)

@@ -27,6 +27,8 @@ _WORK_PER_THREAD, _WORK_PER_CALL = 4e6, 2e10
 _INSTRUCTION_COST = 12
 # The float32 error is measured among this many of the longest patterns, where it is worst.
 _ERROR_SAMPLE = 64
+# With more dense outputs than this, the product matters more than the kernel, and BLAS does it.
+_MANY_OUTPUTS = 64
 
 
 def aligned(count: int, dtype: Any) -> np.ndarray:
@@ -129,6 +131,18 @@ class TiledOperator(Operator):
         twin.error = float(seen + np.finfo(np.float32).eps * np.abs(side.data.diag).max())
         return twin if twin.error < 1e-3 * np.abs(exact).max() else None
 
+    def screening(self) -> Self | None:
+        """A float32 twin of a plain distance, however inexact, or None if there is none."""
+        side = self.col_side
+        term = layout.screening_term(side.matrices[0], side.norms[0], self.terms[0])
+        if term is None:
+            return None
+        twin = copy.copy(self)
+        twin.dtype, twin.terms, twin._twin = np.float32, [term], [None]
+        side = Side(side.data, self.program, [term], np.float32)
+        twin._bind(side, side)
+        return twin
+
     def workspace(self) -> Workspace:
         """Scratch memory for one thread."""
         strip, slots = self._sizes
@@ -165,6 +179,8 @@ class TiledOperator(Operator):
             self.spread(part.stop - part.start, len(cols), functools.partial(work, part))
 
     def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        if not sparse.issparse(coef) and coef.size > _MANY_OUTPUTS * len(coef):
+            return super()._matmul(coef.astype(self.dtype, copy=False), rows, cols)
         streamed, packed = self.col_side.stored, self.row_side.stored
         compressed = _compress(coef, self.dtype)
         outputs = len(compressed[0]) - 1

@@ -80,7 +80,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
             return fit.restated(problem, level + 1e-11 * total * np.abs(K.diag).max())
 
         with monitored(self, X, y, sample_weight, self._settings(None, total).tol) as monitor:
-            (fit,) = monitor.run(fit_region, [self._gram(sample)])
+            fit = monitor.once(fit_region, self._gram(sample))
             self._keep_single(sample, fit, bounds, fit.gradient - fit.levels[0])
             self.offset_ = -self.intercept_
             self.margin_ = float(self.margin_ * self.offset_[0]) if self.offset_[0] else 0.0

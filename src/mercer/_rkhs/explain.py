@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import fields
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,17 @@ from mercer._rkhs.expansion import KernelExpansion
 from mercer.kernels._functions import Precomputed
 
 
+def check_top(top: Any) -> int:
+    if not isinstance(top, Integral) or int(top) < 1:
+        raise ValueError(f"top must be a positive integer, got {top!r}.")
+    return int(top)
+
+
 def summarise(
     terms: np.ndarray, remoteness: np.ndarray, rows: np.ndarray, intercept: np.ndarray, top: int
 ) -> Explanation:
     """Explain the sums of `terms`, with a row for each query and a column for each of `rows`."""
-    if not isinstance(top, Integral) or top < 1:
-        raise ValueError(f"top must be a positive integer, got {top!r}.")
+    top = check_top(top)
     rows = np.broadcast_to(rows, terms.shape)
     largest = np.lexsort((rows, -np.abs(terms)))[:, :top]
     contributions = np.take_along_axis(terms, largest, axis=1)
@@ -35,11 +41,11 @@ def summarise(
     )
 
 
-def joined(parts: Iterable[Explanation]) -> Explanation:
-    """The explanations of several batches of queries as one."""
+def joined(parts: Iterable[Explanation], order: Any = slice(None)) -> Explanation:
+    """The explanations of several batches of queries as one, in some `order`."""
     parts = list(parts)
-    names = [field.name for field in fields(Explanation)]
-    return Explanation(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+    columns = ([getattr(part, field.name) for part in parts] for field in fields(Explanation))
+    return Explanation(*(np.concatenate(column)[order] for column in columns))
 
 
 def explain_expansion(

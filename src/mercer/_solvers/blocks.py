@@ -19,7 +19,7 @@ from mercer._engine.operator import Operator, finite
 from mercer._engine.target import PANEL_BYTES
 from mercer._engine.threads import checkpoint, serial_blas
 from mercer._engine.tiled import aligned
-from mercer._results import Certificate, NotSeparableError
+from mercer._results import CONVERGED, STOPPED, Certificate, NotSeparableError
 from mercer._solvers import active_set, smo
 from mercer._solvers.dual import Dual, Slopes, objectives
 from mercer._solvers.iterate import Iterate
@@ -48,8 +48,6 @@ _CRAWL, _STALL = 100, 5000
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
-CONVERGED = "the optimality conditions hold to the tolerance"
-_STOPPED = "a callback stopped the fit"
 _TOO_LARGE = (
     "float64 rounding in the kernel's values ({noise:.1g} in a decision value) exceeds the "
     "tolerance. Scale the features, or lower C, gamma or the degree, or raise tol"
@@ -163,7 +161,7 @@ class _Solver:
             if slopes.violation <= goal:
                 return None
             if settings.report and settings.report(slopes.violation):
-                return _STOPPED
+                return STOPPED
             if 0 <= settings.max_iter <= self.steps:
                 return f"it reached max_iter={settings.max_iter}. Raise it, or scale the features"
             if slopes.violation < record / 2:

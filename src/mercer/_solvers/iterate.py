@@ -10,11 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._engine.operator import Operator
-from mercer._engine.stored import RowCache
+from mercer._engine.stored import DEAR, RowCache
 from mercer._solvers.dual import Dual, Slopes
-
-# Entries dearer than this many multiply-adds are quicker to read back from memory.
-_CACHE_FROM_COST = 100
 
 
 class _Sleepers(NamedTuple):
@@ -38,7 +35,7 @@ class Iterate:
     def use(self, operator: Operator, cache_size: float) -> None:
         """Take kernel values from `operator` from now on."""
         self.operator = operator
-        dear = operator.cost > _CACHE_FROM_COST
+        dear = operator.cost > DEAR
         self._products = RowCache(operator, cache_size) if dear else operator
 
     @property

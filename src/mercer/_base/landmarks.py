@@ -1,0 +1,18 @@
+"""Centres placed by k-means."""
+
+import numpy as np
+
+from mercer._engine.patterns import Matrix, as_matrix, narrow_indices
+
+#: More rows than this move the centres too little to repay the time.
+KMEANS_ROWS = 20_000
+
+
+def kmeans(X: Matrix, weights: np.ndarray, count: int, seed: int) -> Matrix:
+    """`count` centres for distinct rows, or the rows themselves if there are no more."""
+    from sklearn.cluster import KMeans
+
+    if X.shape[0] <= count:
+        return X
+    clusters = KMeans(count, n_init=1, max_iter=50, random_state=seed)
+    return as_matrix(clusters.fit(narrow_indices(X), sample_weight=weights).cluster_centers_)

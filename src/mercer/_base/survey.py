@@ -1,0 +1,133 @@
+"""What must be known of streamed rows before a fit: their moments, and a sample of them."""
+
+import functools
+import hashlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mercer._base.sample import merge, moments, pattern_key, scrambled
+from mercer._engine.patterns import Patterns, as_matrix, concatenate, dense, require_finite, take
+from mercer._solvers.stream import Chunk, Stream
+from mercer.kernels._functions import each
+
+
+def chunk_of(
+    X: Patterns, y: np.ndarray, weights: np.ndarray, offset: int, vectors: bool
+) -> list[Chunk]:
+    """Rows as one chunk with their copies merged, or as none if they have no weight."""
+    if not weights.any():
+        return []
+    sample = merge(require_finite(as_matrix(X)) if vectors else X, y, weights)
+    order = np.argsort(sample.rows)  # So that a mapped file is read in order.
+    return [Chunk(X, offset, sample.rows[order], sample.y[order], sample.weights[order], vectors)]
+
+
+class Survey(NamedTuple):
+    """Weighted moments of all entries of X, each column's least value, and the mean target."""
+
+    weight: float
+    target: np.ndarray
+    mean: float = 0.0
+    variance: float = 0.0
+    low: np.ndarray = np.empty(0)
+
+    @property
+    def width(self) -> int:
+        return len(self.low)
+
+
+def _survey(chunk: Chunk) -> Survey:
+    weight, first = chunk.weights.sum(), chunk.y[0]
+    target = first + chunk.weights @ (chunk.y - first) / weight
+    if not chunk.vectors:
+        return Survey(weight, target)
+    X = chunk.X
+    return Survey(weight, target, *moments(X, chunk.weights), dense(X.min(axis=0)).ravel())
+
+
+def _pooled(a: Survey, b: Survey) -> Survey:
+    share, apart = b.weight / (a.weight + b.weight), b.mean - a.mean
+    return Survey(
+        a.weight + b.weight,
+        a.target + share * (b.target - a.target),
+        a.mean + share * apart,
+        a.variance + share * (b.variance - a.variance + (1 - share) * apart**2),
+        np.minimum(a.low, b.low),
+    )
+
+
+def survey(stream: Stream) -> Survey:
+    return stream.reduce(_survey, _pooled)
+
+
+class Drawn(NamedTuple):
+    """Distinct patterns in the order of their keys, with their first rows and total weights."""
+
+    keys: np.ndarray
+    X: Patterns
+    rows: np.ndarray
+    weights: np.ndarray
+
+    def first(self, count: int) -> "Drawn":
+        order = np.lexsort((self.rows, self.keys))
+        starts = np.unique(self.keys[order], return_index=True)[1]
+        weights, kept = np.add.reduceat(self.weights[order], starts), order[starts[:count]]
+        return Drawn(self.keys[kept], take(self.X, kept), self.rows[kept], weights[:count])
+
+
+def draw(stream: Stream, low: np.ndarray, count: int, seed: int) -> Drawn:
+    """A uniform sample of the distinct patterns: those with the smallest hashes.
+
+    So it does not depend on the rows' order, their copies, or how they are split among machines.
+    """
+    drawn = functools.partial(_draw, low, count, seed)
+    return stream.reduce(drawn, functools.partial(_joined, count))
+
+
+def _draw(low: np.ndarray, count: int, seed: int, chunk: Chunk) -> Drawn:
+    X = chunk.X
+    keys = _vector_hashes(X, low) if chunk.vectors else _object_hashes(X, chunk.offset)
+    keys = scrambled(scrambled(keys) + np.uint64(seed))
+    return Drawn(keys, X, chunk.offset + chunk.rows, chunk.weights).first(count)
+
+
+def _joined(count: int, a: Drawn, b: Drawn) -> Drawn:
+    return Drawn(*map(concatenate, a, b)).first(count)
+
+
+def _vector_hashes(X: Any, low: np.ndarray) -> np.ndarray:
+    def bits(values: np.ndarray) -> np.ndarray:  # Rounded, so that a shift of X changes nothing.
+        return (values + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
+
+    factors = scrambled(np.arange(1, len(low) + 1, dtype=np.uint64)) | np.uint64(1)
+    if not sparse.issparse(X):
+        return bits(X - low) @ factors
+    zeros = bits(-low)
+    terms = (bits(X.data - low[X.indices]) - zeros[X.indices]) * factors[X.indices]
+    return np.diff(np.append(np.uint64(0), np.cumsum(terms))[X.indptr]) + zeros @ factors
+
+
+def _object_hashes(X: Patterns, offset: int) -> np.ndarray:
+    keys = (ascii(pattern_key(x, offset + row)).encode() for row, x in enumerate(each(X)))
+    digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
+    return np.frombuffer(digests, "<u8")
+
+
+def nearest_rows(stream: Stream, kernel: Any, centres: Patterns) -> np.ndarray:
+    """The training row closest to each centre."""
+    return stream.reduce(functools.partial(_nearest, kernel, centres), _nearer)[1]
+
+
+def _nearest(kernel: Any, centres: Patterns, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    D = kernel._ranking_operator(centres).against(chunk.X)
+    found = []
+    for rows in np.array_split(np.arange(D.shape[0]), D.shape[0] // 1024 + 1):
+        block = D.block(rows)
+        found.append((block.min(axis=0), chunk.offset + chunk.rows[rows[block.argmin(axis=0)]]))
+    return functools.reduce(_nearer, found)
+
+
+def _nearer(a: tuple, b: tuple) -> tuple[np.ndarray, np.ndarray]:
+    return np.minimum(a[0], b[0]), np.where(b[0] < a[0], b[1], a[1])

@@ -1,0 +1,248 @@
+"""The weighted-mean reduction: local constant and local linear fits, on the leaves of a tree.
+
+It works on distances u in units of the bandwidth. A Gaussian window is taken relative to the
+nearest row, so it never underflows, and leaves that are too far to matter are never read.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._engine import leaves
+from mercer._engine.compiler import compiled, frozen, inlined
+from mercer._engine.leaves import LANES, Leaves, Walk
+from mercer._engine.operator import batches
+from mercer._engine.simd import (
+    Vector,
+    at_least,
+    exp2,
+    fill_panel,
+    fma,
+    lane_sum,
+    largest,
+    load_panel,
+    panel_lanes,
+    peek,
+    sqrt,
+    store,
+    where,
+)
+from mercer._engine.threads import in_parallel
+
+WINDOWS = "gaussian", "epanechnikov", "tricube", "box"
+_GAUSSIAN, _EPANECHNIKOV, _TRICUBE, _BOX, _NEAREST = range(5)
+# The columns of the facts about each query.
+LOG_MASS, SQUARES = range(2)
+# Pairs in one thread's batch: about a hundredth of a second.
+_PAIRS = 4e6
+# A feature is left out of a local line if the others explain all but this share of it.
+_COLLINEAR = 1e-11
+_SHIFT = LANES.bit_length() - 1
+
+
+class Window(NamedTuple):
+    """`weights` and `targets` are laid out like the tree's points, the weights padded with zeros.
+
+    A Gaussian ignores rows whose u^2 exceeds the least by `reach`. A local line leaves out a
+    feature whose local variance, in squared bandwidths, is below its entry in `floors`.
+    """
+
+    kind: int
+    linear: bool
+    reach: float
+    floors: np.ndarray
+    weights: np.ndarray
+    targets: np.ndarray
+
+
+class _Scratch(NamedTuple):
+    """`q` holds u^2 and then the weights of the `visited` leaves, one strip after another."""
+
+    visited: np.ndarray
+    q: np.ndarray
+    centre: np.ndarray
+    system: np.ndarray
+
+
+@inlined
+def _gather(
+    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, own: int, work: _Scratch
+) -> tuple[int, float]:
+    """Measure the leaves in range. Return how many values that makes, and the least."""
+    size, least, q = 0, np.inf, work.q
+    leaves.begin(tree, walk, x)
+    while True:
+        limit = least + window.reach if window.kind == _GAUSSIAN else max(least, 1.0) * (1 + 1e-12)
+        leaf = leaves.advance(tree, walk, x, limit)
+        if leaf < 0:
+            return size, least
+        work.visited[size // LANES] = leaf
+        store(q, size, leaves.distances(tree, walk, x, leaf))
+        if own // LANES == leaf:
+            q[size + own % LANES] = np.inf
+        for lane in range(len(tree.order) - leaf * LANES, LANES):
+            q[size + lane] = np.inf
+        nearest = fill_panel(q, -least)
+        for at in range(size, size + LANES, panel_lanes(q)):
+            nearest = at_least(nearest, 0.0 - load_panel(q, at))
+        size, least = size + LANES, -largest(nearest)
+
+
+@inlined
+def _stored(work: _Scratch, table: np.ndarray, column: int, at: int) -> Vector:
+    """The panel of a table of the tree that belongs with `q[at:]`."""
+    leaf = peek(work.visited, at >> _SHIFT)
+    return load_panel(table, (leaf * table.shape[1] + column) * LANES + (at & (LANES - 1)))
+
+
+@inlined
+def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -> float:
+    """Turn u^2 into weights, and return their sum."""
+    q, one = work.q, fill_panel(work.q, 1.0)
+    total = one - one
+    for at in range(0, size, panel_lanes(q)):
+        u2 = load_panel(q, at)
+        if kind == _GAUSSIAN:
+            value = exp2((least - u2) * (0.5 / np.log(2.0)))
+        elif kind == _EPANECHNIKOV:
+            value = at_least(1.0 - u2, 0.0)
+        elif kind == _TRICUBE:
+            value = at_least(1.0 - u2 * sqrt(u2), 0.0)
+            value = value * value * value
+        else:
+            value = where(u2 > (1.0 if kind == _BOX else least) * (1 + 1e-12), 0.0, one)
+        value = value * _stored(work, window.weights, 0 * at, at)
+        store(q, at, value)
+        total = total + value
+    return lane_sum(total)
+
+
+@inlined
+def _offset(tree: Leaves, walk: Walk, x: np.ndarray, work: _Scratch, k: int, at: int) -> Vector:
+    """Feature k in bandwidths, from the local mean."""
+    return (_stored(work, tree.points, k, at) - peek(x, k)) * walk.scales[k] - work.centre[k]
+
+
+@inlined
+def _tilt(
+    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, work: _Scratch, size: int, mass: float
+) -> None:
+    """Turn weights q into those of a local line, q (1 - m' C^-1 (u - m)).
+
+    Here m and C are the local mean and covariance of the offsets u from the query.
+    """
+    q, A, width, step = work.q, work.system, len(x), panel_lanes(work.q)
+    for k in range(width):
+        work.centre[k], total = 0.0, fill_panel(q, 0.0)
+        for at in range(0, size, step):
+            total = fma(load_panel(q, at), _offset(tree, walk, x, work, k, at), total)
+        A[width, k] = work.centre[k] = lane_sum(total) / mass
+        for j in range(k + 1):
+            total = fill_panel(q, 0.0)
+            for at in range(0, size, step):
+                weighted = load_panel(q, at) * _offset(tree, walk, x, work, k, at)
+                total = fma(weighted, _offset(tree, walk, x, work, j, at), total)
+            A[k, j] = lane_sum(total) / mass
+    _solve(A, window.floors)
+    for at in range(0, size, step):
+        factor = fill_panel(q, 1.0)
+        for k in range(width):
+            factor = fma(_offset(tree, walk, x, work, k, at), -A[width, k], factor)
+        store(q, at, load_panel(q, at) * factor)
+
+
+@inlined
+def _solve(A: np.ndarray, floors: np.ndarray) -> None:
+    """Cholesky in place on the lower triangle, with the right-hand side as the last row."""
+    width = len(floors)
+    for k in range(width):
+        floor = max(floors[k], _COLLINEAR * A[k, k], 1e-24 * A[width, k] ** 2)
+        for i in range(k, width + 1):
+            for j in range(k):
+                A[i, k] -= A[i, j] * A[k, j]
+            if i > k:
+                A[i, k] /= A[k, k]
+            else:
+                A[k, k] = np.sqrt(A[k, k]) if A[k, k] > floor else np.inf
+    for k in range(width - 1, -1, -1):
+        for i in range(k + 1, width):
+            A[width, k] -= A[i, k] * A[width, i]
+        A[width, k] /= A[k, k]
+
+
+@inlined
+def _sum(work: _Scratch, size: int, table: np.ndarray, column: int) -> float:
+    total = fill_panel(work.q, 0.0)
+    for at in range(0, size, panel_lanes(work.q)):
+        total = fma(load_panel(work.q, at), _stored(work, table, column, at), total)
+    return lane_sum(total)
+
+
+class Smoothed(NamedTuple):
+    """`facts` has the log of the window's mass, and the sum of each copy's squared weight.
+
+    `weights` has a column for each stored row, or none if they were not asked for.
+    """
+
+    means: np.ndarray
+    facts: np.ndarray
+    weights: np.ndarray
+
+
+@compiled
+def _smooth(
+    tree: Leaves,
+    walk: Walk,
+    window: Window,
+    X: np.ndarray,
+    own: np.ndarray,
+    work: _Scratch,
+    out: Smoothed,
+    squares: bool,
+) -> None:
+    q = work.q
+    for i in range(len(X)):
+        size, least = _gather(tree, walk, window, X[i], own[i], work)
+        empty = window.kind != _GAUSSIAN and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
+        mass = _weigh(_NEAREST if empty else window.kind, window, work, size, least)
+        shift = least / 2 if window.kind == _GAUSSIAN else np.inf if empty else 0.0
+        out.facts[i, LOG_MASS] = np.log(mass) - shift
+        if window.linear and not empty:
+            _tilt(tree, walk, window, X[i], work, size, mass)
+        for column in range(out.means.shape[1]):
+            out.means[i, column] = _sum(work, size, window.targets, column) / mass
+        for at in range(size if squares or out.weights.shape[1] else 0):
+            place = work.visited[at >> _SHIFT] * LANES + (at & (LANES - 1))
+            if q[at] != 0:
+                out.facts[i, SQUARES] += (q[at] / mass) ** 2 / peek(window.weights, place)
+                if out.weights.shape[1]:
+                    out.weights[i, tree.order[place]] = q[at] / mass
+
+
+def smooth(
+    tree: Leaves,
+    window: Window,
+    scales: np.ndarray,
+    X: np.ndarray,
+    own: np.ndarray,
+    *,
+    squares: bool = False,
+    weights: bool = False,
+) -> Smoothed:
+    """The local fit at each row of X. `own` is the place in the tree to leave out, or -1."""
+    (count, width), stored = X.shape, len(tree.order)
+    shapes = window.targets.shape[1], 2, stored * weights
+    out = Smoothed(*(np.zeros((count, columns)) for columns in shapes))
+
+    def run(part: slice) -> None:
+        visited, system = (
+            np.empty(len(tree.points), int),
+            np.zeros((width + 1, width * window.linear)),
+        )
+        work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), system)
+        job = tree, leaves.new_walk(tree, scales), window, frozen(X[part]), own[part], work
+        _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
+
+    cost = stored * (1 + width**2 * window.linear / 8)
+    in_parallel(run, list(batches(count, int(min(max(_PAIRS / cost, 8), max(count / 2, 256))))))
+    return out

@@ -1,0 +1,152 @@
+"""Prediction from the k nearest rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
+
+from mercer._base.classes import encode
+from mercer._base.inputs import check_labels, check_numbers, check_weights
+from mercer._base.voting import Voting
+
+
+class KNeighborsRegressor(RegressorMixin, Voting):
+    """The mean target of the k nearest rows.
+
+    A prediction takes total weight k, and rows tied at the boundary share what is left. So neither
+    the order of the rows nor the search matters.
+
+    Parameters
+    ----------
+    n_neighbors : int or "loo"
+        "loo" takes the k with the least leave-one-out error, up to between 30 and 100.
+    weights : "uniform", "distance" or callable
+        "distance" weighs by 1 / distance. A callable maps an array of distances to weights.
+    algorithm : "auto", "brute", "kd_tree" or "ball_tree"
+        The last two both ask for a k-d tree, where the metric allows one.
+    p, metric_params
+        The power of "minkowski", and keywords for other metrics.
+    metric : str, Kernel or callable
+        A name from SciPy, "precomputed", a kernel for its induced distance, or a function of two
+        patterns. Euclidean, Manhattan and cosine are tuned.
+    n_jobs : int
+        The most threads. None is all.
+    leaf_size : int
+        Accepted from scikit-learn. A leaf is as wide as the CPU's registers suit.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+    loo_errors_ : array
+        With "loo", the mean squared error for k = 1, 2, ...
+    effective_metric_, effective_metric_params_, n_samples_fit_
+
+    Examples
+    --------
+    >>> KNeighborsRegressor(1).fit([[0], [2], [5]], [10, 20, 30]).predict([[1], [4]])
+    array([15., 30.])
+
+    References
+    ----------
+    Cover and Hart, Nearest neighbor pattern classification, IEEE Trans. Inf. Theory 13 (1967).
+    """
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Store the rows. A weight counts as copies of its row."""
+        X = self._patterns(X, reset=True)
+        y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        self._store(X, y, weights)
+        self._choose_k()
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The means. For None, each training row's with it and its copies left out."""
+        return self._means(X).reshape(-1, *self._y.shape[1:])
+
+    def _targets(self) -> np.ndarray:
+        return self._y.reshape(len(self._y), -1)
+
+    def _errors(self, means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return ((means - self._targets()[rows]) ** 2).mean(axis=1)
+
+    def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        return self._targets()[cols, 0]
+
+
+class KNeighborsClassifier(ClassifierMixin, Voting):
+    """The commonest label of the k nearest rows. A tied vote goes to the first of `classes_`.
+
+    The parameters and attributes are those of `KNeighborsRegressor`, with `classes_` and
+    `outputs_2d_`. `loo_errors_` holds error rates.
+
+    Examples
+    --------
+    >>> from mercer.kernels import Spectrum
+    >>> model = KNeighborsClassifier(1, metric=Spectrum(2)).fit(["banana", "cherry"], [0, 1])
+    >>> model.predict(["berry"])
+    array([1])
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Store the rows. A weight counts as copies of its row."""
+        X = self._patterns(X, reset=True)
+        count = X.shape[0]
+        self.outputs_2d_ = np.asarray(y).ndim == 2 and np.asarray(y).shape[1] > 1
+        labels = check_labels(self, y, count, several=self.outputs_2d_).reshape(count, -1)
+        weights = check_weights(sample_weight, count)
+        outputs = [encode(column, weights, least=1) for column in labels.T]
+        self.classes_: Any = [o.labels for o in outputs] if self.outputs_2d_ else outputs[0].labels
+        self._store(X, np.column_stack([output.codes for output in outputs]), weights)
+        self._choose_k()
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote. For None, with each training row left out."""
+        shares = self._split(self._means(X))
+        return shares if self.outputs_2d_ else shares[0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The winners. For None, each training row's with it and its copies left out."""
+        winners = [shares.argmax(axis=1) for shares in self._split(self._means(X))]
+        labels = [classes[best] for classes, best in zip(self._classes, winners, strict=True)]
+        return np.column_stack(labels) if self.outputs_2d_ else labels[0]
+
+    @property
+    def _classes(self) -> list[np.ndarray]:
+        return self.classes_ if self.outputs_2d_ else [self.classes_]
+
+    @property
+    def _edges(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self._classes)])
+
+    def _targets(self) -> Any:
+        columns = (self._y + self._edges[:-1]).ravel()
+        starts = np.arange(0, len(columns) + 1, self._y.shape[1])
+        shape = len(self._y), self._edges[-1]
+        return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
+
+    def _split(self, means: np.ndarray) -> list[np.ndarray]:
+        """The shares of each output. Those within rounding of the largest are made equal to it."""
+        parts = np.hsplit(means, self._edges[1:-1])
+        tops = [part.max(axis=1, keepdims=True) for part in parts]
+        return [np.where(p > top - 1e-12, top, p) for p, top in zip(parts, tops, strict=True)]
+
+    def _errors(self, means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        winners = np.column_stack([shares.argmax(axis=1) for shares in self._split(means)])
+        return (winners != self._y[rows]).mean(axis=1)
+
+    def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        labels, ranking = self._y[cols, 0], np.argsort(-self._split(means)[0], kind="stable")
+        if ranking.shape[1] == 2:
+            return 2.0 * labels - 1
+        return 1.0 * (labels == ranking[:, :1]) - (labels[..., None] == ranking[:, None, 1:2]).any(
+            2
+        )

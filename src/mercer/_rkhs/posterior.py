@@ -1,0 +1,36 @@
+"""The uncertainty of a ridge fit, read as the posterior mean of a Gaussian process."""
+
+import numpy as np
+
+from mercer._engine.memory import physical_memory
+from mercer._engine.operator import BLOCK_VALUES, Operator, batches
+from mercer._engine.patterns import Patterns
+from mercer._engine.stored import LARGEST_HELD
+from mercer._solvers.ridge import Factored, Iterative
+
+
+class Posterior:
+    """v(x) = k(x, x) - k_x' A^-1 k_x, for A = K + alpha / weights.
+
+    An intercept adds (1 - 1' A^-1 k_x)^2 / 1' A^-1 1 (Rasmussen and Williams, section 2.7).
+    """
+
+    def __init__(
+        self, K: Operator, weights: np.ndarray, alpha: float, intercept: bool, queries: int
+    ) -> None:
+        count, self._K, self._root = len(weights), K, np.sqrt(weights)[:, None]
+        # Each query costs some dozens of products, so many queries repay a factorisation.
+        repaid = 100 * queries > count and 32 * count**2 < physical_memory()
+        factored = count <= LARGEST_HELD or alpha == 0 or repaid
+        self._system = (Factored if factored else Iterative)(K, self._root[:, 0], alpha)
+        self._unit = self._system.solve(self._root) if intercept else None
+
+    def variance(self, X: Patterns) -> np.ndarray:
+        K = self._K.against(X)
+        variance = K.diag.copy()
+        for part in batches(len(variance), max(BLOCK_VALUES // len(self._root), 64)):
+            B = K.block(np.arange(part.start, part.stop)).T * self._root
+            variance[part] -= np.einsum("ij,ij->j", B, self._system.solve(B))
+            if self._unit is not None:
+                variance[part] += (1 - self._unit.T @ B)[0] ** 2 / np.vdot(self._unit, self._root)
+        return np.maximum(variance, 0.0)

@@ -1,0 +1,173 @@
+"""The leading eigenvectors of a centred Gram matrix, without storing it.
+
+A low-rank factor supplies the first guess and the preconditioner for a block Davidson method: each
+pass over the kernel multiplies a whole block of corrections.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from mercer._engine.memory import require_memory
+from mercer._engine.operator import Operator, finite
+from mercer._engine.stored import held
+from mercer._engine.threads import serial_blas
+from mercer._solvers import low_rank
+from mercer._solvers.ridge import Report
+
+# The factor's rank as a multiple of sqrt(n), where it costs about one product.
+_RANK = 3
+# The basis restarts from its best vectors once it holds this many blocks.
+_BLOCKS = 8
+# LAPACK is quicker for a matrix this small, or for more than one eigenvector in _FEW.
+_SMALL, _FEW = 400, 25
+# How many components are tried first for a share of the variance.
+_FIRST_TRY = 16
+# An operator's error is that of its worst entry, and a typical one is this many times smaller.
+_TYPICAL = 3
+
+
+class Centred:
+    """The Gram matrix of features less their weighted mean, with rows scaled by sqrt(weight).
+
+    Centring is then the projection that removes the direction of the roots.
+    """
+
+    def __init__(self, K: Operator, weights: np.ndarray) -> None:
+        self.K, self.weights, self.root = K, weights, np.sqrt(weights)[:, None]
+        self._unit = self.root / np.linalg.norm(self.root)
+        #: Eigenvalues below this are rounding.
+        self.noise = 1e-14 * float(weights @ np.abs(K.diag))
+
+    def project(self, V: np.ndarray) -> np.ndarray:
+        return V - self._unit * (self._unit.T @ V)
+
+    def matmul(self, V: np.ndarray, K: Operator | None = None) -> np.ndarray:
+        return self.project(self.root * (K or self.K).matmul(self.root * self.project(V)))
+
+    def matrix(self) -> np.ndarray:
+        count = len(self.root)
+        what = f"All eigenvectors of {count:,} rows"
+        require_memory(32 * count**2, what, "Ask for fewer with n_components.")
+        return self.project(self.project(finite(self.K.block()) * self.root * self.root.T).T)
+
+
+class Spectrum(NamedTuple):
+    """Eigenvalues, largest first. `lowest` is the least one seen, wanted or not."""
+
+    values: np.ndarray
+    vectors: np.ndarray
+    lowest: float = 0.0
+    steps: int = 1
+
+
+class Search(NamedTuple):
+    """How to look. `report(violation)` stops the search by returning True."""
+
+    dense: bool
+    tol: float
+    max_iter: int
+    is_psd: bool | None
+    report: Report
+
+
+def _dense(A: Centred, count: int, is_psd: bool | None) -> Spectrum:
+    """By LAPACK. A kernel in doubt has its whole spectrum looked at."""
+    M = A.matrix()
+    if not is_psd or 4 * count > len(M):
+        values, vectors = linalg.eigh(M, driver="evd")
+    else:
+        values, vectors = linalg.eigh(M, subset_by_index=(len(M) - count, len(M) - 1))
+    if len(values) < count:  # LAPACK can lose members of a tight cluster.
+        values, vectors = linalg.eigh(M, driver="evd")
+    return Spectrum(values[::-1][:count], vectors[:, ::-1][:, :count], values[0])
+
+
+def _sketch(A: Centred, rank: int) -> tuple[Spectrum, bool]:
+    """The eigenpairs of a low-rank factor, and whether that factor is the whole matrix."""
+    with serial_blas():
+        factor = low_rank.factorise(A.K, A.weights, rank)
+        F = A.project(A.root * factor.F)
+        if factor.missing == 0:
+            vectors, values, _ = linalg.svd(F, full_matrices=False)
+            return Spectrum(values**2, vectors), True
+        values, vectors = linalg.eigh(low_rank.transposed_product(F, F))
+        sound = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
+        vectors = low_rank.product(F, vectors[:, sound] / np.sqrt(values[sound]))
+        return Spectrum(values[sound], vectors), False
+
+
+def errors(A: Centred, values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Each residual |A v - value v| beyond rounding, relative to its value."""
+    beyond = np.maximum(np.linalg.norm(residuals, axis=0) - 10 * A.noise, 0.0)
+    return beyond / np.maximum(np.abs(values), max(A.noise, 1e-300))
+
+
+def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
+    """The first `wanted` eigenpairs, enough for that share of the trace, or all for None."""
+    size = len(A.root)
+    if wanted is not None and wanted < 1:
+        shares, count = A.weights / A.weights.sum(), _FIRST_TRY
+        trace = A.weights @ (A.K.diag - A.K.matmul(shares))
+        while (found := principal(A, count, search)).values.sum() < wanted * trace and count < size:
+            count *= 4
+        count = np.searchsorted(np.cumsum(found.values.clip(0)), wanted * trace * (1 - 1e-12)) + 1
+        return found._replace(values=found.values[:count], vectors=found.vectors[:, :count])
+    count = min(int(wanted or size), size)
+    if size <= _SMALL or search.dense:
+        return _dense(A, count, search.is_psd)
+    guess, few = Spectrum(np.empty(0), np.empty((size, 0))), _FEW * count < size
+    A = Centred(held(A.K, dear_only=True), A.weights)
+    if search.is_psd:
+        guess, whole = _sketch(A, max(int(_RANK * size**0.5), 3 * count * few))
+        if whole:
+            return Spectrum(guess.values[:count], guess.vectors[:, :count])
+    if not few:
+        return _dense(A, count, search.is_psd)
+    with serial_blas():
+        return _davidson(A, guess, count, search)
+
+
+def _davidson(A: Centred, guess: Spectrum, count: int, search: Search) -> Spectrum:
+    size, width, lowest, tol = len(A.root), count + max(count // 8, 2), 0.0, search.tol
+    # At least one random vector joins in, to find what the factor has missed altogether.
+    block = guess.vectors[:, : width - 1]
+    block = np.hstack([block, np.random.RandomState(0).normal(size=(size, width - block.shape[1]))])
+    rough, last = A.K.rough(), guess.values[count - 1 : count].sum()
+    # Errors of random sign add up to about their typical size times sqrt(n).
+    K = rough if rough.error * np.linalg.norm(A.weights) < _TYPICAL * tol * last else A.K
+    V = AV = np.empty((size, 0))
+    for steps in range(1, search.max_iter + 1):  # noqa: B007
+        block = _orthonormal(A.project(block), V)
+        V, AV = np.hstack([V, block]), np.hstack([AV, A.matmul(block, K)])
+        values, mix = linalg.eigh((V.T @ AV + AV.T @ V) / 2)
+        values, mix, lowest = values[::-1][:width], mix[:, ::-1], min(lowest, values[0])
+        best = V @ mix[:, :width]
+        residuals = AV @ mix[:, :width] - best * values
+        error = errors(A, values, residuals)
+        worst = error[:count].max()
+        if worst <= tol / 2 or not block.size or (search.report and search.report(worst)):
+            break
+        if V.shape[1] >= _BLOCKS * width:
+            V, AV = V @ mix[:, : 3 * width], AV @ mix[:, : 3 * width]
+        unsettled = error > tol / 4
+        block = _corrections(guess, values[unsettled], residuals[:, unsettled], width)
+    return Spectrum(values[:count], best[:, :count], lowest, steps)
+
+
+def _corrections(guess: Spectrum, values: np.ndarray, R: np.ndarray, known: int) -> np.ndarray:
+    """(value - F F')^-1 r up to a factor, leaving out the pairs that the basis already holds."""
+    U, lower = guess.vectors[:, known:], guess.values[known:, None]
+    gain = lower / np.maximum(values - lower, 0.05 * lower)
+    return R + low_rank.product(U, gain * low_rank.transposed_product(U, R))
+
+
+def _orthonormal(block: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """A basis for what `block` adds to the orthonormal V. Twice is enough (Kahan, Parlett)."""
+    block = block / np.maximum(np.linalg.norm(block, axis=0), 1e-300)
+    for _ in range(2):
+        block = block - V @ (V.T @ block)
+        values, vectors = linalg.eigh(block.T @ block)
+        block = block @ (vectors[:, values > 1e-12] / np.sqrt(values[values > 1e-12]))
+    return block
