@@ -28,7 +28,7 @@ from mercer.kernels import Kernel
 
 @parameters
 class Neighbors(MultiOutputMixin, Estimator):
-    """Keeps the distinct rows as `_X`, `_y` and `_weights`, and lists the caller's rows near a query.
+    """Keeps the distinct rows as `_X`, `_y` and `_weights`, and finds the caller's nearest.
 
     `_owner` is the distinct row of each of the caller's, and `_rows` the first copy of each.
     """
@@ -115,7 +115,7 @@ class Neighbors(MultiOutputMixin, Estimator):
             self._index.visit(X, queries, min(k, self._index.count), consume)
 
     def _for_training_rows(self, distinct: np.ndarray, answer: Callable[[Any], Any]) -> np.ndarray:
-        """Values for the caller's rows, from those of the distinct rows and `answer` for the idle."""
+        """Values for the caller's rows, from the distinct rows' and `answer` for the idle."""
         values = distinct[self._owner]
         if self._idle.shape[0]:
             values[self._owner < 0] = answer(self._idle)

@@ -76,7 +76,7 @@ class Voting(Neighbors):
         return sparse.csr_array((votes, found.cols, found.starts), (len(totals), len(self._y)))
 
     def _means(self, X: Any) -> np.ndarray:
-        """The mean of `_targets` about each query, or for None about each training row, left out."""
+        """The mean of `_targets` about each query, or for None each training row, left out."""
         check_is_fitted(self)
         if X is None:
             return self._for_training_rows(self._means_at(None), self._means_at)

@@ -5,13 +5,18 @@ from scipy import sparse
 
 from mercer._engine.compiler import compiled, frozen, inlined
 from mercer._engine.patterns import Matrix
-from mercer._engine.simd import peek
+from mercer._engine.simd import bitmask, load_panel, panel_lanes, peek
 
 
 @inlined
 def _compare(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int, j: int) -> int:
     """The sign of the first difference between rows i and j. Dense rows have no `columns`."""
     p, p_end, q, q_end = starts[i], starts[i + 1], starts[j], starts[j + 1]
+    lanes = panel_lanes(values)
+    while not len(columns) and p + lanes <= p_end:
+        if bitmask(load_panel(values, p) == load_panel(values, q)) != (1 << lanes) - 1:
+            break
+        p, q = p + lanes, q + lanes
     while p < p_end and not len(columns) and peek(values, p) == peek(values, q):
         p, q = p + 1, q + 1
     while p < p_end or q < q_end:

@@ -23,7 +23,7 @@ _TINY = 3e5
 # A tree is tried up to this width, given queries enough to repay building it.
 _TREE_WIDTH, _TREE_QUERIES = 48, 500
 # A row in a leaf costs several times as much as one in a float32 tile.
-_TREE_SHARE = 0.15
+_TREE_SHARE = 0.08
 
 
 class Found(NamedTuple):

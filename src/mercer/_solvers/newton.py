@@ -147,7 +147,7 @@ class _Point:
         return length > 0
 
     def search(self, change: np.ndarray, linear: float, quadratic: float) -> float:
-        """The best multiple of `change`, along which the penalty's slope is linear + t quadratic."""
+        """The best multiple of `change`, where the penalty's slope is linear + t quadratic."""
         f = self.f + self.level
         return _root(lambda t: linear + t * quadratic + (self.pull(f + t * change) * change).sum())
 

@@ -31,6 +31,8 @@ from mercer._solvers.stream import Chunk, Stream, added
 _MOST_ENTRIES = 4000**2
 # A centre is dropped when all but this share of its squared length lies in the span of the rest.
 _DEPENDENT = 1e-11
+# The rounding allowed in a Hessian, as a share of the penalty.
+_BLUR = 1e-2
 # Rows in a sampled Hessian, for each centre.
 _SAMPLE = 16
 # Kernel values in a block: 8 MB, so that its three uses find it in the last cache.
@@ -43,6 +45,7 @@ class _Pass(NamedTuple):
     """What a chunk needs to make its sums. This is all that travels to a worker.
 
     `least` is the curvature from which a row is sure to be in the Hessian; None asks for none.
+    `head` is the first columns of L, and `whitener` the inverse transpose of its square part.
     """
 
     kernel: Any
@@ -52,7 +55,8 @@ class _Pass(NamedTuple):
     coef: np.ndarray
     level: np.ndarray
     least: float | None = None
-    whitener: np.ndarray | None = None
+    head: Any = None
+    whitener: Any = None
 
     def sums(self, chunk: Chunk) -> tuple:
         """The loss, its gradient, the total curvature, and a Hessian for each column of that."""
@@ -75,12 +79,9 @@ class _Pass(NamedTuple):
             chance = np.minimum(bend.sum(axis=1) / least, 1.0)
             taken = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
             B, bend = B[taken], bend[taken] / chance[taken, None]
-        features = np.ones((len(B), B.shape[1] + 1))
-        if self.whitener is None:
-            features[:, :-1] = B
-        else:
-            for part in batches(B.shape[1], 128):  # The whitener is triangular.
-                features[:, part] = B[:, : part.stop] @ self.whitener[: part.stop, part]
+        count, features = self.head.shape[1], np.ones((len(B), B.shape[1] + 1))
+        first = features[:, :count] = B[:, :count] @ self.whitener
+        np.subtract(B[:, count:], first @ self.head[count:].T, out=features[:, count:-1])
         roots = (features * np.sqrt(column)[:, None] for column in bend.T)
         return np.array([root.T @ root for root in roots])
 
@@ -100,24 +101,30 @@ class _Objective:
         self.stream, self.job, self.L, self.intercept = stream, job, L, intercept
         self.passes = 0
 
-    @functools.cached_property
-    def whitener(self) -> np.ndarray:
-        return linalg.solve_triangular(self.L, np.eye(len(self.L)), lower=True).T.copy()
+    def prepare(self, bend: float) -> None:
+        """Decide how many features are made row by row, given the loss's total curvature.
+
+        Applying L^-1 to the sums instead halves the work, but magnifies their rounding. Taking
+        the first few features out of each row leaves sums small enough to bear that.
+        """
+        pivots = self.L.diagonal() ** 2
+        count = np.count_nonzero(1e-16 * bend * pivots * pivots.max() > _BLUR * pivots.min())
+        inverse = linalg.solve_triangular(self.L, np.eye(len(self.L)), lower=True)
+        whitener = inverse[:count, :count].T.copy()
+        self.job = self.job._replace(head=self.L[:, :count].copy(), whitener=whitener)
+        self._rest = linalg.block_diag(np.eye(count), inverse[count:, count:], 1.0)
 
     def coef(self, x: np.ndarray) -> np.ndarray:
         return linalg.solve_triangular(self.L, x[:-1], lower=True, trans="T", check_finite=False)
 
-    def at(self, x: np.ndarray, least: float | None = None, *, early: bool = True) -> _Point:
-        """Features are whitened `early`, row by row, or else in the sums, which is less exact."""
-        whitener = self.whitener if least is not None and early else None
-        job = self.job._replace(coef=self.coef(x), level=x[-1], least=least, whitener=whitener)
+    def at(self, x: np.ndarray, least: float | None = None) -> _Point:
+        job = self.job._replace(coef=self.coef(x), level=x[-1], least=least)
         loss, gradient, bend, hessians = self.stream.reduce(job.sums, added)
         self.passes += 1
         gradient[:-1] = x[:-1] + linalg.solve_triangular(self.L, gradient[:-1], lower=True)
         gradient[-1] *= self.intercept
-        if least is not None and not early:
-            W = linalg.block_diag(self.whitener, 1.0)
-            hessians = [W.T @ (H + 1e-15 * np.diag(H.diagonal())) @ W for H in hessians]
+        if least is not None:
+            hessians = [self._rest @ H @ self._rest.T for H in hessians]
         return _Point(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, bend, hessians)
 
     def falkon(self, point: _Point) -> Map:
@@ -181,9 +188,8 @@ def solve(
     point, precondition = _start(objective, x, squared, falkon)
     history: list[tuple[np.ndarray, np.ndarray]] = []
     failure = None
-    while (
-        violation := _violation(point, precondition if squared and not falkon else None)
-    ) > tol and not failure:
+    exact = precondition if squared and not falkon else None
+    while (violation := _violation(point, exact)) > tol and not failure:
         if objective.passes > max_iter:
             failure = f"it made {max_iter} passes. Raise the penalty, or allow more"
         elif report and report(violation):
@@ -212,14 +218,10 @@ def solve(
 def _start(objective: _Objective, x: np.ndarray, squared: bool, falkon: bool) -> tuple[_Point, Map]:
     if falkon:
         return (point := objective.at(x)), objective.falkon(point)
-    if not squared:
-        least = objective.at(x).bend.sum() / (_SAMPLE * len(x))
-        return (point := objective.at(x, least)), objective.inverse(point.hessians)
-    # Late whitening halves the work, but squares the centres' condition number.
     (total,) = objective.stream.reduce(_total_weight, added)
-    pivots = objective.L.diagonal() ** 2
-    blur = 1e-16 * objective.job.C * total * pivots.max() ** 2 / pivots.min()
-    point = objective.at(x, 0.0, early=blur > 1e-3)
+    bend = objective.job.C * total * objective.job.loss.curvature(x[-1:], x[-1:]).diagonal.sum()
+    objective.prepare(bend)
+    point = objective.at(x, 0.0 if squared else bend / (_SAMPLE * len(x)))
     return point, objective.inverse(point.hessians)
 
 

@@ -27,7 +27,7 @@ Report = Callable[[float], bool] | None
 #: The relative residual to reach.
 TOL = 1e-6
 # The preconditioner's rank as a multiple of sqrt(n), where it costs a few products, and its bytes.
-_RANK, _FACTOR_BYTES = 8, 8e8
+_RANK, _FACTOR_BYTES = 13, 8e8
 # Iterations between fresh residuals, and the most rounds of them.
 _ITERATIONS, _ROUNDS = 200, 6
 
@@ -43,7 +43,7 @@ class Fit(NamedTuple):
 
 
 def balanced(coef: np.ndarray) -> np.ndarray:
-    """Coefficients whose sum, already small, is zero to rounding. A far origin magnifies any more."""
+    """Coefficients whose sum, already small, is zero to rounding. A far origin magnifies it."""
     sizes = np.abs(coef)
     return coef - sizes * (coef.sum(axis=0) / np.maximum(sizes.sum(axis=0), 1e-300))
 

@@ -33,7 +33,7 @@ class Smoother:
     def fit(
         self, targets: np.ndarray, bandwidth: np.ndarray, X: Any, degree: int = 0, **asked: bool
     ) -> Smoothed:
-        """The local means of `targets` at X. A slice stands for those stored rows, each left out."""
+        """The local means of `targets` at X. A slice is those stored rows, each left out."""
         own = self._places[X] if isinstance(X, slice) else np.full(len(X), -1)
         floors = 1e-12 * np.minimum(self._spreads / bandwidth, 1.0) ** 2
         origin = targets[0]  # So that a constant is reproduced exactly.
