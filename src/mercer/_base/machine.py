@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -24,6 +23,7 @@ from mercer._rkhs.expansion import KernelExpansion
 from mercer._rkhs.explain import explain_expansion
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._functions import GramFunction, Precomputed
+from mercer.kernels._kernel import Parameterised
 
 KERNEL_CONSTRAINTS = {
     "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
@@ -33,7 +33,7 @@ KERNEL_CONSTRAINTS = {
 }
 
 
-class Estimator(BaseEstimator):
+class Estimator(Parameterised):
     """An estimator whose `_transient` attributes are rebuilt on demand, and never pickled."""
 
     _transient: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from mercer._engine.patterns import Matrix, Patterns, dense, squared_norms
 from mercer._solvers.nearest import BlockIndex, VectorIndex
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
-from mercer.kernels._kernel import is_explicit
+from mercer.kernels._kernel import is_explicit, vectors_like, whole
 
 Index = BlockIndex | VectorIndex
 
@@ -66,7 +66,7 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
             lambda queries: pairwise_distances(dense(queries), stored, **options), count
         )
     kind, finish = _TUNED[metric]
-    embedding = _directions if metric == "cosine" else lambda _: lambda Z: Z
+    embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
     operator: Any = make_operator(Quantity(kind, embedding), X)
     return VectorIndex(operator, finish, use_tree)
 

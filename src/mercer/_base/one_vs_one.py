@@ -1,19 +1,19 @@
 """Support vector classification of any number of classes, one pair at a time."""
 
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from mercer._base import calibration
 from mercer._base.classes import encode, pairs_of, tally
-from mercer._base.inputs import check_labels, check_weights
+from mercer._base.inputs import check_labels, check_weights, seed_of
 from mercer._base.pairs import Pair, by_pair
-from mercer._base.progress import Report, monitored
+from mercer._base.progress import Monitor, Report
 from mercer._base.sample import Sample
 from mercer._base.svm import SupportVectorMachine, margin
 from mercer._engine.operator import Operator
@@ -41,31 +41,37 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
         """The bounds of a `soft_margin` problem, and its solution."""
         raise NotImplementedError
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one machine for each pair of classes. A weight counts as copies of its row."""
-        patterns = self._training_patterns(X)
-        count = patterns.shape[0]
-        labels = check_labels(self, y, count)
-        classes = encode(labels, check_weights(sample_weight, count), self.class_weight)
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+        X = self._training_patterns(X)
+        labels, weights = (
+            check_labels(self, y, X.shape[0]),
+            check_weights(sample_weight, X.shape[0]),
+        )
+        classes = encode(labels, weights, self.class_weight)
         self.classes_, self.class_weight_ = classes.labels, classes.factors
-        sample = self._sample(patterns, classes.codes, classes.weights)
-        K, codes = self._gram(sample), pairs_of(len(self.classes_))
+        return self._sample(X, classes.codes, classes.weights)
 
-        def fit_pair(pair: np.ndarray, report: Report | None) -> Pair:
-            rows = np.flatnonzero((sample.y == pair[0]) | (sample.y == pair[1]))
-            signs = np.where(sample.y[rows] == pair[0], 1.0, -1.0)
-            problem = K.take(rows), signs, sample.weights[rows], self._settings(report)
-            return Pair(rows, signs, *self._solve_pair(*problem))
+    def _fit_sample(
+        self, sample: Sample, K: Operator, monitor: Monitor, previous: list | None = None
+    ) -> list[Solution]:
+        codes = pairs_of(len(self.classes_))
 
-        with monitored(self, X, y, sample_weight, self.tol) as monitor, serial_blas():
-            pairs = monitor.run(fit_pair, list(codes))
+        def fit_pair(index: int, report: Report | None) -> Pair:
+            rows = np.flatnonzero((sample.y == codes[index, 0]) | (sample.y == codes[index, 1]))
+            signs = np.where(sample.y[rows] == codes[index, 0], 1.0, -1.0)
+            settings = replace(self._settings(report), warm=previous[index] if previous else None)
+            fit = self._solve_pair(K.take(rows), signs, sample.weights[rows], settings)
+            return Pair(rows, signs, *fit)
+
+        with serial_blas():
+            pairs = monitor.run(fit_pair, range(len(codes)))
             self._keep_pairs(sample, pairs)
-            self._sigmoids = None
+            # Among classes with equal votes the least rank wins. LIBSVM's files have their own.
+            self._sigmoids, self._ranks = None, np.arange(len(self.classes_))
             if self._is_probabilistic():
-                seed = check_random_state(0 if self.random_state is None else self.random_state)
+                seed = np.random.RandomState(seed_of(self.random_state))
                 self._sigmoids = calibration.calibrate(K, sample, pairs, self._settings(None), seed)
-        return self
+        return [pair.solution for pair in pairs]
 
     def _keep_pairs(self, sample: Sample, pairs: list[Pair]) -> None:
         """Lay the results out as LIBSVM does: for each row, one column for each other class."""
@@ -118,7 +124,9 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
     def _class_scores(self, values: np.ndarray, break_ties: bool) -> np.ndarray:
         votes, confidence = tally(values, len(self.classes_))
         # Squeezed into (-1/3, 1/3), confidence can break a tie but never outweigh a vote.
-        return votes + confidence / (3 * (np.abs(confidence) + 1)) if break_ties else votes
+        if break_ties:
+            return votes + confidence / (3 * (np.abs(confidence) + 1))
+        return votes - self._ranks / len(self._ranks)
 
     def _explained(self, X: Patterns) -> np.ndarray:
         if len(self.classes_) == 2:

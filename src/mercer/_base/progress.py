@@ -43,7 +43,7 @@ class Monitor:
             if not first:
                 first.append(max(violation, 2 * self._tol))
             # The violation falls about geometrically, so its logarithm measures the way gone.
-            share = math.log(first[0] / violation) / math.log(first[0] / self._tol)
+            share = math.log(first[0] / max(violation, self._tol)) / math.log(first[0] / self._tol)
             self._advance(index, share, f"violation {violation:.1e}")
             if not self._context:
                 return False
@@ -67,14 +67,15 @@ def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) ->
     data["metadata"] = None if sample_weight is None else {"sample_weight": sample_weight}
     if hasattr(estimator, "_skl_callbacks"):
         context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**data)
-    with _bar(type(estimator).__name__, getattr(estimator, "verbose", False)) as show:
+    with progress_bar(type(estimator).__name__, getattr(estimator, "verbose", False)) as show:
         yield Monitor(estimator, context, tol, show)
     if context:
         context.call_on_fit_task_end(**data, reconstruction_attributes={})
 
 
 @contextlib.contextmanager
-def _bar(name: str, verbose: Any) -> Iterator[Any]:
+def progress_bar(name: str, verbose: Any) -> Iterator[Any]:
+    """A function that moves a bar on standard error, or None if not `verbose`."""
     if not verbose:
         yield None
         return

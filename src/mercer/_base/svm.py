@@ -1,18 +1,20 @@
 """What the five support vector machines share: settings, and scikit-learn's fitted attributes."""
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import _fit_context
 from sklearn.utils._param_validation import Interval
 from sklearn.utils._sparse import _align_api_if_sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._base.machine import KERNEL_CONSTRAINTS, Explainable
-from mercer._base.progress import Report
+from mercer._base.progress import Monitor, Report, monitored
 from mercer._base.sample import Sample
 from mercer._engine.explicit import ExplicitOperator
+from mercer._engine.operator import Operator
 from mercer._engine.patterns import dense, take
 from mercer._solvers.blocks import Settings, Solution
 from mercer.kernels import Linear
@@ -36,6 +38,24 @@ class SupportVectorMachine(Explainable):
     max_iter: int
     cache_size: float
     shrinking: bool
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the machine. A weight counts as copies of its row."""
+        sample = self._prepare(X, y, sample_weight)
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            self._fit_sample(sample, self._gram(sample), monitor)
+        return self
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+        """Check the data, and merge its rows."""
+        raise NotImplementedError
+
+    def _fit_sample(
+        self, sample: Sample, K: Operator, monitor: Monitor, previous: list | None = None
+    ) -> list[Solution]:
+        """Solve each binary problem, starting from its `previous` solution at a smaller C."""
+        raise NotImplementedError
 
     def _settings(self, report: Report | None, scale: float = 1.0) -> Settings:
         """The solver's settings, with `tol` tightened for a function smaller than 1 in `scale`."""

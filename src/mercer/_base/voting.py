@@ -78,9 +78,9 @@ class Voting(Neighbors):
     def _means(self, X: Any) -> np.ndarray:
         """The mean of `_targets` about each query, or for None each training row, left out."""
         check_is_fitted(self)
-        if X is None:
-            return self._for_training_rows(self._means_at(None), self._means_at)
         remembered = self.__dict__.get("_remembered", {}).get(id(X))
+        if X is None:
+            return self._for_training_rows(self._means_at(None, remembered), self._means_at)
         return self._means_at(self._patterns(X, reset=False), remembered)
 
     def _means_at(self, X: Patterns | None, remembered: list | None = None) -> np.ndarray:
@@ -99,7 +99,8 @@ class Voting(Neighbors):
     def _remember(self, X: Any, k: int) -> None:
         """Search once, so that predictions on this very X need no search for any k up to this."""
         kept: list = []
-        self._poll(self._patterns(X, reset=False), k, lambda *found: kept.append(found))
+        patterns = None if X is None else self._patterns(X, reset=False)
+        self._poll(patterns, k, lambda *found: kept.append(found))
         self.__dict__.setdefault("_remembered", {})[id(X)] = kept
 
     def _choose_k(self) -> None:

@@ -17,6 +17,7 @@ from mercer._base.scores import ScoreClassifier
 from mercer._base.streamed import CENTER_CONSTRAINTS
 from mercer._solvers import newton, reduced
 from mercer._solvers.losses import Logistic, Loss, Softmax
+from mercer._solvers.ridge import Fit
 from mercer._solvers.stream import Stream
 
 
@@ -99,7 +100,7 @@ class KernelLogisticRegression(ConvexMachine, ScoreClassifier):
     def _fit_sample(self, sample: Sample, report: Report | None) -> None:
         K, weights = self._gram(sample), self.C * sample.weights
         fit = newton.solve(K, sample.y, weights, *self._problem(), **self._options(report))
-        shape = self._outputs
+        fit, shape = self._centred(fit), self._outputs
         self._keep(sample, slice(None), fit.coef.reshape(-1, *shape), fit.intercept.reshape(shape))
         self._certify(fit.certificate)
 
@@ -107,7 +108,11 @@ class KernelLogisticRegression(ConvexMachine, ScoreClassifier):
         (_, centers, rows), (loss, level) = self._choose_centers(stream), self._problem()
         options = self._options(report)
         fit = reduced.solve(stream, self.kernel_, centers, loss, self.C, level, **options)
-        self._keep_centers(centers, rows, fit, self._outputs)
+        self._keep_centers(centers, rows, self._centred(fit), self._outputs)
+
+    def _centred(self, fit: Fit) -> Fit:
+        """A softmax ignores what all its intercepts share, so they are made to sum to zero."""
+        return fit._replace(intercept=fit.intercept - bool(self._outputs) * fit.intercept.mean())
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which does not underflow."""

@@ -79,7 +79,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
             level = fit.gradient[inside].max() if inside.any() else fit.gradient.min()
             return fit.restated(problem, level + 1e-11 * total * np.abs(K.diag).max())
 
-        with monitored(self, X, y, sample_weight, self._settings(None, total).tol) as monitor:
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
             fit = monitor.once(fit_region, self._gram(sample))
             self._keep_single(sample, fit, bounds, fit.gradient - fit.levels[0])
             self.offset_ = -self.intercept_

@@ -45,6 +45,7 @@ _EARLY_WAKING = 10
 _SHRINK_TO = 0.8
 # Steps for each variable without halving the violation: SMO crawls, or any method has stalled.
 _CRAWL, _STALL = 100, 5000
+_STRETCH = 1.0
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -63,7 +64,10 @@ _INSEPARABLE = (
 
 @dataclass(frozen=True)
 class Settings:
-    """`report(violation)` is called after each block, and stops the fit by returning True."""
+    """`report(violation)` is called after each block, and stops the fit by returning True.
+
+    `warm` solves the same problem within smaller bounds, and is the place to start from.
+    """
 
     tol: float = 1e-3
     max_iter: int = -1
@@ -71,6 +75,7 @@ class Settings:
     shrinking: bool = True
     is_psd: bool | None = True
     report: Callable[[float], bool] | None = None
+    warm: "Solution | None" = None
 
 
 class Solution(NamedTuple):
@@ -113,6 +118,19 @@ def _first_block_size(count: int, cost: float) -> int:
     return int(min(max(_BLOCK * count**0.5, even), _LARGEST))
 
 
+def _stretched(warm: Solution, problem: Dual) -> np.ndarray:
+    """The solution scaled up to the new bounds, unless that overshoots and it is better left."""
+    bounds = np.where(warm.coef < 0, problem.lower, problem.upper)
+    filled = np.divide(warm.coef, bounds, out=np.zeros(len(bounds)), where=warm.coef != 0)
+    if not filled.any():
+        return warm.coef
+    # The dual along the ray is t gain - t^2 |w|^2 / 2.
+    factor, gain = 1 / filled.max(), warm.certificate.dual + warm.norm / 2
+    if gain < _STRETCH * (factor + 1) * warm.norm / 2:
+        return warm.coef
+    return np.where(filled * factor > 1 - 1e-12, bounds, warm.coef * factor)
+
+
 class _Solver:
     def __init__(self, exact: Operator, problem: Dual, settings: Settings) -> None:
         self.exact, self.problem, self.settings = exact, problem, settings
@@ -124,8 +142,9 @@ class _Solver:
         self.memory = np.empty(0)
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
-        if problem.start is not None:
-            self.point.move(self.point.rows, problem.start)
+        start = _stretched(settings.warm, problem) if settings.warm else problem.start
+        if start is not None:
+            self.point.move(self.point.rows, start)
 
     def run(self) -> Solution:
         point, tol = self.point, self.settings.tol

@@ -23,12 +23,12 @@ from mercer._solvers.stream import Chunk, Stream
 _RCOND = 1e-13
 
 
-def _stacked(*parts: np.ndarray) -> np.ndarray:
+def _stacked(*parts: np.ndarray) -> Any:
     return np.linalg.qr(np.vstack(parts), mode="r")
 
 
 def _triangle(kernel: Any, centres: Patterns, targets: Any, chunk: Chunk) -> np.ndarray:
-    K, parts = kernel._operator(centres).against(chunk.X), []
+    K, parts = kernel._operator(centres).against(chunk.X), list[np.ndarray]()
     for part in batches(K.shape[0], max(4 * K.shape[1], 2048)):
         H = finite(K.block(np.arange(part.start, part.stop)))
         rows = np.column_stack([np.ones(len(H)), H, targets(chunk.y[part])])
@@ -48,7 +48,7 @@ def solve(stream: Stream, kernel: Any, centres: Patterns, targets: Any, alpha: f
     intercept = (R[0, count + 1 :] - R[0, 1 : count + 1] @ coef) / R[0, 0]
     residual = B - A @ coef
     slope, primal = np.linalg.norm(A.T @ residual), float((residual**2).sum())
-    violation = slope / (np.linalg.norm(A) * np.linalg.norm(B) or 1.0)
+    violation = float(slope / (np.linalg.norm(A) * np.linalg.norm(B) or 1.0))
     gap = min(slope**2 / alpha, primal) if alpha else primal
     failure = (
         f"the basis is ill-conditioned: its {count} functions have numerical rank {rank}, so the "

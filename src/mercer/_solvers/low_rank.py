@@ -46,7 +46,8 @@ def factorise(
     """A factor of at most `rank` columns, or fewer once no more than `enough` is missing."""
     count, random = K.shape[0], np.random.RandomState(seed)
     rank, diag = min(rank, count), np.maximum(K.diag, 0.0)
-    F, pivots, left = np.empty((count, rank), K.dtype), np.empty(0, np.int64), diag.copy()
+    F: np.ndarray = np.empty((count, rank), K.dtype)
+    pivots, left = np.empty(0, np.int64), diag.copy()
     rounding = 64 * max(float(np.finfo(K.dtype).eps), K.error / (diag.max() or 1.0))
     while len(pivots) < rank and (missing := weights @ left) > enough:
         done = len(pivots)

@@ -108,7 +108,7 @@ class _Objective:
         the first few features out of each row leaves sums small enough to bear that.
         """
         pivots = self.L.diagonal() ** 2
-        count = np.count_nonzero(1e-16 * bend * pivots * pivots.max() > _BLUR * pivots.min())
+        count = int((1e-16 * bend * pivots * pivots.max() > _BLUR * pivots.min()).sum())
         inverse = linalg.solve_triangular(self.L, np.eye(len(self.L)), lower=True)
         whitener = inverse[:count, :count].T.copy()
         self.job = self.job._replace(head=self.L[:, :count].copy(), whitener=whitener)

@@ -1,6 +1,7 @@
 """What every kernel can do, and the algebra that makes new kernels from old."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar, dataclass_transform
@@ -22,8 +23,17 @@ def whole(X: Patterns) -> Patterns:
     return X
 
 
+class Parameterised(BaseEstimator):
+    """scikit-learn reads the constructor's signature at every clone and fit. Once is enough."""
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
+
 @dataclass_transform(eq_default=False)
-class Kernel(BaseEstimator):
+class Kernel(Parameterised):
     """A similarity k(x, y) between two patterns.
 
     A subclass declares its parameters as annotated fields, and then either

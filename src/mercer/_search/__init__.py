@@ -1,0 +1,1 @@
+"""Parameter search that shares work across the grid."""

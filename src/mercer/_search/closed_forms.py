@@ -1,0 +1,144 @@
+"""Held-out predictions without refitting.
+
+For ridge, with G = (K + alpha I)^-1 and coefficients a = G y, the residuals of a held-out set I
+are (G_II)^-1 a_I. One eigendecomposition of K gives G for every alpha.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.utils import _safe_indexing
+
+from mercer._base.inputs import check_numbers, check_weights
+from mercer._base.voting import Voting
+from mercer._engine.memory import require_memory
+from mercer._engine.operator import Operator, finite
+from mercer._estimators.kernel_ridge import KernelRidge
+from mercer._search.grams import same_in_every_fold
+from mercer._search.paths import Path, Trial
+
+# An eigendecomposition costs about as much as a dozen refits, and beyond this size far more.
+_REFITS, _MOST_ROWS = 12, 2500
+
+
+class _Known(RegressorMixin, BaseEstimator):
+    """Shows a scorer predictions that are already made."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.values
+
+
+class _LeftOut:
+    """Shows a scorer a neighbours model's leave-one-out predictions."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._model, name)
+        if name == "score":
+            return found.__func__.__get__(self)
+        if not name.startswith("predict"):
+            return found
+
+        def method(X: Any) -> Any:
+            return found(None)
+
+        method.__name__ = name
+        return method
+
+
+def _residuals(
+    K: Operator, y: np.ndarray, weights: np.ndarray, model: Any, alphas: list, tests: list | None
+) -> Iterator[Any]:
+    """For each alpha, the residuals of each of `tests`, or for None of each row alone."""
+    require_memory(32 * len(y) ** 2, f"Exact leave-one-out of {len(y):,} rows", "Use cv=5.")
+    root, intercept = np.sqrt(weights)[:, None], model.fit_intercept
+    values, Q = linalg.eigh(finite((K.translated() if intercept else K).block()) * root * root.T)
+    y = root * (y - intercept * y[0])
+    for alpha in alphas:
+        H = Q / (values + alpha)
+        # An intercept takes the direction of G 1 out of G.
+        unit = H @ (Q.T @ root)
+        scaled = intercept * unit / np.vdot(unit, root)
+        u = H @ (Q.T @ y) - scaled @ (unit.T @ y)
+        if tests is None:
+            yield u / (np.einsum("ij,ij->i", H, Q)[:, None] - scaled * unit) / root
+        else:
+            blocks = ((rows, H[rows] @ Q[rows].T - scaled[rows] @ unit[rows].T) for rows in tests)
+            yield [np.linalg.solve(G, u[rows]) / root[rows] for rows, G in blocks]
+
+
+def _is_exact_ridge(path: Path) -> bool:
+    model = path.estimator
+    exact = isinstance(model, KernelRidge) and model.n_centers is None
+    return exact and path.name is not None and 0 < path.values[0] <= path.values[-1] < np.inf
+
+
+def _prepared(trial: Trial, path: Path) -> tuple[Any, Any, np.ndarray, np.ndarray]:
+    model = clone(path.estimator)
+    model._validate_params()
+    X = model._training_patterns(trial.X)
+    y = check_numbers(model, trial.y, X.shape[0])
+    return model, X, y, check_weights(trial.fit_params.get("sample_weight"), len(y))
+
+
+def _outcome(trial: Trial, model: Any, rows: np.ndarray, seconds: float) -> dict[str, Any]:
+    scores = trial.score(model, rows, _safe_indexing(trial.y, rows), rows)
+    return {"test_scores": scores, "fit_time": seconds, "score_time": 0.0, "fit_error": None}
+
+
+def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list] | None:
+    """The outcomes by fold and alpha, or None where refitting is the better way."""
+    fits = len(path.values) * len(splits)
+    if not (_is_exact_ridge(path) and same_in_every_fold(path.estimator)) or fits < _REFITS:
+        return None
+    if not trial.plain or trial.train_scores or (count > _MOST_ROWS and fits < count):
+        return None
+    if not all(np.array_equal(np.sort(np.concatenate(s)), np.arange(count)) for s in splits):
+        return None
+    started, (model, X, y, weights) = time.perf_counter(), _prepared(trial, path)
+    if not weights.all():
+        return None
+    sample = model._sample(X, None, weights)
+    K, tests = model._gram(sample).take(sample.owner), [np.asarray(test) for _, test in splits]
+    found = list(_residuals(K, y.reshape(count, -1), weights, model, path.values, tests))
+    each = (time.perf_counter() - started) / fits
+
+    def outcome(rows: np.ndarray, residuals: np.ndarray) -> dict[str, Any]:
+        return _outcome(trial, _Known(y[rows] - residuals.reshape(y[rows].shape)), rows, each)
+
+    return [[outcome(rows, folds[i]) for folds in found] for i, rows in enumerate(tests)]
+
+
+def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
+    """One score for each candidate, of all its leave-one-out predictions together."""
+    started = time.perf_counter()
+    if not trial.plain or trial.train_scores:
+        raise ValueError("cv='loo' has no train scores, and needs scorers by name or make_scorer.")
+    if isinstance(path.estimator, Voting) and path.name:
+        model = clone(path.estimator).fit(trial.X, trial.y, **trial.fit_params)
+        model._remember(None, path.values[-1])
+        each, rows = (time.perf_counter() - started) / len(path.values), np.arange(count)
+        models = (_LeftOut(model.set_params(n_neighbors=k)) for k in path.values)
+        return [[_outcome(trial, left_out, rows, each) for left_out in models]]
+    if not _is_exact_ridge(path):
+        raise ValueError(
+            "cv='loo' is for an exact KernelRidge with alpha > 0, and for nearest neighbours. "
+            "Other estimators take a number of folds, or LeaveOneOut()."
+        )
+    model, X, y, weights = _prepared(trial, path)
+    sample = model._sample(X, y.reshape(count, -1), weights)
+    found = list(
+        _residuals(model._gram(sample), sample.y, sample.weights, model, path.values, None)
+    )
+    each, rows = (time.perf_counter() - started) / len(found), np.flatnonzero(weights)
+    known = (_Known((y - sample.spread(residuals).reshape(y.shape))[rows]) for residuals in found)
+    return [[_outcome(trial, predictions, rows, each) for predictions in known]]

@@ -1,0 +1,55 @@
+"""Kernel values that every fold can share, and distances that every gamma can."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from mercer._base.machine import KernelMachine
+from mercer._engine.formula import compute
+from mercer._engine.stored import DEAR
+from mercer.kernels import Gaussian, Laplacian
+
+# The most rows whose Gram matrix is shared: 290 MB, and most of that again for each thread.
+_MOST_ROWS = 6000
+
+
+def same_in_every_fold(estimator: Any) -> bool:
+    """Whether an estimator needs only a Gram matrix, and one that no split changes."""
+    if not isinstance(estimator, KernelMachine) or getattr(estimator, "n_centers", None):
+        return False
+    scaled = isinstance(gamma := getattr(estimator, "gamma", None), str) and gamma == "scale"
+    named = isinstance(estimator.kernel, str)
+    return not (named and scaled and estimator.kernel not in ("linear", "cosine", "precomputed"))
+
+
+class Grams:
+    """Turns a search on dear patterns into one on their precomputed Gram matrix."""
+
+    def __init__(self, X: Any) -> None:
+        self._X, self._distances = X, dict[type, np.ndarray]()
+
+    def precomputed(self, estimator: Any, count: int) -> tuple[Any, np.ndarray] | None:
+        """The estimator for the Gram matrix, and that; or None if refitting is as quick."""
+        predicts = hasattr(estimator, "predict") and same_in_every_fold(estimator)
+        if not predicts or count > _MOST_ROWS or estimator._precomputed:
+            return None
+        probe = clone(estimator)
+        try:
+            probe._validate_params()
+            X = probe._training_patterns(self._X)
+            probe._sample(X, None, np.ones(count))
+            kernel = probe.kernel_
+            if kernel.is_psd is False or (kernel._on_vectors and kernel._operator(X).cost <= DEAR):
+                return None
+            gram = self._gram(kernel, X)
+        except (TypeError, ValueError):  # Each fold will meet the same error, and report it.
+            return None
+        return clone(estimator).set_params(kernel="precomputed"), gram
+
+    def _gram(self, kernel: Any, X: Any) -> np.ndarray:
+        if type(kernel) not in (Gaussian, Laplacian) or np.ndim(kernel.gamma):
+            return kernel(X)
+        if type(kernel) not in self._distances:
+            self._distances[type(kernel)] = kernel._ranking_operator(X).block()
+        return compute(kernel._formula(), lambda _: self._distances[type(kernel)])

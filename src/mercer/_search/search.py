@@ -1,0 +1,203 @@
+"""Grid search that shares work across the grid."""
+
+import time
+from typing import Any, Self
+
+import joblib
+from sklearn import config_context, get_config
+from sklearn.base import _fit_context, is_classifier
+from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._validation import (
+    _insert_error_scores,
+    _warn_or_raise_about_fit_failures,
+)
+from sklearn.utils import indexable
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import _check_method_params, _num_samples
+
+from mercer._base.progress import progress_bar
+from mercer._engine.threads import in_parallel, limited, serial_blas
+from mercer._search import closed_forms, grids
+from mercer._search.grams import Grams
+from mercer._search.paths import Path, Trial, configured, paths_of, walk
+
+
+class KernelSearchCV(BaseSearchCV):
+    """`GridSearchCV` for mercer's estimators, with the same results for less work.
+
+    An SVM starts each C from the solution at the last, ridge gets every alpha and fold from one
+    eigendecomposition, one neighbour search serves every k, and kernel values that are dear are
+    computed once for all folds. Any other parameter or estimator is simply refitted.
+
+    Parameters
+    ----------
+    estimator : estimator, or a pipeline that ends in one
+    param_grid : dict, list of dicts or None
+        None chooses a grid from the data, and extends it while the best point is on an edge.
+    cv : int, splitter, iterable or "loo"
+        "loo" is for `KernelRidge` and nearest neighbours. It scores all the leave-one-out
+        predictions together, as one split.
+    n_jobs : int
+        None uses all cores as threads, or the active joblib backend, such as Dask's.
+    scoring, refit, verbose, pre_dispatch, error_score, return_train_score
+        As in `GridSearchCV`.
+
+    Attributes
+    ----------
+    param_grid_ : dict or list of dicts
+        The grid that was searched. The other attributes are those of `GridSearchCV`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mercer import SVC
+    >>> KernelSearchCV(SVC(), {"C": [0.01, 1]}).fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 1}
+    """
+
+    _parameter_constraints = {
+        **BaseSearchCV._parameter_constraints,
+        "param_grid": [dict, list, None],
+        "cv": ["cv_object", StrOptions({"loo"})],
+    }
+    _fixed: frozenset[str] = frozenset()  # Parameters that an automatic grid leaves alone.
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        *,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        verbose: int = 0,
+        pre_dispatch: Any = "2*n_jobs",
+        error_score: Any = float("nan"),
+        return_train_score: bool = False,
+    ) -> None:
+        self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
+        self.n_jobs, self.refit, self.verbose, self.pre_dispatch = (
+            n_jobs,
+            refit,
+            verbose,
+            pre_dispatch,
+        )
+        self.error_score, self.return_train_score = error_score, return_train_score
+
+    @_fit_context(prefer_skip_nested_validation=False)
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score every candidate, and refit the best. `params` are routed as usual."""
+        (scorer, metric), (X, y) = self._get_scorers(), indexable(X, y)
+        routed = self._get_routed_params_for_fit(_check_method_params(X, params))
+        splits = None
+        if not isinstance(self.cv, str):
+            cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+            splits = list(cv.split(X, y, **routed.splitter.split))
+        self.n_splits_ = 1 if splits is None else len(splits)
+        scorers = getattr(scorer, "_scorers", {"score": scorer})
+        plain = all(type(s).__module__ == "sklearn.metrics._scorer" for s in scorers.values())
+        options = scorer, plain, self.error_score, self.return_train_score
+        trial = Trial(X, y, routed.estimator.fit, routed.scorer.score, *options)
+        with progress_bar("search", self.verbose) as show:
+            self._explore(trial, splits, show)
+        self.scorer_ = getattr(scorer, "_scorers", scorer)
+        if callable(self.scoring) and self.multimetric_:
+            self._check_refit_for_multimetric(
+                {k[10:]: 0 for k in self.cv_results_ if "mean_test_" in k}
+            )
+            metric = self.refit
+        self._conclude(trial, metric)
+        return self
+
+    def _axes(self, X: Any, y: Any, splits: list | None) -> dict[str, grids.Axis]:
+        if self.param_grid is not None:
+            return {}
+        sizes = [len(train) for train, _ in splits] if splits else [_num_samples(X) // 2]
+        axes = grids.choose(self.estimator, X, y, min(sizes))
+        return {name: axis for name, axis in axes.items() if name not in self._fixed}
+
+    def _explore(self, trial: Trial, splits: list | None, show: Any) -> None:
+        """Evaluate the grid, and an automatic one's extensions."""
+        axes, tried, outcomes = self._axes(trial.X, trial.y, splits), list[dict](), list[dict]()
+        while True:
+            grid = {name: axis.values for name, axis in axes.items()} or self.param_grid
+            new = [candidate for candidate in ParameterGrid(grid) if candidate not in tried]
+            if not (new and self.n_splits_):
+                raise ValueError("No fits were performed: the grid or the list of splits is empty.")
+            tried, outcomes = tried + new, outcomes + self._evaluate(trial, new, splits, show)
+            _warn_or_raise_about_fit_failures(outcomes, self.error_score)
+            _insert_error_scores(outcomes, self.error_score)
+            self.multimetric_ = isinstance(outcomes[0]["test_scores"], dict)
+            results = self._format_results(tried, self.n_splits_, outcomes)
+            names = [f"mean_test_{self.refit}", *(k for k in results if k.startswith("mean_test_"))]
+            scores = next(results[name] for name in names if name in results)
+            before, axes = axes, grids.extended(axes, tried, scores)
+            if axes == before:
+                self.cv_results_, self.param_grid_ = results, grid
+                return
+
+    def _evaluate(self, trial: Trial, candidates: list, splits: list | None, show: Any) -> list:
+        """The outcomes by candidate, then by fold."""
+        count, grams = _num_samples(trial.X), Grams(trial.X)
+        paths, outcomes, plain = paths_of(self.estimator, candidates), dict[int, tuple](), []
+        done = iter(range(1, len(paths) * self.n_splits_ + 1))
+
+        def tick() -> None:
+            if show:
+                show(completed=next(done) / (len(paths) * self.n_splits_))
+
+        def keep(path: Path, by_fold: list[list]) -> None:
+            outcomes.update(zip(path.places, zip(*by_fold, strict=True), strict=True))
+
+        for path in paths:
+            if splits is None:
+                keep(path, closed_forms.leave_one_out(trial, path, count))
+            elif closed := closed_forms.ridge_folds(trial, path, splits, count):
+                keep(path, closed)
+            elif trial.plain and (shared := grams.precomputed(path.estimator, count)):
+                job = trial._replace(X=shared[1]), path._replace(estimator=shared[0])
+                keep(path, self._run([(*job, *split) for split in splits], tick))
+            else:
+                plain.append(path)
+        walks = self._run([(trial, path, *split) for path in plain for split in splits or ()], tick)
+        for number, path in enumerate(plain):
+            keep(path, walks[number * self.n_splits_ : (number + 1) * self.n_splits_])
+        return [outcome for place in range(len(candidates)) for outcome in outcomes[place]]
+
+    def _run(self, jobs: list[tuple], tick: Any) -> list:
+        if joblib.effective_n_jobs(self.n_jobs) > 1:
+            parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)
+            return parallel(delayed(_walk_alone)(*job) for job in jobs)
+        settings = get_config()
+
+        def run(job: tuple) -> list:
+            with config_context(**settings):
+                outcomes = walk(*job)
+            tick()
+            return outcomes
+
+        with limited(self.n_jobs), serial_blas():
+            return in_parallel(run, jobs)
+
+    def _conclude(self, trial: Trial, metric: str) -> None:
+        results = self.cv_results_
+        if self.refit or not self.multimetric_:
+            self.best_index_ = self._select_best_index(self.refit, metric, results)
+            self.best_params_ = results["params"][self.best_index_]
+            if not callable(self.refit):
+                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+        if self.refit:
+            started, best = time.perf_counter(), configured(self.estimator, self.best_params_)
+            self.best_estimator_ = best.fit(trial.X, trial.y, **trial.fit_params)
+            self.refit_time_ = time.perf_counter() - started
+            if hasattr(best, "feature_names_in_"):
+                self.feature_names_in_ = best.feature_names_in_
+
+
+def _walk_alone(*job: Any) -> list:
+    """On a joblib worker, which is one of many."""
+    with limited(1), serial_blas():
+        return walk(*job)
