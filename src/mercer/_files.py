@@ -1,0 +1,71 @@
+"""Reading text that may be compressed, and writing so that a failure loses nothing."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import os
+import shutil
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files, but one table is needed.")
+        return archive.open(names[0])
+
+
+OPENERS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+}
+
+
+@contextlib.contextmanager
+def reading(path: Any, encoding: str | None = None) -> Iterator[IO[str]]:
+    """The text of a file, with its line endings as they are. UTF-8 may have a BOM."""
+    path = Path(path)
+    try:
+        with OPENERS.get(path.suffix.lower(), lambda path: open(path, "rb"))(path) as file:
+            yield io.TextIOWrapper(file, encoding or "utf-8-sig", newline="")
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding or 'UTF-8'} text ({getattr(error, 'reason', error)}). "
+            "Save it as UTF-8, or name a table's --encoding, such as cp1252 or utf-16."
+        ) from None
+    except (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path} cannot be decompressed: {error}") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Any, *, text: bool = False) -> Iterator[IO[Any]]:
+    """A new file that takes the place of `path` only once it is whole and on the disk."""
+    options: Any = {"mode": "w", "encoding": "utf-8", "newline": ""} if text else {"mode": "wb"}
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.
+        with open(path, **options) as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(2, "No such folder", str(Path(path).parent))
+    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        with open(draft, **options) as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,52 @@
+"""`save` and `load`."""
+
+import json
+import os
+from typing import Any
+
+from mercer._files import replacing
+from mercer._store import arrays, values
+
+FORMAT, VERSION = "mercer", 1
+
+
+def save(model: Any, path: str | os.PathLike) -> None:
+    """Write an estimator, kernel, expansion, search or table model to a file that holds no code.
+
+    An existing file is replaced only once the new one is whole. A model that holds a user's
+    function or class is refused with a `ValueError`.
+    """
+    encode = values.Encoder()
+    node = encode(model)
+    if not (isinstance(node, dict) and "object" in node):
+        raise ValueError(f"Expected one of mercer's models, got {type(model).__name__}.")
+    document = json.dumps({"format": FORMAT, "version": VERSION, "model": node}, allow_nan=False)
+    with replacing(path) as file:
+        arrays.write(file, document.encode(), encode.arrays)
+
+
+def load(path: str | os.PathLike) -> Any:
+    """Read what `save` wrote, in this release or an earlier one.
+
+    Nothing that the file names is imported or run. Any fault in it is a `ValueError`.
+    """
+    with open(path, "rb") as file:
+        try:
+            members = arrays.Members(file)
+            document = json.loads(members.document())
+            if document["format"] != FORMAT or type(document["version"]) is not int:
+                raise ValueError("it is of another format")
+            if document["version"] <= VERSION and list(document["model"]) == ["object"]:
+                return values.decode(document["model"], members)
+        except RecursionError:
+            cause = f"it is nested more than {values.DEEPEST} deep"
+        except Exception as error:  # A damaged file can trip any step of ZIP, JSON or NumPy.
+            cause = str(error) if isinstance(error, ValueError) else repr(error)
+        else:
+            if document["version"] > VERSION:
+                raise ValueError(
+                    f"{path} has format version {document['version']}, and this mercer reads up "
+                    f"to {VERSION}. Upgrade mercer to open it."
+                )
+            cause = "it holds no model"
+    raise ValueError(f"{path} is not a mercer model file, or is damaged: {cause.rstrip('.'):.300}.")

@@ -1,0 +1,75 @@
+"""The members of a model file, each checked against the file's real size before it is read."""
+
+import math
+import os
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+
+#: The longest axis of an array or sparse matrix, the most members, and the most bytes of JSON.
+LONGEST_AXIS, MOST_MEMBERS, MOST_JSON = 2**26, 100_000, 2**27
+DOCUMENT = "model.json"
+#: Booleans, integers, floats, text and times: nothing that holds a pointer.
+KINDS = "biufUSMm"
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    return zipfile.ZipInfo(name)  # Its date is fixed, so equal models make equal files.
+
+
+def write(file: IO[bytes], document: bytes, arrays: list[np.ndarray]) -> None:
+    longest = max((max(array.shape, default=0) for array in arrays), default=0)
+    if len(document) > MOST_JSON or len(arrays) >= MOST_MEMBERS or longest > LONGEST_AXIS:
+        raise ValueError("The model is larger than the limits of the file format allow.")
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_member(DOCUMENT), document)
+        for number, array in enumerate(arrays):
+            with archive.open(_member(f"{number}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+class Members:
+    """An open model file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._archive, self._read = zipfile.ZipFile(file), dict[int, np.ndarray]()
+        members = self._archive.infolist()
+        if DOCUMENT not in self._archive.namelist():
+            raise ValueError(f"it has no {DOCUMENT}")
+        if len(members) > MOST_MEMBERS:
+            raise ValueError(f"it has more than {MOST_MEMBERS:,} members")
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise ValueError("its members are compressed")
+        sizes = (max(member.file_size, member.compress_size) for member in members)
+        if sum(sizes) > os.fstat(file.fileno()).st_size:
+            raise ValueError("its members declare more bytes than it has")
+
+    def document(self) -> bytes:
+        if self._archive.getinfo(DOCUMENT).file_size > MOST_JSON:
+            raise ValueError(f"{DOCUMENT} is larger than {MOST_JSON:,} bytes")
+        return self._archive.read(DOCUMENT)
+
+    def array(self, number: Any) -> np.ndarray:
+        if number not in self._read:
+            self._read[number] = self._load(self._archive.getinfo(f"{number}.npy"))
+        return self._read[number]
+
+    def _load(self, info: zipfile.ZipInfo) -> np.ndarray:
+        with self._archive.open(info) as member:
+            np.lib.format.read_magic(member)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            if dtype.kind not in KINDS or not dtype.itemsize:
+                raise ValueError(f"{info.filename} has the type {dtype}")
+            check_shape(shape)
+            if math.prod(shape) * dtype.itemsize != info.file_size - member.tell():
+                raise ValueError(f"{info.filename} declares the shape {shape}, which it lacks")
+            member.seek(0)
+            array = np.lib.format.read_array(member, allow_pickle=False)
+        return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def check_shape(shape: Any) -> tuple[int, ...]:
+    if len(shape) > 3 or not all(type(n) is int and 0 <= n <= LONGEST_AXIS for n in shape):
+        raise ValueError(f"the shape {shape} is past the limit of {LONGEST_AXIS:,} an axis")
+    return tuple(shape)

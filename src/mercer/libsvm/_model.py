@@ -1,0 +1,158 @@
+"""LIBSVM's model file, as it lays a machine out."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mercer._files import reading, replacing
+from mercer.libsvm import _data
+
+SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
+#: Each kernel's parameters, in the order of svm-train's -t.
+KERNEL_TYPES = {
+    "linear": (),
+    "polynomial": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+    "precomputed": (),
+}
+_NUMERIC = {"degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv"}
+_NUMERIC |= {"probA", "probB", "prob_density_marks"}
+
+
+@dataclass(frozen=True)
+class Model:
+    """Pairs of `labels` come in order, and a decision value is positive for the first of the two.
+
+    `vectors` are grouped by class, `counts` of each. A row of `coef` has one column for each other
+    class. The decision value is the sum less `rho`.
+    """
+
+    svm_type: str
+    kernel_type: str
+    parameters: dict[str, Any]
+    rho: np.ndarray
+    coef: np.ndarray
+    vectors: Any
+    labels: Any = None
+    counts: Any = None
+    probA: Any = None
+    probB: Any = None
+
+    def reordered(self, order: np.ndarray) -> "Model":
+        """The same machine with `labels[order]` as its labels."""
+        count, places = len(order), np.argsort(order)
+        upper, others = np.triu_indices(count, 1), np.arange(count - 1)
+
+        def by_pair(values: Any, sign: int) -> Any:
+            square = np.zeros((count, count))
+            square[upper] = values if values is not None else 0
+            return (
+                None if values is None else (square + sign * square.T)[np.ix_(order, order)][upper]
+            )
+
+        own = np.repeat(np.arange(count), self.counts)[:, None]
+        new = others + (others >= places[own])  # Each column's other class, in the new order.
+        coef = np.take_along_axis(self.coef, order[new] - (order[new] > own), axis=1)
+        coef = coef * np.where((order[new] > own) == (new > places[own]), 1, -1)
+        rows = np.argsort(places[own[:, 0]], kind="stable")
+        moved = {"coef": coef[rows], "vectors": self.vectors[rows], "counts": self.counts[order]}
+        paired = {"rho": by_pair(self.rho, -1), "probB": by_pair(self.probB, -1)}
+        return replace(
+            self, labels=self.labels[order], probA=by_pair(self.probA, 1), **moved, **paired
+        )
+
+
+def write(model: Model, path: Any) -> None:
+    header: dict[str, Any] = {
+        name: [model.parameters[name]] for name in KERNEL_TYPES[model.kernel_type]
+    }
+    header |= {"nr_class": [model.coef.shape[1] + 1], "total_sv": [len(model.coef)]}
+    header |= {"rho": model.rho, "label": model.labels, "probA": model.probA, "probB": model.probB}
+    with replacing(path, text=True) as file:
+        file.write(f"svm_type {model.svm_type}\nkernel_type {model.kernel_type}\n")
+        for key, values in (header | {"nr_sv": model.counts}).items():
+            if values is not None:
+                file.write(" ".join([key, *map(_data.number, values)]) + "\n")
+        file.write("SV\n")
+        file.writelines(_data.format_rows(model.coef, model.vectors))
+
+
+class _Header(dict):
+    """The lines before the vectors, each a key and its words."""
+
+    def __init__(self, lines: Any, path: Any) -> None:
+        self.path = path
+        for self.length, line in enumerate(itertools.islice(lines, 100), 1):
+            key, *words = line.split() or [""]
+            if key == "SV":
+                return
+            if key not in _NUMERIC | {"svm_type", "kernel_type", ""}:
+                raise self.fault(f"line {self.length} starts with {key[:40]!r}")
+            self[key] = words
+        raise self.fault("it has no line 'SV'")
+
+    def fault(self, cause: str) -> ValueError:
+        return ValueError(f"{self.path} is not a whole LIBSVM model: {cause}.")
+
+    def choice(self, key: str, choices: Any) -> str:
+        if len(words := self.get(key, [])) != 1 or words[0] not in choices:
+            raise self.fault(f"{key} must be one of {', '.join(choices)}")
+        return words[0]
+
+    def numbers(self, key: str, count: int, least: int | None = None) -> np.ndarray:
+        """Finite floats, or with `least` integers from there up."""
+        try:
+            values = np.array([float(word) for word in self.get(key, [])])
+        except ValueError:
+            values = np.empty(0)
+        valid = len(values) == count and np.isfinite(values).all()
+        if least is not None and valid:
+            valid = ((values == values.round()) & (least <= values) & (values < 2**31)).all()
+        if not valid:
+            kind = "finite numbers" if least is None else f"integers of at least {least}"
+            raise self.fault(f"{key} must have {count} {kind}")
+        return values if least is None else values.astype(np.int64)
+
+
+def read(path: Any) -> Model:
+    """The model in a file, with every count checked against what is really there."""
+    with reading(path) as file:
+        header, lines = _Header(file, path), list(file)
+    kinds = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
+    classes, total = int(header.numbers("nr_class", 1, 2)[0]), header.numbers("total_sv", 1, 0)[0]
+    pairs, names = classes * (classes - 1) // 2, KERNEL_TYPES[kinds[1]]
+    parameters = {n: header.numbers(n, 1, 0 if n == "degree" else None).item() for n in names}
+    rho, coef, vectors = header.numbers("rho", pairs), *_vectors(header, lines, classes - 1)
+    if len(coef) != total or (lines and not lines[-1].endswith(("\n", "\r", " "))):
+        raise header.fault(f"it declares {total} vectors, and has {len(coef)} or is cut short")
+    model = Model(*kinds, parameters, rho, coef, vectors)
+    if not kinds[0].endswith("svc"):
+        if classes != 2:
+            raise header.fault(f"nr_class must be 2 for {kinds[0]}")
+        return replace(model, probA=header.numbers("probA", 1) if "probA" in header else None)
+    labels, counts = header.numbers("label", classes, -(2**31)), header.numbers("nr_sv", classes, 0)
+    if len(set(labels)) < classes or counts.sum() != total:
+        raise header.fault("its labels repeat, or nr_sv does not add up to total_sv")
+    sigmoids: Any = {
+        key: header.numbers(key, pairs) for key in ("probA", "probB") if "probA" in header
+    }
+    return replace(model, labels=labels, counts=counts, **sigmoids)
+
+
+def _vectors(header: _Header, lines: list[str], width: int) -> tuple[np.ndarray, Any]:
+    heads, rests = [], []
+    for number, line in enumerate(lines, header.length + 1):
+        words = line.split(maxsplit=width)
+        if words:
+            header["coef"] = words[:width]
+            try:
+                heads.append(header.numbers("coef", width))
+            except ValueError:
+                raise header.fault(
+                    f"line {number} must start with {width} finite numbers"
+                ) from None
+        rests.append(" ".join(["0", *words[width:]]) if words else "")
+    return np.reshape(heads, (-1, width)), _data.parse(rests, header.path, header.length + 1).X

@@ -1,0 +1,91 @@
+"""svm-scale's map of each feature's range onto one interval, and its range file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._engine.operator import BLOCK_VALUES, batches
+from mercer._files import reading, replacing
+from mercer.libsvm import _data
+from mercer.libsvm._data import Data, number
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Feature `indices[i]` goes from `extremes[i]` to `limits`, and any other feature to 0.
+
+    `target` is None, or the target's limits followed by its extremes.
+    """
+
+    limits: np.ndarray
+    indices: np.ndarray
+    extremes: np.ndarray
+    target: np.ndarray | None
+
+    def lines(self, data: Data) -> Iterator[str]:
+        """The scaled file."""
+        y = data.y if self.target is None else _mapped(data.y, *self.target)
+        X = _data.widened(data.X, int(self.indices.max(initial=0)) + 1)[:, self.indices]
+        for part in batches(len(y), BLOCK_VALUES // max(X.shape[1], 1)):
+            Z = sparse.csr_array(_mapped(X[part].toarray(), *self.limits, *self.extremes.T))
+            spread = Z.data, self.indices[Z.indices], Z.indptr
+            yield from _data.format_rows(
+                y[part, None], sparse.csr_array(spread, (Z.shape[0], 2**30))
+            )
+
+
+def _mapped(values: np.ndarray, lower: float, upper: float, least: Any, most: Any) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        inside = lower + (upper - lower) * (values - least) / (most - least)
+    mapped = np.where(values == least, lower, np.where(values == most, upper, inside))
+    if not np.isfinite(mapped).all():
+        raise ValueError(
+            "A range is empty or too wide for float64, so its values cannot be scaled."
+        )
+    return mapped
+
+
+def varying(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the features that vary, and their least and greatest values."""
+    used = np.unique(X.indices)
+    if not len(used):
+        return used, np.empty((0, 2))
+    extremes = np.column_stack(
+        [end(axis=0).toarray().ravel() for end in (X[:, used].min, X[:, used].max)]
+    )
+    varies = extremes[:, 0] < extremes[:, 1]
+    return used[varies], extremes[varies]
+
+
+def write(ranges: Ranges, path: Any) -> None:
+    rows: list[Any] = [] if ranges.target is None else ["y", *ranges.target.reshape(2, 2)]
+    rows += ["x", ranges.limits, *np.column_stack([ranges.indices, ranges.extremes])]
+    with replacing(path, text=True) as file:
+        for row in rows:
+            file.write((row if isinstance(row, str) else " ".join(map(number, row))) + "\n")
+
+
+def read(path: Any) -> Ranges:
+    with reading(path) as file:
+        words = file.read().split()
+    start = 5 * (words[:1] == ["y"])
+    try:
+        target, values = np.array(words[1:start], float), np.array(words[start + 1 :], float)
+        table = values[2:].reshape(-1, 3)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a range file: {str(error)[:100]}.") from None
+    if (
+        words[start : start + 1] != ["x"]
+        or len(values) < 2
+        or not np.isfinite([*target, *values]).all()
+    ):
+        raise ValueError(f"{path} is not a range file: it needs a line 'x', then finite numbers.")
+    indices = table[:, 0]
+    rising = (np.diff(indices, prepend=-1) > 0) & (indices <= _data.LARGEST_INDEX)
+    if not (rising & (indices == indices.round()) & (table[:, 1] <= table[:, 2])).all():
+        raise ValueError(f"{path} is not a range file: its indices or ranges are out of order.")
+    table = table[table[:, 1] < table[:, 2]]
+    return Ranges(values[:2], table[:, 0].astype(int), table[:, 1:], target if start else None)

@@ -1,0 +1,185 @@
+"""What svm-train and svm-predict do, between their flags and their printed lines."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.model_selection import cross_val_predict
+
+from mercer._engine.memory import require_memory
+from mercer._engine.patterns import dense
+from mercer.libsvm import _data, _estimators
+from mercer.libsvm._data import Data
+from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model
+
+
+class Problem:
+    """A training file and the flags -s, -t and so on, as an estimator and its data."""
+
+    def __init__(self, path: str, flags: dict[str, Any], weights: dict[int, float]) -> None:
+        if flags["s"] not in range(5) or flags["t"] not in range(5):
+            raise ValueError(f"unknown {'svm' if flags['s'] not in range(5) else 'kernel'} type")
+        if flags["b"] not in (0, 1) or flags["h"] not in (0, 1):
+            raise ValueError("-b and -h take 0 or 1")
+        self.kind, self.probability = SVM_TYPES[flags["s"]], bool(flags["b"])
+        if self.probability and self.kind == "one_class":
+            raise ValueError("one-class SVM probability output is not supported")
+        data, kernel = _data.read(path), list(KERNEL_TYPES)[flags["t"]]
+        self.X, self.y, self.serials = data.X, data.y, None
+        if kernel == "precomputed":
+            self.serials, self.X = _gram(data, path)
+        if self.kind.endswith("svc"):
+            self.y = _integers(data, path)
+        for label in set(weights) - set(self.y.tolist()):
+            warnings.warn(f"class label {label} specified in weight is not found", stacklevel=2)
+        known = {label: weights.get(label, 1.0) for label in np.unique(self.y).tolist()}
+        self.estimator = _estimators.MACHINES[self.kind]()
+        wanted = {
+            "kernel": "poly" if kernel == "polynomial" else kernel,
+            "gamma": flags["g"] or 1 / max(data.X.shape[1] - 1, 1),
+            "class_weight": known if self.kind == "c_svc" else None,
+            "shrinking": bool(flags["h"]),
+        }
+        names = {"d": "degree", "r": "coef0", "c": "C", "n": "nu", "p": "epsilon", "e": "tol"}
+        wanted |= {name: flags[flag] for flag, name in (names | {"m": "cache_size"}).items()}
+        self.estimator.set_params(**{k: v for k, v in wanted.items() if hasattr(self.estimator, k)})
+        if self.kind == "nu_svc":
+            _require_feasible(self.y, flags["n"])
+
+    def held_out(self, folds: int) -> np.ndarray:
+        """Cross-validated predictions, in folds that are seeded and that spread each class."""
+        count = len(self.y)
+        order = np.random.RandomState(0).permutation(count)
+        if self.kind.endswith("svc"):
+            order = order[np.argsort(self.y[order], kind="stable")]
+        tests = [order[fold::folds] for fold in range(min(folds, count))]
+        splits = [(np.setdiff1d(order, test), test) for test in tests]
+        return cross_val_predict(self.estimator, self.X, self.y, cv=splits)
+
+    def train(self) -> Model:
+        """The model, with its labels in LIBSVM's order: as they first occur, but 1 before -1."""
+        estimator = self.estimator
+        if self.kind.endswith("svc"):
+            estimator.set_params(probability=self.probability).fit(self.X, self.y)
+            first = np.unique(self.y, return_index=True)[1]
+            signs = estimator.classes_.tolist() == [-1, 1]
+            estimator._ranks = np.array([1, 0]) if signs else np.argsort(np.argsort(first))
+        else:
+            estimator.fit(self.X, self.y)
+        model = _estimators.from_estimator(estimator)
+        if self.serials is not None:
+            rows = model.vectors.toarray()[:, 0].astype(int) - 1
+            model = replace(model, vectors=sparse.csr_array(self.serials[rows, None] + 1.0))
+        if self.probability and self.kind.endswith("svr"):
+            # The scale of a Laplace law, from the residuals within five of its deviations.
+            errors = np.abs(self.y - self.held_out(5))
+            scale = errors[errors <= 5 * 2**0.5 * errors.mean()].mean()
+            model = replace(model, probA=[scale])
+        return model
+
+    def summary(self, model: Model) -> Iterator[str]:
+        """LIBSVM's lines about each binary problem."""
+        fit = self.estimator
+        if model.labels is None:
+            yield from self._single(model)
+            return
+        places = np.searchsorted(fit.classes_, model.labels)
+        own, numbers = (
+            np.repeat(np.arange(len(places)), model.counts),
+            np.triu_indices(len(places), 1),
+        )
+        index = np.zeros((len(places),) * 2, int)
+        index[numbers] = range(len(model.rho))
+        for rho, i, j in zip(model.rho, *numbers, strict=True):
+            pair = (index + index.T)[places[i], places[j]]
+            sides = np.abs(model.coef[own == i, j - 1]), np.abs(model.coef[own == j, i])
+            total, square = sum(map(np.sum, sides)), np.ravel(fit.margin_)[pair] ** -2.0
+            rows = np.isin(self.y, model.labels[[i, j]]).sum()
+            yield f"optimization finished, #iter = {fit.n_iter_[pair]}"
+            if self.kind == "nu_svc":
+                bounds, total = [total / (fit.nu * rows)] * 2, 0.0
+                yield f"C = {bounds[0]:f}"
+            else:
+                bounds = fit.C * fit.class_weight_[places[[i, j]]]
+                yield from [f"nu = {total / (bounds[0] * rows):f}"] * int(bounds[0] == bounds[1])
+            yield from _counts(square / 2 - total, rho, sides, bounds)
+        yield f"Total nSV = {len(model.coef)}"
+
+    def _single(self, model: Model) -> Iterator[str]:
+        fit, sizes = self.estimator, np.abs(model.coef[:, 0])
+        yield f"optimization finished, #iter = {fit.n_iter_}"
+        if self.kind == "epsilon_svr":
+            yield f"nu = {sizes.sum() / (fit.C * len(self.y)):f}"
+        if self.kind == "nu_svr":
+            outside = np.abs(self.y - fit.predict(self.X)) - fit.slack_
+            yield f"epsilon = {outside.max():f}"
+        yield from _counts(-fit.certificate_.dual, model.rho[0], [sizes], [getattr(fit, "C", 1.0)])
+
+
+def _counts(objective: float, rho: float, sides: Any, bounds: Any) -> Iterator[str]:
+    bounded = sum(
+        (side >= bound * (1 - 1e-9)).sum() for side, bound in zip(sides, bounds, strict=True)
+    )
+    yield f"obj = {objective:f}, rho = {rho:f}"
+    yield f"nSV = {sum(map(np.count_nonzero, sides))}, nBSV = {bounded}"
+
+
+def _integers(data: Data, path: str) -> np.ndarray:
+    for at in np.flatnonzero((data.y != data.y.round()) | (np.abs(data.y) >= 2**31))[:1]:
+        raise ValueError(
+            f"{path}, line {data.lines[at]}: the class label '{_data.number(data.y[at])}' is not a "
+            "32-bit integer. For regression use -s 3 or -s 4."
+        )
+    return data.y.astype(np.int64)
+
+
+def _require_feasible(y: np.ndarray, nu: float) -> None:
+    counts = np.unique(y, return_counts=True)[1]
+    if nu * (counts.min() + counts.max()) / 2 > counts.min() and len(counts) > 1:
+        raise ValueError("specified nu is infeasible")
+
+
+def _gram(data: Data, path: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's column among the kernel values, and the square matrix of those columns."""
+    serials, values = data.X[:, :1].toarray()[:, 0], data.X[:, 1:]
+    wrong = (serials != serials.round()) | (serials < 1) | (serials > values.shape[1])
+    for at in np.flatnonzero(wrong)[:1]:
+        raise ValueError(
+            f"{path}, line {data.lines[at]}: a precomputed row starts with 0:n, where n is its "
+            f"serial number from 1 to {values.shape[1]}."
+        )
+    require_memory(8 * len(serials) ** 2, "The precomputed kernel")
+    return serials.astype(int) - 1, values[:, serials.astype(int) - 1].toarray()
+
+
+def predict(model: Model, X: Any, probability: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """The predictions, and any probabilities in the order of the file's labels."""
+    model = model if probability else replace(model, probA=None, probB=None)
+    if model.kernel_type == "precomputed":
+        estimator = _estimators.to_estimator(model)
+        if X.shape[1] <= estimator.n_features_in_:
+            raise ValueError(
+                f"The model needs kernel values up to index {estimator.n_features_in_}."
+            )
+        require_memory(8 * X.shape[0] * estimator.n_features_in_, "The precomputed kernel")
+        X = dense(X[:, 1 : estimator.n_features_in_ + 1])
+    else:  # A feature that either file lacks is zero there.
+        width = max(X.shape[1], model.vectors.shape[1])
+        estimator = _estimators.to_estimator(
+            replace(model, vectors=_data.widened(model.vectors, width))
+        )
+        X = _data.widened(X, width)
+    if model.labels is None or model.probA is None:
+        return estimator.predict(X), None
+    chances = estimator.predict_proba(X)[:, np.searchsorted(estimator.classes_, model.labels)]
+    return model.labels[chances.argmax(axis=1)], chances
+
+
+def regression_scores(predicted: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The mean squared error and the squared correlation."""
+    a, b = predicted - predicted.mean(), y - y.mean()
+    with np.errstate(invalid="ignore"):
+        return np.mean((predicted - y) ** 2), (a @ b) ** 2 / ((a @ a) * (b @ b))

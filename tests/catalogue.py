@@ -1,0 +1,129 @@
+"""One small model of every class and kernel that can be saved, and how to question it.
+
+`python tests/catalogue.py` writes the golden files that are missing for the current format
+version. It never replaces one: those of earlier releases must go on opening.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.model_selection import RepeatedKFold
+
+import mercer as m
+from mercer import kernels as k
+from mercer._store.archive import VERSION
+from mercer._tables.choices import Choices
+from mercer._tables.fit import Fitting
+
+GOLDEN = Path(__file__).parent / "files" / "golden"
+ROWS = np.arange(24)
+X = np.column_stack([np.sin(ROWS * 1.7) + ROWS % 3, np.cos(ROWS * 2.3) + 1.5])
+Y = np.sin(2 * X[:, 0]) + X[:, 1]
+WORDS = ["abç"[i % 3] * (1 + i % 4) + "ab😀"[i % 2 :] for i in ROWS]
+SETS = [{int(i % 3), int(3 + i % 5)} for i in ROWS]
+LABELS = np.array(["NA", "007", "é"])[ROWS % 3]
+MIXED = pd.DataFrame({"u": X[:, 0], "word": WORDS, "set": SETS})
+TABLE = pd.DataFrame(
+    {
+        "id": ROWS,
+        "u": np.where(ROWS == 3, np.nan, X[:, 0]),
+        "colour": np.array(["red", "Blue"])[ROWS % 2],
+        "day": [f"2024-01-{1 + i * 7 % 28:02}" for i in ROWS],
+        "note": [f"a note of some words about {word} {i}" for i, word in enumerate(WORDS)],
+    }
+)
+CSR, GRAM = sparse.csr_array(X * (X > 0.6)), (X @ X.T + 1) ** 2
+DIE = k.EventCovariance(dict.fromkeys(range(8), 1 / 8))
+
+
+def fitted(model, patterns, y=None, **options):
+    return lambda: model.fit(patterns, y, **options), patterns
+
+
+def as_it_is(value, patterns):
+    return lambda: value, patterns
+
+
+CATALOGUE = {
+    "SVC": fitted(m.SVC(probability=True, class_weight={"NA": 2}), X, LABELS),
+    "SVC-precomputed": fitted(m.SVC(kernel="precomputed"), GRAM, ROWS % 2),
+    "SVC-hard": fitted(m.SVC(C=np.inf, gamma=np.float32(9)), CSR, X[:, 0] > 1),
+    "SVC-mixed": fitted(
+        m.SVC(kernel=k.Matern().on(["u"]) * k.Jaccard().on("set") + k.Spectrum(2).on("word")),
+        MIXED,
+        LABELS,
+    ),
+    "NuSVC": fitted(m.NuSVC(kernel=k.Subsequence(2).normalized()), WORDS, ROWS % 2),
+    "SVR": fitted(m.SVR(kernel="linear"), pd.DataFrame(X, columns=["a", "b"]), Y),
+    "NuSVR": fitted(m.NuSVR(kernel="poly"), X, Y),
+    "OneClassSVM": fitted(m.OneClassSVM(kernel=k.Jaccard()), SETS),
+    "KernelRidge": fitted(
+        m.KernelRidge([1, 0.1], kernel="chi2", fit_intercept=True), X + 1, np.c_[Y, -Y]
+    ),
+    "KernelRidge-centers": fitted(m.KernelRidge(kernel="laplacian", n_centers=5), X, Y),
+    "KernelLogisticRegression": fitted(
+        m.KernelLogisticRegression(kernel=k.WeightedDegree()), WORDS, LABELS
+    ),
+    "RepresenterRegressor": fitted(m.RepresenterRegressor("quantile", kernel=DIE), SETS, Y),
+    "RBFNetworkRegressor": fitted(m.RBFNetworkRegressor(4, basis="wendland", gamma=0.1), X, Y),
+    "RBFNetworkClassifier": fitted(
+        m.RBFNetworkClassifier(centers=X[:5], basis="inverse_multiquadric"), X, LABELS
+    ),
+    "KernelPCA": fitted(m.KernelPCA(3, kernel="rbf", fit_inverse_transform=True), X),
+    "Nystroem": fitted(m.Nystroem(n_components=4, random_state=np.random.RandomState(1)), CSR),
+    "RandomFourierFeatures": fitted(m.RandomFourierFeatures(k.Gaussian([1, 2]), n_components=5), X),
+    "KNeighborsClassifier": fitted(m.KNeighborsClassifier("loo"), CSR, np.c_[ROWS % 3, ROWS % 2]),
+    "KNeighborsRegressor": fitted(
+        m.KNeighborsRegressor(metric=k.Spectrum(1)), WORDS, Y, sample_weight=ROWS % 3
+    ),
+    "NadarayaWatson": fitted(m.NadarayaWatson(degree=1), X, Y),
+    "KernelSearchCV": fitted(
+        m.KernelSearchCV(
+            m.SVR(),
+            [{"C": [1, 9]}, {"kernel": [k.Cosine()]}],
+            RepeatedKFold(n_splits=2, n_repeats=1, random_state=0),
+        ),
+        X,
+        Y,
+    ),
+    "KernelExpansion": as_it_is(m.KernelExpansion(k.Linear(), X[:2], [[1, 2], [3, 4]], [5, 6]), X),
+    "kernels": as_it_is(
+        ((2 * k.Sigmoid() + k.Laplacian() * k.Cosine()) ** 2 + k.Polynomial(2)).normalized(), X
+    ),
+    "additive_chi2": fitted(m.SVR(kernel="additive_chi2"), X + 1, Y),
+    "TableModel": (lambda: m.fit_table(TABLE.assign(y=LABELS), "y"), TABLE),
+    "TableModel-regression": (
+        lambda: m.fit_table(TABLE.assign(y=Y), "y", model="nw", drop=["note"]),
+        TABLE,
+    ),
+    "TableModel-sparse": (
+        lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Choices()).run().model,
+        CSR,
+    ),
+}
+
+
+def answers(model, patterns):
+    """What every method says about the first three patterns, as plain lists."""
+    patterns, found = patterns[:3], {}
+    for name in "__call__", "predict", "decision_function", "transform", "denoise", "kneighbors":
+        if hasattr(model, name):
+            found[name] = getattr(model, name)(patterns)
+    if hasattr(model, "classes_") and hasattr(model, "predict_proba"):
+        found["predict_proba"] = np.hstack(model.predict_proba(patterns))
+    elif hasattr(model, "predict_interval") and not getattr(model, "n_centers", None):
+        found["predict_interval"] = model.predict_interval(patterns, 0.8)
+    if hasattr(model, "explain"):
+        found["explain"] = model.explain(patterns).total_for
+    return {name: np.asarray(value).tolist() for name, value in found.items()}
+
+
+if __name__ == "__main__":
+    (folder := GOLDEN / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
+    for name, (make, patterns) in CATALOGUE.items():
+        if not (folder / f"{name}.mercer").exists():
+            m.save(model := make(), folder / f"{name}.mercer")
+            (folder / f"{name}.json").write_text(json.dumps(answers(model, patterns)) + "\n")

@@ -1,0 +1,201 @@
+"""A damaged or foreign model file is a clear error, before compiled code reads any of it."""
+
+import contextlib
+import io
+import json
+import os
+import pickle
+import sys
+import warnings
+import zipfile
+
+import numpy as np
+import pytest
+from catalogue import CATALOGUE, GOLDEN, answers
+from support import run_python
+
+import mercer
+
+
+def members(name):
+    with zipfile.ZipFile(GOLDEN / "v1" / f"{name}.mercer") as archive:
+        return {member: archive.read(member) for member in archive.namelist()}
+
+
+def written(path, contents, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+    return path
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array, allow_pickle=True)
+    return file.getvalue()
+
+
+def field(node, *keys):
+    for key in keys:
+        if isinstance(key, str):
+            pairs = node["object"][2]["dict"]
+            node = pairs[pairs.index(key) + 1]
+        else:
+            node = next(iter(node.values()))[key]
+    return node
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "change", "message"),
+    [
+        ("SVC", ["function_", "centers"], lambda a: a[:-1], "inconsistent shape"),
+        ("SVC", ["function_", "centers"], lambda a: a[:, :1], "n_features_in_"),
+        ("SVC", ["function_", "centers"], lambda a: a * np.nan, "NaN"),
+        ("SVC", ["function_", "coef", 2], lambda a: a + 99, "index out of range"),
+        ("SVC", ["function_", "coef", 3], lambda a: a[::-1], "out of order"),
+        ("SVC", ["classes_"], lambda a: a[:2], "inconsistent shape"),
+        ("SVC", ["classes_"], lambda a: a.astype(object), "has the type object"),
+        ("SVC", ["support_"], lambda a: a + 24, "index out of range"),
+        ("SVC-precomputed", ["function_", "centers"], lambda a: a + 24, "out of range"),
+        ("SVC-hard", ["function_", "centers", 2], lambda a: a - 1, "index out of range"),
+        ("KNeighborsClassifier", ["_y"], lambda a: a + 1, "class number is out of range"),
+        ("KNeighborsRegressor", ["_owner"], lambda a: a + 1, "index out of range"),
+        ("NadarayaWatson", ["bandwidth_"], lambda a: a[:1], "inconsistent shape"),
+        ("NadarayaWatson", ["_weights"], lambda a: -a, "positive"),
+    ],
+)
+def test_inconsistent_arrays(name, keys, change, message, tmp_path):
+    contents = members(name)
+    member = f"{field(json.loads(contents['model.json'])['model'], *keys)['array']}.npy"
+    contents[member] = npy(change(np.load(io.BytesIO(contents[member]))))
+    with pytest.raises(ValueError, match=message):
+        mercer.load(written(tmp_path / "model", contents))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 99', "version 99.*Upgrade mercer"),
+        ('"format": "mercer"', '"format": "other"', "another format"),
+        ('"SVC"', '"this.Zen"', "unknown class 'this.Zen'"),
+        ('"_ranks"', '"predict"', "unknown field 'predict'"),
+        ('"tol", 0.001', '"tol", -1', "'tol' parameter"),
+        ('{"tuple"', '{"eval"', "unknown type 'eval'"),
+    ],
+)
+def test_a_changed_document(old, new, message, tmp_path):
+    contents = members("SVC")
+    contents["model.json"] = contents["model.json"].decode().replace(old, new)
+    with pytest.raises(ValueError, match=message):
+        mercer.load(written(tmp_path / "model", contents))
+    assert "this" not in sys.modules
+
+
+def test_foreign_and_truncated_files(tmp_path):
+    whole = (GOLDEN / "v1" / "SVC.mercer").read_bytes()
+    np.savez(arrays := io.BytesIO(), a=[1])
+    for content in (
+        b"",
+        b"a,b\n1,2\n",
+        pickle.dumps(mercer.SVC()),
+        arrays.getvalue(),
+        whole[:-9],
+        whole[99:],
+    ):
+        (tmp_path / "model").write_bytes(content)
+        with pytest.raises(ValueError, match="not a mercer model file"):
+            mercer.load(tmp_path / "model")
+
+
+def test_a_flipped_byte_is_noticed_or_harmless(tmp_path):
+    whole, rng = (GOLDEN / "v1" / "NuSVR.mercer").read_bytes(), np.random.default_rng(0)
+    expected, noticed = json.loads((GOLDEN / "v1" / "NuSVR.json").read_text())["predict"], 0
+    for place in rng.integers(0, len(whole), 300):
+        (tmp_path / "model").write_bytes(
+            whole[:place] + bytes([whole[place] ^ 85]) + whole[place + 1 :]
+        )
+        try:
+            model = mercer.load(tmp_path / "model")
+        except ValueError:
+            noticed += 1
+        else:
+            np.testing.assert_allclose(model.predict(CATALOGUE["NuSVR"][1][:3]), expected)
+    assert noticed > 200
+
+
+def leaves(node):
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(value, dict | list):
+            yield from leaves(value)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_fuzzed_files_never_crash(name, tmp_path):
+    """Whatever loads is then used, so a check that is missing would corrupt memory here."""
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(30):
+        contents = members(name)
+        member = rng.choice([*contents, *["model.json"] * len(contents)])
+        if member == "model.json":
+            places = list(leaves(document := json.loads(contents[member])))
+            node, key = places[rng.integers(len(places))]
+            node[key] = [None, -1, 0, 2, 10**6, 1e300, "x", [], {"array": 0}][rng.integers(9)]
+            contents[member] = json.dumps(document)
+        else:
+            a = np.load(io.BytesIO(contents[member]))
+            changes = (
+                a[:-1],
+                a[..., :1],
+                a[None],
+                a[::-1],
+                a.T,
+                a.astype(str),
+                np.full(a.shape, 10**7),
+            )
+            contents[member] = npy(changes[rng.integers(len(changes))])
+        try:
+            model = mercer.load(written(tmp_path / "model", contents))
+        except ValueError:
+            refused += 1
+            continue
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            answers(model, CATALOGUE[name][1])
+    assert refused > 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
+def test_declared_sizes_are_refused_within_little_memory_and_time(tmp_path):
+    def document(model):
+        return f'{{"format": "mercer", "version": 1, "model": {{"object": [{model}]}}}}'
+
+    def header(shape):
+        np.lib.format.write_array_header_1_0(
+            file := io.BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": shape}
+        )
+        return {"model.json": document('{"array": 0}'), "0.npy": file.getvalue()}
+
+    wide = '{"csr_array": [[1, 1000000000000], {"array": 0}, {"array": 1}, {"array": 2}]}'
+    parts = {"0.npy": npy(np.ones(1)), "1.npy": npy(np.zeros(1, int)), "2.npy": npy(np.arange(2))}
+    cases = [
+        (header((10**7, 10**7)), "declares the shape"),
+        (header((0, 10**15)), "past the limit"),
+        ({"model.json": document(wide)} | parts, "past the limit"),
+        ({"model.json": document("[" * 200 + "]" * 200)}, "nested more than"),
+        ({"model.json": document("[" * 10**6)}, "nested more than"),
+        ({"model.json": " " * 10**8}, "compressed"),
+    ]
+    for number, (contents, message) in enumerate(cases):
+        written(tmp_path / str(number), contents, zipfile.ZIP_DEFLATED * (message == "compressed"))
+    printed = run_python(f"""
+        import os, resource, mercer
+        load, used = mercer.load, int(open("/proc/self/statm").read().split()[0]) * {os.sysconf("SC_PAGE_SIZE")}
+        resource.setrlimit(resource.RLIMIT_AS, (used + 80_000_000,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (int(sum(os.times()[:2])) + 5,) * 2)
+        for number in range({len(cases)}):
+            try:
+                load({str(tmp_path)!r} + f"/{{number}}")
+            except ValueError as error:
+                print(error)
+    """)
+    for line, (_, message) in zip(printed.splitlines(), cases, strict=True):
+        assert message in line

@@ -1,0 +1,129 @@
+"""Saving loses nothing, and the files of every release still open."""
+
+import dataclasses
+import json
+import os
+import signal
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from catalogue import CATALOGUE, GOLDEN, answers
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import make_pipeline
+from support import BASE_X, BASE_Y, start_python
+
+import mercer
+from mercer._store import fields, registry
+from mercer.kernels import FeatureMap, Gaussian, Pairwise
+
+
+def assert_same(a, b):
+    assert type(a) is type(b) or (sparse.issparse(a) and sparse.issparse(b))
+    if isinstance(a, BaseEstimator | mercer.KernelExpansion | mercer.TableModel):
+        a, b = ({k: v for k, v in x.__getstate__().items() if k != "scorer_"} for x in (a, b))
+    elif dataclasses.is_dataclass(a) or hasattr(a, "split") != isinstance(a, str):
+        a, b = vars(a), vars(b)
+    if isinstance(a, dict):
+        assert a.keys() == b.keys()
+        for key in a:
+            assert_same(a[key], b[key])
+    elif isinstance(a, list | tuple):
+        for pair in zip(a, b, strict=True):
+            assert_same(*pair)
+    elif isinstance(a, pd.DataFrame):
+        assert_same(a.to_dict("list"), b.to_dict("list"))
+    elif isinstance(a, np.random.RandomState):
+        assert_same(a.get_state(), b.get_state())
+    elif sparse.issparse(a):
+        assert_same(a.toarray(), b.toarray())
+    elif isinstance(a, np.ndarray):
+        assert a.dtype == b.dtype
+        assert_same(a.tolist(), b.tolist())
+    else:
+        assert a == b or (a != a and b != b)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_every_attribute_survives(name, tmp_path):
+    make, patterns = CATALOGUE[name]
+    mercer.save(model := make(), tmp_path / "model")
+    loaded = mercer.load(tmp_path / "model")
+    assert_same(loaded, model)
+    assert answers(loaded, patterns) == answers(model, patterns)
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*/*.mercer")), ids=lambda path: path.stem)
+def test_golden_files_open_with_their_answers(path):
+    found = answers(mercer.load(path), CATALOGUE[path.stem][1])
+    for method, expected in json.loads(path.with_suffix(".json").read_text()).items():
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[method], expected, rtol=1e-7, atol=1e-9)
+        else:
+            assert found[method] == expected
+
+
+def test_every_class_has_a_golden_file():
+    text = "".join(
+        zipfile.ZipFile(p).read("model.json").decode() for p in GOLDEN.glob("*/*.mercer")
+    )
+    assert [name for name in [*fields.FIELDS, *registry._KERNELS] if f'["{name}"' not in text] == []
+    public = {name for name in mercer.__all__ if hasattr(getattr(mercer, name), "fit")}
+    assert public <= set(fields.FIELDS)
+
+
+def test_an_unfitted_model_stays_unfitted(tmp_path):
+    mercer.save(mercer.SVC(C=3, kernel=Gaussian(2)), tmp_path / "model")
+    assert_same(mercer.load(tmp_path / "model"), mercer.SVC(C=3, kernel=Gaussian(2)))
+
+
+def test_tiny_differences_survive(tmp_path):
+    X = 1000 + 1e-5 * BASE_X
+    model = mercer.SVC(gamma=1e9, C=10).fit(X, BASE_Y)
+    mercer.save(model, tmp_path / "ours")
+    mercer.libsvm.write_model(model, tmp_path / "theirs")
+    for loaded in mercer.load(tmp_path / "ours"), mercer.libsvm.read_model(tmp_path / "theirs"):
+        np.testing.assert_allclose(loaded.decision_function(X), model.decision_function(X), 1e-14)
+
+
+class Mine(Gaussian):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (mercer.SVC(kernel=Pairwise(np.dot)), "holds no code"),
+        (mercer.SVC(kernel=FeatureMap(np.sqrt) + 1), "holds no code"),
+        (mercer.SVC(kernel=Mine()), "holds no code"),
+        (mercer.KNeighborsRegressor(1, weights=np.exp), "holds no code"),
+        (make_pipeline(mercer.SVC()), "cannot hold a sklearn.pipeline.Pipeline"),
+    ],
+)
+def test_code_is_refused_and_the_old_file_stays(model, message, tmp_path):
+    (tmp_path / "model").write_text("old")
+    with pytest.raises(ValueError, match=message):
+        mercer.save(model.fit(BASE_X, BASE_Y), tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
+@pytest.mark.parametrize(
+    ("handling", "status"), [("SIG_DFL", -getattr(signal, "SIGXFSZ", 0)), ("SIG_IGN", 1)]
+)
+def test_a_save_that_is_killed_or_runs_out_of_room(handling, status, tmp_path):
+    mercer.save(Gaussian(7), tmp_path / "model")
+    process = start_python(f"""
+        import resource, signal, numpy, mercer
+        model, save = mercer.kernels.Gaussian(numpy.ones(100_000)), mercer.save
+        signal.signal(signal.SIGXFSZ, signal.{handling})
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        save(model, {str(tmp_path / "model")!r})
+    """)
+    error = process.communicate()[1]
+    assert process.returncode == status
+    assert mercer.load(tmp_path / "model") == Gaussian(7)
+    assert status < 0 or ("File too large" in error and len(list(tmp_path.iterdir())) == 1)
