@@ -1,0 +1,94 @@
+"""A streamed fit whose chunks stay on the workers."""
+
+import functools
+from typing import Any
+
+import dask
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from mercer._base.classes import encode
+from mercer._base.inputs import check_labels, check_numbers, check_weights
+from mercer._base.progress import monitored
+from mercer._base.resolve import takes_vectors
+from mercer._base.streamed import StreamedMachine, chunks_of
+from mercer._engine.patterns import take
+from mercer._solvers.ridge import TOL
+from mercer.dask._partitions import ClusterStream, partitions, shared, task
+
+
+def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    """Fit `estimator` in place to Dask arrays or DataFrames, and return it.
+
+    It takes `KernelRidge` and `KernelLogisticRegression` with `n_centers`, and RBF networks. They
+    draw the same centres as on one machine, and so reach the same model. The rows are persisted
+    where they are, and only centres and sums over the rows travel.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from mercer import KernelRidge
+    >>> X = da.arange(100.0, chunks=30)[:, None]
+    >>> fit(KernelRidge(1e-6, n_centers=1), X + 1, 2 * X[:, 0] + 2).predict([[500]]).round(3)
+    array([1000.])
+    """
+    if not (isinstance(estimator, StreamedMachine) and estimator._streams):
+        other = "KernelLogisticRegression" if is_classifier(estimator) else "KernelRidge"
+        raise ValueError(
+            f"{estimator!r} needs all its rows on one machine. Use {other}(n_centers=...) or an "
+            "RBF network; or fit it locally, and spread its predictions with mercer.dask.predict."
+        )
+    estimator._validate_params()
+    blank, blocks = clone(estimator), _aligned(X, y, sample_weight)
+    describe = shared(functools.partial(_describe, blank))
+    facts = dask.compute(*(task(describe, *block) for block in blocks))
+    offsets = np.cumsum([0, *(count for count, _, _ in facts)])
+    used = [number for number, (_, head, _) in enumerate(facts) if head is not None]
+    if not used:
+        raise ValueError("X has no rows with any weight.")
+    estimator._training_patterns(facts[used[0]][1])
+    classes, outputs = None, facts[used[0]][2]
+    if is_classifier(estimator):
+        labels, totals = map(np.concatenate, zip(*(facts[i][2] for i in used), strict=True))
+        classes, outputs = encode(labels, totals, getattr(estimator, "class_weight", None)), ()
+        estimator.classes_ = classes.labels
+    split = shared(functools.partial(_split, blank, classes))
+    chunks = dask.persist(*(task(split, int(offsets[i]), *blocks[i]) for i in used))
+    filled = dask.compute(*(task(shared(len), part) for part in chunks))
+    stream = ClusterStream([part for part, count in zip(chunks, filled, strict=True) if count])
+    with monitored(estimator, X, y, sample_weight, getattr(estimator, "tol", TOL)) as monitor:
+        monitor.once(estimator._fit_stream, stream, outputs)
+    return estimator
+
+
+def _aligned(X: Any, y: Any, sample_weight: Any) -> list[tuple]:
+    columns = [partitions(X, "X"), partitions(y, "y", X)]
+    if sample_weight is not None:
+        columns.append(partitions(sample_weight, "sample_weight", X))
+    if len(set(map(len, columns))) > 1:
+        raise ValueError("X, y and sample_weight must have the same partitions.")
+    return list(zip(*columns, strict=True))
+
+
+def _describe(estimator: Any, X: Any, y: Any, weights: Any = None) -> tuple[int, Any, Any]:
+    """A partition's length, its first row if any has weight, and its classes or its outputs."""
+    count = X.shape[0]
+    if not count or (weights is not None and not np.any(weights)):
+        return count, None, None
+    head, weights = take(X, slice(1)).copy(), check_weights(weights, count)
+    if not is_classifier(estimator):
+        return count, head, check_numbers(estimator, y, count).shape[1:]
+    labels, codes = np.unique(check_labels(estimator, y, count), return_inverse=True)
+    return count, head, (labels, np.bincount(codes, weights))
+
+
+def _split(estimator: Any, classes: Any, offset: int, X: Any, y: Any, weights: Any = None) -> list:
+    X, count = clone(estimator)._training_patterns(X), X.shape[0]
+    weights = check_weights(weights, count)
+    if classes is None:
+        y = check_numbers(estimator, y, count).reshape(count, -1)
+    else:
+        labels = check_labels(estimator, y, count)
+        y = np.searchsorted(classes.labels, labels).clip(max=len(classes.labels) - 1)
+        weights = weights * classes.factors[y] * (classes.labels[y] == labels)
+    return chunks_of(X, y, weights, offset, takes_vectors(estimator.kernel))

@@ -1,0 +1,145 @@
+"""Fits on a real cluster of worker processes, on the loopback interface."""
+
+import json
+import os
+
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from sklearn.base import clone
+from support import blobs, command, wave
+
+import mercer
+from mercer import KernelLogisticRegression, KernelRidge, RBFNetworkClassifier, RBFNetworkRegressor
+
+SIZES = (700, 0, 1, 1499, 0, 300)
+RIDGE = KernelRidge(kernel="rbf", gamma="scale", n_centers=40, fit_intercept=True)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def spread(array):
+    return da.from_array(array, (SIZES, *array.shape[1:]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RIDGE,
+        KernelLogisticRegression(n_centers=30, class_weight="balanced", tol=1e-7),
+        RBFNetworkRegressor(20),
+        RBFNetworkClassifier(20),
+    ],
+)
+def test_the_same_model_as_on_one_machine(client, model):
+    classifies = hasattr(model, "decision_function")
+    X, y = blobs(0, 2500, classes=3) if classifies else wave(0, 2500)
+    y, weights = (
+        np.array(["a", "b", "c"])[y] if classifies else y,
+        np.arange(2500) % 3 * (np.arange(2500) < 2200),
+    )
+    here = clone(model).fit(X, y, weights)
+    there = mercer.dask.fit(clone(model), spread(X), da.from_array(y, 900), spread(weights))
+    np.testing.assert_allclose(there.function_.centers, here.function_.centers, atol=1e-10)
+    np.testing.assert_allclose(there.function_(X), here.function_(X), atol=1e-4)
+    assert (there.explain(X[:2]).nearest == here.explain(X[:2]).nearest).all()
+
+
+def test_data_frames_with_an_empty_partition(client):
+    X, y = wave(0, 900)
+    frame = pd.DataFrame({"u": X[:, 0], "v": X[:, 1], "y": y, "keep": np.arange(900) >= 300})
+    rows = dd.from_pandas(frame, npartitions=3).query("keep")
+    model = mercer.dask.fit(clone(RIDGE), rows[["u", "v"]], rows.y)
+    expected = clone(RIDGE).fit(X[300:], y[300:]).predict(X[300:])
+    assert list(model.feature_names_in_) == ["u", "v"]
+    np.testing.assert_allclose(
+        mercer.dask.predict(model, rows[["u", "v"]]).compute(), expected, atol=1e-6
+    )
+
+
+def test_any_model_predicts_and_is_sent_once(client):
+    X, y = blobs(0, 2500, classes=3)
+    model = mercer.SVC(probability=True).fit(X[:200], y[:200])
+    lazy = mercer.dask.predict(model, spread(X).rechunk({1: 2}), method="predict_proba")
+    assert sum(str(key).startswith("_Sealed") for key in lazy.dask) == 1
+    np.testing.assert_allclose(lazy.compute(), model.predict_proba(X))
+    assert (mercer.dask.predict(model, spread(X)).compute() == model.predict(X)).all()
+
+
+def test_workers_keep_to_their_threads(client):
+    class Probe:
+        def predict(self, X):
+            from mercer._engine.threads import allowance
+
+            return np.full(len(X), allowance())
+
+    lazy = mercer.dask.predict(Probe(), da.ones((4, 1), chunks=2))
+    assert lazy.compute(scheduler="threads").tolist() == [1] * 4
+
+
+def test_a_search_spreads_through_joblib(client):
+    def worker(model, X, y):
+        return os.getpid()
+
+    with joblib.parallel_config("dask"):
+        search = mercer.KernelSearchCV(mercer.SVC(), {"C": [1, 2]}, scoring=worker).fit(*blobs(0))
+    assert search.cv_results_["split0_test_score"][0] in client.run(os.getpid).values()
+
+
+def test_the_command_line_uses_a_scheduler(client, tmp_path):
+    X, y = wave(0, 1600)
+    pd.DataFrame({"u": X[:, 0], "v": X[:, 1], "y": y}).to_csv(tmp_path / "t.csv", index=False)
+    words = (
+        "fit",
+        tmp_path / "t.csv",
+        "--target",
+        "y",
+        "--centers",
+        40,
+        "--tune-rows",
+        100,
+        "--json",
+    )
+    here = json.loads(command(*words).out)
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    there = json.loads(command(*words, "--scheduler", client.scheduler.address).out)
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+    assert there["score"]["value"] == pytest.approx(here["score"]["value"])
+
+
+def test_a_worker_killed_in_mid_fit(client, monkeypatch):
+    from mercer.dask._partitions import ClusterStream
+
+    (X, y), passes, reduce = blobs(0, 2500), [], ClusterStream.reduce
+    victim = max(client.run(os.getpid).values())
+
+    def interrupted(self, *arguments):
+        passes.append(1)
+        if len(passes) == 5:
+            os.kill(victim, 9)
+        return reduce(self, *arguments)
+
+    monkeypatch.setattr(ClusterStream, "reduce", interrupted)
+    model = KernelLogisticRegression(n_centers=30, tol=1e-7)
+    there = mercer.dask.fit(clone(model), spread(X), spread(y))
+    assert len(passes) > 5 and victim not in client.run(os.getpid).values()
+    np.testing.assert_allclose(there.predict_proba(X), model.fit(X, y).predict_proba(X), atol=1e-5)
+
+
+def test_what_cannot_be_spread_is_refused():
+    X, y = da.ones((4, 1)), da.ones(4)
+    with pytest.raises(ValueError, match=r"KernelLogisticRegression\(n_centers"):
+        mercer.dask.fit(mercer.SVC(), X, y)
+    with pytest.raises(ValueError, match=r"KernelRidge\(n_centers"):
+        mercer.dask.fit(KernelRidge(), X, y)
+    with pytest.raises(TypeError, match="must be a Dask"):
+        mercer.dask.fit(clone(RIDGE), X, np.ones(4))
