@@ -1,4 +1,7 @@
+import matplotlib
 from hypothesis import HealthCheck, settings
+
+matplotlib.use("agg")
 
 # Seeded and quick. There is no deadline, because the first example may have to compile.
 settings.register_profile(

@@ -1,11 +1,14 @@
 """Data for the tests, and a way to run code in a new process."""
 
+import io
 import lzma
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,8 @@ import pytest
 from hypothesis import strategies
 from sklearn.datasets import load_svmlight_file
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+from mercer._cli import main
 
 seeds = strategies.integers(0, 2**32 - 1)
 
@@ -79,6 +84,15 @@ def baskets(seed, count=60):
     return [marks[label] | set(rng.choice(list("abcdefgh"), 2).tolist()) for label in y], y
 
 
+def shop(count=60):
+    """A small table whose columns depend on one another."""
+    rng = np.random.default_rng(0)
+    price, red = rng.uniform(1, 9, count).round(2), np.arange(count) % 2
+    weight = (price / 2 + 2 * red + rng.normal(2, 0.3, count)).round(2)
+    columns = {"unit price": price, "weight": weight, "colour": np.where(red, "red", "blue")}
+    return pd.DataFrame(columns).assign(sold=np.where(price + 2 * red < 6, "yes", "no"))
+
+
 def abalone():
     """The usual split, with the numbers standardised and Sex one-hot."""
     frame = read_csv("abalone.csv.xz")
@@ -89,6 +103,15 @@ def abalone():
 
 def rmse(a, b):
     return np.sqrt(np.mean((a - b) ** 2))
+
+
+def command(*words, fails=False):
+    """Run the command line in this process. Returns what it printed, as `out` and `err`."""
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+        main([str(word) for word in words])
+    assert fails in (None, bool(ended.value.code)), err.getvalue()
+    return SimpleNamespace(out=out.getvalue(), err=err.getvalue())
 
 
 def start_python(code, **environment):

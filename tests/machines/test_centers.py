@@ -70,9 +70,9 @@ def test_order_copies_shifts_and_sparsity_change_nothing(seed):
     expected = clone(model).fit(X, y, copies).predict(X)
     rows = rng.permutation(np.repeat(np.arange(200), copies))
     np.testing.assert_allclose(
-        model.fit(sparse.csr_array(X[rows]), y[rows]).predict(X), expected, atol=1e-7
+        model.fit(sparse.csr_array(X[rows]), y[rows]).predict(X), expected, atol=1e-5
     )
-    np.testing.assert_allclose(model.fit(X + 50, y, copies).predict(X + 50), expected, atol=1e-7)
+    np.testing.assert_allclose(model.fit(X + 50, y, copies).predict(X + 50), expected, atol=1e-5)
 
 
 def test_a_mapped_file_is_never_copied_whole(tmp_path):

@@ -1,0 +1,6 @@
+"""`python -m mercer`."""
+
+from mercer._cli import main
+
+if __name__ == "__main__":
+    main()

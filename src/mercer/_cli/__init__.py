@@ -1,0 +1,41 @@
+"""The command line. Commands import the library only when they run, so that help is quick."""
+
+import sys
+
+import typer
+
+from mercer._cli import explore, fit, libsvm, predict, terminal
+
+app = typer.Typer(
+    help="Kernel machines and nearest neighbours: from a table to a tuned, certified model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in fit.demo, fit.fit, predict.predict, predict.explain, explore.explore:
+    app.command()(_command)
+for _command in libsvm.svm_train, libsvm.svm_predict, libsvm.svm_scale:
+    app.command(context_settings={"ignore_unknown_options": True})(_command)
+
+_EXTRAS = {"matplotlib": "plot", "jinja2": "plot", "openpyxl": "excel", "pyarrow": "parquet"}
+_EXTRAS |= {"dask": "dask", "distributed": "dask"}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A fault in the user's input ends in one line and a status of 1."""
+    try:
+        with terminal.notices():
+            app(arguments, prog_name="mercer")
+    except ImportError as error:
+        if not (name := next((name for name in _EXTRAS if name in str(error)), None)):
+            raise
+        cause = f"This needs {name}. Install mercer with its extra: mercer[{_EXTRAS[name]}]."
+    except OSError as error:
+        cause = f"{error.strerror}: {error.filename}" if error.filename else str(error)
+    except (ValueError, MemoryError, LookupError) as error:
+        if isinstance(error, KeyError | IndexError):  # Ours, not an unknown encoding.
+            raise
+        cause = str(error) or "There is not enough memory."
+    terminal.note(f"error: {cause}")
+    sys.exit(1)

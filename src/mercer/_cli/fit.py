@@ -1,0 +1,202 @@
+"""mercer fit, and mercer demo."""
+
+import ast
+import contextlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from mercer._cli import inputs, terminal
+
+
+def _columns(help: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{help} Repeat it, or list names with commas.")
+
+
+def fit(
+    data: inputs.Data,
+    target: Annotated[str | None, Option(help="The column to predict.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The model file to write.")
+    ] = None,
+    model: Literal["svm", "ridge", "logistic", "knn", "nw", "rbf"] = "svm",
+    task: Literal["auto", "classification", "regression"] = "auto",
+    drop: Annotated[list[str] | None, _columns("Ignore a column.")] = None,
+    numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
+    categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
+    text: Annotated[list[str] | None, _columns("Compare a column as text.")] = None,
+    sequence: Annotated[list[str] | None, _columns("Compare a column as DNA or protein.")] = None,
+    missing: Annotated[list[str] | None, Option(help="A further cell that means missing.")] = None,
+    impute: Annotated[Literal["median", "mean"], Option(help="For missing numbers.")] = "median",
+    max_categories: Annotated[int, Option(min=1, help="Indicators for one column.")] = 50,
+    scale: Annotated[bool, Option(help="Scale the features.")] = True,
+    scale_target: Annotated[bool, Option(help="Standardise a regression target.")] = True,
+    kernel: Annotated[str | None, Option(help="rbf, linear, poly, laplacian and so on.")] = None,
+    param: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Fix a parameter.")
+    ] = None,
+    tune_rows: Annotated[
+        int | None, Option(min=0, help="Rows to tune on; 0 for no tuning.")
+    ] = None,
+    centers: Annotated[int | None, Option(min=1, help="Fit on so many centres, for speed.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Fit exactly, however long it takes.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the folds and centres.")] = 0,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+    format: inputs.Format = None,
+    encoding: inputs.Encoding = None,
+    delimiter: inputs.Delimiter = None,
+    decimal: inputs.Decimal = None,
+    thousands: inputs.Thousands = None,
+    sheet: inputs.Sheet = None,
+) -> None:
+    """Tune and fit a model to a table, and score it on held-out rows."""
+    inputs.check_outputs([data], [output, report])
+    from mercer._tables.choices import Choices
+    from mercer._tables.fit import Fitting
+
+    if report:
+        from mercer.plot import _report  # Now, so that a missing extra costs no fit.
+    table, labels = inputs.whole_table(
+        data, (format, encoding, delimiter, decimal, thousands, sheet), target
+    )
+    named = {"numeric": numeric, "categorical": categorical, "text": text, "sequence": sequence}
+    choices = Choices(
+        model=model,
+        task=task,
+        kinds=_kinds(named | {"dropped": drop}, table),
+        missing=tuple(missing or ()),
+        impute=impute,
+        max_categories=max_categories,
+        scale=scale,
+        scale_target=scale_target,
+        kernel=kernel,
+        params=dict(map(_parameter, param or ())),
+        tune_rows=tune_rows,
+        centers=centers,
+        exact=exact,
+        on_cluster=scheduler is not None,
+        seed=seed,
+    )
+    fitting = Fitting(table, labels, choices)
+    with _cluster(scheduler):
+        outcome = _run(fitting, quiet=as_json)
+    from mercer._files import replacing
+    from mercer._store.archive import save
+
+    if output:
+        save(outcome.model, output)
+    if report:
+        with replacing(report, text=True) as file:
+            file.write(_report.page(fitting, outcome, data.name))
+    if as_json:
+        print(json.dumps(_without_infinities(outcome.model.summary_), indent=2, allow_nan=False))
+    else:
+        terminal.say(f"Saved to {output}." if output else "Not saved: name a model file with -o.")
+
+
+def demo() -> None:
+    """Fit an SVM to scikit-learn's breast cancer data, and explain a prediction."""
+    from sklearn.datasets import load_breast_cancer
+
+    from mercer._cli.predict import show_explanation
+    from mercer._tables.choices import Choices
+    from mercer._tables.fit import Fitting
+
+    data = load_breast_cancer(as_frame=True)
+    terminal.say("Wisconsin breast cancer data (Wolberg, Street and Mangasarian), 569 rows.")
+    labels = data.target.map(dict(enumerate(data.target_names))).rename("diagnosis")
+    model = _run(Fitting(data.data, labels, Choices()), quiet=False).model
+    terminal.say()
+    show_explanation(model, data.data[:1], 0, 3, columns=3)
+    terminal.say()
+    terminal.say("Next, your own table: mercer fit DATA.csv --target COLUMN -o model.mercer")
+
+
+def _kinds(named: dict[str, list[str] | None], table: Any) -> dict[str, str]:
+    if not hasattr(table, "columns") and any(named.values()):
+        raise ValueError("A file in LIBSVM's format has no named columns to drop or to type.")
+    return {
+        name: kind
+        for kind, options in named.items()
+        for option in options or ()
+        for name in ([option] if option in table.columns else option.split(","))
+    }
+
+
+def _parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"--param takes NAME=VALUE, got {text!r}.")
+    try:
+        return name, ast.literal_eval(
+            {"true": "True", "false": "False", "inf": "1e999"}.get(value, value)
+        )
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+@contextlib.contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    import joblib
+    from distributed import Client
+
+    with Client(address, timeout=10), joblib.parallel_config("dask"):
+        yield
+
+
+def _run(fitting: Any, *, quiet: bool) -> Any:
+    if not quiet:
+        terminal.table(["", "Decision", "To change it"], _grouped(fitting.decisions()))
+    with terminal.progress() as show:
+        outcome = fitting.run(show)
+    if not quiet:
+        _results(outcome.model.summary_)
+    return outcome
+
+
+def _grouped(decisions: list[Any]) -> Iterator[tuple[str, str, str]]:
+    """Columns that are treated alike share a line."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for subject, *said in decisions:
+        groups.setdefault((said[0], said[1]), []).append(subject)
+    for (decision, flag), subjects in groups.items():
+        more = (
+            f" and {len(subjects) - 4} more"
+            if len(subjects) > 5 and "dropped" not in decision
+            else ""
+        )
+        yield ", ".join(subjects[:4] if more else subjects) + more, decision, flag
+
+
+def _results(summary: dict[str, Any]) -> None:
+    score, certificate, tuning = summary["score"], summary["certificate"], summary["decisions"][-1]
+    support, metric = summary["support_vectors"], score["metric"].replace("rmse", "RMSE")
+    size = f"{summary['rows']:,} rows" + (f", {support:,} support vectors" if support else "")
+    basis = f"on {score['rows']:,} rows by {score['method']}"
+    terminal.say()
+    terminal.say(f"Tuning: {tuning['decision']} ({tuning['flag']}).")
+    terminal.say(f"Held-out {metric}: {score['value']:.4g}, {basis}.")
+    terminal.say(f"Baseline: {score['baseline']:.4g}, by always predicting {score['baseline_is']}.")
+    terminal.say(f"Final model: {size}. In all it took {summary['seconds']:.1f} s.")
+    if certificate:
+        gap = "none" if certificate["duality_gap"] is None else f"{certificate['duality_gap']:.2g}"
+        terminal.say(
+            f"Certificate: {'converged' if certificate['converged'] else certificate['reason']}; "
+            f"primal {certificate['primal']:.7g}, dual {certificate['dual']:.7g}, duality gap "
+            f"{gap}, KKT violation {certificate['kkt_violation']:.2g}."
+        )
+
+
+def _without_infinities(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_infinities(item) for key, item in value.items()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,70 @@
+"""The options that say how a file is laid out, and the files that commands read."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+Data = Annotated[Path, Argument(help="CSV or TSV (may be compressed), Parquet, xlsx or LIBSVM.")]
+ModelFile = Annotated[Path, Argument(help="A file written by mercer fit.")]
+Format = Annotated[
+    Literal["csv", "libsvm", "parquet", "xlsx"] | None,
+    Option(help="The file's format, if its name does not say."),
+]
+Encoding = Annotated[str | None, Option(help="The text's encoding, if it is not UTF-8.")]
+Delimiter = Annotated[str | None, Option(help=r"Between cells, if it is none of , ; | and \t.")]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")]
+Thousands = Annotated[str | None, Option(help="The mark that groups thousands.")]
+Sheet = Annotated[str | None, Option(help="A workbook's sheet, if not the first.")]
+
+
+def batches(path: Path, layout: tuple, expected: list[str]) -> Iterator[tuple[Any, Any]]:
+    """Batches of rows, each with its labels if the file is in LIBSVM's format, or else None."""
+    import pandas as pd
+
+    from mercer._tables import reader
+
+    told = reader.Layout(*layout)
+    if reader.format_of(path, told) != "libsvm":
+        yield from ((frame, None) for frame in reader.batches(path, told, expected))
+        return
+    from mercer.libsvm import _data
+
+    for X, y, lines in _data.chunks(path, 50_000, told.encoding):
+        whole = (y == y.round()).all() and abs(y).max() < 2**53
+        yield (
+            X,
+            pd.Series(y.astype(int) if whole else y, pd.Index(lines, name="line"), name="label"),
+        )
+
+
+def whole_table(path: Path, layout: tuple, target: str | None) -> tuple[Any, Any]:
+    """The features and the target of a whole file."""
+    import pandas as pd
+    from scipy import sparse
+
+    from mercer._tables import cells, fit
+    from mercer.libsvm._data import widened
+
+    tables, labels = zip(*batches(path, layout, [target] if target else []), strict=True)
+    if labels[0] is not None:
+        width = max(X.shape[1] for X in tables)
+        return sparse.vstack([widened(X, width) for X in tables], "csr"), pd.concat(labels)
+    if target is None:
+        raise ValueError(
+            f"Name the column to predict with --target: {cells.listed(tables[0].columns)}."
+        )
+    return fit.separate(pd.concat(tables), target)
+
+
+def check_outputs(inputs: list[Any], outputs: list[Any]) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace another file."""
+    taken = [os.path.realpath(path) for path in inputs if path]
+    for path in filter(None, outputs):
+        if os.path.realpath(path) in taken and not Path(path).is_char_device():
+            raise ValueError(f"{path} would be overwritten, but this command needs it. Rename one.")
+        if os.path.isdir(path) or not Path(path).parent.is_dir():
+            raise ValueError(f"{path} cannot be written: it is a folder, or its folder is missing.")
+        taken.append(os.path.realpath(path))

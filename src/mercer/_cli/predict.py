@@ -1,0 +1,152 @@
+"""mercer predict, and mercer explain."""
+
+import contextlib
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from mercer._cli import inputs, terminal
+
+# An explanation shows this many of a wide table's columns, and so much of a long cell.
+_COLUMNS, _LETTERS = 12, 70
+
+
+def _load(path: Path) -> tuple[Any, list[str]]:
+    """A table model, and the names of the columns that it reads."""
+    from mercer._store.archive import load
+    from mercer._tables.model import TableModel
+
+    model = load(path)
+    if not isinstance(model, TableModel):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, which knows nothing of columns. Use it from "
+            "Python, or make a model with mercer fit or fit_table."
+        )
+    columns = getattr(model._coder, "columns", ())
+    return model, [column.name for column in columns if column.kind != "dropped"]
+
+
+def predict(
+    model: inputs.ModelFile,
+    data: inputs.Data,
+    output: Annotated[Path | None, Option("--output", "-o", help="Else standard output.")] = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    interval: Annotated[
+        float | None, Option(metavar="LEVEL", help="Add one, such as 0.95.")
+    ] = None,
+    format: inputs.Format = None,
+    encoding: inputs.Encoding = None,
+    delimiter: inputs.Delimiter = None,
+    decimal: inputs.Decimal = None,
+    thousands: inputs.Thousands = None,
+    sheet: inputs.Sheet = None,
+) -> None:
+    """Write CSV with one prediction for each row, and score it if the target is there."""
+    inputs.check_outputs([model, data], [output])
+    from mercer._files import replacing
+    from mercer._tables.scoring import RunningScore
+
+    fitted, names = _load(model)
+    score, layout = (
+        RunningScore(fitted._target),
+        (format, encoding, delimiter, decimal, thousands, sheet),
+    )
+    cell = terminal.visible if not output and sys.stdout.isatty() else str
+    with replacing(output, text=True) if output else contextlib.nullcontext(sys.stdout) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, (table, labels) in enumerate(inputs.batches(data, layout, names)):
+            values, columns = _answers(fitted, table, proba, interval, cell)
+            writer.writerows([] if number else [list(map(cell, columns))])
+            writer.writerows(zip(*columns.values(), strict=True))
+            score.add(table, labels, values)
+    if score.rows:
+        (terminal.say if output else terminal.note)(score)
+
+
+def _answers(
+    model: Any, table: Any, proba: bool, level: float | None, cell: Any
+) -> tuple[Any, dict]:
+    X, labels = model._patterns(table), model._target.labels
+    values = model._values(X)
+    columns = {"prediction": values.tolist()}
+    if labels is not None:
+        written = [cell(terminal.inert(label)) for label in labels]
+        columns["prediction"] = [written[value] for value in values]
+    if proba:
+        chances = model._probabilities(X).T.tolist()
+        columns |= {f"probability_{label}": p for label, p in zip(labels, chances, strict=True)}
+    if level is not None:
+        columns["lower"], columns["upper"] = (end.tolist() for end in model._interval(X, level))
+    return values, columns
+
+
+def explain(
+    model: inputs.ModelFile,
+    data: inputs.Data,
+    row: Annotated[
+        int, Option(min=0, help="The row of DATA, counted from 0 below the header.")
+    ] = 0,
+    top: Annotated[int, Option(min=1, help="How many training rows to show.")] = 5,
+    format: inputs.Format = None,
+    encoding: inputs.Encoding = None,
+    delimiter: inputs.Delimiter = None,
+    decimal: inputs.Decimal = None,
+    thousands: inputs.Thousands = None,
+    sheet: inputs.Sheet = None,
+) -> None:
+    """Show the training rows behind one prediction."""
+    (fitted, names), passed = _load(model), 0
+    for table, _ in inputs.batches(
+        data, (format, encoding, delimiter, decimal, thousands, sheet), names
+    ):
+        if row < passed + table.shape[0]:
+            return show_explanation(fitted, table[row - passed : row - passed + 1], row, top)
+        passed += table.shape[0]
+    raise ValueError(f"{data} has the rows 0 to {passed - 1}, so there is no row {row}.")
+
+
+def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = _COLUMNS) -> None:
+    told, predicted = model.explain(query, top), model.predict(query)[0]
+    shown = f"{predicted:.6g}" if model._target.labels is None else predicted
+    terminal.say(f"Row {row} is predicted as {model._target.name} = {shown}.")
+    terminal.say("  " + _cells(model._coder.shown(query).iloc[0], columns))
+    terminal.say()
+    terminal.say(_meaning(model))
+    totals = {"all rows for": told.total_for, "all rows against": told.total_against}
+    for name, value in (totals | {"intercept": told.intercept, "score": told.score}).items():
+        terminal.say(f"  {name:<18}{value[0]:+12.5g}")
+
+    def example(number: int) -> tuple[str, str]:
+        cells = model._examples.iloc[model._cited.searchsorted(number)]
+        return cells.iloc[0], _cells(cells.iloc[1:], columns)
+
+    terminal.say()
+    terms = zip(told.contributions[0], told.indices[0], strict=True)
+    header = ["Training row", model._target.name, "Its cells"]
+    terminal.table(["Largest terms", *header], [(f"{t:+.4g}", n, *example(n)) for t, n in terms])
+    terminal.say()
+    terminal.table(
+        ["Nearest", *header], [(k, n, *example(n)) for k, n in enumerate(told.nearest[0], 1)]
+    )
+
+
+def _cells(row: Any, columns: int) -> str:
+    cut = (
+        cell if len(cell) <= _LETTERS else cell[: _LETTERS - 3] + "..."
+        for cell in row.iloc[:columns]
+    )
+    more = ", ..." * (len(row) > columns)
+    return ", ".join(f"{name}={cell}" for name, cell in zip(row.index, cut, strict=False)) + more
+
+
+def _meaning(model: Any) -> str:
+    labels, sigmoids = model._target.labels, getattr(model._estimator, "_sigmoids", None)
+    if labels is None:
+        return "The score is the prediction: a sum over training rows, and an intercept."
+    if len(labels) > 2:
+        return "The score is the lead of the predicted class over its closest rival."
+    level = -sigmoids[0, 1] / sigmoids[0, 0] if sigmoids is not None and sigmoids[0, 0] else 0
+    return f"A score above {level:.3g} means {labels[1]}, and one below it {labels[0]}."

@@ -1,0 +1,85 @@
+"""Output in which a user's text is only ever text."""
+
+import contextlib
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+
+def visible(value: Any) -> str:
+    """Text with its control characters spelt out, so that a terminal obeys none of them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def inert(value: Any) -> str:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    text = str(value)
+    number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]", text)
+    return "'" + text if text[:1] in tuple("=+-@\t\r") and not number else text
+
+
+def say(text: Any = "") -> None:
+    print(visible(text))
+
+
+def note(text: Any) -> None:
+    print(visible(" ".join(str(text).split("\n"))), file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        shown.add_column(Text(visible(name)), overflow="fold")
+    for row in rows:
+        shown.add_row(*(Text(visible(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 130).print(shown)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str, float], None]]:
+    """A bar on a terminal, which vanishes when the work is done."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
+    options: Any = {"transient": True, "disable": not sys.stderr.isatty(), "redirect_stdout": False}
+    with Progress(*columns, console=Console(stderr=True), **options) as bar:
+        task = bar.add_task("", total=1.0)
+        yield lambda step, share: bar.update(task, description=step, completed=share)
+
+
+class _Compiling(logging.Handler):
+    said = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self.said:
+            self.said = True
+            note("Compiling for this CPU. It takes some seconds, and later runs reuse the code.")
+
+
+@contextlib.contextmanager
+def notices() -> Iterator[None]:
+    """Show each warning once as one line, and say so when the engine has to compile."""
+    seen, log, handler = set[str](), logging.getLogger("mercer.compile"), _Compiling()
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            note(f"warning: {message}")
+
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    finally:
+        log.removeHandler(handler)

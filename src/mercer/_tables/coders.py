@@ -1,0 +1,169 @@
+"""From a table's rows to the patterns that a kernel compares."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.preprocessing import MinMaxScaler
+
+from mercer._engine.patterns import Patterns, as_matrix, dense, is_frame
+from mercer._tables import cells
+from mercer._tables.choices import Choices, Decision
+from mercer._tables.columns import Column
+from mercer.kernels import Kernel, Spectrum, WeightedDegree
+
+# A LIBSVM file with at most this many features that vary is made dense.
+_NARROW = 64
+
+
+class Coder:
+    """Learns from training rows, and then turns any rows into patterns."""
+
+    def learn(self, table: Any, choices: Choices) -> "Coder":
+        raise NotImplementedError
+
+    def transform(self, table: Any, *, vectors: bool, quiet: bool = False) -> Patterns:
+        """A matrix if the kernel takes `vectors`, and otherwise a frame with named columns."""
+        raise NotImplementedError
+
+    def decisions(self, table: Any, choices: Choices) -> list[Decision]:
+        raise NotImplementedError
+
+    def shown(self, table: Any) -> pd.DataFrame:
+        """The rows as a person would read them."""
+        raise NotImplementedError
+
+    def string_kernels(self) -> list[Kernel]:
+        """One kernel for each column that is not made into numbers."""
+        return []
+
+
+@dataclass(frozen=True)
+class ColumnCoder(Coder):
+    """For a table with named columns."""
+
+    columns: list[Column]
+    missing: tuple[str, ...]
+
+    def _check(self) -> None:
+        if not all(isinstance(column, Column) for column in self.columns):
+            raise ValueError("a table model's columns are not all columns")
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.kind != "dropped"]
+
+    @property
+    def numeric_names(self) -> list[str]:
+        return [name for column in self.used for name in _names(column)]
+
+    def learn(self, table: Any, choices: Choices) -> "ColumnCoder":
+        return ColumnCoder([c.learn(table[c.name], choices) for c in self.columns], self.missing)
+
+    def transform(self, table: Any, *, vectors: bool, quiet: bool = False) -> Patterns:
+        if not is_frame(table):
+            raise ValueError("This model needs a table with named columns, such as a DataFrame.")
+        numbers, strings = [np.empty((len(table), 0))], {}
+        for column in self.used:
+            found = cells.column_of(table, column.name)
+            if column.kind in ("numeric", "date"):
+                values = cells.strict_numbers(found, self.missing, column.kind)
+                numbers.append(
+                    (np.nan_to_num(values, nan=column.fill) - column.mean) / column.scale
+                )
+            elif column.kind == "categorical":
+                numbers.append(self._indicators(column, found, quiet))
+            else:
+                codes, distinct = cells.texts(found)
+                tidy = [
+                    " ".join(t.split()) * (not cells.is_missing(t, self.missing)) for t in distinct
+                ]
+                tidy = [text.upper() for text in tidy] if column.kind == "sequence" else tidy
+                strings[column.name] = np.array(tidy, object)[codes]
+        X = np.column_stack(numbers)
+        if vectors:
+            return X
+        return pd.concat(
+            [pd.DataFrame(X, columns=self.numeric_names), pd.DataFrame(strings)], axis=1
+        )
+
+    def _indicators(self, column: Column, found: pd.Series, quiet: bool) -> np.ndarray:
+        codes, distinct = cells.texts(found)
+        known = {name: place for place, name in enumerate(column.categories)}
+        places = np.array([known.get(cells.category(text, self.missing), -1) for text in distinct])
+        unseen = [distinct[code] for code in np.unique(codes) if places[code] < 0]
+        if unseen and not quiet:
+            warnings.warn(
+                f"Column {column.name!r} has {cells.listed(unseen, 5)}, unseen in training and so "
+                f"read as none of the known values: {cells.listed(column.categories)}.",
+                stacklevel=2,
+            )
+        return places[codes, None] == np.arange(column.encoded)
+
+    def decisions(self, table: Any, choices: Choices) -> list[Decision]:
+        return [column.decision(table[column.name], choices) for column in self.columns]
+
+    def shown(self, table: Any) -> pd.DataFrame:
+        def written(column: pd.Series) -> np.ndarray:
+            codes, distinct = cells.texts(column.astype(str).where(column.notna()))
+            return np.array(distinct, object)[codes]
+
+        return pd.DataFrame(
+            {str(name): written(column) for name, column in table.items()}, dtype=object
+        )
+
+    def string_kernels(self) -> list[Kernel]:
+        def kernel(column: Column) -> Kernel:
+            if column.kind == "text":
+                return Spectrum(3)
+            return WeightedDegree(5) if column.reason == "aligned" else Spectrum(4)
+
+        strings = (column for column in self.used if column.kind in ("text", "sequence"))
+        return [kernel(column).normalized().on(column.name) for column in strings]
+
+
+def _names(column: Column) -> list[str]:
+    if column.kind == "categorical":
+        return [f"{column.name}={value}" for value in column.categories[: column.encoded]]
+    return [column.name] if column.kind in ("numeric", "date") else []
+
+
+@dataclass(frozen=True, eq=False)
+class SparseCoder(Coder):
+    """For LIBSVM's rows. The `used` features are multiplied by `scales`, which keeps the zeros."""
+
+    width: int
+    used: np.ndarray
+    scales: np.ndarray
+
+    def learn(self, table: Any, choices: Choices) -> "SparseCoder":
+        used = np.unique(table.indices).astype(np.int64)
+        if not len(used):
+            raise ValueError("No row has any feature.")
+        ends = [dense(end(axis=0)).ravel() for end in (table[:, used].min, table[:, used].max)]
+        scales = MinMaxScaler().fit(np.array(ends)).scale_ if choices.scale else np.ones(len(used))
+        return SparseCoder(table.shape[1], used, scales)
+
+    def transform(self, table: Any, *, vectors: bool, quiet: bool = False) -> Patterns:
+        if not sparse.issparse(table):
+            raise ValueError("This model was fitted to a file in LIBSVM's format, and needs one.")
+        X = sparse.csr_array(table, copy=True)
+        if not quiet and (strange := np.setdiff1d(X.indices[X.data != 0], self.used)).size:
+            message = f"The features {cells.listed(strange, 5)} never occurred in training."
+            warnings.warn(message + " They are ignored.", stacklevel=2)
+        X.resize((X.shape[0], self.width))
+        X = as_matrix(X[:, self.used] * self.scales)
+        return dense(X) if len(self.used) <= _NARROW else X
+
+    def decisions(self, table: Any, choices: Choices) -> list[Decision]:
+        said = f"{len(self.used):,} numeric" + ", each divided by its range" * choices.scale
+        return [Decision("features", said, "--no-scale")]
+
+    def shown(self, table: Any) -> pd.DataFrame:
+        ends = zip(table.indptr, np.minimum(table.indptr[1:], table.indptr[:-1] + 12), strict=False)
+        rows = (zip(table.indices[a:b], table.data[a:b], strict=True) for a, b in ends)
+        lines = [" ".join(f"{index}:{value:g}" for index, value in row) for row in rows]
+        return pd.DataFrame({"first features": lines}, dtype=object)

@@ -1,0 +1,149 @@
+"""The estimator for a table, and its tuning."""
+
+import functools
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import make_scorer
+
+import mercer
+from mercer._base.resolve import NAMED
+from mercer._engine.patterns import Patterns, take
+from mercer._search.search import KernelSearchCV
+from mercer._tables.choices import Choices, Decision
+from mercer._tables.coders import Coder
+from mercer.kernels import Kernel
+
+# For classification and for regression.
+_CLASSES = {
+    "svm": ("SVC", "SVR"),
+    "ridge": (None, "KernelRidge"),
+    "logistic": ("KernelLogisticRegression", None),
+    "knn": ("KNeighborsClassifier", "KNeighborsRegressor"),
+    "nw": (None, "NadarayaWatson"),
+    "rbf": ("RBFNetworkClassifier", "RBFNetworkRegressor"),
+}
+# The distinct rows beyond which an exact fit takes more than a few minutes on a small machine.
+_MOST_EXACT = {"svm": 150_000, "ridge": 100_000, "logistic": 50_000, "nw": 100_000, "knn": 500_000}
+# The rows on which a search takes some seconds.
+_TUNE_ROWS = {"svm": 4000, "ridge": 2000, "logistic": 1500, "knn": 20_000, "nw": 0, "rbf": 4000}
+# Calibration is five more fits, which is left out beyond this many rows.
+_MOST_CALIBRATED = 60_000
+FOLDS = 5
+
+
+def model_name(choices: Choices, classifies: bool) -> str:
+    if choices.model not in _CLASSES:
+        raise ValueError(f"model must be one of {', '.join(_CLASSES)}, got {choices.model!r}.")
+    name = choices.model
+    if choices.centers and name == "svm":
+        name = "logistic" if classifies else "ridge"
+    if choices.centers and name in ("knn", "nw"):
+        raise ValueError(f"--centers is for ridge, logistic and rbf, not for {name}.")
+    if _CLASSES[name][not classifies] is None:
+        others = [model for model, kinds in _CLASSES.items() if kinds[not classifies]]
+        task = "classification" if classifies else "regression"
+        raise ValueError(f"The task is {task}, so --model must be one of {', '.join(others)}.")
+    return name
+
+
+def is_too_large(name: str, rows: int, choices: Choices) -> bool:
+    return rows > _MOST_EXACT.get(name, np.inf) and not (choices.centers or choices.exact)
+
+
+def make(name: str, classifies: bool, coder: Coder, rows: int, choices: Choices) -> Any:
+    """The untuned estimator."""
+    estimator = getattr(mercer, str(_CLASSES[name][not classifies]))()
+    kernel, has = _kernel(coder, choices), estimator.get_params()
+    if "kernel" not in has and kernel != "rbf":
+        if name != "knn" or isinstance(kernel, str):
+            raise ValueError(f"--model {name} takes no kernel, and no text or sequence columns.")
+        estimator.set_params(metric=kernel)
+    wanted = {"kernel": kernel, "fit_intercept": True, "random_state": choices.seed}
+    wanted |= {"probability": rows <= _MOST_CALIBRATED}
+    wanted |= {"gamma": "scale"} if isinstance(kernel, str) else {}
+    wanted |= {"n_centers": choices.centers} if choices.centers else {}
+    estimator.set_params(**{key: value for key, value in wanted.items() if key in has})
+    if strange := set(choices.params) - set(estimator.get_params()):
+        known = ", ".join(estimator.get_params(deep=False))
+        raise ValueError(f"{type(estimator).__name__} has no parameter {min(strange)!r}: {known}.")
+    estimator.set_params(**choices.params)._validate_params()
+    return estimator
+
+
+def _kernel(coder: Any, choices: Choices) -> Any:
+    kernel, strings = "rbf" if choices.kernel is None else choices.kernel, coder.string_kernels()
+    if not isinstance(kernel, Kernel) and kernel not in NAMED:
+        raise ValueError(f"kernel must be a Kernel, or one of {', '.join(NAMED)}: {kernel!r}.")
+    if not strings or (isinstance(kernel, Kernel) and not kernel._on_vectors):
+        return kernel
+    if names := coder.numeric_names:
+        if isinstance(kernel, str):
+            kernel = NAMED[kernel]()
+            kernel.set_params(**dict.fromkeys({"gamma"} & set(kernel.get_params()), 1 / len(names)))
+        strings.insert(0, kernel.on(names))
+    return functools.reduce(operator.add, strings)
+
+
+def folds(y: np.ndarray, classifies: bool, seed: int) -> np.ndarray:
+    """Each row's fold. Classes are dealt round in turn, however small they are."""
+    order = np.random.RandomState(seed).permutation(len(y))
+    if classifies:
+        order = order[np.argsort(y[order], kind="stable")]
+    return np.argsort(order) % FOLDS
+
+
+# scikit-learn's metrics take longer to check their input than a small fit takes.
+def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean(truth == predicted))
+
+
+def _minus_squared_error(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return -float(np.mean((truth - predicted) ** 2))
+
+
+def tune(
+    estimator: Any, name: str, X: Patterns, y: np.ndarray, choices: Choices
+) -> tuple[Any, Decision]:
+    """The search, or None if there is nothing to search or too little to do it on."""
+    most = _TUNE_ROWS[name] if choices.tune_rows is None else choices.tune_rows
+    rows, classifies = (
+        np.sort(np.random.RandomState(choices.seed).permutation(len(y))[:most]),
+        is_classifier(estimator),
+    )
+    fold, flag = folds(y[rows], classifies, choices.seed), "--param, --tune-rows"
+    scarce = len(rows) < 4 * FOLDS or (classifies and (np.bincount(y[rows]) >= 2).sum() < 2)
+    trial = clone(estimator)
+    lighter = {"probability": False, "n_centers": None if name != "rbf" else trial.n_centers}
+    trial.set_params(**{key: value for key, value in lighter.items() if hasattr(trial, key)})
+    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
+    scoring = make_scorer(_accuracy if classifies else _minus_squared_error)
+    search = KernelSearchCV(trial, cv=splits, scoring=scoring, refit=False, error_score="raise")
+    search._fixed = frozenset(choices.params)
+    if scarce or not search._axes(take(X, rows), y[rows], splits):
+        said = "by leave-one-out" if name == "nw" else "too few rows" if scarce and most else "none"
+        return None, Decision("tuning", said, flag)
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore"
+        )  # Of candidates that are not kept. The final fit has its own.
+        search.fit(take(X, rows), y[rows])
+    best = ", ".join(f"{key}={value:g}" for key, value in search.best_params_.items())
+    sample = f"a subsample of {len(rows):,}" if len(rows) < len(y) else f"{len(rows):,}"
+    tried = len(search.cv_results_["params"])
+    said = f"{best}: the best of {tried} by {FOLDS}-fold cross-validation on {sample} rows"
+    return search, Decision("tuning", said, flag)
+
+
+def train(estimator: Any, X: Patterns, y: np.ndarray, choices: Choices) -> Any:
+    """Fit here, or on the cluster if the estimator can."""
+    if not (
+        choices.on_cluster and getattr(estimator, "_streams", False) and isinstance(X, np.ndarray)
+    ):
+        return estimator.fit(X, y)
+    import dask.array as da
+
+    return mercer.dask.fit(estimator, da.from_array(X, (1 << 16, -1)), da.from_array(y, 1 << 16))

@@ -1,0 +1,114 @@
+"""The column to predict: classes kept as they were written, or numbers on a standard scale."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer._tables import cells
+from mercer._tables.choices import Choices, Decision
+
+# Whole numbers with more distinct values than this are taken for a quantity.
+_MOST_NUMBERED_CLASSES = 20
+#: Each pair of classes needs a machine, so there is a limit.
+MOST_CLASSES = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`labels` is None for regression, where estimators see (y - `mean`) / `scale`."""
+
+    name: str
+    labels: np.ndarray | None
+    mean: float = 0.0
+    scale: float = 1.0
+    missing: tuple[str, ...] = ()
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        """Each row's value or class number. NaN is missing, and -1 a class that is not known."""
+        if self.labels is None:
+            return cells.strict_numbers(
+                column, self.missing, advice="; or use --task classification"
+            )
+        codes, keys = _keys(
+            column, self.missing, _are_numbers(pd.Series(self.labels), self.missing)
+        )
+        own, known = _keys(pd.Series(self.labels), self.missing, None)
+        numbers = {known[code]: number for number, code in enumerate(own)}
+        return np.array([np.nan if key is None else numbers.get(key, -1) for key in keys], float)[
+            codes
+        ]
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        # Rounded, so that a change of units leaves the very same problem.
+        return ((y - self.mean) / self.scale).round(10) if self.labels is None else y.astype(int)
+
+    def restore(self, predicted: np.ndarray) -> np.ndarray:
+        """An estimator's predictions, as `read` would give them."""
+        return predicted * self.scale + self.mean if self.labels is None else predicted
+
+    def standardised(self, y: np.ndarray) -> "Target":
+        if self.labels is not None:
+            return self
+        return Target(self.name, None, float(y.mean()), float(y.std()) or 1.0, self.missing)
+
+    def decision(self, choices: Choices) -> Decision:
+        if self.labels is None:
+            said = "regression" + ", standardised" * choices.scale_target
+            return Decision(self.name, f"the target: {said}", "--task, --no-scale-target")
+        said = f"classification into {len(self.labels)} classes: {cells.listed(self.labels, 6)}"
+        return Decision(self.name, f"the target: {said}", "--task, --missing")
+
+
+def _are_numbers(column: pd.Series, missing: tuple[str, ...]) -> bool:
+    """Whether labels are numbers, so that 1.0 is 1 and NA is none. 007 is a name."""
+    values, bad = cells.numbers(column, missing)
+    padded = column.dtype.kind == "O" and any(re.match(r"0\d", t) for t in cells.texts(column)[1])
+    return not (bad.any() or padded) and len(np.unique(values[~np.isnan(values)])) > 1
+
+
+def _keys(column: pd.Series, missing: tuple[str, ...], numeric: bool | None) -> tuple[Any, list]:
+    """Each cell's number among the distinct ones, and the class that each of those is, or None."""
+    codes, distinct = cells.texts(column)
+    if not (_are_numbers(column, missing) if numeric is None else numeric):
+        return codes, [None if text in ("", "?", *missing) else text for text in distinct]
+    truths = [{"true": "1", "false": "0"}.get(text.lower(), text) for text in distinct]
+    found = zip(distinct, *cells.numbers(pd.Series(truths, dtype=object), missing), strict=True)
+    return codes, [
+        text if bad else None if np.isnan(value) else value for text, value, bad in found
+    ]
+
+
+def decide(column: pd.Series, choices: Choices) -> Target:
+    """The task, and the classes if there are any."""
+    name, missing = str(column.name), choices.missing
+    values, bad = cells.numbers(column, missing)
+    distinct = np.unique(values[~np.isnan(values)])
+    many = len(distinct) > min(_MOST_NUMBERED_CLASSES, max(len(column) / 2, 2))
+    quantity = many or (len(distinct) > 2 and (distinct != distinct.round()).any())
+    mostly_numbers = bad.sum() <= 0.2 * len(column) and (bad.any() or _are_numbers(column, missing))
+    if choices.task == "regression" or (choices.task == "auto" and quantity and mostly_numbers):
+        return Target(name, None, missing=missing)
+    codes, keys = _keys(column, missing, None)
+    present, rows = np.unique(codes, return_index=True)
+    first: dict[Any, int] = {}
+    for row, code in sorted(zip(rows, present, strict=True)):
+        if keys[code] is not None:
+            first.setdefault(keys[code], row)
+    labels = column.iloc[[first[key] for key in sorted(first)]].to_numpy()
+    if labels.dtype.kind not in "biuf":
+        plain = (
+            label if isinstance(label, int | float) else str(label).strip() for label in labels
+        )
+        labels = np.fromiter(plain, object)
+    if len(labels) < 2:
+        raise ValueError(f"The target {name!r} needs two classes, but has: {cells.listed(labels)}.")
+    if len(labels) > min(MOST_CLASSES, max(len(column) / 2, 2)):
+        raise ValueError(
+            f"The target {name!r} has {len(labels):,} classes in {len(column):,} rows, such as "
+            f"{cells.listed(labels, 3)}. At most {MOST_CLASSES} are allowed, with two rows each. "
+            "If they are numbers, use --task regression, with --decimal or --thousands if needed."
+        )
+    return Target(name, labels, missing=missing)

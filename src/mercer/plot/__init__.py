@@ -1,0 +1,6 @@
+"""Pictures of models. Each takes `ax=` and returns its axes. It needs the extra `mercer[plot]`."""
+
+from mercer.plot._models import boundary, components, regression
+from mercer.plot._results import explanation, search
+
+__all__ = ["boundary", "components", "explanation", "regression", "search"]

@@ -1,0 +1,114 @@
+"""Pictures of what a model does to its patterns."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+
+from mercer._search.paths import last_step
+from mercer.plot import _style
+
+_GRID = 250
+
+
+def _final(model: Any) -> Any:
+    return last_step(getattr(model, "best_estimator_", model))[1]
+
+
+def _points(X: Any, width: int, what: str) -> np.ndarray:
+    points = np.asarray(X, np.float64)
+    if points.ndim != 2 or points.shape[1] != width:
+        raise ValueError(f"{what} needs X with {width} feature(s), got the shape {points.shape}.")
+    return points
+
+
+def _like(X: Any, points: np.ndarray) -> Any:
+    return type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
+
+
+def _span(values: np.ndarray, room: float) -> np.ndarray:
+    pad = room * (np.ptp(values) or 1.0)
+    return np.linspace(values.min() - pad, values.max() + pad, _GRID)
+
+
+def _ring(ax: Any, points: np.ndarray) -> dict[str, Any]:
+    look = {"s": 70, "facecolor": "none", "edgecolor": "black", "linewidth": 0.7, "zorder": 3}
+    return {"support vector": ax.scatter(*points.T, **look)}
+
+
+def _support(machine: Any, points: np.ndarray) -> np.ndarray:
+    """The support vectors, if these are the rows that the machine was fitted to."""
+    fitted = getattr(machine, "shape_fit_", (0,))[0] == len(points)
+    return points[machine.support_] if fitted else points[:0]
+
+
+def boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+    """A classifier's regions over two features, with an SVM's margin and support vectors.
+
+    `model` may be a pipeline or a search. X and y are its training rows. Axes whose limits are
+    already fixed keep them.
+    """
+    ax, points, machine = _style.axes(ax), _points(X, 2, "A boundary"), _final(model)
+    spans = [_span(column, 0.1) for column in points.T]
+    if not ax.get_autoscale_on():
+        spans = [np.linspace(low, high, _GRID) for low, high in (ax.get_xlim(), ax.get_ylim())]
+    mesh, classes = np.meshgrid(*spans), getattr(machine, "classes_", np.array([-1, 1]))
+    grid, entries = _like(X, np.column_stack([axis.ravel() for axis in mesh])), dict[str, Any]()
+    regions = np.searchsorted(classes, model.predict(grid)).reshape(_GRID, _GRID)
+    colours = ListedColormap([_style.colour(number) for number in range(len(classes))])
+    extent = [end for span in spans for end in span[[0, -1]]]
+    look = {"alpha": 0.16, "aspect": "auto", "origin": "lower", "interpolation": "nearest"}
+    ax.imshow(regions, colours, vmin=-0.5, vmax=len(classes) - 0.5, extent=extent, **look)
+    entries |= _style.scatter_classes(ax, points, model.predict(X) if y is None else y, classes)
+    if len(classes) == 2 and hasattr(model, "decision_function"):
+        values = model.decision_function(grid).reshape(_GRID, _GRID)
+        margin = {"margin": ([-1, 1], "--")} if hasattr(machine, "pairs_") else {}
+        for name, (levels, style) in ({"boundary": ([0], "-")} | margin).items():
+            ax.contour(*mesh, values, levels, colors="black", linestyles=style, linewidths=1)
+            (entries[name],) = ax.plot([], [], style, color="black", linewidth=1)
+    if len(support := _support(machine, points)):
+        entries |= _ring(ax, support)
+    _style.legend(ax, entries)
+    ax.set(xlabel=_style.feature_names(X)[0], ylabel=_style.feature_names(X)[1])
+    return ax
+
+
+def regression(model: Any, X: Any, y: Any, *, level: float = 0.95, ax: Any = None) -> Any:
+    """A regressor's curve over one feature, with an SVR's tube or else its prediction band."""
+    ax, x, machine = _style.axes(ax), _points(X, 1, "A curve")[:, 0], _final(model)
+    line = _span(x, 0.03)
+    grid, points = _like(X, line[:, None]), np.column_stack([x, y])
+    curve, shade = model.predict(grid), {"color": _style.colour(0), "alpha": 0.2, "linewidth": 0}
+    entries = {"data": ax.scatter(x, y, s=14, color="#555555", zorder=2)}
+    (entries["prediction"],) = ax.plot(line, curve, color=_style.colour(0), linewidth=2)
+    if hasattr(machine, "epsilon"):
+        entries["tube"] = ax.fill_between(
+            line, curve - machine.epsilon, curve + machine.epsilon, **shade
+        )
+    elif hasattr(model, "predict_interval") and not getattr(model, "n_centers", None):
+        entries[f"{level:.0%} band"] = ax.fill_between(
+            line, *model.predict_interval(grid, level), **shade
+        )
+    if len(support := _support(machine, points)):
+        entries |= _ring(ax, support)
+    _style.legend(ax, entries)
+    ax.set(
+        xlabel=_style.feature_names(X)[0], ylabel=_style.literal(getattr(y, "name", None) or "y")
+    )
+    return ax
+
+
+def components(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+    """The patterns on the first two components of a fitted `KernelPCA`, coloured by y."""
+    points, ratios = np.asarray(model.transform(X))[:, :2], _final(model).explained_variance_ratio_
+    if points.shape[1] < 2:
+        raise ValueError("A scatter needs two components, but the model has fewer.")
+    ax, values = _style.axes(ax), np.zeros(len(points), int) if y is None else np.asarray(y)
+    if values.dtype.kind in "iuf" and len(np.unique(values)) > 12:
+        ax.figure.colorbar(ax.scatter(*points.T, c=values, s=14), ax=ax)
+    else:
+        entries = _style.scatter_classes(ax, points, values, np.unique(values))
+        _style.legend(ax, {} if y is None else entries)
+    names = [f"component {number + 1} ({ratios[number]:.0%} of the variance)" for number in (0, 1)]
+    ax.set(xlabel=names[0], ylabel=names[1])
+    return ax

@@ -1,0 +1,54 @@
+"""A fit as one HTML page that needs nothing else."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from mercer._engine.patterns import take
+from mercer._estimators.kernel_pca import KernelPCA
+from mercer._tables.fit import Fitting, Outcome
+from mercer.kernels import Kernel
+from mercer.plot import _models, _results
+
+_SCATTERED = 800
+
+
+def _png(draw: Callable[[Any], Any]) -> str:
+    figure, file = Figure((5.6, 4), dpi=130, layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    figure.savefig(file, format="png")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _pictures(fitting: Fitting, outcome: Outcome) -> Iterator[tuple[str, str]]:
+    model, labels = outcome.model, fitting.target.labels
+    yield "Held-out predictions", _png(lambda ax: _results.held_out(*outcome[2:], labels, ax))
+    if outcome.search:
+        what = "accuracy" if fitting.classifies else "minus the standardised squared error"
+        yield f"The search: {what}", _png(lambda ax: _results.search(outcome.search, ax=ax))
+    rows = np.random.RandomState(0).permutation(fitting.rows)[:_SCATTERED]
+    X, y = model._patterns(take(fitting.table, rows)), fitting.y[rows]
+    kernel = getattr(model._estimator, "kernel_", getattr(model._estimator, "metric", None))
+    pca = KernelPCA(2, kernel=kernel if isinstance(kernel, Kernel) else "linear").fit(X)
+    y = y if labels is None else labels[y.astype(int)].astype(str)
+    yield "The rows as the kernel sees them", _png(lambda ax: _models.components(pca, X, y, ax=ax))
+    first = take(fitting.table, fitting.rows[:1])
+    title = f"Why row {fitting.rows[0]} is predicted as {model.predict(first)[0]}"
+    yield title, _png(lambda ax: _results.explanation(model.explain(first), ax=ax))
+
+
+def page(fitting: Fitting, outcome: Outcome, source: str) -> str:
+    """The HTML. Every value is escaped, and the page may load and run nothing."""
+    template = resources.files("mercer.plot").joinpath("report.html").read_text("utf-8")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as glyphs that the font lacks.
+        pictures = list(_pictures(fitting, outcome))
+    render = jinja2.Environment(autoescape=True).from_string(template).render
+    return render(source=source, pictures=pictures, **outcome.model.summary_)

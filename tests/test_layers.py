@@ -1,0 +1,60 @@
+"""Imports point down, and each heavy dependency stays where it belongs."""
+
+import ast
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+import mercer
+
+LAYERS = [
+    {"__main__"},
+    {"_cli"},
+    {"plot", "dask", "libsvm", "_store"},
+    {"_tables"},
+    {"_search"},
+    {"_estimators"},
+    {"_base"},
+    {"_rkhs"},
+    {"_solvers"},
+    {"kernels"},
+    {"_engine"},
+    {"_results", "_files"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+ROOT = Path(mercer.__file__).parent
+FILES = [path for path in sorted(ROOT.rglob("*.py")) if path != ROOT / "__init__.py"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", sorted(DEPTH))
+def test_imports_point_down(layer):
+    paths = [path for path in FILES if path.relative_to(ROOT).parts[0].removesuffix(".py") == layer]
+    assert paths
+    for path in paths:
+        for top, *rest in imports(path):
+            if top == "mercer" and rest and rest[0] != layer:
+                assert DEPTH[rest[0]] > DEPTH[layer], path
+            assert top not in ("numba", "llvmlite") or layer == "_engine", path
+            assert top != "sklearn" or layer not in ("_engine", "_solvers", "_rkhs"), path
+            borrowed = top == "sklearn" and rest[:1]
+            assert borrowed not in (["svm"], ["neighbors"], ["kernel_ridge"], ["decomposition"])
+
+
+def test_every_file_is_in_a_layer():
+    assert {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in FILES} == set(DEPTH)
+
+
+def test_help_loads_no_numerical_library():
+    code = (
+        "import sys, mercer._cli; print({'numpy', 'numba', 'sklearn', 'pandas'} & {*sys.modules})"
+    )
+    assert run_python(code) == "set()"

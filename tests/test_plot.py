@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.backend_bases import MouseButton, MouseEvent
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import blobs, command, shop, wave
+
+import mercer
+from mercer import plot
+from mercer.plot._explorer import Explorer
+
+
+@pytest.fixture(autouse=True)
+def drawn_and_closed():
+    yield
+    for number in pyplot.get_fignums():
+        pyplot.figure(number).canvas.draw()
+    pyplot.close("all")
+
+
+def test_the_margin_passes_through_the_support_vectors():
+    X, y = np.array([[0, 0], [1, 0], [3, 0], [4, 1]]), np.array(["$a\\b$", "$a\\b$", "_c", "_c"])
+    ax = pyplot.subplots()[1]
+    model = make_pipeline(StandardScaler(), mercer.SVC(kernel="linear", C=100)).fit(X, y)
+    assert plot.boundary(model, X, y, ax=ax) is ax
+    *_, middle, margin, rings = ax.collections
+    np.testing.assert_allclose(middle.get_paths()[0].vertices[:, 0], 2, atol=1e-3)
+    assert [path.vertices[0, 0] for path in margin.get_paths()] == pytest.approx([1, 3], abs=1e-3)
+    assert rings.get_offsets().tolist() == [[1, 0], [3, 0]]
+    assert ax.get_legend().get_texts()[1].get_text() == "_c"
+
+
+@pytest.mark.parametrize(
+    "model", [mercer.SVR(epsilon=0.3), mercer.NadarayaWatson(), mercer.KernelRidge()]
+)
+def test_a_curve_with_its_tube_or_band(model):
+    X, y = wave(0, 60, 1)
+    ax = plot.regression(model.fit(X, y), X, y)
+    x, curve = ax.lines[0].get_data()
+    np.testing.assert_allclose(curve, model.predict(x[:, None]))
+    tube = isinstance(model, mercer.SVR)
+    top = curve + 0.3 if tube else model.predict_interval(x[:, None])[1]
+    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(top.max())
+
+
+def test_the_heat_map_has_the_scores():
+    search = mercer.KernelSearchCV(mercer.SVC(), {"C": [0.1, 1, 10], "gamma": [0.1, 9]}).fit(
+        *blobs(0)
+    )
+    cells = plot.search(search).images[0].get_array()
+    np.testing.assert_allclose(cells.T.ravel(), search.cv_results_["mean_test_score"])
+
+
+def test_components_and_explanations():
+    X, y = blobs(0)
+    pca, told = mercer.KernelPCA(2).fit(X), mercer.SVC().fit(X, y).explain(X, top=2)
+    np.testing.assert_allclose(
+        plot.components(pca, X, y).collections[1].get_offsets(), pca.transform(X[y == 1])
+    )
+    widths = [bar.get_width() for bar in plot.explanation(told, 3).patches]
+    assert widths[:4] == [*told.contributions[3], told.total_for[3], told.total_against[3]]
+    with pytest.raises(ValueError, match="2 feature"):
+        plot.boundary(mercer.SVC().fit(X, y), X, y)
+
+
+def test_the_explorer_responds_to_clicks_and_controls():
+    explorer = Explorer(pyplot.figure(), np.empty((0, 2)), np.empty(0, int))
+
+    def click(x, button):
+        canvas = explorer.figure.canvas
+        event = MouseEvent(
+            "button_press_event", canvas, *explorer.ax.transData.transform((x, 0)), button
+        )
+        canvas.callbacks.process(event.name, event)
+
+    click(-1, MouseButton.LEFT)
+    assert "Add a point" in explorer.status.get_text()
+    click(2, MouseButton.RIGHT)
+    click(1, MouseButton.RIGHT)
+    explorer.kernel.set_active(1)
+    assert explorer.model.margin_ == pytest.approx(1, abs=0.02)
+    assert (
+        "2 support vectors" in explorer.status.get_text()
+        and "duality gap" in explorer.status.get_text()
+    )
+    click(1.1, MouseButton.MIDDLE)
+    assert explorer.model.margin_ == pytest.approx(1.5, abs=0.02)
+    explorer.C.set_val(-2)
+    assert explorer.model.margin_ == pytest.approx(1 / 0.03, rel=0.02)
+
+
+def test_explore_without_a_display(tmp_path):
+    shop().to_csv(tmp_path / "t.csv", index=False)
+    assert "--save" in command("explore", fails=True).err
+    command("explore", tmp_path / "t.csv", "--save", tmp_path / "p.png")
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
