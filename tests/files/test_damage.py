@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import pickle
 import sys
 import warnings
@@ -188,7 +187,8 @@ def test_declared_sizes_are_refused_within_little_memory_and_time(tmp_path):
         written(tmp_path / str(number), contents, zipfile.ZIP_DEFLATED * (message == "compressed"))
     printed = run_python(f"""
         import os, resource, mercer
-        load, used = mercer.load, int(open("/proc/self/statm").read().split()[0]) * {os.sysconf("SC_PAGE_SIZE")}
+        load, pages = mercer.load, int(open("/proc/self/statm").read().split()[0])
+        used = pages * os.sysconf("SC_PAGE_SIZE")
         resource.setrlimit(resource.RLIMIT_AS, (used + 80_000_000,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (int(sum(os.times()[:2])) + 5,) * 2)
         for number in range({len(cases)}):

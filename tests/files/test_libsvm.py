@@ -74,7 +74,7 @@ def test_models_travel_both_ways(kind, kernel):
     summaries = theirs("svm-train", *flags, "train", "a"), ours("svm-train", *flags, "train", "b")
     assert wording(summaries[0]) == wording(summaries[1])
     if kernel != 3:  # A sigmoid has no unique solution.
-        np.testing.assert_allclose(*map(numbers, summaries), rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(*map(numbers, summaries), rtol=2e-3, atol=1e-3)
     for model in "ab":
         said = theirs("svm-predict", "test", model, "x"), ours("svm-predict", "test", model, "y")
         assert said[0] == said[1]

@@ -79,6 +79,17 @@ def test_rows_tied_at_the_boundary_share_the_rest(problem, algorithm, seed):
     np.testing.assert_allclose(model.explain(Z, top=3).score[:5], expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_wide_rows_near_a_subspace(offset):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2600, 6)) @ rng.normal(size=(6, 203)) + rng.normal(0, 0.2, (2600, 203))
+    X = X.round() + offset
+    X[-1] = 1e30
+    model = KNeighborsRegressor(7).fit(X[:2000], np.zeros(2000))
+    assert (model.kneighbors(X[2000:])[1] == brute_force(cdist(X[2000:], X[:2000]), 7)[1]).all()
+    assert "_shadowed" in vars(model._index)
+
+
 def test_thousands_of_rows_at_the_same_distance():
     X = sparse.eye_array(6000, format="csr")
     model = KNeighborsRegressor(3).fit(X, np.arange(6000))

@@ -111,3 +111,9 @@ def test_a_corrupted_gradient_cannot_pass_the_final_check(monkeypatch):
     monkeypatch.setattr(Iterate, "move", faulty)
     model = SVC(gamma=0.5).fit(X, y)
     assert svc_certificate(model, gaussian(X, X, 0.5), y, 1.0)[0] <= model.tol
+
+
+def test_a_well_scaled_regression_stays_in_float32(monkeypatch):
+    monkeypatch.delattr("mercer._solvers.blocks._Solver.use_float64")
+    X, y = wave(0, 3000, 5)
+    assert SVR(C=10).fit(X, y).certificate_.converged

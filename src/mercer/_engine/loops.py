@@ -19,6 +19,19 @@ def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
 
 
 @inlined
+def squared_distance(x: np.ndarray, y: np.ndarray) -> float:
+    """|x - y|^2 for whole arrays, summed in their own precision."""
+    whole, sums = len(x) - len(x) % panel_lanes(x), fill_panel(x, 0.0)
+    for k in range(0, whole, panel_lanes(x)):
+        difference = load_panel(x, k) - load_panel(y, k)
+        sums = fma(difference, difference, sums)
+    total = np.float64(lane_sum(sums))
+    for k in range(whole, len(x)):
+        total += (peek(x, k) - peek(y, k)) ** 2
+    return total
+
+
+@inlined
 def add_multiple(y: np.ndarray, factor: float, x: np.ndarray, count: int) -> None:
     """y += factor x."""
     whole = count - count % panel_lanes(x)

@@ -4,8 +4,13 @@ import numpy as np
 from scipy import sparse
 
 from mercer._engine.compiler import compiled, frozen, inlined
+from mercer._engine.operator import batches
 from mercer._engine.patterns import Matrix
 from mercer._engine.simd import bitmask, load_panel, panel_lanes, peek
+from mercer._engine.threads import allowance, in_parallel
+
+# Fewer rows than this are sorted before a second thread would have woken.
+_PARALLEL_FROM = 4000
 
 
 @inlined
@@ -32,27 +37,33 @@ def _compare(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int
 
 
 @compiled
-def _rank(
-    values: np.ndarray, columns: np.ndarray, starts: np.ndarray, work: np.ndarray, ranks: np.ndarray
+def _sort(
+    values: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    order: np.ndarray,
+    spare: np.ndarray,
+    run: int,
+    differs: np.ndarray,
 ) -> None:
-    """A bottom-up merge sort between the two rows of `work`, then a count of the distinct rows."""
-    count, run = len(ranks), 1
-    source, target = work[0], work[1]
+    """Merge the sorted runs of `order` bottom-up. Then note which rows differ from the last."""
+    count = len(order)
     while run < count:
         for left in range(0, count, 2 * run):
             middle, right = min(left + run, count), min(left + 2 * run, count)
             a, b = left, middle
             for to in range(left, right):
                 first = b == right or (
-                    a < middle and _compare(values, columns, starts, source[a], source[b]) <= 0
+                    a < middle and _compare(values, columns, starts, order[a], order[b]) <= 0
                 )
-                target[to] = source[a if first else b]
+                spare[to] = order[a if first else b]
                 a += first
                 b += not first
-        source, target, run = target, source, 2 * run
-    for at in range(1, count):
-        differs = _compare(values, columns, starts, source[at - 1], source[at]) != 0
-        ranks[source[at]] = ranks[source[at - 1]] + differs
+            for to in range(left, right):
+                order[to] = spare[to]
+        run *= 2
+    for at in range(1, len(differs)):
+        differs[at] = _compare(values, columns, starts, order[at - 1], order[at]) != 0
 
 
 def row_ranks(X: Matrix) -> np.ndarray:
@@ -62,9 +73,12 @@ def row_ranks(X: Matrix) -> np.ndarray:
         values, columns, starts = X.data, X.indices, X.indptr
     else:
         values, columns, starts = X.reshape(-1), (), X.shape[1] * np.arange(count + 1)
-    work, ranks = np.empty((2, count), np.int64), np.zeros(count, np.int64)
-    work[0] = np.arange(count)
-    _rank(
-        frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64), work, ranks
-    )
-    return ranks
+    rows = frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
+    order, (spare, differs), run = np.arange(count), np.zeros((2, count), np.int64), 1
+    if count > _PARALLEL_FROM:
+        run = -(-count // allowance())
+        parts = [(order[part], spare[part]) for part in batches(count, run)]
+        in_parallel(lambda part: _sort(*rows, *part, 1, differs[:0]), parts)
+    _sort(*rows, order, spare, run, differs)
+    spare[order] = np.cumsum(differs)
+    return spare

@@ -4,7 +4,7 @@ Distances come quickly and roughly, from float32 tiles or from the leaves of a t
 in SIMD against the query's current limit, and the few that pass are measured again exactly.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from mercer._engine import leaves
 from mercer._engine.compiler import compiled, frozen, inlined
 from mercer._engine.layout import LARGEST_SCREENED
 from mercer._engine.leaves import LANES, Leaves, Walk
+from mercer._engine.loops import squared_distance
+from mercer._engine.patterns import squared_norms
 from mercer._engine.quantities import ABSOLUTES, SQUARES, Stored, merged_distance
 from mercer._engine.simd import (
     bitmask,
@@ -27,6 +29,8 @@ from mercer._engine.simd import (
 from mercer._engine.target import TILE_ROWS
 from mercer._engine.tiled import TiledOperator
 from mercer._engine.tiles import Plan, Workspace, evaluate, pack, unpack
+
+_NOTHING = (np.empty((0, 0), np.float32),) * 2
 
 
 class Shortlists(NamedTuple):
@@ -108,6 +112,7 @@ def _screen_tiles(
     counter: np.ndarray,
     lists: Shortlists,
     limits: np.ndarray,
+    whole: tuple[np.ndarray, np.ndarray],
 ) -> None:
     tile, lanes, half = space.tiles[0], strip_lanes(limits), half_lanes(limits)
     while True:
@@ -128,21 +133,28 @@ def _screen_tiles(
                     hit = lowest_bit(hits)
                     hits &= hits - np.uint64(1)
                     value, col = np.float64(peek(tile, at + hit)), top + at // lanes
+                    if whole[0].shape[1]:
+                        value = squared_distance(whole[0][strip[lane + hit]], whole[1][col])
+                        if value > peek(limits, lane + hit):
+                            continue
                     store(limits, lane + hit, _offer(lists, left + lane + hit, value, col))
         unpack(plan, queries, strip, space)
         for lane in range(len(strip)):
             _finish(lists, left + lane, np.float64(limits[lane]))
 
 
-def screen_tiles(D: TiledOperator, rows: np.ndarray, k: int, room: int) -> Shortlists:
+def screen_tiles(D: TiledOperator, whole: Any, rows: np.ndarray, k: int, room: int) -> Shortlists:
     """Shortlists for some `rows` of a float32 operator of distances.
 
+    If those are between shadows, `whole` holds the queries and the stored rows themselves.
     With |z| <= |x| + r, an expanded r^2 of d terms is wrong by at most (d / 2 + 8) u (2 |x| + r)^2,
     and a Manhattan r by 2 u |x|_1 + (d + 1) u r. The limit allows for that twice, and for its own
     rounding.
     """
     u, d = 2.0**-24, max(D.row_side.longest[0], D.col_side.longest[0])
     norms = D.row_side.stored.norms[0, rows].astype(np.float64)
+    if whole:
+        d, norms = whole[0].shape[1], np.maximum(norms, squared_norms(whole[0][rows]))
     if D.terms[0].method == ABSOLUTES:
         stretch, slack = 1 + 3 * (d + 4) * u, 5 * u * np.sqrt(d * norms)
     else:
@@ -151,7 +163,7 @@ def screen_tiles(D: TiledOperator, rows: np.ndarray, k: int, room: int) -> Short
 
     def work(counter: np.ndarray) -> None:
         job = D.plan, D.col_side.stored, cols, D.row_side.stored, rows, D.workspace(), counter
-        _screen_tiles(*job, lists, np.empty(D.lanes, np.float32))
+        _screen_tiles(*job, lists, np.empty(D.lanes, np.float32), whole or _NOTHING)
 
     D.spread(len(cols), len(rows), work)
     lists.counts[~(norms < LARGEST_SCREENED)] = -1
@@ -202,16 +214,24 @@ def float64_stretch(width: int) -> float:
 def _measure(
     method: int, x: Stored, rows: np.ndarray, z: Stored, cols: np.ndarray, out: np.ndarray
 ) -> None:
-    for pair in range(len(out)):
-        i, j, total = rows[pair], cols[pair], 0.0
-        if len(x.columns) or len(z.columns):
-            total = merged_distance(method, x, i, z, j, 0 * i)
-        else:
-            p, q = x.starts[0, i], z.starts[0, j]
-            for k in range(x.starts[0, i + 1] - p):
-                difference = peek(x.values, p + k) - peek(z.values, q + k)
-                total += difference * difference if method == SQUARES else abs(difference)
-        out[pair] = total
+    if len(x.columns) or len(z.columns):
+        for pair in range(len(out)):
+            out[pair] = merged_distance(method, x, rows[pair], z, cols[pair], 0 * pair)
+        return
+    width = x.starts[0, 1]
+    for first in range(0, len(out), 2):  # Two sums at once hide half the latency of each.
+        second, a, b = min(first + 1, len(out) - 1), 0.0, 0.0
+        p, q, r, s = (
+            rows[first] * width,
+            cols[first] * width,
+            rows[second] * width,
+            cols[second] * width,
+        )
+        for k in range(width):
+            u = peek(x.values, p + k) - peek(z.values, q + k)
+            v = peek(x.values, r + k) - peek(z.values, s + k)
+            a, b = (a + u * u, b + v * v) if method == SQUARES else (a + abs(u), b + abs(v))
+        out[first], out[second] = a, b
 
 
 def measure(D: TiledOperator, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:

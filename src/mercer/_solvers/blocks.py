@@ -45,7 +45,6 @@ _EARLY_WAKING = 10
 _SHRINK_TO = 0.8
 # Steps for each variable without halving the violation: SMO crawls, or any method has stalled.
 _CRAWL, _STALL = 100, 5000
-_STRETCH = 1.0
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -126,7 +125,7 @@ def _stretched(warm: Solution, problem: Dual) -> np.ndarray:
         return warm.coef
     # The dual along the ray is t gain - t^2 |w|^2 / 2.
     factor, gain = 1 / filled.max(), warm.certificate.dual + warm.norm / 2
-    if gain < _STRETCH * (factor + 1) * warm.norm / 2:
+    if gain < (factor + 1) * warm.norm / 2:
         return warm.coef
     return np.where(filled * factor > 1 - 1e-12, bounds, warm.coef * factor)
 

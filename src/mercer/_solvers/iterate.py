@@ -31,6 +31,7 @@ class Iterate:
         self._slopes: Slopes | None = None
         #: A bound on the error that float32 has left in any gradient.
         self.drift = 0.0
+        self._moved = self._fresh = False
 
     def use(self, operator: Operator, cache_size: float) -> None:
         """Take kernel values from `operator` from now on."""
@@ -49,7 +50,9 @@ class Iterate:
 
     def move(self, block: np.ndarray, values: np.ndarray) -> float:
         """Set the waking variables at `block` to `values`. Return the length of the move."""
-        change = values - self.coef[block]
+        # A first move in float64 computes the gradient from the coefficients, as a check would.
+        self._fresh = self.all_awake and not (self.operator.error or self._moved)
+        self._moved, change = True, values - self.coef[block]
         moved = np.flatnonzero(change)
         self.coef[block], self._slopes = values, None
         self.gradient -= self._products.matmul(change[moved], self.rows, self.rows[block[moved]])
@@ -89,7 +92,7 @@ class Iterate:
             rows = np.flatnonzero(doubtful)
             if self._recompute(exact, rows) > self.drift:
                 self._recompute(exact, np.flatnonzero(~doubtful))
-        else:
+        elif not self._fresh:
             self._recompute(exact, self.rows)
 
     def refresh(self, exact: Operator) -> None:

@@ -8,8 +8,13 @@ import numpy as np
 
 from mercer._engine import leaves, shortlist
 from mercer._engine.compiler import compiled
+from mercer._engine.formula import Quantity
+from mercer._engine.generic import make_operator
+from mercer._engine.layout import LARGEST_SCREENED
 from mercer._engine.operator import BLOCK_VALUES, batches
 from mercer._engine.patterns import Patterns, take
+from mercer._engine.quantities import SQUARES
+from mercer._engine.shadows import Shadows
 from mercer._engine.shortlist import Shortlists
 from mercer._engine.threads import allowance, in_parallel
 from mercer._engine.tiled import TiledOperator
@@ -20,8 +25,8 @@ _BATCH, _BATCH_WORK = 2048, 2e10
 _ROOMS = 200, 4000
 # A problem of fewer multiply-adds than this is not worth compiling a search for.
 _TINY = 3e5
-# A tree is tried up to this width, given queries enough to repay building it.
-_TREE_WIDTH, _TREE_QUERIES = 48, 500
+# Trees are tried up to the one width and shadows from the other, given queries to repay them.
+_TREE_WIDTH, _SHADOW_WIDTH, _MANY_QUERIES = 16, 192, 500
 # A row in a leaf costs several times as much as one in a float32 tile.
 _TREE_SHARE = 0.08
 
@@ -41,6 +46,8 @@ class Found(NamedTuple):
 
 
 Consumer = Callable[[Found], None]
+# Given some queries' places in their batch, k, and the room for each one's candidates.
+Screen = Callable[[np.ndarray, int, int], Shortlists]
 
 
 def _found(queries: np.ndarray, owners: Any, cols: Any, distances: Any, k: int) -> Found:
@@ -102,40 +109,74 @@ class VectorIndex:
     def _rough(self) -> TiledOperator | None:
         return self._exact.screening()
 
+    @functools.cached_property
+    def _shadows(self) -> Shadows:
+        return Shadows(self._X)
+
+    @functools.cached_property
+    def _shadowed(self) -> tuple[Any, np.ndarray]:
+        short, whole = self._shadows.of(self._X)
+        operator: Any = make_operator(Quantity("squared_distance", lambda _: np.asarray), short)
+        return operator.screening(), whole
+
+    def _shadows_win(self, queries: int, k: int) -> bool:
+        plain = self._term.method == SQUARES and not self._term.is_sparse
+        large = self._X.shape[1] >= _SHADOW_WIDTH and self.count >= 2 * self._X.shape[1] + 1000
+        if not (plain and large and (queries >= _MANY_QUERIES or "_shadowed" in vars(self))):
+            return False
+        tame = self._exact.col_side.norms[0].max() < LARGEST_SCREENED / 4
+        return tame and self._shadows.are_sharp(k / self.count) and self._shadowed[0] is not None
+
     def _tree_wins(self, queries: int, k: int) -> bool:
         """Found by trying it on a few of the stored rows."""
         if self._use_tree is not None:
             return self._use_tree
         built = "_tree" in vars(self)
-        if self._X.shape[1] > _TREE_WIDTH or (queries < _TREE_QUERIES and not built):
+        if self._X.shape[1] > _TREE_WIDTH or (queries < _MANY_QUERIES and not built):
             return False
         trial = self._tree, self._term.method, self._X[: min(queries, 32)], k, 2 * k + _ROOMS[1]
         return shortlist.screen_leaves(*trial)[1] < _TREE_SHARE
 
+    def _method(self, queries: int, k: int) -> tuple[Any, float]:
+        """A function from a batch and its exact operator to a screen, and the cost of a pair."""
+        if queries * self.count * self._exact.cost < _TINY and not self._use_tree:
+            return None, self._exact.cost
+        if self._tree_wins(queries, k):
+            return self._by_leaves, self._exact.cost * _TREE_SHARE
+        if self._shadows_win(queries, k):
+            return self._by_shadows, 2 * self._shadowed[0].cost
+        return (self._by_tiles, self._rough.cost) if self._rough else (None, self._exact.cost)
+
+    def _by_leaves(self, batch: Patterns, exact: TiledOperator) -> Screen:
+        X, method = exact.row_side.matrices[0], self._term.method
+        return lambda rows, *sizes: shortlist.screen_leaves(self._tree, method, X[rows], *sizes)[0]
+
+    def _by_shadows(self, batch: Patterns, exact: TiledOperator) -> Screen:
+        (short, whole), (D, stored) = self._shadows.of(exact.row_side.matrices[0]), self._shadowed
+        return functools.partial(
+            shortlist.screen_tiles, D.against(np.nan_to_num(short)), (whole, stored)
+        )
+
+    def _by_tiles(self, batch: Patterns, exact: TiledOperator) -> Screen:
+        assert self._rough is not None
+        return functools.partial(shortlist.screen_tiles, self._rough.against(batch), None)
+
     def visit(self, X: Patterns, queries: np.ndarray, k: int, consume: Consumer) -> None:
-        tiny = len(queries) * self.count * self._exact.cost < _TINY and not self._use_tree
-        tree = not tiny and self._tree_wins(len(queries), k)
-        rough = None if tiny or tree else self._rough
-        size = min(_BATCH, _BATCH_WORK / self.count / (rough or self._exact).cost)
-        size = min(size, BLOCK_VALUES / (k + self._exact.cost), len(queries) / allowance())
-        size = -(-max(int(size), 1) // 128) * 128  # Whole strips.
+        method, cost = self._method(len(queries), k)
+        most = min(
+            _BATCH, _BATCH_WORK / self.count / (cost + 1), BLOCK_VALUES / (k + self._exact.cost)
+        )
+        size = len(queries) / allowance()
+        size = -(-int(size / np.ceil(size / most) + 1) // 64) * 64  # Even shares of whole strips.
 
         def search(part: slice) -> None:
-            batch = take(X, queries[part])
-            exact = self._exact.against(batch)
-            screen = None
-            if tree:
-                screen = functools.partial(self._by_leaves, exact.row_side.matrices[0])
-            elif rough:
-                with np.errstate(over="ignore"):
-                    screen = functools.partial(shortlist.screen_tiles, rough.against(batch))
+            exact = self._exact.against(batch := take(X, queries[part]))
+            with np.errstate(over="ignore", invalid="ignore"):
+                screen = method(batch, exact) if method else None
             for rows, cols in self._candidates(exact, screen, k):
                 consume(_found(queries[part], rows, cols, shortlist.measure(exact, rows, cols), k))
 
         in_parallel(search, list(batches(len(queries), size)))
-
-    def _by_leaves(self, X: np.ndarray, rows: np.ndarray, k: int, room: int) -> Shortlists:
-        return shortlist.screen_leaves(self._tree, self._term.method, X[rows], k, room)[0]
 
     def _candidates(self, exact: TiledOperator, screen: Any, k: int) -> Any:
         """Batches of (query, column). Queries with too many near ties end up in float64 blocks."""

@@ -11,6 +11,7 @@ Each step of L-BFGS is one pass over the rows. Its first guess at the Hessian is
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,12 +19,14 @@ import numpy as np
 from scipy import linalg
 
 from mercer._engine.memory import require_memory
-from mercer._engine.operator import batches, finite
+from mercer._engine.operator import finite
 from mercer._engine.patterns import Patterns, take
+from mercer._engine.threads import serial_blas
 from mercer._results import STOPPED, certified
 from mercer._solvers.conjugate import IndefiniteError, Map
 from mercer._solvers.losses import Loss, Squared
 from mercer._solvers.low_rank import cholesky_of_rank
+from mercer._solvers.passes import Pass
 from mercer._solvers.ridge import Fit, Report
 from mercer._solvers.stream import Chunk, Stream, added
 
@@ -35,55 +38,12 @@ _DEPENDENT = 1e-11
 _BLUR = 1e-2
 # Rows in a sampled Hessian, for each centre.
 _SAMPLE = 16
-# Kernel values in a block: 8 MB, so that its three uses find it in the last cache.
-_BLOCK = 1 << 20
 # The pairs of steps and gradient changes that L-BFGS remembers.
 _MEMORY = 30
+# A first fit is to one row in this many, and to this violation.
+_THINNING, _ROUGH = 8, 0.3
 
-
-class _Pass(NamedTuple):
-    """What a chunk needs to make its sums. This is all that travels to a worker.
-
-    `least` is the curvature from which a row is sure to be in the Hessian; None asks for none.
-    `head` is the first columns of L, and `whitener` the inverse transpose of its square part.
-    """
-
-    kernel: Any
-    centres: Patterns
-    loss: Loss
-    C: float
-    coef: np.ndarray
-    level: np.ndarray
-    least: float | None = None
-    head: Any = None
-    whitener: Any = None
-
-    def sums(self, chunk: Chunk) -> tuple:
-        """The loss, its gradient, the total curvature, and a Hessian for each column of that."""
-        K, total = self.kernel._operator(self.centres).against(chunk.X), None
-        for part in batches(K.shape[0], max(_BLOCK // K.shape[1], 512)):
-            B = K.block(np.arange(part.start, part.stop))
-            y, weights = chunk.y[part], self.C * chunk.weights[part]
-            f = finite(B @ self.coef + self.level)
-            pull = weights[:, None] * self.loss.slope(y, f)
-            bend = weights[:, None] * self.loss.curvature(y, f).diagonal
-            gradient = np.vstack([(pull.T @ B).T, pull.sum(axis=0)])
-            hessians = 0.0 if self.least is None else self._hessians(B, bend, self.least)
-            sums = weights @ self.loss.value(y, f), gradient, bend.sum(axis=0), hessians
-            total = sums if total is None else added(total, sums)
-        assert total is not None
-        return total
-
-    def _hessians(self, B: np.ndarray, bend: np.ndarray, least: float) -> np.ndarray:
-        if least:  # Systematic sampling: a row is taken whenever the chances add up to one more.
-            chance = np.minimum(bend.sum(axis=1) / least, 1.0)
-            taken = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
-            B, bend = B[taken], bend[taken] / chance[taken, None]
-        count, features = self.head.shape[1], np.ones((len(B), B.shape[1] + 1))
-        first = features[:, :count] = B[:, :count] @ self.whitener
-        np.subtract(B[:, count:], first @ self.head[count:].T, out=features[:, count:-1])
-        roots = (features * np.sqrt(column)[:, None] for column in bend.T)
-        return np.array([root.T @ root for root in roots])
+_TOO_MANY = "it made {} passes. Raise the penalty, or allow more"
 
 
 class _Point(NamedTuple):
@@ -97,7 +57,7 @@ class _Point(NamedTuple):
 
 
 class _Objective:
-    def __init__(self, stream: Stream, job: _Pass, L: np.ndarray, intercept: bool) -> None:
+    def __init__(self, stream: Stream, job: Pass, L: np.ndarray, intercept: bool) -> None:
         self.stream, self.job, self.L, self.intercept = stream, job, L, intercept
         self.passes = 0
 
@@ -181,33 +141,20 @@ def solve(
     """Minimise from the constant `level`. Dependent centres get coefficients of zero."""
     kept, L = independent(kernel, centres)
     x = np.vstack([np.zeros((len(kept), len(level))), level])
-    job = _Pass(kernel, take(centres, kept), loss, C, x[:-1], level)
+    job = Pass(kernel, take(centres, kept), loss, C, x[:-1], level)
     objective, squared = _Objective(stream, job, L, intercept), isinstance(loss, Squared)
     if falkon is None:
         falkon = len(kept) ** 2 * (1 if squared else len(level)) > _MOST_ENTRIES
-    point, precondition = _start(objective, x, squared, falkon)
-    history: list[tuple[np.ndarray, np.ndarray]] = []
-    failure = None
-    exact = precondition if squared and not falkon else None
-    while (violation := _violation(point, exact)) > tol and not failure:
-        if objective.passes > max_iter:
-            failure = f"it made {max_iter} passes. Raise the penalty, or allow more"
-        elif report and report(violation):
-            failure = STOPPED
-        else:
-            renew = not (squared or falkon) and (objective.passes < 12 or objective.passes % 4 == 0)
-            least = point.bend.sum() / (_SAMPLE * len(kept)) if renew else None
-            step = _direction(point.gradient, history, precondition, rescale=falkon)
-            better = _search(functools.partial(objective.at, least=least), point, step)
-            if better is None:
-                failure = "rounding hides any further progress. Raise the penalty"
-                break
-            if renew and better.bend.sum() < 0.9 * point.bend.sum():
-                history = []  # It describes a curvature that has gone.
-            elif np.vdot(*(pair := (better.x - point.x, better.gradient - point.gradient))) > 0:
-                history = [*history[1 - _MEMORY :], pair]
-            point = better
-            precondition = objective.inverse(point.hessians) if renew else precondition
+    weight, rows, smallest = stream.reduce(_sizes, _pooled)
+    bend = C * weight * loss.curvature(x[-1:], x[-1:]).diagonal.sum()
+    if not falkon:
+        objective.prepare(bend)
+    if not (squared or falkon) and rows > _THINNING * _SAMPLE * len(kept) and smallest >= _THINNING:
+        # The long way from the start to near the optimum is gone on a few of the rows.
+        objective.job = objective.job._replace(thinning=_THINNING)
+        rough = _descend(objective, x, bend, falkon, _ROUGH, max_iter, None)[0]
+        objective.job, x, bend = objective.job._replace(thinning=1.0), rough.x, rough.bend.sum()
+    point, violation, failure = _descend(objective, x, bend, falkon, tol, max_iter, report)
     coef = np.zeros((centres.shape[0], len(level)))
     coef[kept] = objective.coef(point.x)
     gap = violation**2 * point.value
@@ -215,18 +162,47 @@ def solve(
     return Fit(coef, point.x[-1], certificate)
 
 
-def _start(objective: _Objective, x: np.ndarray, squared: bool, falkon: bool) -> tuple[_Point, Map]:
-    if falkon:
-        return (point := objective.at(x)), objective.falkon(point)
-    (total,) = objective.stream.reduce(_total_weight, added)
-    bend = objective.job.C * total * objective.job.loss.curvature(x[-1:], x[-1:]).diagonal.sum()
-    objective.prepare(bend)
-    point = objective.at(x, 0.0 if squared else bend / (_SAMPLE * len(x)))
-    return point, objective.inverse(point.hessians)
+def _sizes(chunk: Chunk) -> tuple:
+    return chunk.weights.sum(), len(chunk.rows), len(chunk.rows)
 
 
-def _total_weight(chunk: Chunk) -> tuple:
-    return (chunk.weights.sum(),)
+def _pooled(a: tuple, b: tuple) -> tuple:
+    return a[0] + b[0], a[1] + b[1], min(a[2], b[2])
+
+
+@serial_blas()
+def _descend(
+    objective: _Objective,
+    x: np.ndarray,
+    bend: float,
+    falkon: bool,
+    tol: float,
+    most: int,
+    report: Report,
+) -> tuple[_Point, float, str | None]:
+    """L-BFGS from x, where the total curvature is about `bend`. Returns why it stopped short."""
+    squared = isinstance(objective.job.loss, Squared)
+    point = objective.at(x, None if falkon else 0.0 if squared else bend / (_SAMPLE * len(x)))
+    precondition = objective.falkon(point) if falkon else objective.inverse(point.hessians)
+    exact, history = precondition if squared and not falkon else None, list[tuple]()
+    for steps in itertools.count():
+        if (violation := _violation(point, exact)) <= tol:
+            break
+        if objective.passes > most or (report and report(violation)):
+            return point, violation, _TOO_MANY.format(most) if objective.passes > most else STOPPED
+        renew = not (squared or falkon) and (steps < 12 or steps % 4 == 0)
+        least = point.bend.sum() / (_SAMPLE * len(x)) if renew else None
+        step = _direction(point.gradient, history, precondition, rescale=falkon)
+        better = _search(functools.partial(objective.at, least=least), point, step)
+        if better is None:
+            return point, violation, "rounding hides any further progress. Raise the penalty"
+        if renew and better.bend.sum() < 0.9 * point.bend.sum():
+            history = []  # It describes a curvature that has gone.
+        elif np.vdot(*(pair := (better.x - point.x, better.gradient - point.gradient))) > 0:
+            history = [*history[1 - _MEMORY :], pair]
+        point = better
+        precondition = objective.inverse(point.hessians) if renew else precondition
+    return point, violation, None
 
 
 def _violation(point: _Point, inverse_hessian: Map | None) -> float:

@@ -59,8 +59,9 @@ def _partner(K: np.ndarray, work: np.ndarray, group: int, i: int, slope: float, 
     best, positions = fill_panel(K, -1.0), fill_panel(K, 0.0)
     own = fill_panel(K, work[DIAGONAL, i])
     for k in range(0, size, panel_lanes(K)):
-        excess = slope - load_panel(work, GRADIENT * size + k)
-        excess = excess + load_panel(work, (DOWN + 2 * group) * size + k)
+        # Summed as `slope` was, so that rounding never makes i look like its own partner.
+        down = load_panel(work, (DOWN + 2 * group) * size + k)
+        excess = slope + (down - load_panel(work, GRADIENT * size + k))
         half_curvature = own + load_panel(work, DIAGONAL * size + k) - load_panel(K, i * size + k)
         gain = where(excess > 0.0, excess * excess / at_least(half_curvature, flat), -1.0)
         positions = where(gain > best, load_panel(work, POSITION * size + k), positions)
@@ -96,7 +97,7 @@ def _sweep(
             return count
         i = best
         j = _partner(K, work, chosen, i, slope, flat)
-        excess = slope - work[GRADIENT, j] + work[DOWN + 2 * chosen, j]
+        excess = slope + (work[DOWN + 2 * chosen, j] - work[GRADIENT, j])
         curvature = 2 * max(work[DIAGONAL, i] + work[DIAGONAL, j] - K[i, j], flat)
         ceiling, floor = stop(box, i, coef[i], True), stop(box, j, coef[j], False)
         step = min(excess / curvature, ceiling - coef[i], coef[j] - floor)
