@@ -129,6 +129,11 @@ def centres(load: Loader, count: int, gamma: float, *, peer: bool = True) -> Wor
     return Workload(load, contestants, quality.rmse)
 
 
+def sized(rows: int, path: str, **options: Any) -> Workload:
+    contestants = {"mercer": maker(path, gamma=0.1, **options)}
+    return Workload(lambda _: data.generated(rows), contestants, quality.rmse)
+
+
 def intrusions() -> Workload:
     path = "sklearn.linear_model.LogisticRegression"
     contestants = {
@@ -195,6 +200,15 @@ GROUPS: dict[str, dict[str, Workload]] = {
         "flights": centres(data.flights, 1000, 0.05),
         "kddcup": intrusions(),
         "generated-500k": centres(lambda _: data.generated(500_000), 500, 0.1),
+    },
+    "sizes": {
+        f"{name}-{rows}": sized(rows, path, **options)
+        for name, path, options, sizes in (
+            ("svr", "mercer.SVR", {"epsilon": 0.3}, (5000, 50_000)),
+            ("ridge", "mercer.KernelRidge", {"kernel": "rbf"}, (5000, 50_000)),
+            ("centres", "mercer.KernelRidge", {"kernel": "rbf", "n_centers": 500}, (5000, 50_000)),
+        )
+        for rows in sizes
     },
     "alone": {
         "generated-5m": centres(lambda _: data.generated(5_000_000), 500, 0.1, peer=False),

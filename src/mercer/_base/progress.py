@@ -15,12 +15,12 @@ class Monitor:
     """Turns the violations of one or several problems into a share of the work done."""
 
     def __init__(self, estimator: Any, context: Any, tol: float, show: Any) -> None:
-        self._estimator, self._context, self._tol, self._show = estimator, context, tol, show
+        self._estimator, self._context, self._tol, self.show = estimator, context, tol, show
         self._done: list[float] = []
 
     def run(self, solve: Callable[[Any, Report | None], Any], problems: Sequence[Any]) -> list[Any]:
         """`solve(problem, report)` for each: in parallel, unless callbacks need them in order."""
-        if not (self._context or self._show):
+        if not (self._context or self.show):
             return in_parallel(lambda problem: solve(problem, None), problems)
         self._done = [0.0] * len(problems)
 
@@ -55,8 +55,8 @@ class Monitor:
 
     def _advance(self, index: int, share: float, note: str) -> None:
         self._done[index] = min(max(self._done[index], share), 1.0)
-        if self._show:
-            self._show(completed=sum(self._done) / len(self._done), note=note)
+        if self.show:
+            self.show(completed=sum(self._done) / len(self._done), note=note)
 
 
 @contextlib.contextmanager
@@ -67,14 +67,14 @@ def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) ->
     data["metadata"] = None if sample_weight is None else {"sample_weight": sample_weight}
     if hasattr(estimator, "_skl_callbacks"):
         context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**data)
-    with progress_bar(type(estimator).__name__, getattr(estimator, "verbose", False)) as show:
+    with _bar(type(estimator).__name__, getattr(estimator, "verbose", False)) as show:
         yield Monitor(estimator, context, tol, show)
     if context:
         context.call_on_fit_task_end(**data, reconstruction_attributes={})
 
 
 @contextlib.contextmanager
-def progress_bar(name: str, verbose: Any) -> Iterator[Any]:
+def _bar(name: str, verbose: Any) -> Iterator[Any]:
     """A function that moves a bar on standard error, or None if not `verbose`."""
     if not verbose:
         yield None

@@ -17,7 +17,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from mercer._base.progress import progress_bar
+from mercer._base.progress import monitored
 from mercer._engine.threads import in_parallel, limited, serial_blas
 from mercer._search import closed_forms, grids
 from mercer._search.grams import Grams
@@ -101,15 +101,10 @@ class KernelSearchCV(BaseSearchCV):
         plain = all(type(s).__module__ == "sklearn.metrics._scorer" for s in scorers.values())
         options = scorer, plain, self.error_score, self.return_train_score
         trial = Trial(X, y, routed.estimator.fit, routed.scorer.score, *options)
-        with progress_bar("search", self.verbose) as show:
-            self._explore(trial, splits, show)
         self.scorer_ = getattr(scorer, "_scorers", scorer)
-        if callable(self.scoring) and self.multimetric_:
-            self._check_refit_for_multimetric(
-                {k[10:]: 0 for k in self.cv_results_ if "mean_test_" in k}
-            )
-            metric = self.refit
-        self._conclude(trial, metric)
+        with monitored(self, X, y, params.get("sample_weight"), 1.0) as monitor:
+            self._explore(trial, splits, monitor.show)
+            self._conclude(trial, metric)
         return self
 
     def _axes(self, X: Any, y: Any, splits: list | None) -> dict[str, grids.Axis]:
@@ -184,6 +179,10 @@ class KernelSearchCV(BaseSearchCV):
 
     def _conclude(self, trial: Trial, metric: str) -> None:
         results = self.cv_results_
+        if callable(self.scoring) and self.multimetric_:
+            names = {key.removeprefix("mean_test_"): 0 for key in results if "mean_test_" in key}
+            self._check_refit_for_multimetric(names)
+            metric = self.refit
         if self.refit or not self.multimetric_:
             self.best_index_ = self._select_best_index(self.refit, metric, results)
             self.best_params_ = results["params"][self.best_index_]

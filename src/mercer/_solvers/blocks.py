@@ -11,7 +11,7 @@ Whatever happens, it ends on a fresh float64 check of the coefficients that it r
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from mercer._solvers.iterate import Iterate
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
 _SMALL, _LARGEST = 256, 3072
+# A problem within this multiple of the block that it needs is taken whole.
+_WHOLE = 2.5
 # Blocks start at this multiple of sqrt(n), where the square tile costs less than the update.
 _BLOCK = 6
 # In multiply-adds: the Python of one round, and writing and reading one entry of a block.
@@ -81,7 +83,7 @@ class Solution(NamedTuple):
     """`levels` holds one intercept for each group, `norm` is |w|^2, and `noise` is the likely
     float64 rounding error in a decision value.
 
-    `gradient` has float32 accuracy on rows that are clear of the margin, and float64 on the rest.
+    `gradient` is within `drift` on rows that are clear of the margin, and float64 on the rest.
     """
 
     coef: np.ndarray
@@ -89,6 +91,7 @@ class Solution(NamedTuple):
     levels: np.ndarray
     norm: float
     noise: float
+    drift: float
     certificate: Certificate
 
     def restated(self, problem: Dual, level: float) -> "Solution":
@@ -117,17 +120,17 @@ def _first_block_size(count: int, cost: float) -> int:
     return int(min(max(_BLOCK * count**0.5, even), _LARGEST))
 
 
-def _stretched(warm: Solution, problem: Dual) -> np.ndarray:
+def _stretched(warm: Solution, problem: Dual) -> tuple[float, np.ndarray]:
     """The solution scaled up to the new bounds, unless that overshoots and it is better left."""
     bounds = np.where(warm.coef < 0, problem.lower, problem.upper)
     filled = np.divide(warm.coef, bounds, out=np.zeros(len(bounds)), where=warm.coef != 0)
     if not filled.any():
-        return warm.coef
+        return 1.0, warm.coef
     # The dual along the ray is t gain - t^2 |w|^2 / 2.
     factor, gain = 1 / filled.max(), warm.certificate.dual + warm.norm / 2
     if gain < (factor + 1) * warm.norm / 2:
-        return warm.coef
-    return np.where(filled * factor > 1 - 1e-12, bounds, warm.coef * factor)
+        return 1.0, warm.coef
+    return factor, np.where(filled * factor > 1 - 1e-12, bounds, warm.coef * factor)
 
 
 class _Solver:
@@ -138,12 +141,20 @@ class _Solver:
         self.hard = problem.upper.max() == np.inf
         self.steps, self.pivoting = 0, False
         self.size = _first_block_size(count, exact.cost)
-        self.memory = np.empty(0)
+        self.memory, self.held = np.empty(0), np.empty(0)  # And the rows whose block is in it.
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
-        start = _stretched(settings.warm, problem) if settings.warm else problem.start
-        if start is not None:
-            self.point.move(self.point.rows, start)
+        if settings.warm:
+            self.resume(settings.warm)
+        elif problem.start is not None:
+            self.point.move(self.point.rows, problem.start)
+
+    def resume(self, warm: Solution) -> None:
+        """Start from a multiple of `warm`, whose gradient follows without any kernel value."""
+        (factor, coef), target = _stretched(warm, self.problem), self.problem.target
+        values = target - warm.gradient - self.exact.offset(warm.coef)
+        self.point.jump(coef, target - factor * values, factor * warm.drift)
+        self.grow(np.count_nonzero(self.point.slopes().free))
 
     def run(self) -> Solution:
         point, tol = self.point, self.settings.tol
@@ -201,14 +212,22 @@ class _Solver:
             crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
             if self.pivoting and not healthy:
                 return _STALLED
-            # Free variables settle only together, so the block grows to hold them.
-            self.size = max(self.size, min((1 + self.pivoting) * int(free.sum()), _LARGEST))
+            self.grow((1 + self.pivoting) * np.count_nonzero(free))
             if not self.pivoting and (crawling or self.float32_is_too_coarse()):
                 carried = point.rows[carried]
                 point.wake()
                 self.pivoting = crawling and point.operator is self.exact
                 self.use_float64()
                 record, since = np.inf, self.steps
+
+    def grow(self, free: Any) -> None:
+        """Free variables settle only together, so the block grows to hold them.
+
+        If that is most of a modest problem, one block of all of it costs less than many rounds.
+        """
+        count, self.size = len(self.diag), max(self.size, min(int(free), _LARGEST))
+        if count <= min(_WHOLE * self.size, 1.5 * _LARGEST):
+            self.size = count
 
     def float32_is_too_coarse(self) -> bool:
         """Whether its errors, which add up like a random walk, are near the tolerance."""
@@ -253,10 +272,13 @@ class _Solver:
         lanes = PANEL_BYTES // np.dtype(operator.dtype).itemsize
         width = -(-count // lanes) * lanes
         if self.memory.size < count * width or self.memory.dtype != operator.dtype:
-            self.memory = aligned((max(self.size, count) + lanes) ** 2, operator.dtype)
+            # Room to grow is only address space until it is written.
+            side = max(count, min(2 * self.size, _LARGEST, len(self.diag))) + lanes
+            self.memory, self.held = aligned(side**2, operator.dtype), np.empty(0)
         K = self.memory[: count * width].reshape(count, width)
-        K[:, count:] = 0.0
-        operator.block_into(K, np.arange(count), rows, rows)
+        if not np.array_equal(rows, self.held):
+            K[:, count:], self.held = 0.0, rows
+            operator.block_into(K, np.arange(count), rows, rows)
         return K
 
     def noise(self, coef: np.ndarray, rows: np.ndarray) -> float:
@@ -283,6 +305,5 @@ class _Solver:
             n_iter=self.steps,
         )
         offset = self.exact.offset(point.coef)
-        return Solution(
-            point.coef, point.gradient - offset, levels - offset, norm, noise, certificate
-        )
+        gradient, levels = point.gradient - offset, levels - offset
+        return Solution(point.coef, gradient, levels, norm, noise, point.drift, certificate)

@@ -60,6 +60,10 @@ class Iterate:
         self.drift += self.operator.error * length
         return length
 
+    def jump(self, coef: np.ndarray, gradient: np.ndarray, drift: float) -> None:
+        """Begin at a point whose gradient is known."""
+        self.coef[:], self.gradient[:], self.drift, self._moved = coef, gradient, drift, True
+
     def shrink(self, stay: np.ndarray) -> None:
         """Put to sleep the variables for which `stay` is false."""
         self._write_back()

@@ -57,8 +57,11 @@ def _found(queries: np.ndarray, owners: Any, cols: Any, distances: Any, k: int) 
             "Some distances to the nearest rows are missing, NaN or infinite. Scale the data, "
             "check the metric, or store more neighbours in a precomputed graph."
         )
-    order, counts = np.lexsort((cols, distances, owners)), np.bincount(owners)
-    cols, distances, present = cols[order], distances[order], np.flatnonzero(counts)
+    # One sort of integers is several times quicker than a sort on three keys.
+    (levels, ranks), counts = np.unique(distances, return_inverse=True), np.bincount(owners)
+    width, present = cols.max() + 1, np.flatnonzero(counts)
+    ranks, cols = np.divmod(np.sort((owners * len(levels) + ranks) * width + cols), width)
+    distances = levels[ranks % len(levels)]
     firsts = np.append(0, np.cumsum(counts[present]))
     kept = distances <= np.repeat(distances[firsts[:-1] + k - 1], counts[present])
     starts = np.append(0, np.cumsum(kept))[firsts]

@@ -1,0 +1,71 @@
+"""Every public name, signature and flag, pinned in public_api.txt.
+
+A program written against a release keeps working, so a line there is never changed or removed.
+`python tests/test_public_api.py` adds the lines for whatever is new.
+"""
+
+import inspect
+from pathlib import Path
+
+import typer
+
+import mercer
+from mercer._cli import app, libsvm
+from mercer._store.fields import FIELDS
+
+PINNED = Path(__file__).with_name("public_api.txt")
+
+
+def parameters(name, function):
+    yield name
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        position = f"{place}:" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        if parameter.name != "self":
+            yield f"{name}({position}{parameter.name}{default})"
+
+
+def members(name, kind):
+    """What mercer's own classes define. A base class that is public answers for its own."""
+    for base in kind.__mro__:
+        inherited = base is mercer.kernels.Kernel and base is not kind
+        for key, member in vars(base).items() if base.__module__.startswith("mercer") else ():
+            if (
+                inherited
+                or key.startswith(("_", "set_"))
+                or key in getattr(kind, "__match_args__", ())
+            ):
+                continue
+            if callable(method := getattr(member, "fn", member)):
+                yield from parameters(f"{name}.{key}", method)
+            elif hasattr(member, "__get__"):
+                yield f"{name}.{key}"
+    yield from (f"{name}.{key}" for key in FIELDS.get(kind.__name__, ()) if key.endswith("_"))
+
+
+def surface():
+    for module in mercer, mercer.kernels, mercer.plot, mercer.dask, mercer.libsvm:
+        for key in module.__all__:
+            name, value = f"{module.__name__}.{key}", getattr(module, key)
+            made_by_users = key not in ("TableModel", "NotSeparableError")
+            yield from parameters(name, value) if made_by_users else [name]
+            yield from members(name, value) if isinstance(value, type) else ()
+    for name, command in typer.main.get_command(app).commands.items():
+        yield f"mercer {name}"
+        for place, parameter in enumerate(command.params):
+            for flag in *parameter.opts, *parameter.secondary_opts:
+                yield f"mercer {name} {flag if flag.startswith('-') else f'{place}:{flag}'}"
+    yield from (f"mercer svm-train -{flag} {default}" for flag, default in libsvm._TRAIN.items())
+
+
+def test_nothing_pinned_has_gone_or_changed():
+    assert sorted(set(PINNED.read_text().splitlines()) - set(surface())) == []
+
+
+def test_nothing_is_public_by_accident():
+    assert sorted(set(surface()) - set(PINNED.read_text().splitlines())) == []
+
+
+if __name__ == "__main__":
+    known = PINNED.read_text().splitlines() if PINNED.exists() else []
+    PINNED.write_text("".join(f"{line}\n" for line in sorted({*known, *surface()})))
