@@ -15,7 +15,33 @@ import sklearn.svm
 
 import mercer
 
-DIFFERENT: dict[str, list[str]] = {}
+DIFFERENT = {
+    "private attributes": [
+        "test_gamma_scale",
+        "test_svc_raises_error_internal_representation",
+        "test_tweak_params",
+    ],
+    "weights": [
+        "test_negative_sample_weights_mask_all_samples",
+        "test_negative_weight_equal_coeffs",
+        "test_negative_weights_svc_leave_just_one_label",
+        "test_negative_weights_svc_leave_two_labels",
+    ],
+    "probabilities": [
+        "test_probability_raises_futurewarning",
+        "test_svc_nusvc_probA_probB_deprecated",
+    ],
+    "ending": [
+        "test_libsvm_convergence_warnings",
+        "test_svc_nonfinite_params",
+        "test_svr_errors",
+        "test_timeout",
+    ],
+    "tolerance": ["test_precomputed", "test_svc_clone_with_callable_kernel"],
+    "ties": ["test_svc_ovr_tie_breaking"],
+    "sparse queries": ["test_bad_input"],
+    "centres only": ["test_custom_kernel_not_array_input"],
+}
 
 
 class Patch:

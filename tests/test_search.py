@@ -38,6 +38,7 @@ CASES = {
     ),
     "pipeline": (make_pipeline(StandardScaler(), SVC(tol=1e-8)), {"svc__C": CS}, blobs(0), {}, {}),
     "ridge": (RIDGE, {"alpha": ALPHAS, "fit_intercept": [True, False]}, TWO, {}, WEIGHTS),
+    "singular": (KernelRidge(), {"alpha": [1e-4, 1, 9]}, (1e4 * wave(0)[0], wave(0)[1]), {}, {}),
     "scale": (RIDGE, {"alpha": ALPHAS, "gamma": ["scale"]}, wave(0), {}, {}),
     "splits": (
         RIDGE,
@@ -73,6 +74,7 @@ CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:KernelRidge did not converge")
 @pytest.mark.parametrize("case", CASES)
 def test_results_are_those_of_grid_search(case):
     estimator, grid, data, options, params = CASES[case]
@@ -148,7 +150,12 @@ def test_every_classifier_has_a_grid(model):
 
 @pytest.mark.filterwarnings("ignore:One or more of the test scores")
 @pytest.mark.parametrize(
-    ("model", "grid"), [(SVC(), {"C": [-1, 1]}), (KNeighborsClassifier(), {"n_neighbors": [99, 1]})]
+    ("model", "grid"),
+    [
+        (SVC(), {"C": [-1, 1]}),
+        (RIDGE, {"gamma": [-1, 1], "alpha": [1]}),
+        (KNeighborsClassifier(), {"n_neighbors": [99, 1]}),
+    ],
 )
 def test_a_failed_fit_is_scored_as_nan(model, grid):
     with pytest.warns(FitFailedWarning):

@@ -123,6 +123,7 @@ def test_neither_row_order_nor_algorithm_matters():
     [
         {"weights": "distance"},
         {"weights": lambda d: np.exp(-d)},
+        {"weights": lambda d: d.mean(axis=1, keepdims=True) / d - 0.3},
         {"p": 1},
         {"p": 3, "weights": "distance"},
         {"metric": "cosine", "weights": "distance"},

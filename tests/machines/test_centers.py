@@ -91,3 +91,9 @@ def test_a_mapped_file_is_never_copied_whole(tmp_path):
     X[-1, -1] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         model.fit(X, X[:, 0])
+
+
+def test_a_far_outlier_does_not_run_the_centres_together():
+    x = np.r_[np.random.default_rng(0).random(999), -999999][:, None]
+    model = KernelRidge(1e-3, kernel="rbf", gamma=1000, n_centers=200).fit(x, np.sin(60 * x[:, 0]))
+    assert len(model.function_.centers) == 200 and model.score(x, np.sin(60 * x[:, 0])) > 0.99

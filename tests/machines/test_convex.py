@@ -133,3 +133,15 @@ def test_a_component_orthogonal_to_the_data_never_helps(seed):
 def test_a_problem_without_a_certain_minimum_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         RepresenterRegressor(**options).fit(*wave(0))
+
+
+def test_a_very_large_c():
+    X, y = wave(0, 400, 4)
+    classes = np.digitize(y, [-0.3, 0.3])
+    assert KernelLogisticRegression(1e6).fit(X, classes).score(X, classes) == 1
+
+
+@pytest.mark.parametrize("loss", [lambda y, f: (y - f) ** 2, lambda y, f: abs(y - f), "huber"])
+def test_an_optimum_of_zero(loss):
+    X = wave(0)[0]
+    np.testing.assert_allclose(RepresenterRegressor(loss).fit(X, np.ones(60)).predict(X), 1)

@@ -38,7 +38,11 @@ def test_an_indefinite_kernel_keeps_its_positive_part(count):
     K, H = np.tanh(2 * X @ X.T - 1), np.eye(count) - 1 / count
     with pytest.warns(PositiveSpectrumWarning, match="positive part"):
         model = KernelPCA(4, kernel="sigmoid", gamma=2, coef0=-1).fit(X)
-    np.testing.assert_allclose(model.eigenvalues_, np.linalg.eigvalsh(H @ K @ H)[:-5:-1])
+    np.testing.assert_allclose(
+        model.eigenvalues_, (values := np.linalg.eigvalsh(H @ K @ H))[:-5:-1]
+    )
+    ratios = model.eigenvalues_ / values.clip(0).sum() if count < 400 else np.nan
+    np.testing.assert_allclose(model.explained_variance_ratio_, ratios)
 
 
 @pytest.mark.parametrize("count", [80, 900])

@@ -48,6 +48,7 @@ TEXTS = {
     "question marks": FRAME.to_csv(index=False, na_rep="?"),
     "NA": FRAME.to_csv(index=False, na_rep="NA", quoting=csv.QUOTE_ALL),
     "title": "Sales; by item, 2024\nExported today,,,\n\n" + CLEAN,
+    "title that names the target": "Outcome,sold\n" + CLEAN,
     "trailing commas": CLEAN.replace("\n", ",,\n"),
     "row numbers": FRAME.to_csv(),
 }
@@ -80,6 +81,46 @@ def test_thousands_marks_must_be_declared():
     assert result("marked.csv", "--thousands", ",") == result("plain.csv")
 
 
+def test_marks_are_remembered_and_spare_a_workbooks_numbers():
+    large = FRAME.dropna().assign(weight=lambda frame: (frame.weight * 1000).round())
+    large["unit price"] = (large["unit price"] + 0.001).round(3)
+    marked = large.assign(weight=large.weight.map("{:,.0f}".format).str.replace(",", "."))
+    marked.to_csv("marked.csv", index=False, sep=";", decimal=",")
+    marked.to_excel("marked.xlsx", index=False)
+    expected = result("marked.csv", "--thousands", ".")
+    assert command("predict", "m", "marked.csv", "--proba").out == expected
+    assert result("marked.xlsx", "--thousands", ".") == expected
+
+
+def test_a_model_from_typed_columns_reads_them_as_text():
+    typed = FRAME.assign(colour=FRAME.colour == "red", sold=FRAME.sold == "yes")
+    typed.set_index("weight").to_parquet("t.parquet")
+    Path("t.csv").write_text(typed.to_csv(index=False).upper())
+    expected, done = result("t.parquet"), command("predict", "m", "t.csv", "--proba")
+    assert done.out == expected and "Accuracy: 0.9" in done.err
+
+
+def test_an_error_in_a_workbook_is_a_bad_cell():
+    FRAME.assign(weight=[*FRAME.weight[1:], "#DIV/0!"]).to_excel("t.xlsx", index=False)
+    assert "line 61 has '#ERROR'" in command("fit", "t.xlsx", *FIT, fails=True).err
+
+
+def test_class_weights_name_the_labels():
+    FRAME.assign(sold=1 + (FRAME.sold == "yes")).to_csv("t.csv", index=False)
+    command(
+        "fit", "t.csv", *FIT, "-o", "m", "--param", "class_weight={1: 1e6}", "--param", "C=1e-4"
+    )
+    assert set(command("predict", "m", "t.csv").out.split()) == {"prediction", "1"}
+
+
+def test_empty_rows_and_placeholder_targets_are_warned_of():
+    command("fit", "clean.csv", "--target", "weight", "--tune-rows", 0, "-o", "m")
+    Path("t.csv").write_text("unit price,colour,sold,weight\n1,red,no,TBD\n,,,\n2,red,no,3\n")
+    done = command("predict", "m", "t.csv")
+    assert len(rows(done.out)) == 3 and "on 1 rows" in done.err
+    assert "line 3 has only empty cells" in done.err and "'TBD'" in done.err
+
+
 def changed(line, old, new):
     lines = CLEAN.split("\n")
     lines[line - 1] = re.sub(old, new, lines[line - 1], count=1)
@@ -93,6 +134,16 @@ def changed(line, old, new):
         (changed(9, r"^[^,]*", "inf"), FIT, "line 9 has 'inf'"),
         (changed(9, "$", ",extra"), FIT, "line 9 has 5 cells, but the header has 4"),
         (changed(9, "^", '"'), FIT, "line 9: a quote is never closed"),
+        (
+            changed(9, ",[a-z]*$", ',"y').replace("yes\n", '"yes"\n'),
+            FIT,
+            "line 9: a quote is never",
+        ),
+        (CLEAN + "Total,300,,\n", FIT, "looks like a total"),
+        (FRAME.assign(mass=FRAME.weight.map("{} kg".format)).to_csv(), FIT, "remove any unit"),
+        (FRAME.assign(sold=[f"{n % 19}%" for n in range(60)]).to_csv(), FIT, "remove any unit"),
+        (FRAME.assign(weight=[*FRAME.weight[:40], *["unknown"] * 20]).to_csv(), FIT, "--missing"),
+        (CLEAN, [*FIT, "--param", "class_weight={1: 2}"], "must name the classes"),
         (changed(1, "weight", "colour"), FIT, "Several columns are named 'colour'"),
         (FRAME.assign(day="01/02/2024").to_csv(), FIT, "dates that may be read in several ways"),
         (FRAME.assign(sold="yes").to_csv(), FIT, "needs two classes"),

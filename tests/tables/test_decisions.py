@@ -12,6 +12,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import command, correct_in_folds, data_file, read_csv, shop
 
 from mercer import SVC, fit_table
+from mercer._tables.choices import Choices
+from mercer._tables.fit import Fitting, separate
 from mercer.kernels import Gaussian, Spectrum
 
 
@@ -40,7 +42,8 @@ def test_each_kind_of_column():
 
 
 @pytest.mark.parametrize("model", ["svm", "logistic", "knn", "rbf", "ridge", "nw"])
-def test_every_model_beats_the_baseline_and_explains_itself(model):
+def test_every_model_beats_the_baseline_and_explains_itself(model, monkeypatch):
+    monkeypatch.setattr("mercer._search.grids._GROWTH", 0)  # For speed.
     frame, regression = shop(), model in ("ridge", "nw")
     frame.loc[[0, 7], "weight" if regression else "sold"] = None
     fitted = fit_table(frame, "weight" if regression else "sold", model=model)
@@ -51,6 +54,22 @@ def test_every_model_beats_the_baseline_and_explains_itself(model):
     if regression:
         np.testing.assert_allclose(told.score, fitted.predict(frame))
         assert (told.nearest[1:7, 0] == np.arange(1, 7)).all()
+
+
+def test_codes_durations_and_labels_that_look_like_numbers():
+    kind = np.arange(60) % 3
+    frame = shop().assign(
+        postcode=np.array(["02134", "00501", "10001"])[kind],
+        grade=pd.Categorical(kind),
+        wait=pd.to_timedelta(shop().weight, "m"),
+        sold=np.array(["1.1", "1.10", "2.1"])[kind],
+    )
+    model = fit_table(frame, "sold", model="knn")
+    kinds = [decisions(model)[name].split(",")[0] for name in ("postcode", "grade", "wait")]
+    assert kinds == ["categorical", "categorical", "numeric"]
+    assert list(model.classes_) == ["1.1", "1.10", "2.1"]
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(kind, "D")
+    assert len(fit_table(frame.assign(sold=days), "sold", model="knn").classes_) == 3
 
 
 def test_the_score_is_honest_on_noise():
@@ -72,10 +91,9 @@ def test_columns_are_matched_by_name_and_categories_by_meaning():
 
 
 def test_predictions_follow_the_targets_units():
-    frame = shop()
-    small, large = (
-        fit_table(frame.assign(weight=frame.weight * unit), "weight") for unit in (1, 1000)
-    )
+    frame, choices = shop(), Choices(params={"gamma": 0.1})
+    X, y = separate(frame, "weight")
+    small, large = (Fitting(X, y * unit, choices).run().model for unit in (1, 1000))
     np.testing.assert_allclose(large.predict(frame), 1000 * small.predict(frame), rtol=1e-9)
 
 

@@ -25,6 +25,7 @@ _TUNED: dict[str, tuple[Kind, Any]] = {
     "cosine": ("squared_distance", lambda r2: r2 / 2),
 }
 _SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "p": "minkowski"}
+_SYNONYMS |= {"infinity": "chebyshev"}
 NAMES = {*_TUNED, *_SYNONYMS, "precomputed", "minkowski", "haversine", "nan_euclidean"} | {
     *("braycurtis", "canberra", "chebyshev", "correlation", "dice", "hamming", "jaccard"),
     *("jensenshannon", "mahalanobis", "rogerstanimoto", "russellrao", "seuclidean"),
@@ -45,6 +46,8 @@ def effective(metric: Any, p: float | None, parameters: dict | None) -> tuple[An
             return metric, {"p": p, **parameters}
         metric = special[p]
         parameters.pop("w", None)
+    if metric == "mahalanobis" and "V" in parameters:
+        parameters["VI"] = np.linalg.inv(parameters.pop("V"))
     if metric in _TUNED and parameters:
         raise ValueError(f"The {metric} metric takes no metric_params, got {parameters}.")
     return metric, parameters

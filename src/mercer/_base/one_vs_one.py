@@ -109,9 +109,9 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the most votes, or with `probability=True` the most probable one."""
-        values = self._evaluate(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        values = self._evaluate(X)
         return self.classes_[self._winners(values)]
 
     def _winners(self, values: np.ndarray) -> np.ndarray:

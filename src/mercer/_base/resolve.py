@@ -68,4 +68,6 @@ def resolve_gamma(gamma: Any, data: Any) -> Any:
     variance = float(data.variance) if gamma == "scale" else 1.0
     if not np.isfinite(variance):
         raise ValueError("The variance of X overflows float64. Scale the data.")
-    return 1 / (data.width * variance) if variance > 0 else 1.0
+    gamma = 1 / (data.width * variance) if variance > 0 else 1.0
+    # Its last digits depend on how X is stored and summed, and the model should not.
+    return float(f"{gamma:.12g}") if variance != 1 else gamma

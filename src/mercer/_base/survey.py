@@ -82,13 +82,17 @@ def draw(stream: Stream, low: np.ndarray, count: int, seed: int) -> Drawn:
 
     So it does not depend on the rows' order, their copies, or how they are split among machines.
     """
-    drawn = functools.partial(_draw, low, count, seed)
-    return stream.reduce(drawn, functools.partial(_joined, count))
+    joined = functools.partial(_joined, count)
+    exact = stream.reduce(functools.partial(_draw, low, False, count, seed), joined)
+    # Hashes of rounded offsets ignore a shift too, but a far outlier can make them run together.
+    if not len(low) or len(np.unique(_vector_hashes(exact.X, low, True))) < len(exact.keys):
+        return exact
+    return stream.reduce(functools.partial(_draw, low, True, count, seed), joined)
 
 
-def _draw(low: np.ndarray, count: int, seed: int, chunk: Chunk) -> Drawn:
+def _draw(low: np.ndarray, rounded: bool, count: int, seed: int, chunk: Chunk) -> Drawn:
     X = chunk.X
-    keys = _vector_hashes(X, low) if chunk.vectors else _object_hashes(X, chunk.offset)
+    keys = _vector_hashes(X, low, rounded) if chunk.vectors else _object_hashes(X, chunk.offset)
     keys = scrambled(scrambled(keys) + np.uint64(seed))
     return Drawn(keys, X, chunk.offset + chunk.rows, chunk.weights).first(count)
 
@@ -97,10 +101,14 @@ def _joined(count: int, a: Drawn, b: Drawn) -> Drawn:
     return Drawn(*map(concatenate, a, b)).first(count)
 
 
-def _vector_hashes(X: Any, low: np.ndarray) -> np.ndarray:
-    def bits(values: np.ndarray) -> np.ndarray:  # Rounded, so that a shift of X changes nothing.
-        return (values + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
+def _vector_hashes(X: Any, low: np.ndarray, rounded: bool) -> np.ndarray:
+    def bits(values: np.ndarray) -> np.ndarray:
+        if rounded:
+            return (values + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
+        words = (values + 0.0).view(np.uint64)
+        return words ^ (words >> np.uint64(32))  # A product carries only low bits upwards.
 
+    low = low if rounded else np.zeros(len(low))
     factors = scrambled(np.arange(1, len(low) + 1, dtype=np.uint64)) | np.uint64(1)
     if not sparse.issparse(X):
         return bits(X - low) @ factors

@@ -63,9 +63,7 @@ class Voting(Neighbors):
             far = (distances > 0) & (votes > 0)  # Rows at no distance take the whole vote.
             votes[far] *= nearest[owners[far]] / distances[far]
         elif callable(self.weights):
-            places = _padded(found)[0]
-            factors = np.asarray(self.weights(self._index.metric(found.distances)[places]))
-            votes *= factors[owners, np.arange(len(owners)) - found.starts[owners]]
+            votes[votes > 0] *= self._asked(found.distances[votes > 0], owners[votes > 0])
         totals = np.bincount(owners, votes)
         if (
             not (totals[np.bincount(owners, weights) > 0] > 0).all()
@@ -74,6 +72,14 @@ class Voting(Neighbors):
             raise ValueError("The weights function gave a query's neighbours no finite weight.")
         votes /= np.where(totals > 0, totals, 1.0)[owners]
         return sparse.csr_array((votes, found.cols, found.starts), (len(totals), len(self._y)))
+
+    def _asked(self, distances: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """The user's weights. Queries with as many voters share a call, a row for each."""
+        factors, counts = np.empty(len(owners)), np.bincount(owners)[owners]
+        for count in np.unique(counts):
+            rows = self._index.metric(distances[counts == count]).reshape(-1, count)
+            factors[counts == count] = np.broadcast_to(self.weights(rows), rows.shape).ravel()
+        return factors
 
     def _means(self, X: Any) -> np.ndarray:
         """The mean of `_targets` about each query, or for None each training row, left out."""

@@ -62,9 +62,8 @@ def fit(
 
     if report:
         from mercer.plot import _report  # Now, so that a missing extra costs no fit.
-    table, labels = inputs.whole_table(
-        data, (format, encoding, delimiter, decimal, thousands, sheet), target
-    )
+    layout = format, encoding, delimiter, decimal, thousands, sheet
+    table, labels = inputs.whole_table(data, layout, target)
     named = {"numeric": numeric, "categorical": categorical, "text": text, "sequence": sequence}
     choices = Choices(
         model=model,
@@ -82,6 +81,7 @@ def fit(
         exact=exact,
         on_cluster=scheduler is not None,
         seed=seed,
+        marks=(decimal, thousands),
     )
     fitting = Fitting(table, labels, choices)
     with _cluster(scheduler):

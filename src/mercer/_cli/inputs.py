@@ -1,6 +1,7 @@
 """The options that say how a file is laid out, and the files that commands read."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +19,8 @@ Delimiter = Annotated[str | None, Option(help=r"Between cells, if it is none of 
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")]
 Thousands = Annotated[str | None, Option(help="The mark that groups thousands.")]
 Sheet = Annotated[str | None, Option(help="A workbook's sheet, if not the first.")]
+
+_TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
 def batches(path: Path, layout: tuple, expected: list[str]) -> Iterator[tuple[Any, Any]]:
@@ -42,6 +45,7 @@ def batches(path: Path, layout: tuple, expected: list[str]) -> Iterator[tuple[An
 
 def whole_table(path: Path, layout: tuple, target: str | None) -> tuple[Any, Any]:
     """The features and the target of a whole file."""
+    import numpy as np
     import pandas as pd
     from scipy import sparse
 
@@ -56,7 +60,13 @@ def whole_table(path: Path, layout: tuple, target: str | None) -> tuple[Any, Any
         raise ValueError(
             f"Name the column to predict with --target: {cells.listed(tables[0].columns)}."
         )
-    return fit.separate(pd.concat(tables), target)
+    frame = pd.concat(tables)
+    cell, column = next(
+        ((c, frame.iloc[:, k]) for k, c in enumerate(frame.iloc[-1]) if str(c)), ("", "")
+    )
+    if _TOTAL.fullmatch(str(cell)) and np.sum(column == cell) == 1:
+        raise ValueError(f"The last row of {path} looks like a total, not like data. Remove it.")
+    return fit.separate(frame, target)
 
 
 def check_outputs(inputs: list[Any], outputs: list[Any]) -> None:

@@ -29,6 +29,18 @@ def _load(path: Path) -> tuple[Any, list[str]]:
     return model, [column.name for column in columns if column.kind != "dropped"]
 
 
+def _marks(model: Any, *given: str | None) -> Any:
+    """The decimal and thousands marks, which are those of the fit unless either is given now."""
+    decimal, thousands = marks = model.summary_["marks"]
+    if given != (None, None) or not any(marks):
+        return given
+    said = f" --decimal {decimal!r}" * bool(decimal) + f" --thousands {thousands!r}" * bool(
+        thousands
+    )
+    terminal.note(f"Numbers are read as they were for the fit:{said}.")
+    return marks
+
+
 def predict(
     model: inputs.ModelFile,
     data: inputs.Data,
@@ -50,10 +62,8 @@ def predict(
     from mercer._tables.scoring import RunningScore
 
     fitted, names = _load(model)
-    score, layout = (
-        RunningScore(fitted._target),
-        (format, encoding, delimiter, decimal, thousands, sheet),
-    )
+    score = RunningScore(fitted._target)
+    layout = format, encoding, delimiter, *_marks(fitted, decimal, thousands), sheet
     cell = terminal.visible if not output and sys.stdout.isatty() else str
     with replacing(output, text=True) if output else contextlib.nullcontext(sys.stdout) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -99,9 +109,8 @@ def explain(
 ) -> None:
     """Show the training rows behind one prediction."""
     (fitted, names), passed = _load(model), 0
-    for table, _ in inputs.batches(
-        data, (format, encoding, delimiter, decimal, thousands, sheet), names
-    ):
+    layout = format, encoding, delimiter, *_marks(fitted, decimal, thousands), sheet
+    for table, _ in inputs.batches(data, layout, names):
         if row < passed + table.shape[0]:
             return show_explanation(fitted, table[row - passed : row - passed + 1], row, top)
         passed += table.shape[0]

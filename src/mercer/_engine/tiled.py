@@ -14,7 +14,7 @@ from mercer._engine.embedded import Embedded
 from mercer._engine.formula import Diagonal, Quantity
 from mercer._engine.layout import Term
 from mercer._engine.operator import Operator, batches
-from mercer._engine.patterns import Matrix, Patterns
+from mercer._engine.patterns import Matrix, Patterns, squared_norms
 from mercer._engine.program import Program
 from mercer._engine.reductions import Multiply, Store, idle_jobs, reduce_tiles
 from mercer._engine.target import STRIP_BYTES, TILE_ROWS
@@ -51,8 +51,10 @@ class Side:
                 self.matrices.append(np.empty((data.count, 0)))
                 self.norms.append(data.diagonal_of(leaf))
             else:
-                self.matrices.append(layout.arrange(data.matrices[id(leaf)], term))
-                self.norms.append(data.norms[id(leaf)])
+                X = layout.arrange(given := data.matrices[id(leaf)], term)
+                self.matrices.append(X)
+                # Summed as X is now stored, so that dense and sparse input give the same bits.
+                self.norms.append(data.norms[id(leaf)] if X is given else squared_norms(X))
         self.stored = layout.stack(terms, self.matrices, self.norms, dtype)
         self.longest = [
             int(np.diff(X.indptr).max(initial=0)) if term.is_sparse else X.shape[1]

@@ -62,6 +62,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         The projections, one output for each component.
     certificate_ : Certificate
     explained_variance_ratio_ : (components,)
+        Of the positive part. For a large indefinite matrix it is NaN unless the solver is "dense".
     kernel_, eigenvalues_, eigenvectors_, X_fit_, gamma_, dual_coef_, X_transformed_fit_
 
     Examples
@@ -155,7 +156,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         coef = ridge.balanced(A.root * vectors / roots)
         self._keep(sample, slice(None), coef, -means[:-1] / roots - A.K.offset(coef))
         self.eigenvalues_, self.eigenvectors_ = values, sample.spread(vectors / A.root)
-        variance = max(total * (shares @ A.K.diag - means[-1]), values.sum())
+        variance = np.maximum(
+            total * (shares @ A.K.diag - means[-1]) - found.negative, values.sum()
+        )
         self.explained_variance_ratio_ = values / (variance or 1.0)
         self.X_fit_, self._shares = sample.source, shares
         self.gamma_ = getattr(self.kernel_, "gamma", 1 / np.prod(sample.source.shape[1:]))

@@ -14,9 +14,10 @@ from mercer._base.parameters import parameters
 from mercer._base.progress import Report, monitored
 from mercer._base.sample import Sample, moments
 from mercer._results import rescaled
-from mercer._solvers import blocks, newton
+from mercer._solvers import blocks, newton, ridge
+from mercer._solvers.conjugate import IndefiniteError
 from mercer._solvers.dual import Dual
-from mercer._solvers.losses import Huber, Loss, Secant, Squared
+from mercer._solvers.losses import Huber, Loss, Secant
 from mercer._solvers.ridge import Fit
 
 
@@ -43,7 +44,7 @@ class RepresenterRegressor(RegressorMixin, ConvexMachine):
         The share of the targets that a quantile fit leaves below it.
     tol : float
         The root of the relative duality gap to reach. For a quantile it is the KKT violation, as
-        in `SVR`, in standard deviations of y.
+        in `SVR`, in standard deviations of y. The squared loss is solved as by `KernelRidge`.
     max_iter : int
         The most Newton steps.
 
@@ -102,6 +103,12 @@ class RepresenterRegressor(RegressorMixin, ConvexMachine):
         K, y, weights = self._gram(sample), sample.y[:, None], sample.weights / (2 * self.alpha)
         level, spread = np.sort(y, axis=0)[len(y) // 2], moments(y, weights)[1] ** 0.5 or 1.0
         options = self._options(report)
+        if self.loss == "squared":  # Newton's one step is then a ridge fit.
+            known: Any = {"intercept": True, "is_psd": self.kernel_.is_psd, "report": report}
+            fit = ridge.solve(K, y, sample.weights, self.alpha, **known)
+            if fit.certificate.duality_gap is None:
+                raise IndefiniteError("The kernel is not positive semi-definite on this data.")
+            return fit._replace(certificate=rescaled(fit.certificate, 0.5 / self.alpha))
         if self.loss != "quantile":
             return newton.solve(K, y, weights, self._loss(spread), level, **options)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
@@ -113,7 +120,7 @@ class RepresenterRegressor(RegressorMixin, ConvexMachine):
     def _loss(self, spread: float) -> Loss:
         if callable(self.loss):
             return Secant(self.loss, spread / 10)
-        return Huber(self.delta) if self.loss == "huber" else Squared()
+        return Huber(self.delta)
 
     def predict(self, X: Any) -> np.ndarray:
         """f(x) + b."""

@@ -23,6 +23,8 @@ from mercer._search.paths import Path, Trial
 
 # An eigendecomposition costs about as much as a dozen refits, and beyond this size far more.
 _REFITS, _MOST_ROWS = 12, 2500
+# Eigenvalues further apart than this leave too few digits in the residuals.
+_CONDITION = 1e-12
 
 
 class _Known(RegressorMixin, BaseEstimator):
@@ -62,6 +64,11 @@ def _residuals(
     require_memory(32 * len(y) ** 2, f"Exact leave-one-out of {len(y):,} rows", "Use cv=5.")
     root, intercept = np.sqrt(weights)[:, None], model.fit_intercept
     values, Q = linalg.eigh(finite((K.translated() if intercept else K).block()) * root * root.T)
+    if not values[0] + alphas[0] > _CONDITION * (values[-1] + alphas[0]):
+        raise ValueError(
+            f"alpha={alphas[0]:g} leaves the system too ill-conditioned for exact leave-one-out. "
+            "Raise it, or scale the features."
+        )
     y = root * (y - intercept * y[0])
     for alpha in alphas:
         H = Q / (values + alpha)
@@ -104,12 +111,16 @@ def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list
         return None
     if not all(np.array_equal(np.sort(np.concatenate(s)), np.arange(count)) for s in splits):
         return None
-    started, (model, X, y, weights) = time.perf_counter(), _prepared(trial, path)
-    if not weights.all():
+    started, tests = time.perf_counter(), [np.asarray(test) for _, test in splits]
+    try:
+        model, X, y, weights = _prepared(trial, path)
+        if not weights.all():
+            return None
+        sample = model._sample(X, None, weights)
+        K = model._gram(sample).take(sample.owner)
+        found = list(_residuals(K, y.reshape(count, -1), weights, model, path.values, tests))
+    except (TypeError, ValueError):  # Refits will either cope, or report it as `error_score` asks.
         return None
-    sample = model._sample(X, None, weights)
-    K, tests = model._gram(sample).take(sample.owner), [np.asarray(test) for _, test in splits]
-    found = list(_residuals(K, y.reshape(count, -1), weights, model, path.values, tests))
     each = (time.perf_counter() - started) / fits
 
     def outcome(rows: np.ndarray, residuals: np.ndarray) -> dict[str, Any]:

@@ -94,15 +94,16 @@ def walk(trial: Trial, path: Path, train: np.ndarray, test: np.ndarray) -> list[
     model, started = clone(path.estimator), time.perf_counter()
     X, y = _safe_split(model, trial.X, trial.y, train)
     X_test, y_test = _safe_split(model, trial.X, trial.y, test, train)
-    params = _check_method_params(trial.X, trial.fit_params, train)
+    seen, params = X, _check_method_params(trial.X, trial.fit_params, train)
     if isinstance(model, Pipeline) and len(model) > 1 and path.name and trial.plain and not params:
         try:
             X, X_test = model[:-1].fit_transform(X, y), model[:-1].transform(X_test)
+            seen = model[:-1].transform(seen) if trial.train_scores else None
         except Exception:
             return [trial.failed() for _ in path.values]
         model = model[-1]
     outcomes = []
-    for fit in _fits(model, path, X, y, params, [X_test, X][: 1 + trial.train_scores]):
+    for fit in _fits(model, path, X, y, params, [X_test, seen][: 1 + trial.train_scores]):
         try:
             fit()
         except Exception:
@@ -110,7 +111,7 @@ def walk(trial: Trial, path: Path, train: np.ndarray, test: np.ndarray) -> list[
             continue
         fitted, scores = time.perf_counter(), trial.score(model, X_test, y_test, test)
         times = {"fit_time": fitted - started, "score_time": time.perf_counter() - fitted}
-        on_train = trial.score(model, X, y, train) if trial.train_scores else None
+        on_train = trial.score(model, seen, y, train) if trial.train_scores else None
         outcomes.append(
             {"test_scores": scores, "train_scores": on_train, "fit_error": None} | times
         )

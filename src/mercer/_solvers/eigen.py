@@ -54,12 +54,16 @@ class Centred:
 
 
 class Spectrum(NamedTuple):
-    """Eigenvalues, largest first. `lowest` is the least one seen, wanted or not."""
+    """Eigenvalues, largest first. `lowest` is the least one seen, wanted or not.
+
+    `negative` is the sum of all below zero, or NaN if there are some and they are not all known.
+    """
 
     values: np.ndarray
     vectors: np.ndarray
     lowest: float = 0.0
     steps: int = 1
+    negative: float = 0.0
 
 
 class Search(NamedTuple):
@@ -81,7 +85,9 @@ def _dense(A: Centred, count: int, is_psd: bool | None) -> Spectrum:
         values, vectors = linalg.eigh(M, subset_by_index=(len(M) - count, len(M) - 1))
     if len(values) < count:  # LAPACK can lose members of a tight cluster.
         values, vectors = linalg.eigh(M, driver="evd")
-    return Spectrum(values[::-1][:count], vectors[:, ::-1][:, :count], values[0])
+    return Spectrum(
+        values[::-1][:count], vectors[:, ::-1][:, :count], values[0], 1, values.clip(max=0).sum()
+    )
 
 
 def _sketch(A: Centred, rank: int) -> tuple[Spectrum, bool]:
@@ -110,8 +116,11 @@ def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
     if wanted is not None and wanted < 1:
         shares, count = A.weights / A.weights.sum(), _FIRST_TRY
         trace = A.weights @ (A.K.diag - A.K.matmul(shares))
+        if not search.is_psd:  # The share is of the positive part, which takes every eigenvalue.
+            search, count = search._replace(dense=True), size
         while (found := principal(A, count, search)).values.sum() < wanted * trace and count < size:
             count *= 4
+        trace -= found.negative
         count = np.searchsorted(np.cumsum(found.values.clip(0)), wanted * trace * (1 - 1e-12)) + 1
         return found._replace(values=found.values[:count], vectors=found.vectors[:, :count])
     count = min(int(wanted or size), size)
@@ -153,7 +162,8 @@ def _davidson(A: Centred, guess: Spectrum, count: int, search: Search) -> Spectr
             V, AV = V @ mix[:, : 3 * width], AV @ mix[:, : 3 * width]
         unsettled = error > tol / 4
         block = _corrections(guess, values[unsettled], residuals[:, unsettled], width)
-    return Spectrum(values[:count], best[:, :count], lowest, steps)
+    doubt = search.is_psd is False or lowest < -100 * A.noise - tol * values[0]
+    return Spectrum(values[:count], best[:, :count], lowest, steps, np.nan if doubt else 0.0)
 
 
 def _corrections(guess: Spectrum, values: np.ndarray, R: np.ndarray, known: int) -> np.ndarray:

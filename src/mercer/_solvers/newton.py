@@ -29,6 +29,12 @@ _FORCING, _ITERATIONS = 1e-2, 500
 _RANK, _CORE = 8, 1500
 # The intercept moves as if a constant this many times the kernel's size were added to it.
 _FREEDOM = 1e3
+# The weighted trace of K from which a loss is heavy, and the violation that suits a lighter one.
+_HEAVY, _ROUGH = 1e4, 0.1
+# Steps without any gain in the objective, after which the rest of the gradient is rounding.
+_PATIENCE = 8
+
+_ROUNDING = "rounding hides any further progress. Scale the features, or raise tol or the penalty"
 
 
 def solve(
@@ -46,6 +52,11 @@ def solve(
     K = K.translated()
     with serial_blas():
         point = _Point(held(K), y, weights, loss, level)
+        # A heavy loss is approached through lighter ones, where Newton's first steps are sound.
+        for eased in range(int(np.log10(max(weights @ np.abs(K.diag) / _HEAVY, 1))), 0, -1):
+            point.weights = weights / 10.0**eased
+            point.descend(_ROUGH, max_iter, None)
+        point.weights = weights
         certificate = point.descend(tol, max_iter, report)
     return Fit(point.coef, point.level - K.offset(point.coef), certificate)
 
@@ -56,31 +67,37 @@ class _Point:
     ) -> None:
         self.K, self.y, self.weights, self.loss, self.level = K, y, weights, loss, level
         self.coef, self.f = np.zeros((2, len(y), len(level)))
+        self.steps, self.least_size = 0, 0.0
 
     def descend(self, tol: float, max_iter: int, report: Report) -> Certificate:
-        steps, fresh, failure = 0, True, None
+        fresh, failure, record, since = False, None, np.inf, self.steps
         while True:
             self.settle_level()
             gradient = self.coef + self.pull(self.f + self.level)
             values = finite(self.K.matmul(gradient))
             primal, gap, excess = self.measure(gradient, values)
-            size = max(abs(primal), 1e-300)
+            self.least_size = self.least_size or max(excess / 100, 1e-300)  # An optimum may be 0.
+            size = max(abs(primal), self.least_size)
             violation = max((gap / size) ** 0.5, excess / size)
-            if steps >= max_iter and not failure:
+            if primal + excess < record - 1e-12 * size:
+                record, since = primal + excess, self.steps
+            if self.steps >= max_iter and not failure:
                 failure = f"it reached max_iter={max_iter}. Raise it, or the penalty"
+            if self.steps > since + _PATIENCE and not failure:
+                failure = _ROUNDING
             if violation <= tol or failure:
                 if fresh:
-                    return certified(primal, gap + excess, violation, tol, steps, failure)
+                    return certified(primal, gap + excess, violation, tol, self.steps, failure)
                 self.coef = balanced(self.coef)
                 self.f, fresh = self.K.matmul(self.coef), True
             elif report and report(violation):
                 failure = STOPPED
             elif excess > max(gap, tol * size):
-                self.loss = self.loss.sharpened()
+                self.loss, record = self.loss.sharpened(), np.inf
             else:
-                steps, fresh = steps + 1, False
+                self.steps, fresh = self.steps + 1, False
                 if not self.move(*self.direction(gradient, values, min(violation, _FORCING))):
-                    failure = "rounding hides any further progress. Raise tol, or the penalty"
+                    failure = _ROUNDING
 
     def pull(self, f: np.ndarray) -> np.ndarray:
         return self.weights[:, None] * self.loss.slope(self.y, f)

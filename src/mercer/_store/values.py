@@ -30,6 +30,8 @@ class Encoder:
             return value
         if type(value) is float:
             return value if math.isfinite(value) else {"float": str(value)}
+        if hasattr(value, "to_numpy") and value.ndim == 1:  # A pandas Series or Index.
+            value = value.to_numpy()
         if isinstance(value, list | range):
             return [self(item, depth + 1) for item in value]
         if isinstance(value, np.ndarray) and value.dtype.kind in KINDS and not np.ma.isMA(value):
@@ -92,7 +94,7 @@ def decode(node: Any, members: Members, depth: int = 0) -> Any:
 
 
 def _sparse(kind: Any, shape: Any, data: Any, indices: Any, indptr: Any) -> Any:
-    if data.dtype != np.float64 or indices.dtype.kind + indptr.dtype.kind != "ii":
+    if data.dtype.kind not in "biuf" or indices.dtype.kind + indptr.dtype.kind != "ii":
         raise ValueError("a sparse matrix has arrays of the wrong types")
     if len(shape) != 2 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
         raise ValueError("a sparse matrix has rows out of order")

@@ -1,6 +1,7 @@
 """The cells of a column as text, numbers or dates, whatever type they came in."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,13 @@ import pandas as pd
 
 #: What stands for a missing value, in lower case. "none" does so only among numbers.
 MISSING = frozenset(["", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>"])
+_TRUTHS = {
+    case(word): digit
+    for word, digit in (("true", "1"), ("false", "0"))
+    for case in (str.lower, str.title, str.upper)
+}
+#: Numbers as a spreadsheet dresses them.
+DRESSED = re.compile(r"[-+\N{MINUS SIGN}(]?[$€£¥]?\s?-?[\d.,'\s]*\d\s?[%€£$)]?")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
@@ -24,8 +32,11 @@ def texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         codes, values = pd.factorize(column)
     except TypeError:
         raise ValueError(f"Column {column.name!r} holds lists or sets. Drop it.") from None
+    if column.dtype == np.float32:  # So that 0.1 is not 0.10000000149.
+        values = values.astype(str).astype(np.float64)
     whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist())
-    stripped, distinct = pd.factorize(np.array([str(v).strip() for v in whole] + [""], object))
+    tidy = [unicodedata.normalize("NFC", str(value).strip()) for value in whole]
+    stripped, distinct = pd.factorize(np.array([*tidy, ""], object))
     return stripped[codes], distinct.tolist()
 
 
@@ -37,11 +48,15 @@ def category(text: str, missing: tuple[str, ...]) -> str:
     """One spelling for all that differ only in case, spaces or a trailing ".0"."""
     if is_missing(text, missing):
         return ""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(text.casefold().split()))
+    return re.sub(
+        r"^(-?\d+)\.0+$", r"\1", " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    )
 
 
 def numbers(column: pd.Series, missing: tuple[str, ...], kind: str = "numeric") -> tuple[Any, Any]:
     """Floats, with NaN for cells that are missing or bad; and which are bad. A date is in days."""
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
     if kind == "numeric" and column.dtype.kind in "biuf" and not missing:
         values = column.to_numpy(np.float64, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values), np.isinf(values)
@@ -52,11 +67,16 @@ def numbers(column: pd.Series, missing: tuple[str, ...], kind: str = "numeric") 
         times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
         values = np.array((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)
     else:
-        values = np.array(pd.to_numeric(cells, errors="coerce"), np.float64)
+        values = np.array(pd.to_numeric(cells.replace(_TRUTHS), errors="coerce"), np.float64)
     values[np.isinf(values) | cells.isin(missing).to_numpy()] = np.nan
     bad = np.isnan(values)
     bad[bad] = [not (is_missing(t, missing) or t.lower() == "none") for t in cells[bad]]
     return values[codes], bad[codes]
+
+
+def is_padded(column: pd.Series) -> bool:
+    """Whether any cell is like 007, which is a name and no number."""
+    return column.dtype.kind == "O" and any(re.fullmatch(r"0\d+", t) for t in texts(column)[1])
 
 
 def strict_numbers(
@@ -68,7 +88,7 @@ def strict_numbers(
         holds = "dates such as 2024-01-31" if kind == "date" else "numbers"
         raise ValueError(
             f"Column {column.name!r} holds {holds}, but {where(column, int(bad.argmax()))}. "
-            "Correct it, or say what it is with --decimal, --thousands or --missing" + advice + "."
+            f"Correct it, remove any unit, or use --decimal, --thousands or --missing{advice}."
         )
     return values
 

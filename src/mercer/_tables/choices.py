@@ -23,6 +23,8 @@ class Choices:
     exact: bool = False
     on_cluster: bool = False
     seed: int = 0
+    #: The decimal and thousands marks that the file was said to have.
+    marks: tuple[str | None, str | None] = (None, None)
 
 
 class Decision(NamedTuple):

@@ -12,8 +12,8 @@ from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
 
 KINDS = "numeric", "date", "categorical", "text", "sequence", "dropped"
-# Numbers as a spreadsheet dresses them, and dates whose order of day and month is anyone's guess.
-_DRESSED = re.compile(r"[-+\N{MINUS SIGN}(]?[$€£¥]?\s?-?[\d.,'\s]*\d\s?[%€£$)]?")
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]*\d\s?([^\d\s]{1,8})")
+# A date whose order of day and month is anyone's guess.
 _OTHER_DATE = re.compile(
     r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4})( .*)?"
 )
@@ -104,7 +104,10 @@ def decide(frame: pd.DataFrame, choices: Choices) -> list[Column]:
 def _guess(column: pd.Series, missing: tuple[str, ...]) -> Column:
     name, (values, bad) = str(column.name), cells.numbers(column, missing)
     present = values[~np.isnan(values)]
-    if not bad.any() and len(present):
+    coded = isinstance(column.dtype, pd.CategoricalDtype) or (
+        not bad.any() and cells.is_padded(column)
+    )
+    if not (bad.any() or coded) and len(present):
         return Column(name, *_of_numbers(name, present, len(column)))
     codes, distinct = cells.texts(column)
     counts = np.bincount(codes, minlength=len(distinct))
@@ -124,6 +127,8 @@ def _guess(column: pd.Series, missing: tuple[str, ...]) -> Column:
         return sum(n for text, n in seen.items() if len(text) < 40 and pattern.fullmatch(text))
 
     advice = f"; or else use --categorical or --drop {name!r}"
+    if coded:
+        return Column(name, *_of_strings(seen, len(column), missing))
     if mostly(matches(cells.ISO_DATE)):
         cells.strict_numbers(column, missing, "date", advice)
         return Column(name, "date", "in days")
@@ -132,7 +137,10 @@ def _guess(column: pd.Series, missing: tuple[str, ...]) -> Column:
             f"Column {name!r} holds dates that may be read in several ways: "
             f"{cells.where(column, int(bad.argmax()))}. Write them as 2024-01-31{advice}."
         )
-    if mostly(max(len(present), matches(_DRESSED))):
+    units = {found[1] for found in map(_WITH_UNIT.fullmatch, seen) if found}
+    measured = len(units) == 1 and len(seen) > _FEW / 2 and mostly(matches(_WITH_UNIT))
+    with_placeholder = len(np.unique(present)) > _FEW and len(np.unique(codes[bad])) <= 2
+    if measured or with_placeholder or mostly(max(len(present), matches(cells.DRESSED))):
         cells.strict_numbers(column, missing, "numeric", advice)
     return Column(name, *_of_strings(seen, len(column), missing))
 

@@ -119,7 +119,15 @@ class Fitting:
         self._refuse_if_too_large()
 
     def _untuned(self, coder: Coder) -> Any:
-        return machines.make(self.name, self.classifies, coder, len(self.rows), self.choices)
+        estimator = machines.make(self.name, self.classifies, coder, len(self.rows), self.choices)
+        if isinstance(weights := self.choices.params.get("class_weight"), dict):
+            numbers = self.target.read(pd.Series(list(weights), dtype=object))
+            if not (numbers >= 0).all():
+                raise ValueError(
+                    f"class_weight must name the classes: {cells.listed(self.target.labels)}."
+                )
+            estimator.class_weight = dict(zip(map(int, numbers), weights.values(), strict=True))
+        return estimator
 
     def _patterns(self, coder: Coder, rows: np.ndarray) -> Any:
         vectors = wants_vectors(self.estimator)
@@ -210,6 +218,7 @@ class Fitting:
             "task": "classification" if self.classifies else "regression",
             "model": type(estimator).__name__,
             "rows": len(self.rows),
+            "marks": self.choices.marks,
             "decisions": [said._asdict() for said in [*self.decisions(), final.tuning]],
             "parameters": (final.search.best_params_ if final.search else {}) | self.choices.params,
             "score": score,

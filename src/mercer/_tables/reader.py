@@ -8,6 +8,7 @@ import collections
 import csv
 import itertools
 import re
+import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mercer._files import OPENERS, reading
-from mercer._tables import cells
+from mercer._tables import cells, marks
 
 FORMATS = "csv", "libsvm", "parquet", "xlsx"
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
@@ -66,16 +67,26 @@ def _parquet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.Dat
 
     with open(path, "rb") as source, parquet.ParquetFile(source) as file:
         for batch in file.iter_batches(max(_BATCH_CELLS // len(file.schema_arrow), 1)):
-            yield batch.to_pandas().reset_index(drop=True)
+            frame = batch.to_pandas()
+            yield frame.reset_index(drop=None in frame.index.names)
 
 
 def _sheet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
-    options: Any = {"header": None, "dtype": str, "na_filter": False, "engine": "openpyxl"}
+    options: Any = {"header": None, "dtype": object, "na_filter": False, "engine": "openpyxl"}
     try:
         sheet = pd.read_excel(path, layout.sheet or 0, **options)
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"{path} is not an xlsx workbook: {error}") from None
-    return _frames(path, enumerate(sheet.to_numpy(object).tolist(), 1), layout, expected)
+    if expected and not any(_known([*map(str, row)], expected) for row in sheet[:50].to_numpy()):
+        raise ValueError(f"This sheet of {path} has no column {expected[0]!r}. Try --sheet NAME.")
+    rows = ([*map(_cell, row)] for row in sheet.to_numpy(object).tolist())
+    return _frames(path, enumerate(rows, 1), layout, expected)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):  # pandas makes NaN of an error such as #DIV/0!.
+        return marks.Verbatim(value) if value == value else "#ERROR"
+    return str(value)
 
 
 def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
@@ -92,21 +103,24 @@ def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFr
 
 
 def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    ended: list[bool] = []
+    pending: list[str] = []
 
     def watched() -> Iterator[str]:
-        yield from lines
-        ended.append(True)
+        for line in lines:
+            pending.append(line)
+            yield line
+        pending.append("")  # The reader looks past the last line only from within quotes.
 
-    reader, start = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True), 1
+    start, dialect = 1, dict[str, Any](delimiter=delimiter, skipinitialspace=True)
     try:
-        for row in reader:
-            if ended:  # The reader looks past the last line only from within quotes.
-                raise csv.Error("a quote is never closed")
+        for row in csv.reader(watched(), **dialect):
+            if len(pending) > 1:  # A stray quote would swallow the rows that follow it.
+                next(csv.reader(pending, strict=True, **dialect))
             yield start, row
-            start = reader.line_num + 1
+            start += len(pending)
+            pending.clear()
     except csv.Error as error:
-        raise ValueError(f"{path}, line {start}: {error}.") from None
+        raise ValueError(f"{path}, line {start}: a quote is never closed ({error}).") from None
 
 
 def _fit(head: list[str], delimiter: str, expected: list[str]) -> tuple[int, float, int]:
@@ -120,32 +134,46 @@ def _known(row: list[str], expected: list[str]) -> int:
     return len({*map(cells.plain, row)} & {*map(cells.plain, expected)})
 
 
-def _frames(path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]) -> Iterator[Any]:
-    rows = (row for row in rows if any(map(str.strip, row[1])))
-    head = list(itertools.islice(rows, _HEAD))
-    if not head:
-        return
-    filled = [sum(map(bool, row)) for _, row in head[:50]]
+def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
+    """Skip blank rows. Empty cells between two rows of data may have been meant as a row."""
+    run, gaps, said = 0, [], False
+    for line, row in rows:
+        if not any(map(str.strip, row)):
+            gaps += [line] * bool(row and run > 1 and not gaps)
+            continue
+        if gaps and not said:
+            message = f"{path}, line {gaps[0]} has only empty cells. All such rows are skipped."
+            warnings.warn(message, stacklevel=2)
+        run, said = run + 1, said or bool(gaps)
+        yield line, row
+
+
+def _header(head: list[Row], expected: list[str]) -> tuple[int, list[str]]:
+    """The header's place below any titles, and its names."""
+    rows = [row for _, row in head]
+    usual = collections.Counter(map(len, rows)).most_common(1)[0][0]
+    most = max(sum(map(bool, row)) for row in rows)
     merits = [
-        (_known(row, expected), 2 * n > max(filled))
-        for n, (_, row) in zip(filled, head, strict=False)
+        (_known(r, expected), len(r) == usual, 2 * sum(map(bool, r)) > most) for r in rows[:50]
     ]
     top = merits.index(max(merits))
-    names = [name.strip() for name in head[top][1]]
-    while not names[-1] and not any(
-        "".join(row[len(names) - 1 :]).strip() for _, row in head[top:]
-    ):
-        names.pop()
-    names = [name or f"column {place}" for place, name in enumerate(names, 1)]
-    rows, marks = itertools.chain(head[top + 1 :], rows), _marks(head[top + 1 :], layout)
-    while batch := list(itertools.islice(rows, max(_BATCH_CELLS // len(names), 1))):
-        table = [
-            row if len(row) == len(names) else _fitted(path, n, row, len(names)) for n, row in batch
-        ]
-        frame = pd.DataFrame(
-            table, pd.Index([n for n, _ in batch], name="line"), names, dtype=object
-        )
-        yield frame if marks == (".", None) else frame.apply(_undressed, args=marks)
+    width = max(at for row in rows[top:] for at, cell in enumerate(row, 1) if cell.strip())
+    return top, [name.strip() or f"column {at}" for at, name in enumerate(rows[top][:width], 1)]
+
+
+def _frames(path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]) -> Iterator[Any]:
+    rows = _filled(path, rows)
+    if not (head := list(itertools.islice(rows, _HEAD))):
+        return
+    top, names = _header(head, expected)
+    sample = [cell for _, row in head[top + 1 :] for cell in row]
+    found, width = marks.settle(sample, layout.decimal, layout.thousands), len(names)
+    rows = itertools.chain(head[top + 1 :], rows)
+    while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
+        table = [row if len(row) == width else _fitted(path, n, row, width) for n, row in batch]
+        lines = pd.Index([n for n, _ in batch], name="line")
+        frame = pd.DataFrame(table, lines, names, dtype=object)
+        yield frame if found == (".", None) else frame.apply(marks.undressed, args=found)
 
 
 def _fitted(path: Path, line: int, row: list[str], width: int) -> list[str]:
@@ -155,34 +183,3 @@ def _fitted(path: Path, line: int, row: list[str], width: int) -> list[str]:
             "quotes, remove any notes among the rows, or give the --delimiter."
         )
     return row[:width]
-
-
-def _marks(head: list[Row], layout: Layout) -> tuple[str, str | None]:
-    """The decimal and thousands marks. A comma is decimal only if nothing else explains it."""
-
-    def is_decimal(mark: str) -> bool:
-        sure = re.compile(rf"\s*[-+]?(0?{mark}\d+|\d+{mark}(\d\d?|\d{{4,}})|\d{{4,}}{mark}\d+)\s*")
-        return any(sure.fullmatch(cell) for _, row in head for cell in row)
-
-    comma = layout.thousands == "." or (
-        layout.thousands != "," and is_decimal(",") and not is_decimal(r"\.")
-    )
-    return layout.decimal or ("," if comma else "."), layout.thousands
-
-
-def _undressed(column: pd.Series, decimal: str, thousands: str | None) -> pd.Series:
-    """Numbers with a plain decimal point, and other cells as they are."""
-    point, group = re.escape(decimal), re.escape(thousands or ".")
-    grouped = re.compile(rf"\s*[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?\s*")
-    number = re.compile(rf"\s*[-+]?\d*{point}\d+([eE][-+]?\d+)?\s*")
-    plain = {}
-    for cell in column.unique():
-        if grouped.fullmatch(cell) and not thousands:
-            raise ValueError(
-                f"Column {column.name!r} is ambiguous beside decimal commas: "
-                f"{cells.where(column, int((column == cell).argmax()))}. Say what its point is, "
-                "with --thousands . or --decimal ."
-            )
-        digits = cell.replace(thousands, "") if grouped.fullmatch(cell) else cell
-        plain[cell] = digits.replace(decimal, ".") if number.fullmatch(digits) else digits
-    return column.map(plain).astype(object)

@@ -21,7 +21,13 @@ class RunningScore:
             labels = table.iloc[:, at]
         if labels is None:
             return
-        truth = self._target.read(labels)
+        if self._target.labels is None:
+            truth, bad = cells.numbers(labels, self._target.missing)
+            for row in np.flatnonzero(bad)[:1]:
+                message = f"The target's {cells.where(labels, int(row))}. Such rows are not scored."
+                warnings.warn(message, stacklevel=2)
+        else:
+            truth = self._target.read(labels)
         if self._target.labels is not None and (truth < 0).any():
             strange = cells.where(labels, int((truth < 0).argmax()))
             message = (

@@ -1,6 +1,5 @@
 """The column to predict: classes kept as they were written, or numbers on a standard scale."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,10 +62,13 @@ class Target:
 
 
 def _are_numbers(column: pd.Series, missing: tuple[str, ...]) -> bool:
-    """Whether labels are numbers, so that 1.0 is 1 and NA is none. 007 is a name."""
+    """Whether labels are numbers, so that 1.0 is 1 and NA is none. 007 and 1.10 may be names."""
     values, bad = cells.numbers(column, missing)
-    padded = column.dtype.kind == "O" and any(re.match(r"0\d", t) for t in cells.texts(column)[1])
-    return not (bad.any() or padded) and len(np.unique(values[~np.isnan(values)])) > 1
+    fractions = values % 1 > 0
+    spellings = len(np.unique(cells.texts(column[fractions])[0]))
+    if bad.any() or cells.is_padded(column) or spellings > len(np.unique(values[fractions])):
+        return False
+    return len(np.unique(values[~np.isnan(values)])) > 1
 
 
 def _keys(column: pd.Series, missing: tuple[str, ...], numeric: bool | None) -> tuple[Any, list]:
@@ -74,8 +76,7 @@ def _keys(column: pd.Series, missing: tuple[str, ...], numeric: bool | None) -> 
     codes, distinct = cells.texts(column)
     if not (_are_numbers(column, missing) if numeric is None else numeric):
         return codes, [None if text in ("", "?", *missing) else text for text in distinct]
-    truths = [{"true": "1", "false": "0"}.get(text.lower(), text) for text in distinct]
-    found = zip(distinct, *cells.numbers(pd.Series(truths, dtype=object), missing), strict=True)
+    found = zip(distinct, *cells.numbers(pd.Series(distinct, dtype=object), missing), strict=True)
     return codes, [
         text if bad else None if np.isnan(value) else value for text, value, bad in found
     ]
@@ -88,8 +89,13 @@ def decide(column: pd.Series, choices: Choices) -> Target:
     distinct = np.unique(values[~np.isnan(values)])
     many = len(distinct) > min(_MOST_NUMBERED_CLASSES, max(len(column) / 2, 2))
     quantity = many or (len(distinct) > 2 and (distinct != distinct.round()).any())
-    mostly_numbers = bad.sum() <= 0.2 * len(column) and (bad.any() or _are_numbers(column, missing))
-    if choices.task == "regression" or (choices.task == "auto" and quantity and mostly_numbers):
+    mostly_numbers = bad.sum() <= 0.2 * len(column) and not cells.is_padded(column)
+    written = cells.texts(column)[1]
+    dressed = (
+        bad.any() and len(written) > 10 and all(map(cells.DRESSED.fullmatch, filter(None, written)))
+    )
+    guessed = (quantity and mostly_numbers) or dressed  # Reading those says what is wrong.
+    if choices.task == "regression" or (choices.task == "auto" and guessed):
         return Target(name, None, missing=missing)
     codes, keys = _keys(column, missing, None)
     present, rows = np.unique(codes, return_index=True)
@@ -97,11 +103,12 @@ def decide(column: pd.Series, choices: Choices) -> Target:
     for row, code in sorted(zip(rows, present, strict=True)):
         if keys[code] is not None:
             first.setdefault(keys[code], row)
-    labels = column.iloc[[first[key] for key in sorted(first)]].to_numpy()
+    rows = np.array([first[key] for key in sorted(first)], int)
+    labels = column.iloc[rows].to_numpy()
     if labels.dtype.kind not in "biuf":
-        plain = (
-            label if isinstance(label, int | float) else str(label).strip() for label in labels
-        )
+        typed = zip(labels.tolist(), codes[rows], strict=True)
+        own = column.dtype.kind == "O"
+        plain = (v if own and isinstance(v, int | float) else written[code] for v, code in typed)
         labels = np.fromiter(plain, object)
     if len(labels) < 2:
         raise ValueError(f"The target {name!r} needs two classes, but has: {cells.listed(labels)}.")

@@ -83,7 +83,7 @@ class Kernel(Parameterised):
             return finite(self._operator(self._patterns(X)).diag)
         X = as_patterns(X)
         blocks = (take(X, part) for part in batches(X.shape[0], 32))
-        return np.concatenate([np.empty(0), *(np.diagonal(self(b, b)) for b in blocks)])
+        return np.concatenate([np.empty(0), *(np.diagonal(self._gram(b, b)) for b in blocks)])
 
     def distance(self, X: Any, Y: Any = None) -> np.ndarray:
         """The induced metric, sqrt(k(x, x) - 2 k(x, y) + k(y, y))."""
