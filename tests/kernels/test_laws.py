@@ -123,7 +123,7 @@ CASES = [
     ),
 ]
 each_kernel = pytest.mark.parametrize(
-    ("kernel", "X", "naive"), CASES, ids=[" ".join(repr(case[0]).split())[:50] for case in CASES]
+    ("kernel", "X", "naive"), CASES, ids=[type(case[0]).__name__ for case in CASES]
 )
 
 

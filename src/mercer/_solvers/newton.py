@@ -32,7 +32,7 @@ _FREEDOM = 1e3
 # The weighted trace of K from which a loss is heavy, and the violation that suits a lighter one.
 _HEAVY, _ROUGH = 1e4, 0.1
 # Steps without any gain in the objective, after which the rest of the gradient is rounding.
-_PATIENCE = 8
+_PATIENCE = 40
 
 _ROUNDING = "rounding hides any further progress. Scale the features, or raise tol or the penalty"
 

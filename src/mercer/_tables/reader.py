@@ -136,7 +136,7 @@ def _known(row: list[str], expected: list[str]) -> int:
 
 def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
     """Skip blank rows. Empty cells between two rows of data may have been meant as a row."""
-    run, gaps, said = 0, [], False
+    run, gaps, said = 0, list[int](), False
     for line, row in rows:
         if not any(map(str.strip, row)):
             gaps += [line] * bool(row and run > 1 and not gaps)
