@@ -8,7 +8,8 @@ from mercer._base.pairs import Pair, soft_margin
 from mercer._base.sample import Sample
 from mercer._engine.operator import BLOCK_VALUES, Operator, batches
 from mercer._engine.threads import in_parallel
-from mercer._solvers.blocks import Settings, Solution, solve
+from mercer._solvers.blocks import solve
+from mercer._solvers.solution import Settings, Solution
 
 _FOLDS = 5
 # The sigmoids' common steepness is one number, which this many rows are ample to choose.

@@ -20,7 +20,7 @@ from mercer._engine.operator import Operator
 from mercer._engine.patterns import Patterns
 from mercer._engine.threads import serial_blas
 from mercer._results import combined
-from mercer._solvers.blocks import Settings, Solution
+from mercer._solvers.solution import Settings, Solution
 
 
 class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):

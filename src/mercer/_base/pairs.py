@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._base.classes import pairs_of
-from mercer._solvers.blocks import Solution
 from mercer._solvers.dual import Dual
+from mercer._solvers.solution import Solution
 
 
 def soft_margin(signs: np.ndarray, bounds: np.ndarray) -> Dual:

@@ -16,7 +16,7 @@ from mercer._base.sample import Sample
 from mercer._engine.explicit import ExplicitOperator
 from mercer._engine.operator import Operator
 from mercer._engine.patterns import dense, take
-from mercer._solvers.blocks import Settings, Solution
+from mercer._solvers.solution import Settings, Solution
 from mercer.kernels import Linear
 
 C_CONSTRAINT = {"C": [Interval(Real, 0, None, closed="right")]}

@@ -11,7 +11,7 @@ from mercer._base.progress import Monitor, Report
 from mercer._base.sample import Sample, moments
 from mercer._base.svm import SupportVectorMachine
 from mercer._engine.operator import Operator
-from mercer._solvers.blocks import Settings, Solution
+from mercer._solvers.solution import Settings, Solution
 
 
 class TubeMachine(RegressorMixin, SupportVectorMachine):

@@ -11,7 +11,8 @@ from mercer._base.pairs import soft_margin
 from mercer._base.parameters import parameters
 from mercer._base.svm import NU_CONSTRAINT, filled
 from mercer._engine.operator import Operator
-from mercer._solvers.blocks import Settings, Solution, solve
+from mercer._solvers.blocks import solve
+from mercer._solvers.solution import Settings, Solution
 
 _INFEASIBLE = (
     "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "

@@ -10,8 +10,9 @@ from mercer._base.parameters import parameters
 from mercer._base.svm import NU_CONSTRAINT, filled
 from mercer._base.tube import TubeMachine
 from mercer._engine.operator import Operator
-from mercer._solvers.blocks import Settings, Solution, solve
+from mercer._solvers.blocks import solve
 from mercer._solvers.dual import Dual
+from mercer._solvers.solution import Settings, Solution
 
 
 @parameters

@@ -10,8 +10,9 @@ from mercer._base.parameters import parameters
 from mercer._base.progress import Report, monitored
 from mercer._base.svm import NU_CONSTRAINT, SupportVectorMachine, filled
 from mercer._engine.operator import Operator
-from mercer._solvers.blocks import Solution, solve
+from mercer._solvers.blocks import solve
 from mercer._solvers.dual import Dual
+from mercer._solvers.solution import Solution
 
 
 @parameters

@@ -19,6 +19,7 @@ from mercer._solvers.conjugate import IndefiniteError
 from mercer._solvers.dual import Dual
 from mercer._solvers.losses import Huber, Loss, Secant
 from mercer._solvers.ridge import Fit
+from mercer._solvers.solution import Settings
 
 
 @parameters
@@ -113,7 +114,7 @@ class RepresenterRegressor(RegressorMixin, ConvexMachine):
             return newton.solve(K, y, weights, self._loss(spread), level, **options)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
         problem = Dual(sample.y - level, (self.quantile - 1) * weights, self.quantile * weights)
-        settings = blocks.Settings(self.tol * spread, is_psd=self.kernel_.is_psd, report=report)
+        settings = Settings(self.tol * spread, is_psd=self.kernel_.is_psd, report=report)
         solution = blocks.solve(K, problem, settings)
         return Fit(solution.coef[:, None], solution.levels + level, solution.certificate)
 

@@ -9,7 +9,8 @@ from mercer._base.pairs import soft_margin
 from mercer._base.parameters import parameters
 from mercer._base.svm import C_CONSTRAINT
 from mercer._engine.operator import Operator
-from mercer._solvers.blocks import Settings, Solution, solve
+from mercer._solvers.blocks import solve
+from mercer._solvers.solution import Settings, Solution
 
 
 @parameters

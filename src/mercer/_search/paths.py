@@ -134,7 +134,10 @@ def _fits(
         if not kept:
             sample = model._prepare(X, y, **{"sample_weight": None, **params})
             kept.update(sample=sample, K=model._gram(sample), previous=None)
-        kept["previous"] = model._fit_sample(monitor=Monitor(model, None, 1.0, None), **kept)
+        solutions = model._fit_sample(monitor=Monitor(model, None, 1.0, None), **kept)
+        # Where a fit is cut short or has several optima, its start would change its result.
+        if model.max_iter < 0 and model.kernel_.is_psd is not False:
+            kept["previous"] = solutions
 
     def reuse_search() -> None:
         model._validate_params()

@@ -79,12 +79,8 @@ class KernelSearchCV(BaseSearchCV):
         return_train_score: bool = False,
     ) -> None:
         self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
-        self.n_jobs, self.refit, self.verbose, self.pre_dispatch = (
-            n_jobs,
-            refit,
-            verbose,
-            pre_dispatch,
-        )
+        self.n_jobs, self.refit, self.verbose = n_jobs, refit, verbose
+        self.pre_dispatch = pre_dispatch
         self.error_score, self.return_train_score = error_score, return_train_score
 
     @_fit_context(prefer_skip_nested_validation=False)

@@ -9,9 +9,7 @@ It starts in the quickest way that may work, and falls back on slower and surer 
 Whatever happens, it ends on a fresh float64 check of the coefficients that it returns.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +21,7 @@ from mercer._results import CONVERGED, STOPPED, Certificate, NotSeparableError
 from mercer._solvers import active_set, smo
 from mercer._solvers.dual import Dual, Slopes, objectives
 from mercer._solvers.iterate import Iterate
+from mercer._solvers.solution import Settings, Solution, stretched
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
 _SMALL, _LARGEST = 256, 3072
@@ -63,46 +62,6 @@ _INSEPARABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`report(violation)` is called after each block, and stops the fit by returning True.
-
-    `warm` solves the same problem within smaller bounds, and is the place to start from.
-    """
-
-    tol: float = 1e-3
-    max_iter: int = -1
-    cache_size: float = 200
-    shrinking: bool = True
-    is_psd: bool | None = True
-    report: Callable[[float], bool] | None = None
-    warm: "Solution | None" = None
-
-
-class Solution(NamedTuple):
-    """`levels` holds one intercept for each group, `norm` is |w|^2, and `noise` is the likely
-    float64 rounding error in a decision value.
-
-    `gradient` is within `drift` on rows that are clear of the margin, and float64 on the rest.
-    """
-
-    coef: np.ndarray
-    gradient: np.ndarray
-    levels: np.ndarray
-    norm: float
-    noise: float
-    drift: float
-    certificate: Certificate
-
-    def restated(self, problem: Dual, level: float) -> "Solution":
-        """The same point as a solution of `problem`, with the intercept `level`."""
-        levels = np.array([level])
-        primal, dual, norm = objectives(problem, self.coef, self.gradient, levels)
-        gap = None if self.certificate.duality_gap is None else primal - dual
-        certificate = replace(self.certificate, primal=primal, dual=dual, duality_gap=gap)
-        return self._replace(levels=levels, norm=norm, certificate=certificate)
-
-
 def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
     """Solve the dual programme with the Gram matrix `operator`, and certify the result."""
     with serial_blas():
@@ -118,19 +77,6 @@ def _first_block_size(count: int, cost: float) -> int:
     if count <= max(_SMALL, 3 * even):
         return count
     return int(min(max(_BLOCK * count**0.5, even), _LARGEST))
-
-
-def _stretched(warm: Solution, problem: Dual) -> tuple[float, np.ndarray]:
-    """The solution scaled up to the new bounds, unless that overshoots and it is better left."""
-    bounds = np.where(warm.coef < 0, problem.lower, problem.upper)
-    filled = np.divide(warm.coef, bounds, out=np.zeros(len(bounds)), where=warm.coef != 0)
-    if not filled.any():
-        return 1.0, warm.coef
-    # The dual along the ray is t gain - t^2 |w|^2 / 2.
-    factor, gain = 1 / filled.max(), warm.certificate.dual + warm.norm / 2
-    if gain < (factor + 1) * warm.norm / 2:
-        return 1.0, warm.coef
-    return factor, np.where(filled * factor > 1 - 1e-12, bounds, warm.coef * factor)
 
 
 class _Solver:
@@ -151,7 +97,7 @@ class _Solver:
 
     def resume(self, warm: Solution) -> None:
         """Start from a multiple of `warm`, whose gradient follows without any kernel value."""
-        (factor, coef), target = _stretched(warm, self.problem), self.problem.target
+        (factor, coef), target = stretched(warm, self.problem), self.problem.target
         values = target - warm.gradient - self.exact.offset(warm.coef)
         self.point.jump(coef, target - factor * values, factor * warm.drift)
         self.grow(np.count_nonzero(self.point.slopes().free))
