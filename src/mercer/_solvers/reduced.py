@@ -79,6 +79,7 @@ class _Objective:
 
     def at(self, x: np.ndarray, least: float | None = None) -> _Point:
         job = self.job._replace(coef=self.coef(x), level=x[-1], least=least)
+        job = job._replace(head=None, whitener=None) if least is None else job  # Less to send.
         loss, gradient, bend, hessians = self.stream.reduce(job.sums, added)
         self.passes += 1
         gradient[:-1] = x[:-1] + linalg.solve_triangular(self.L, gradient[:-1], lower=True)
