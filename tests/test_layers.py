@@ -20,7 +20,7 @@ LAYERS = [
     {"_solvers"},
     {"kernels"},
     {"_engine"},
-    {"_results", "_files"},
+    {"_results", "_files", "_forks"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(mercer.__file__).parent

@@ -1,7 +1,13 @@
 """Fast, certified kernel machines and nearest neighbours with scikit-learn's interface."""
 
+# The first two cannot be imported once the main thread has ended, and a later one needs them.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 import importlib
+import threading
 from typing import TYPE_CHECKING, Any
+
+from mercer._forks import fork_waits_for
 
 if TYPE_CHECKING:
     from mercer._estimators.fourier import RandomFourierFeatures as RandomFourierFeatures
@@ -63,13 +69,16 @@ _HOMES = {
 _SUBPACKAGES = "dask", "kernels", "libsvm", "plot"
 __all__ = sorted(_HOMES)
 
+_importing = threading.RLock()
+fork_waits_for(_importing)  # Or the child would inherit modules that are half made.
+
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
-        return importlib.import_module(f"mercer.{name}")
-    if name not in _HOMES:
+    if name not in (*_HOMES, *_SUBPACKAGES):
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"mercer.{_HOMES[name]}"), name)
+    with _importing:
+        module = importlib.import_module(f"mercer.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
     return globals()[name]
 
 

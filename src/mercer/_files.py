@@ -7,6 +7,8 @@ import io
 import lzma
 import os
 import shutil
+import signal
+import threading
 import uuid
 import zipfile
 import zlib
@@ -60,12 +62,35 @@ def replacing(path: Any, *, text: bool = False) -> Iterator[IO[Any]]:
         raise FileNotFoundError(2, "No such folder", str(Path(path).parent))
     draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part")
     try:
-        with open(draft, **options) as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        with _deleted_if_terminated(draft):
+            with open(draft, **options) as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _deleted_if_terminated(draft: Path) -> Iterator[None]:
+    """SIGTERM ends Python without running any `finally`, so it is handled while a draft exists."""
+    before = signal.getsignal(signal.SIGTERM)
+
+    def terminate(number: int, _: Any) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(number, before)
+        signal.raise_signal(number)
+
+    # A program's own handler is left alone. That of an enclosing draft is passed the signal.
+    fatal = before == signal.SIG_DFL or getattr(before, "__code__", None) is terminate.__code__
+    if not (fatal and threading.current_thread() is threading.main_thread()):
+        yield
+        return
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mercer._engine.patterns import Matrix, as_matrix, narrow_indices
+from mercer._engine.threads import serial_blas
 
 #: More rows than this move the centres too little to repay the time.
 KMEANS_ROWS = 20_000
@@ -15,4 +16,6 @@ def kmeans(X: Matrix, weights: np.ndarray, count: int, seed: int) -> Matrix:
     if X.shape[0] <= count:
         return X
     clusters = KMeans(count, n_init=1, max_iter=50, random_state=seed)
-    return as_matrix(clusters.fit(narrow_indices(X), sample_weight=weights).cluster_centers_)
+    with serial_blas():  # Its own limit on BLAS must lie within ours, or it could restore ours.
+        clusters.fit(narrow_indices(X), sample_weight=weights)
+    return as_matrix(clusters.cluster_centers_)

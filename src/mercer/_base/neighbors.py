@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
@@ -20,6 +19,7 @@ from mercer._base.machine import Estimator
 from mercer._base.parameters import parameters
 from mercer._base.resolve import takes_vectors
 from mercer._base.sample import merge
+from mercer._engine.lazy import lazy
 from mercer._engine.patterns import Patterns, take
 from mercer._engine.threads import limited
 from mercer._solvers.nearest import Found
@@ -89,7 +89,7 @@ class Neighbors(MultiOutputMixin, Estimator):
         self._X = sample.X
         _ = self._index, self._copies  # So that a bad metric fails now, and queries change nothing.
 
-    @functools.cached_property
+    @lazy
     def _index(self) -> metrics.Index:
         stored = self._rows if self.effective_metric_ == "precomputed" else self._X
         tree = None if self.algorithm == "auto" else self.algorithm != "brute"
@@ -97,7 +97,7 @@ class Neighbors(MultiOutputMixin, Estimator):
             self.effective_metric_, self.effective_metric_params_, stored, tree
         )
 
-    @functools.cached_property
+    @lazy
     def _copies(self) -> Any:
         """Row i lists the caller's copies of distinct row i, in order."""
         kept = np.flatnonzero(self._owner >= 0)

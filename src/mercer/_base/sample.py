@@ -4,7 +4,6 @@ A row of weight w, and w copies of it anywhere in the table, become the very sam
 give the same model to the last bit, whatever the estimator, and duplicates cost nothing.
 """
 
-import functools
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._engine.lazy import lazy
 from mercer._engine.operator import batches
 from mercer._engine.ordering import row_ranks
 from mercer._engine.patterns import Matrix, Patterns, as_matrix, is_frame, take
@@ -32,7 +32,7 @@ class Sample:
     owner: np.ndarray
     row_weights: np.ndarray
 
-    @functools.cached_property
+    @lazy
     def X(self) -> Patterns:
         return take(self.source, self.rows)
 

@@ -2,7 +2,8 @@
 
 Numba's own cache keeps an index per function, which processes that compile at once can corrupt,
 and it does not notice a change in a callee. Here each specialisation is one file, named by a hash
-of all that its code depends on and renamed into place whole, so there is no index to race on.
+of all that its code depends on and renamed into place whole, so there is no index to race on. A
+checksum guards it, because damaged machine code would crash every process that loaded it.
 """
 
 import contextlib
@@ -12,23 +13,35 @@ import logging
 import os
 import pickle
 import sys
+import time
 import types
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
+from llvmlite.binding import ffi
 from numba.core import caching, codegen, compiler, config, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import user_cache_dir
 
 from mercer._engine import target
+from mercer._files import replacing
+from mercer._forks import fork_waits_for
 
 LOG = logging.getLogger("mercer.compile")
 
 # Without Numba's runtime nothing is allocated or reference-counted: callers pass the workspace.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Machine code that nothing has loaded for this many seconds is deleted.
+_UNUSED = 30 * 24 * 3600
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+# Handlers run last first, so a fork takes these in the order that the compiler does.
+fork_waits_for(ffi.lib._lock._lock)
+fork_waits_for(global_compiler_lock._lock)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,7 +127,8 @@ class _DiskCache(caching.NullCache):
         folders = Path(__file__).parent, Path(self._function.__code__.co_filename).parent
         key = (
             [_digest(folder) for folder in folders],
-            (sys.version, numba.__version__, np.__version__, config.BOUNDSCHECK),
+            (sys.version, numba.__version__, llvmlite.__version__, np.__version__),
+            config.BOUNDSCHECK,
             (context.codegen().magic_tuple(), target.PANEL_BYTES, target.STRIP_BYTES),
             (self._function.__module__, str(signature)),
         )
@@ -123,20 +137,34 @@ class _DiskCache(caching.NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
-        try:
-            payload = pickle.loads(self._path(sig, target_context).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+        path, content = self._path(sig, target_context), b""
+        with contextlib.suppress(OSError):
+            content = path.read_bytes()
+            os.utime(path)  # It is still in use.
+        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if checksum != _checksum(path, payload):
             LOG.info("compiling %s", self._function.__name__)
             return None
-        return compiler.CompileResult._rebuild(target_context, *payload)
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        path = self._path(sig, cres.target_context)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        try:
+        path, payload = self._path(sig, cres.target_context), serialize.dumps(cres._reduce())
+        with contextlib.suppress(OSError):  # With nowhere to write, each process compiles anew.
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(serialize.dumps(cres._reduce()))
-            os.replace(draft, path)
-        except OSError:  # With nowhere to write, each process compiles for itself.
-            with contextlib.suppress(OSError):
-                draft.unlink()
+            with replacing(path) as file:
+                file.write(_checksum(path, payload) + payload)
+            _prune(path.parent)
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    """It covers the name too, so that sound code for another signature is refused."""
+    return hashlib.sha256(path.name.encode() + payload).digest()
+
+
+@functools.cache
+def _prune(folder: Path) -> None:
+    """Delete what earlier versions, other CPUs and killed processes have left."""
+    for path in *folder.glob("*.bin"), *folder.glob(".*.part"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - _UNUSED:
+                path.unlink()

@@ -1,12 +1,12 @@
 """Patterns together with what the leaves of a formula make of them."""
 
 import copy
-import functools
 from typing import Any
 
 import numpy as np
 
 from mercer._engine.formula import Diagonal, Formula, Opaque, Quantity, compute, nodes
+from mercer._engine.lazy import lazy
 from mercer._engine.patterns import Matrix, Patterns, require_finite, squared_norms
 
 
@@ -31,7 +31,7 @@ class Embedded:
         other._embed(patterns)
         return other
 
-    @functools.cached_property
+    @lazy
     def diag(self) -> np.ndarray:
         """k(x, x) for each pattern."""
         return self.diagonal_of(self.formula)

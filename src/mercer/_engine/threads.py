@@ -23,8 +23,8 @@ class _Shared:
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(max(_CORES - 1, 1), "mercer")
         self.lock = threading.Lock()
-        self.blas_holders = 0
-        self.blas_threads: list[int] = []  # As they were before the first holder came.
+        self.blas_caps: list[int] = []  # One for each `_blas_at_most` in progress.
+        self.blas_threads: list[int] = []  # As they were before the first of those began.
 
 
 _shared = _Shared()
@@ -34,9 +34,10 @@ _local = threading.local()
 def _start_afresh() -> None:
     """A forked child has none of its parent's threads, and its locks may be taken for ever."""
     global _shared
-    if _shared.blas_holders:
-        _set_blas(_shared.blas_threads)
-    _shared = _Shared()
+    parents, _shared = _shared, _Shared()
+    if parents.blas_caps:
+        parents.blas_caps = []
+        _apply_caps(parents)
 
 
 if hasattr(os, "register_at_fork"):
@@ -48,9 +49,14 @@ def _libraries(api: str) -> list[Any]:
     return ThreadpoolController().select(user_api=api).lib_controllers
 
 
-def _set_blas(counts: Sequence[int]) -> None:
-    for library, count in zip(_libraries("blas"), counts, strict=True):
-        library.set_num_threads(count)
+def _apply_caps(shared: _Shared, *, leaving: bool = False) -> None:
+    for library, count in zip(_libraries("blas"), shared.blas_threads, strict=True):
+        # Where each thread has a limit of its own, no other could restore that of one `leaving`.
+        own = library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+        # From 3.8, threadpoolctl's public setter obeys only the first thread that calls it. But
+        # the last fit to end, which must restore the limit, may be on any.
+        setter = getattr(library, "_real_set_num_threads", library.set_num_threads)
+        setter(count if own and leaving else min([count, *shared.blas_caps]))
 
 
 def allowance() -> int:
@@ -58,17 +64,14 @@ def allowance() -> int:
     if limit := getattr(_local, "limit", None):
         return limit
     with _shared.lock:
-        held = _shared.blas_holders
-        blas = _shared.blas_threads if held else [lib.num_threads for lib in _libraries("blas")]
+        capped = _shared.blas_caps
+        blas = _shared.blas_threads if capped else [lib.num_threads for lib in _libraries("blas")]
     return min([_CORES, *blas, *(lib.num_threads for lib in _libraries("openmp"))])
 
 
 @contextlib.contextmanager
-def limited(n_jobs: int | None) -> Iterator[None]:
-    """Cap this thread's allowance. As in joblib, -1 is every core and -2 all but one."""
-    before = getattr(_local, "limit", None)
-    if n_jobs:
-        _local.limit = max(1, min(allowance(), n_jobs if n_jobs > 0 else _CORES + 1 + n_jobs))
+def _pool_at_most(count: int) -> Iterator[None]:
+    before, _local.limit = getattr(_local, "limit", None), count
     try:
         yield
     finally:
@@ -76,21 +79,43 @@ def limited(n_jobs: int | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS at one thread: its idle threads spin, and its sums depend on their number."""
-    shared = _shared
+def _blas_at_most(count: int) -> Iterator[None]:
+    shared, nested = _shared, getattr(_local, "blas_capped", False)
     with shared.lock:
-        if not shared.blas_holders:
+        if not shared.blas_caps:
             shared.blas_threads = [library.num_threads for library in _libraries("blas")]
-            _set_blas([1] * len(shared.blas_threads))
-        shared.blas_holders += 1
+        shared.blas_caps.append(count)
+        _apply_caps(shared)
+    _local.blas_capped = True
     try:
         yield
     finally:
+        _local.blas_capped = nested
         with shared.lock:
-            shared.blas_holders -= 1
-            if not shared.blas_holders:
-                _set_blas(shared.blas_threads)
+            if count in shared.blas_caps:  # A fork has dropped it otherwise.
+                shared.blas_caps.remove(count)
+                _apply_caps(shared, leaving=not nested)
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS at one thread: its idle threads spin, and its sums depend on their number."""
+    with _blas_at_most(1):
+        yield
+
+
+@contextlib.contextmanager
+def limited(n_jobs: int | None) -> Iterator[None]:
+    """Cap mercer's threads, BLAS's and OpenMP's. As in joblib, -1 is all cores and -2 one less."""
+    if not n_jobs:
+        yield
+        return
+    count = max(1, min(allowance(), n_jobs if n_jobs > 0 else _CORES + 1 + n_jobs))
+    with _pool_at_most(count), _blas_at_most(count), contextlib.ExitStack() as restore:
+        for library in _libraries("openmp"):
+            restore.callback(library.set_num_threads, library.num_threads)
+            library.set_num_threads(count)
+        yield
 
 
 class _Abandoned(BaseException):
@@ -116,14 +141,17 @@ def together(work: Callable[[], None], most: int) -> None:
     def guarded() -> None:
         _local.failures = failures
         try:
-            with limited(1):
+            with _pool_at_most(1):
                 work()
         except BaseException as error:
             failures.append(error)
         finally:
             _local.failures = None
 
-    helpers = [_shared.pool.submit(guarded) for _ in range(count - 1)]
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # The pool closes when the main thread ends.
+        for _ in range(count - 1):
+            helpers.append(_shared.pool.submit(guarded))
     guarded()
     try:
         for helper in helpers:

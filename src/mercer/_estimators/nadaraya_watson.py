@@ -1,7 +1,6 @@
 """Kernel regression: a weighted mean of the nearby targets."""
 
 import dataclasses
-import functools
 import math
 import warnings
 from numbers import Integral, Real
@@ -19,6 +18,7 @@ from mercer._base.intervals import check_interval
 from mercer._base.machine import Estimator
 from mercer._base.parameters import parameters
 from mercer._base.sample import merge
+from mercer._engine.lazy import lazy
 from mercer._engine.memory import require_memory
 from mercer._engine.operator import BLOCK_VALUES, batches
 from mercer._engine.patterns import dense
@@ -116,14 +116,14 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
     def _Y(self) -> np.ndarray:
         return self._y.reshape(len(self._y), -1)
 
-    @functools.cached_property
+    @lazy
     def _smoother(self) -> Smoother:
         units = (
             spreads(self._X, self._weights) if isinstance(self.bandwidth, str) else self.bandwidth_
         )
         return Smoother(self._X, self._weights, self.window, units)
 
-    @functools.cached_property
+    @lazy
     def loo_error_(self) -> float:
         check_is_fitted(self)
         if len(self._y) == 1:
@@ -168,7 +168,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
             density[part] *= (q * g).sum(axis=1) / (math.sqrt(2 * math.pi) * widths).prod()
         return density
 
-    @functools.cached_property
+    @lazy
     def _noise(self) -> np.ndarray:
         """Each row's squared leave-one-out residual, less the part due to the fit's variance."""
         out = self._smoother.fit(self._Y, self.bandwidth_, slice(None), self.degree, squares=True)

@@ -1,6 +1,5 @@
 """A finite sum of kernel functions, and the geometry of such sums."""
 
-import functools
 import math
 import numbers
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._engine.lazy import lazy
 from mercer._engine.operator import Operator, batches, finite
 from mercer._engine.patterns import Patterns, concatenate, dense, take
 from mercer.kernels._functions import Precomputed
@@ -65,7 +65,7 @@ class KernelExpansion:
     def coef(self) -> np.ndarray:
         return dense(self._coef)
 
-    @functools.cached_property
+    @lazy
     def _operator(self) -> Operator:
         return self._kernel._operator(self._centers)
 

@@ -194,5 +194,5 @@ class KernelSearchCV(BaseSearchCV):
 
 def _walk_alone(*job: Any) -> list:
     """On a joblib worker, which is one of many."""
-    with limited(1), serial_blas():
+    with limited(1):
         return walk(*job)

@@ -11,6 +11,7 @@ from mercer._engine.compiler import compiled
 from mercer._engine.formula import Quantity
 from mercer._engine.generic import make_operator
 from mercer._engine.layout import LARGEST_SCREENED
+from mercer._engine.lazy import lazy
 from mercer._engine.operator import BLOCK_VALUES, batches
 from mercer._engine.patterns import Patterns, take
 from mercer._engine.quantities import SQUARES
@@ -104,19 +105,19 @@ class VectorIndex:
         self._term, self._X = exact.terms[0], exact.col_side.matrices[0]
         self._use_tree = False if self._term.is_sparse else use_tree
 
-    @functools.cached_property
+    @lazy
     def _tree(self) -> leaves.Leaves:
         return leaves.build(self._X, np.ones(self._X.shape[1]))
 
-    @functools.cached_property
+    @lazy
     def _rough(self) -> TiledOperator | None:
         return self._exact.screening()
 
-    @functools.cached_property
+    @lazy
     def _shadows(self) -> Shadows:
         return Shadows(self._X)
 
-    @functools.cached_property
+    @lazy
     def _shadowed(self) -> tuple[Any, np.ndarray]:
         short, whole = self._shadows.of(self._X)
         operator: Any = make_operator(Quantity("squared_distance", lambda _: np.asarray), short)

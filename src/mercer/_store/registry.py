@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import model_selection
 
 import mercer
-from mercer import kernels
+import mercer.kernels as kernels
 from mercer._store import consistency, schema
 from mercer._store.arrays import LONGEST_AXIS
 from mercer._store.fields import FIELDS

@@ -7,7 +7,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from mercer._engine.threads import limited, serial_blas
+from mercer._engine.threads import limited
 from mercer._solvers.stream import Stream
 
 
@@ -42,7 +42,7 @@ def shared(function: Callable[..., Any]) -> Any:
 @dask.delayed
 def task(sealed: _Sealed, *arguments: Any) -> Any:
     """Call a `shared` function. Dask runs one task on each of a worker's threads."""
-    with limited(1), serial_blas():
+    with limited(1):
         return sealed.value(*arguments)
 
 
