@@ -97,9 +97,8 @@ def test_kernel_values_are_shared_across_folds_and_c():
 
 
 def left_out(model, X, y, method="predict"):
-    """Refit without each row and its copies."""
-    others = [(x != X).any(axis=1) | (t != y) for x, t in zip(X, y, strict=True)]
-    fits = (clone(model).fit(X[keep], y[keep]) for keep in others)
+    """Refit without each row. Its copies stay."""
+    fits = (clone(model).fit(X[keep], y[keep]) for keep in ~np.eye(len(y), dtype=bool))
     return np.array([getattr(fit, method)([x])[0] for fit, x in zip(fits, X, strict=True)])
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 CONVERGED = "the optimality conditions hold to the tolerance"
 STOPPED = "a callback stopped the fit"
+#: A fit has converged only once its duality gap, as a share of its objective, is this many `tol`.
+GAP_PER_TOL = 10
 
 
 class NotSeparableError(ValueError):
@@ -20,7 +22,8 @@ class Certificate:
     Attributes
     ----------
     converged : bool
-        Whether `kkt_violation` is within the tolerance.
+        Whether `kkt_violation` is within the tolerance, and `duality_gap` is at most ten times
+        the tolerance as a share of the objective, or else too small to tell from rounding.
     reason : str
         Why the solver stopped, and what to try if it did not converge.
     primal, dual : float
@@ -43,11 +46,23 @@ class Certificate:
     n_iter: int
 
 
+def is_close(primal: float, gap: float, share: float, rounding: float = 0.0) -> bool:
+    """Whether a duality gap is within `share` of both objectives, or within `rounding`."""
+    return bool(gap <= max(share * min(abs(primal), abs(primal - gap)), rounding))
+
+
 def certified(
-    primal: float, gap: float, violation: float, tol: float, steps: int, failure: str | None
+    primal: float,
+    gap: float,
+    violation: float,
+    tol: float,
+    steps: int,
+    failure: str | None,
+    rounding: float = 0.0,
 ) -> Certificate:
-    """The certificate of a convex problem. `failure` is the reason if `tol` was not reached."""
-    converged, primal, gap = bool(violation <= tol), float(primal), float(gap)
+    """The certificate of a convex problem. `failure` is the reason if it has not converged."""
+    primal, gap = float(primal), float(gap)
+    converged = bool(violation <= tol) and is_close(primal, gap, GAP_PER_TOL * tol, rounding)
     reason = CONVERGED if converged else str(failure)
     return Certificate(converged, reason, primal, primal - gap, gap, float(violation), steps)
 

@@ -192,10 +192,10 @@ def test_leave_one_out_scores_every_k(seed):
     X, y = wave(seed, 25)
     X, y = np.round(np.vstack([X, X[:5]])), np.r_[y, y[:5]]
     model, D = KNeighborsRegressor("loo").fit(X, y), cdist(X, X)
-    others = 1.0 * ((D > 0) | (y != y[:, None]))
+    others = 1 - np.eye(30)
     errors = [
         np.mean([(shared_mean(D[i], y, others[i], k) - y[i]) ** 2 for i in range(30)])
-        for k in range(1, 29)
+        for k in range(1, 30)
     ]
     np.testing.assert_allclose(model.loo_errors_, errors)
     assert np.mean((model.predict(None) - y) ** 2) == pytest.approx(min(errors))
@@ -212,7 +212,7 @@ def test_a_tied_vote_goes_to_the_first_class_and_is_explained():
 def test_rows_without_weight_are_no_neighbours():
     model = KNeighborsRegressor(1).fit([[0], [1], [3], [3]], [0, 1, 3, 3], [1, 0, 1, 1])
     assert model.kneighbors(return_distance=False).tolist() == [[2], [0], [3], [2]]
-    assert model.predict(None).tolist() == [3, 0, 0, 0]
+    assert model.predict(None).tolist() == [3, 0, 3, 3]
 
 
 @pytest.mark.parametrize(

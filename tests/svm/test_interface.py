@@ -55,14 +55,16 @@ def test_probabilities_are_as_good_as_a_calibrated_classifier(name):
 
 @pytest.mark.parametrize("kind", [SVC, NuSVC])
 @pytest.mark.parametrize("classes", [2, 4])
-def test_predict_is_the_argmax_of_the_probabilities(kind, classes):
+def test_class_weights_are_costs(kind, classes):
     shares = [0.9] if classes == 2 else [0.6, 0.25, 0.1]
     X, y = datasets.make_classification(
         700, n_informative=4, n_classes=classes, weights=shares, flip_y=0.2, random_state=0
     )
     model = kind(class_weight="balanced", probability=True).fit(X[:400], y[:400])
     probabilities = model.predict_proba(X)
-    np.testing.assert_array_equal(model.predict(X), probabilities.argmax(axis=1))
+    costly = model.class_weight_ * probabilities
+    np.testing.assert_array_equal(model.predict(X), costly.argmax(axis=1))
+    np.testing.assert_allclose(probabilities[400:].mean(0), np.bincount(y) / 700, atol=0.05)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     assert set(model.predict(X[400:])) == set(y)  # The rare classes are still predicted.
     np.testing.assert_array_equal(

@@ -4,11 +4,13 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from mercer._base.classes import pairs_of
+from mercer._base.folds import deal
 from mercer._base.pairs import Pair, soft_margin
 from mercer._base.sample import Sample
 from mercer._engine.operator import BLOCK_VALUES, Operator, batches
 from mercer._engine.threads import in_parallel
 from mercer._solvers.blocks import solve
+from mercer._solvers.held_out import relative, systematic
 from mercer._solvers.solution import Settings, Solution
 
 _FOLDS = 5
@@ -20,28 +22,35 @@ _LEAST = 1e-12
 
 
 def calibrate(
-    K: Operator,
-    sample: Sample,
-    pairs: list[Pair],
-    settings: Settings,
-    random: np.random.RandomState,
+    K: Operator, sample: Sample, pairs: list[Pair], settings: Settings, keys: np.ndarray
 ) -> np.ndarray:
     """Each pair's sigmoid, fitted to cross-validated decision values.
+
+    The sigmoids weigh rows by their copies alone, so they follow the classes' true frequencies
+    whatever their costs. Copies are dealt to the folds in the order of `keys`.
 
     Coupling many cautious sigmoids gives timid probabilities, so with several pairs all are
     then steepened by the one factor that gives the best cross-validated log loss.
     """
-    order = random.permutation(len(sample.y))
-    order = order[np.argsort(sample.y[order], kind="stable")]
-    folds = np.empty_like(order)
-    folds[order] = np.arange(len(order)) % _FOLDS
-    judges = np.arange(min(len(order), _JUDGES) if len(pairs) > 1 else 0)
+    order, kept = np.lexsort((keys, sample.y)), sample.owner >= 0
+    dealt = deal(sample, order, _FOLDS)
+    dealt *= relative(sample.copies[kept]).max() / sample.copies[kept].max()
+    copies = np.bincount(sample.y[sample.owner[kept]], np.ceil(sample.copies[kept]))
+    folds, judges, votes = _judges(dealt, order, _JUDGES if copies.sum() > _JUDGES else None)
 
     def calibrate_pair(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        values = _held_out_values(K, pair, folds[pair.rows], settings)
-        sigmoid = fit_sigmoid(values, pair.signs > 0, sample.weights[pair.rows])
+        weights = dealt[:, pair.rows]
+        if copies[sample.y[pair.rows]].min() < _FOLDS:  # Too few to spare any.
+            values = np.tile(_values(K, pair.solution, pair.rows, pair.rows), (_FOLDS, 1))
+        else:
+            values = _held_out_values(K, pair, weights, settings)
+        held = np.nonzero(weights)
+        sigmoid = fit_sigmoid(values[held], pair.signs[held[1]] > 0, weights[held])
+        if len(pairs) == 1:
+            return sigmoid, np.empty(0)
         judged = _values(K, pair.solution, pair.rows, judges)  # Other classes were never seen.
-        judged[pair.rows[pair.rows < len(judges)]] = values[pair.rows < len(judges)]
+        seen = np.isin(judges, pair.rows)
+        judged[seen] = values[folds[seen], np.searchsorted(pair.rows, judges[seen])]
         return sigmoid, sigmoid[0] * judged + sigmoid[1]
 
     sigmoids, logits = map(np.array, zip(*in_parallel(calibrate_pair, pairs), strict=True))
@@ -49,10 +58,18 @@ def calibrate(
         return sigmoids
 
     def loss(steepness: float) -> float:
-        p = couple(steepness * logits.T, sample.y.max() + 1)[judges, sample.y[judges]]
-        return -sample.weights[judges] @ np.log(p)
+        p = couple(steepness * logits.T, len(copies))
+        return -votes @ np.log(p[np.arange(len(judges)), sample.y[judges]])
 
     return sigmoids * min(_STEEPNESSES, key=loss)
+
+
+def _judges(dealt: np.ndarray, order: np.ndarray, most: int | None) -> tuple[np.ndarray, ...]:
+    """The fold, row and weight of the held-out copies, or of a sample of at `most` so many."""
+    folds, places = np.nonzero(dealt[:, order])
+    weights = dealt[folds, order[places]]
+    chosen, weights = (slice(None), weights) if most is None else systematic(weights, most)
+    return folds[chosen], order[places[chosen]], weights
 
 
 def _values(K: Operator, fit: Solution, trained_on: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -60,15 +77,16 @@ def _values(K: Operator, fit: Solution, trained_on: np.ndarray, rows: np.ndarray
     return K.matmul(fit.coef[used], rows, trained_on[used]) + fit.levels[0]
 
 
-def _held_out_values(K: Operator, pair: Pair, folds: np.ndarray, settings: Settings) -> np.ndarray:
-    rows, signs, bounds, solution = pair
-    if min((signs > 0).sum(), (signs < 0).sum()) < _FOLDS:  # Too few to spare any.
-        return _values(K, solution, rows, rows)
-    values = np.empty(len(rows))
+def _held_out_values(K: Operator, pair: Pair, dealt: np.ndarray, settings: Settings) -> np.ndarray:
+    """For each fold, the values at its rows of the machine that the other folds' copies train."""
+    rows, signs, bounds, _ = pair
+    values = np.zeros(dealt.shape)
     for fold in range(_FOLDS):
-        out = folds == fold
-        fit = solve(K.take(rows[~out]), soft_margin(signs[~out], bounds[~out]), settings)
-        values[out] = _values(K, fit, rows[~out], rows[out])
+        share = np.delete(dealt, fold, axis=0).sum(axis=0) / dealt.sum(axis=0)
+        used, out = share > 0, dealt[fold] > 0
+        problem = soft_margin(signs[used], bounds[used] * share[used])
+        fit = solve(K.take(rows[used]), problem, settings)
+        values[fold, out] = _values(K, fit, rows[used], rows[out])
     return values
 
 

@@ -8,7 +8,14 @@ from sklearn.utils import check_array, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from mercer._engine.patterns import Patterns, as_matrix, as_patterns
+from mercer._engine.patterns import (
+    Patterns,
+    as_matrix,
+    as_patterns,
+    is_frame,
+    require_sound,
+    snapshot,
+)
 
 
 def check_patterns(estimator: Any, X: Any, *, vectors: bool, reset: bool) -> Patterns:
@@ -18,12 +25,15 @@ def check_patterns(estimator: Any, X: Any, *, vectors: bool, reset: bool) -> Pat
         return X
     if vectors:
         formats = ["csr", "csc", "coo"]  # Others are converted, so that their values are checked.
-        return as_matrix(validate_data(estimator, X, reset=reset, accept_sparse=formats))
+        X = validate_data(estimator, require_sound(X), reset=reset, accept_sparse=formats)
+        return as_matrix(X)
     X = as_patterns(X)
     if X.shape[0] == 0:
         raise ValueError("X has no patterns, but at least one is required.")
     if reset:
         vars(estimator).pop("n_features_in_", None)
+        # Rows of numbers are copied when they are merged, but sets and lists would be shared.
+        X = snapshot(X) if is_frame(X) or X.dtype == object else X
     return validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 

@@ -34,9 +34,18 @@ KERNEL_CONSTRAINTS = {
 
 
 class Estimator(Parameterised):
-    """An estimator whose `_transient` attributes are rebuilt on demand, and never pickled."""
+    """An estimator whose `_transient` attributes are rebuilt on demand, and never pickled.
+
+    `_optional` attributes are those that only some fits set.
+    """
 
     _transient: tuple[str, ...] = ()
+    _optional: tuple[str, ...] = ()
+
+    def _forget(self, *names: str) -> None:
+        """Begin a fit by dropping `names`, and all else of the last that it may not overwrite."""
+        for name in *names, *self._transient, *self._optional:
+            self.__dict__.pop(name, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in super().__getstate__().items() if k not in self._transient}
@@ -63,7 +72,8 @@ class KernelMachine(CallbackSupportMixin, Estimator):
 
     def _training_patterns(self, X: Any) -> Patterns:
         """Begin a fit. One that fails leaves the estimator unfitted, not half old and half new."""
-        self.__dict__.pop("function_", None)
+        self._forget("function_")
+        resolve.refuse_ambiguous(self.kernel, X)
         if self._precomputed and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
         X = check_patterns(self, X, vectors=resolve.takes_vectors(self.kernel), reset=True)
@@ -71,9 +81,15 @@ class KernelMachine(CallbackSupportMixin, Estimator):
             _require_gram(X)
         return X
 
-    def _sample(self, X: Patterns, y: np.ndarray | None, weights: np.ndarray) -> Sample:
+    def _sample(
+        self,
+        X: Patterns,
+        y: np.ndarray | None,
+        weights: np.ndarray,
+        copies: np.ndarray | None = None,
+    ) -> Sample:
         """Merge the rows, and set `kernel_`."""
-        sample = merge(X, y, weights, gram=self._precomputed)
+        sample = merge(X, y, weights, gram=self._precomputed, copies=copies)
         self._resolve(sample)
         return sample
 
@@ -106,15 +122,15 @@ class KernelMachine(CallbackSupportMixin, Estimator):
         """End a fit, with the distinct rows at `used` as the centres."""
         self._center_rows = sample.rows[used]
         centers = self._center_rows if self._precomputed else take(sample.X, used)
-        self.function_ = KernelExpansion(self.kernel_, centers, coef, intercept)
+        self.function_ = KernelExpansion._of(self.kernel_, centers, coef, intercept)
 
     def _certify(self, certificate: Certificate) -> None:
         self.certificate_ = certificate
         if not certificate.converged:
-            message = (
-                f"{type(self).__name__} did not converge (violation "
-                f"{certificate.kkt_violation:.2g}): {certificate.reason}."
-            )
+            gap, measure = certificate.duality_gap, f"violation {certificate.kkt_violation:.2g}"
+            if gap is not None and certificate.primal:
+                measure += f", relative duality gap {abs(gap / certificate.primal):.2g}"
+            message = f"{type(self).__name__} did not converge ({measure}): {certificate.reason}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     def _queries(self, X: Any) -> Patterns:
@@ -139,7 +155,7 @@ class Explainable(KernelMachine):
         of the predicted class over its closest rival, and with several outputs it is the first.
         """
         X = self._queries(X)
-        return explain_expansion(self.function_, X, self._center_rows, self._explained(X), top)
+        return explain_expansion(self.function_, X, self._center_rows, self._explained, top)
 
     def _explained(self, X: Patterns) -> np.ndarray:
         """For each query, the weight of each output of `function_` in the score."""

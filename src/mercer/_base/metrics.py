@@ -7,15 +7,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import pairwise_distances
 
-from mercer._engine.formula import Kind, Quantity, compute
+from mercer._engine import sparse_distances
+from mercer._engine.formula import Kind, Quantity
 from mercer._engine.generic import make_operator
-from mercer._engine.patterns import Matrix, Patterns, dense, squared_norms
+from mercer._engine.operator import in_dense_tiles
+from mercer._engine.patterns import Matrix, Patterns, squared_norms
 from mercer._solvers.nearest import BlockIndex, VectorIndex
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
-from mercer.kernels._kernel import is_explicit, vectors_like, whole
+from mercer.kernels._kernel import vectors_like, whole
 
 Index = BlockIndex | VectorIndex
+_UNDEFINED = float(np.finfo(np.float64).max)
 
 # The quantity that ranks each tuned metric, and the way from that to the metric.
 _TUNED: dict[str, tuple[Kind, Any]] = {
@@ -48,6 +51,11 @@ def effective(metric: Any, p: float | None, parameters: dict | None) -> tuple[An
         parameters.pop("w", None)
     if metric == "mahalanobis" and "V" in parameters:
         parameters["VI"] = np.linalg.inv(parameters.pop("V"))
+    if metric in ("mahalanobis", "seuclidean") and not parameters.keys() & {"V", "VI"}:
+        what = "variances" if metric == "seuclidean" else "covariance matrix"
+        raise ValueError(
+            f"The {metric} metric needs the features' {what}: metric_params={{'V': ...}}."
+        )
     if metric in _TUNED and parameters:
         raise ValueError(f"The {metric} metric takes no metric_params, got {parameters}.")
     return metric, parameters
@@ -64,9 +72,9 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
     if metric == "precomputed":
         return BlockIndex(lambda distances: _filled(distances)[:, X], count)
     if metric not in _TUNED:
-        stored, options = dense(X), {"metric": metric, **parameters}
+        _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
         return BlockIndex(
-            lambda queries: pairwise_distances(dense(queries), stored, **options), count
+            functools.partial(_untuned, metric, parameters, X), count, _undefined_as_nan
         )
     kind, finish = _TUNED[metric]
     embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
@@ -74,22 +82,28 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
     return VectorIndex(operator, finish, use_tree)
 
 
+def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
+    """SciPy's distances. An undefined one, such as a flat row's correlation, is the furthest."""
+    if sparse.issparse(stored) and metric in sparse_distances.NAMES and {"p"} >= parameters.keys():
+        found = sparse_distances.distances(metric, sparse.csr_array(queries), stored, **parameters)
+    else:
+        tile = functools.partial(pairwise_distances, metric=metric, **parameters)
+        found = in_dense_tiles(tile, queries, stored)
+    return np.where(np.isnan(found), _UNDEFINED, found)
+
+
+def _undefined_as_nan(distances: np.ndarray) -> np.ndarray:
+    return np.where(distances == _UNDEFINED, np.nan, distances)
+
+
 def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:
     if kernel.is_psd is False:
         raise ValueError(f"{kernel!r} is indefinite, so it induces no distance.")
-    formula, ranking = kernel._formula(), kernel._ranking()
-    operator: Any = make_operator(ranking, X)
-    if not isinstance(ranking, Quantity):
-        return BlockIndex(lambda Z: operator.against(Z).block().clip(0), X.shape[0], np.sqrt)
-    if is_explicit(formula):
-        return VectorIndex(operator, np.sqrt, use_tree)
-
-    def distance(r: np.ndarray) -> np.ndarray:
-        return np.sqrt(
-            2 * (compute(formula, lambda _: 0 * r) - compute(formula, lambda _: r)).clip(0)
-        )
-
-    return VectorIndex(operator, distance, use_tree)
+    formula, distance = kernel._ranking()
+    operator: Any = make_operator(formula, X)
+    if isinstance(formula, Quantity):
+        return VectorIndex(operator, distance, use_tree)
+    return BlockIndex(lambda Z: operator.against(Z).block(), X.shape[0], distance)
 
 
 def _directions(stored: Matrix) -> Any:

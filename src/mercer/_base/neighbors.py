@@ -15,23 +15,22 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from mercer._base import metrics
 from mercer._base.inputs import check_patterns
-from mercer._base.machine import Estimator
+from mercer._base.local import LocalModel
 from mercer._base.parameters import parameters
-from mercer._base.resolve import takes_vectors
+from mercer._base.resolve import refuse_ambiguous, takes_vectors
 from mercer._base.sample import merge
 from mercer._engine.lazy import lazy
+from mercer._engine.memory import require_memory
 from mercer._engine.patterns import Patterns, take
 from mercer._engine.threads import limited
+from mercer._solvers.held_out import relative
 from mercer._solvers.nearest import Found
 from mercer.kernels import Kernel
 
 
 @parameters
-class Neighbors(MultiOutputMixin, Estimator):
-    """Keeps the distinct rows as `_X`, `_y` and `_weights`, and finds the caller's nearest.
-
-    `_owner` is the distinct row of each of the caller's, and `_rows` the first copy of each.
-    """
+class Neighbors(MultiOutputMixin, LocalModel):
+    """Stores the rows, and finds those nearest to a query."""
 
     n_neighbors: Any = dataclasses.field(default=5, kw_only=False)
     weights: Any = "uniform"
@@ -52,7 +51,9 @@ class Neighbors(MultiOutputMixin, Estimator):
         "metric_params": [dict, None],
         "n_jobs": [Integral, None],
     }
-    _transient = "_index", "_copies", "_remembered"
+    _transient, _optional = ("_index", "_copies", "_left_out", "_remembered"), ("loo_errors_",)
+    # scikit-learn's classes take no weights, so a pipeline routes them here only on request.
+    __metadata_request__fit = {"sample_weight": False}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -65,8 +66,8 @@ class Neighbors(MultiOutputMixin, Estimator):
 
     def _patterns(self, X: Any, *, reset: bool) -> Patterns:
         if reset:
-            for name in "_X", *self._transient:
-                self.__dict__.pop(name, None)
+            self._forget("_X")
+            refuse_ambiguous(self.metric, X)
             resolved = metrics.effective(self.metric, self.p, self.metric_params)
             self.effective_metric_, self.effective_metric_params_ = copy.deepcopy(resolved)
         X = check_patterns(self, X, vectors=takes_vectors(self.effective_metric_), reset=reset)
@@ -78,6 +79,7 @@ class Neighbors(MultiOutputMixin, Estimator):
 
     def _store(self, X: Patterns, y: np.ndarray, weights: np.ndarray) -> None:
         precomputed = self.effective_metric_ == "precomputed"
+        self._row_weights, weights = weights, relative(weights)
         if precomputed and sparse.issparse(X):  # Equal rows of a graph need not be equal points.
             sample = dataclasses.replace(merge(np.arange(len(y)), y, weights), source=X)
         else:
@@ -87,7 +89,11 @@ class Neighbors(MultiOutputMixin, Estimator):
         # A row without weight is no neighbour, but it is still a query when X is None.
         self._idle = take(X, np.flatnonzero(sample.owner < 0))
         self._X = sample.X
-        _ = self._index, self._copies  # So that a bad metric fails now, and queries change nothing.
+        try:  # So that a bad metric fails now, and queries change nothing.
+            _ = self._index, self._copies
+        except Exception:
+            self._forget("_X")
+            raise
 
     @lazy
     def _index(self) -> metrics.Index:
@@ -114,9 +120,8 @@ class Neighbors(MultiOutputMixin, Estimator):
         with limited(self.n_jobs):
             self._index.visit(X, queries, min(k, self._index.count), consume)
 
-    def _for_training_rows(self, distinct: np.ndarray, answer: Callable[[Any], Any]) -> np.ndarray:
-        """Values for the caller's rows, from the distinct rows' and `answer` for the idle."""
-        values = distinct[self._owner]
+    def _with_idle(self, values: np.ndarray, answer: Callable[[Any], Any]) -> np.ndarray:
+        """`values` for the caller's rows, with those of no weight filled in by `answer`."""
         if self._idle.shape[0]:
             values[self._owner < 0] = answer(self._idle)
         return values
@@ -135,7 +140,7 @@ class Neighbors(MultiOutputMixin, Estimator):
         require_enough(int(k), np.count_nonzero(self._owner >= 0) - (X is None))
         if X is None:
             table = self._table(self._X, int(k) + 1)
-            table = self._for_training_rows(table, lambda idle: self._table(idle, int(k) + 1))
+            table = self._with_idle(table[self._owner], lambda idle: self._table(idle, int(k) + 1))
             others = table["row"] != np.arange(len(table))[:, None]
             others[others.all(axis=1), -1] = False
             table = table[others].reshape(len(table), -1)
@@ -145,6 +150,7 @@ class Neighbors(MultiOutputMixin, Estimator):
         return (np.ascontiguousarray(table["distance"]), rows) if return_distance else rows
 
     def _table(self, X: Patterns, k: int) -> np.ndarray:
+        require_memory(32 * X.shape[0] * k, f"{k:,} neighbours for each of {X.shape[0]:,} rows")
         table, copies = np.empty((X.shape[0], k), [("distance", float), ("row", int)]), self._copies
 
         def consume(found: Found) -> None:

@@ -1,5 +1,6 @@
 """Support vector classification of any number of classes, one pair at a time."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,13 @@ from sklearn.utils.metaestimators import available_if
 
 from mercer._base import calibration
 from mercer._base.classes import encode, pairs_of, tally
+from mercer._base.folds import projection
 from mercer._base.inputs import check_labels, check_weights, seed_of
 from mercer._base.pairs import Pair, by_pair
 from mercer._base.progress import Monitor, Report
 from mercer._base.sample import Sample
 from mercer._base.svm import SupportVectorMachine, margin
+from mercer._engine.memory import require_memory
 from mercer._engine.operator import Operator
 from mercer._engine.patterns import Patterns
 from mercer._engine.threads import serial_blas
@@ -34,6 +37,9 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
         "break_ties": ["boolean"],
         "random_state": ["random_state"],
     }
+    # What `predict` multiplies the probabilities by. A model saved without it has none.
+    _costs: Any = 1.0
+    _optional = ("_costs",)
 
     def _solve_pair(
         self, K: Operator, signs: np.ndarray, weights: np.ndarray, settings: Settings
@@ -49,7 +55,8 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
         )
         classes = encode(labels, weights, self.class_weight)
         self.classes_, self.class_weight_ = classes.labels, classes.factors
-        return self._sample(X, classes.codes, classes.weights)
+        _require_room(len(classes.labels), len(labels), self._is_probabilistic())
+        return self._sample(X, classes.codes, classes.weights, copies=weights)
 
     def _fit_sample(
         self, sample: Sample, K: Operator, monitor: Monitor, previous: list | None = None
@@ -69,9 +76,17 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
             # Among classes with equal votes the least rank wins. LIBSVM's files have their own.
             self._sigmoids, self._ranks = None, np.arange(len(self.classes_))
             if self._is_probabilistic():
-                seed = np.random.RandomState(seed_of(self.random_state))
-                self._sigmoids = calibration.calibrate(K, sample, pairs, self._settings(None), seed)
+                keys = self._fold_keys(K, sample)
+                self._sigmoids = calibration.calibrate(K, sample, pairs, self._settings(None), keys)
+                self._costs = self.class_weight_
         return [pair.solution for pair in pairs]
+
+    def _fold_keys(self, K: Operator, sample: Sample) -> np.ndarray:
+        random = np.random.RandomState(seed_of(self.random_state))
+        if not self._precomputed:
+            return projection(sample.X, random)
+        # Columns come in the rows' order, so the direction is a mixture of the classes instead.
+        return K.matmul(sample.weights * random.normal(size=len(self.classes_))[sample.y])
 
     def _keep_pairs(self, sample: Sample, pairs: list[Pair]) -> None:
         """Lay the results out as LIBSVM does: for each row, one column for each other class."""
@@ -102,21 +117,22 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """One value for two classes; otherwise one for each class ("ovr") or pair ("ovo")."""
-        values = self._evaluate(X)
-        if values.ndim == 1 or self.decision_function_shape == "ovo":
-            return values
-        return self._class_scores(values, break_ties=True)
+        X = self._queries(X)
+        if len(self.classes_) == 2 or self.decision_function_shape == "ovo":
+            return self.function_(X)
+        scores = functools.partial(self._class_scores, break_ties=True)
+        return self.function_._reduced(X, scores, self.classes_.shape)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class with the most votes, or with `probability=True` the most probable one."""
+        """The class with the most votes, or else the largest `class_weight_ * predict_proba`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        values = self._evaluate(X)
-        return self.classes_[self._winners(values)]
+        X = self._queries(X)
+        return self.classes_[self.function_._reduced(X, self._winners)]
 
     def _winners(self, values: np.ndarray) -> np.ndarray:
         if self._sigmoids is not None:
-            return self._probabilities(values).argmax(axis=1)
+            return (self._costs * self._probabilities(values)).argmax(axis=1)
         if values.ndim == 1:
             return (values > 0).astype(np.intp)
         return self._class_scores(values, self.break_ties).argmax(axis=1)
@@ -147,13 +163,13 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities of `classes_`. `predict` is always their argmax."""
-        values = self._evaluate(X)
+        """Calibrated probabilities of `classes_`. Class weights are costs, and do not tilt them."""
+        X = self._queries(X)
         if self._sigmoids is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return self._probabilities(values)
+        return self.function_._reduced(X, self._probabilities, self.classes_.shape)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -175,3 +191,14 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
         """LIBSVM's B of each pair. Its v is positive for the first class, even of only two."""
         sign = 1 if len(self.classes_) == 2 else -1
         return np.empty(0) if self._sigmoids is None else sign * self._sigmoids[:, 1]
+
+
+def _require_room(classes: int, rows: int, probability: bool) -> None:
+    """Each pair of classes keeps its solution, and each row some numbers for each other class."""
+    pairs = classes * (classes - 1) // 2
+    size = pairs * (2000 + 32 * min(rows, 2000) * probability) + 130 * rows * (classes - 1)
+    require_memory(
+        size,
+        f"The {pairs:,} pairs of {classes:,} classes in {rows:,} rows",
+        "If y holds quantities or identifiers, this is no classification.",
+    )

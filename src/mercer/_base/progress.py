@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -73,6 +74,20 @@ def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) ->
         context.call_on_fit_task_end(**data, reconstruction_attributes={})
 
 
+class _TextBar:
+    """A line that redraws itself, which every kind of notebook can show."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._started, self._drawn = name, time.monotonic(), -math.inf
+        self(0.0)
+
+    def __call__(self, completed: float, note: str = "") -> None:
+        if (now := time.monotonic()) > self._drawn + 0.2 or completed >= 1:
+            bar, self._drawn = "#" * int(30 * completed), now
+            line = f"{self._name} [{bar:<30}] {completed:4.0%} {now - self._started:.0f} s {note}"
+            print(f"\r{line:<80}", end="", flush=True)
+
+
 @contextlib.contextmanager
 def _bar(name: str, verbose: Any) -> Iterator[Any]:
     """A function that moves a bar on standard error, or None if not `verbose`."""
@@ -82,12 +97,16 @@ def _bar(name: str, verbose: Any) -> Iterator[Any]:
     from rich import progress
     from rich.console import Console
 
+    if (console := Console(stderr=True)).is_jupyter:  # There Rich needs ipywidgets.
+        yield _TextBar(name)
+        print(flush=True)
+        return
     columns = (
         name,
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
     )
-    with progress.Progress(*columns, "{task.fields[note]}", console=Console(stderr=True)) as bar:
+    with progress.Progress(*columns, "{task.fields[note]}", console=console) as bar:
         task = bar.add_task(name, total=1.0, note="")
         yield lambda **state: bar.update(task, **state)

@@ -28,6 +28,12 @@ def takes_vectors(kernel: Any) -> bool:
     return isinstance(kernel, str) or (isinstance(kernel, Kernel) and kernel._on_vectors)
 
 
+def refuse_ambiguous(kernel: Any, X: Any) -> None:
+    """Let an estimator's `kernel` or `metric` look at the training patterns as they were given."""
+    if isinstance(kernel, Kernel):
+        kernel._refuse_ambiguous(X)
+
+
 def own_copy(estimator: Any) -> Kernel:
     """The estimator's kernel object, which must be the only source of its parameters."""
     for name, default in _defaults(estimator.__class__).items():
@@ -49,7 +55,7 @@ def _defaults(estimator_type: type) -> dict[str, Any]:
 def by_name(name: str, data: Any, **parameters: Any) -> Kernel:
     """The kernel that scikit-learn calls `name`. A parameter of None takes its default there."""
     wanted = getattr(NAMED[name], "__dataclass_fields__", ())
-    values = {key: parameters.get(key) for key in wanted}
+    values = {key: copy.copy(parameters.get(key)) for key in wanted}
     if "gamma" in values:
         unit = name == "chi2" and values["gamma"] is None
         values["gamma"] = 1.0 if unit else resolve_gamma(values["gamma"], data)

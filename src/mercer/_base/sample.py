@@ -1,7 +1,7 @@
 """The training set as solvers see it: distinct rows with weights, in a canonical order.
 
 A row of weight w, and w copies of it anywhere in the table, become the very same sample. So they
-give the same model to the last bit, whatever the estimator, and duplicates cost nothing.
+give the same model to the last bit, and duplicates cost nothing.
 """
 
 import numbers
@@ -22,7 +22,8 @@ class Sample:
     """Distinct rows, and the way back to the caller's.
 
     `rows[i]` is the caller's first copy of distinct row i. `owner[r]` is the distinct row of the
-    caller's row r, or -1 if its weight in `row_weights` is zero.
+    caller's row r, or -1 if its weight in `row_weights` is zero. `copies` is that weight without
+    the cost of the row's class.
     """
 
     source: Patterns
@@ -31,6 +32,7 @@ class Sample:
     rows: np.ndarray
     owner: np.ndarray
     row_weights: np.ndarray
+    copies: np.ndarray
 
     @lazy
     def X(self) -> Patterns:
@@ -76,7 +78,14 @@ class Sample:
         return dealt
 
 
-def merge(X: Patterns, y: np.ndarray | None, weights: np.ndarray, *, gram: bool = False) -> Sample:
+def merge(
+    X: Patterns,
+    y: np.ndarray | None,
+    weights: np.ndarray,
+    *,
+    gram: bool = False,
+    copies: np.ndarray | None = None,
+) -> Sample:
     """Drop rows of zero weight, and merge those with equal patterns and targets.
 
     With `gram`, X holds kernel values, so dropping a row drops a column too.
@@ -99,9 +108,8 @@ def merge(X: Patterns, y: np.ndarray | None, weights: np.ndarray, *, gram: bool 
     owner = np.full(len(weights), -1)
     owner[order] = place[np.cumsum(is_first) - 1]
     rows = np.minimum.reduceat(order, starts)[shuffle]
-    return Sample(
-        X, y[rows], np.add.reduceat(weights[order], starts)[shuffle], rows, owner, weights
-    )
+    totals = np.add.reduceat(weights[order], starts)[shuffle]
+    return Sample(X, y[rows], totals, rows, owner, weights, weights if copies is None else copies)
 
 
 def scrambled(numbers: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from mercer._base.progress import Report
 from mercer._base.survey import Survey, chunk_of, draw, survey
 from mercer._engine.operator import batches
 from mercer._engine.patterns import Patterns, take
-from mercer._engine.threads import in_parallel
+from mercer._engine.threads import allowance, in_parallel
 from mercer._rkhs.expansion import KernelExpansion
 from mercer._solvers.ridge import Fit
 from mercer._solvers.stream import Stream
@@ -37,6 +37,9 @@ class StreamedMachine(Explainable):
     def _streams(self) -> bool:
         return self.n_centers is not None
 
+    def _rows_in_memory(self, count: int) -> int:
+        return min(count, allowance() * _CHUNK_ROWS) if self._streams else count
+
     def _fit_stream(self, stream: Stream, outputs: tuple, report: Report | None) -> None:
         """Fit to chunks of class numbers, or of 2D targets that the caller shaped as `outputs`."""
         raise NotImplementedError
@@ -50,7 +53,8 @@ class StreamedMachine(Explainable):
         plain = plain and X.ndim == 2 and X.size > _CHUNK_VALUES and X.dtype.kind in "biuf"
         if not (self._streams and plain):
             return super()._training_patterns(X)
-        self.__dict__.pop("function_", None)
+        self._forget("function_")
+        resolve.refuse_ambiguous(self.kernel, X)
         return validate_data(self, X, skip_check_array=True)  # Each chunk is checked as it is read.
 
     def _stream(self, X: Patterns, y: np.ndarray, weights: np.ndarray) -> Stream:
@@ -67,7 +71,7 @@ class StreamedMachine(Explainable):
     def _keep_centers(self, centers: Patterns, rows: np.ndarray, fit: Fit, outputs: tuple) -> None:
         coef, intercept = fit.coef.reshape(-1, *outputs), fit.intercept.reshape(outputs)
         self._center_rows = rows
-        self.function_ = KernelExpansion(self.kernel_, centers, coef, intercept)
+        self.function_ = KernelExpansion._of(self.kernel_, centers, coef, intercept)
         self._certify(fit.certificate)
 
 

@@ -16,6 +16,7 @@ from mercer._base.sample import Sample
 from mercer._engine.explicit import ExplicitOperator
 from mercer._engine.operator import Operator
 from mercer._engine.patterns import dense, take
+from mercer._results import GAP_PER_TOL
 from mercer._solvers.solution import Settings, Solution
 from mercer.kernels import Linear
 
@@ -61,7 +62,8 @@ class SupportVectorMachine(Explainable):
         """The solver's settings, with `tol` tightened for a function smaller than 1 in `scale`."""
         tol = self.tol * (scale if 0 < scale < 1 else 1.0)
         psd = self.kernel_.is_psd
-        return Settings(tol, self.max_iter, self.cache_size, self.shrinking, psd, report)
+        options = self.max_iter, self.cache_size, self.shrinking, psd, report
+        return Settings(tol, *options, gap=GAP_PER_TOL * self.tol)
 
     def _keep_single(
         self, sample: Sample, solution: Solution, capacity: np.ndarray, slack: np.ndarray
@@ -96,7 +98,7 @@ class SupportVectorMachine(Explainable):
     def coef_(self) -> Any:
         """The weight vector w of a linear kernel, one row for each pair of classes."""
         check_is_fitted(self)
-        if not isinstance(self.kernel_, Linear):
+        if not self.kernel_._acts_as(Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
         operator, coef = self.function_._operator, self.function_._coef
         assert isinstance(operator, ExplicitOperator)

@@ -9,42 +9,65 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._base.neighbors import Neighbors, require_enough
-from mercer._engine.patterns import Patterns, dense
+from mercer._engine.memory import require_memory
+from mercer._engine.patterns import Patterns, take
 from mercer._results import Explanation
 from mercer._rkhs.explain import check_top, joined, summarise
+from mercer._solvers.held_out import are_shares
 from mercer._solvers.nearest import Found, shares
 
 # Leave-one-out tries k up to 2 sqrt(n), within these limits.
 _FEWEST_TRIED, _MOST_TRIED = 30, 100
+# An undefined distance is weighed as one this long, which a function of it can still square.
+_UNDEFINED = 1e100
 
 # Given neighbours and their weights. It is called again for queries that turn out to lack some.
 Tally = Callable[[Found, np.ndarray], None]
 
 
 class Voting(Neighbors):
-    """A subclass says what is averaged in `_targets`, and how a mean errs in `_errors`."""
+    """A subclass says what is averaged in `_targets`, and what such means predict in `_decide`."""
 
     def _targets(self) -> Any:
         """A row of numbers for each distinct row, dense or sparse."""
         raise NotImplementedError
 
-    def _errors(self, means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _decide(self, means: Any) -> np.ndarray:
+        """A row like one of `_Y` for each row of means."""
         raise NotImplementedError
 
-    def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _terms(self, means: Any, cols: np.ndarray) -> np.ndarray:
         """What a unit of weight on each of `cols` adds to the explained score of its query."""
         raise NotImplementedError
 
+    def _rescaling(self) -> np.ndarray:
+        """For each case of leave-one-out, the factor that gives the other shares a mean of 1."""
+        total, removed = self._weights.sum(), self._left_out.removed
+        if self._row_weights is None or not are_shares(self._row_weights):
+            return np.ones(len(removed))
+        return (np.count_nonzero(self._row_weights) - 1) / np.maximum(total - removed, 1e-300)
+
+    def _available(self, left_out: bool) -> float:
+        """The weight that every query can choose its neighbours from."""
+        total = self._weights.sum()
+        return ((total - self._left_out.removed) * self._rescaling()).min() if left_out else total
+
     def _poll(self, X: Patterns | None, k: int, tally: Tally, least: int = 1) -> None:
-        """Find total weight k for each query. For None they are the distinct rows, left out."""
-        require_enough(k, self._weights.sum() - (self._weights.max() if X is None else 0))
-        Z, reach = self._X if X is None else X, k / min(float(np.median(self._weights)), 1.0)
-        lacking = np.ones(Z.shape[0], bool)
+        """Find total weight k for each query. For None they are the cases of leave-one-out."""
+        require_enough(k, self._available(X is None))
+        cases, factors = (self._left_out, self._rescaling()) if X is None else (None, np.empty(0))
+        Z: Patterns = X if cases is None else take(self._X, cases.rows)
+        lacking, reach = np.ones(Z.shape[0], bool), k / min(float(np.median(self._weights)), 1.0)
 
         def consume(found: Found) -> None:
             weights = self._weights[found.cols]
-            if X is None:
-                weights[found.cols == found.queries[found.owners]] = 0.0
+            if cases is not None:
+                case = found.queries[found.owners]
+                weights -= cases.removed[case] * (found.cols == cases.rows[case])
+                weights *= factors[case]
             lacking[found.queries] = shares(found, weights, k)[1] > 0
             tally(found, weights)
 
@@ -58,7 +81,7 @@ class Voting(Neighbors):
         """A row of weights that sum to 1 for each query, with a column for each distinct row."""
         votes, owners = shares(found, weights, k)[0], found.owners
         if self.weights == "distance":
-            distances = self._index.metric(found.distances)
+            distances = self._distances(found.distances)
             nearest = np.minimum.reduceat(np.where(votes > 0, distances, np.inf), found.starts[:-1])
             far = (distances > 0) & (votes > 0)  # Rows at no distance take the whole vote.
             votes[far] *= nearest[owners[far]] / distances[far]
@@ -73,34 +96,50 @@ class Voting(Neighbors):
         votes /= np.where(totals > 0, totals, 1.0)[owners]
         return sparse.csr_array((votes, found.cols, found.starts), (len(totals), len(self._y)))
 
+    def _distances(self, found: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(self._index.metric(found), nan=_UNDEFINED)
+
     def _asked(self, distances: np.ndarray, owners: np.ndarray) -> np.ndarray:
         """The user's weights. Queries with as many voters share a call, a row for each."""
         factors, counts = np.empty(len(owners)), np.bincount(owners)[owners]
         for count in np.unique(counts):
-            rows = self._index.metric(distances[counts == count]).reshape(-1, count)
-            factors[counts == count] = np.broadcast_to(self.weights(rows), rows.shape).ravel()
+            rows = self._distances(distances[counts == count]).reshape(-1, count)
+            with np.errstate(divide="ignore"):
+                asked = np.broadcast_to(self.weights(rows), rows.shape)
+            infinite = asked == np.inf  # As of 1 / d at no distance. Such rows take the whole vote.
+            asked = np.where(infinite.any(axis=1, keepdims=True), infinite, asked)
+            factors[counts == count] = asked.ravel()
         return factors
 
-    def _means(self, X: Any) -> np.ndarray:
-        """The mean of `_targets` about each query, or for None each training row, left out."""
-        check_is_fitted(self)
+    def _answers(self, X: Any, finish: Callable[[Any], np.ndarray], like: np.ndarray) -> np.ndarray:
+        """`finish` of the mean of `_targets` about each query, in rows `like` this one.
+
+        For None, the queries are the training rows, each with one copy left out.
+        """
         remembered = self.__dict__.get("_remembered", {}).get(id(X))
-        if X is None:
-            return self._for_training_rows(self._means_at(None, remembered), self._means_at)
-        return self._means_at(self._patterns(X, reset=False), remembered)
-
-    def _means_at(self, X: Patterns | None, remembered: list | None = None) -> np.ndarray:
         targets, k = self._targets(), self.n_neighbors_
-        means = np.empty(((self._X if X is None else X).shape[0], targets.shape[1]))
 
-        def tally(found: Found, weights: np.ndarray) -> None:
-            means[found.queries] = dense(self._votes(found, weights, k) @ targets)
+        def answer(Z: Patterns | None, remembered: list | None = None) -> np.ndarray:
+            count = len(self._left_out.rows) if Z is None else Z.shape[0]
+            require_memory(count * like.nbytes, f"An answer of shape {(count, len(like))}")
+            answers = np.empty((count, len(like)), like.dtype)
 
-        if remembered is None:
-            self._poll(X, k, tally)
-        for found, weights in remembered or ():
-            tally(found, weights)
-        return means
+            def tally(found: Found, weights: np.ndarray) -> None:
+                answers[found.queries] = finish(self._votes(found, weights, k) @ targets)
+
+            if remembered is None:
+                self._poll(Z, k, tally)
+            for found, weights in remembered or ():
+                tally(found, weights)
+            return answers
+
+        if X is None:
+            return self._with_idle(answer(None, remembered)[self._left_out.owner], answer)
+        return answer(self._patterns(X, reset=False), remembered)
+
+    def _predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._answers(X, self._decide, self._Y[0])
 
     def _remember(self, X: Any, k: int) -> None:
         """Search once, so that predictions on this very X need no search for any k up to this."""
@@ -111,20 +150,21 @@ class Voting(Neighbors):
 
     def _choose_k(self) -> None:
         """Score every k by leave-one-out, from one search."""
-        self.__dict__.pop("loo_errors_", None)
         if not isinstance(self.n_neighbors, str):
             return
-        most = np.clip(2 * len(self._y) ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
-        most = max(int(min(most, self._weights.sum() - self._weights.max())), 1)
-        errors, targets = np.empty((most, len(self._y))), self._targets()
+        cases, targets = self._left_out, self._targets()
+        most = np.clip(2 * self._weights.sum() ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
+        most = max(int(min(most, self._available(True)) + 1e-9), 1)
+        errors = np.empty((most, len(cases.rows)))
 
         def tally(found: Found, weights: np.ndarray) -> None:
+            truth = self._Y[cases.rows[found.queries]]
             for k in range(1, most + 1):
-                means = dense(self._votes(found, weights, k) @ targets)
-                errors[k - 1, found.queries] = self._errors(means, found.queries)
+                predicted = self._decide(self._votes(found, weights, k) @ targets)
+                errors[k - 1, found.queries] = self._errors(predicted, truth)
 
         self._poll(None, most, tally)
-        self.loo_errors_ = (errors * self._weights).sum(axis=1) / self._weights.sum()
+        self.loo_errors_ = (errors * cases.weights).sum(axis=1) / cases.weights.sum()
 
     def explain(self, X: Any, top: int = 5) -> Explanation:
         """Break each prediction into one term for each neighbour.
@@ -139,7 +179,7 @@ class Voting(Neighbors):
         def tally(found: Found, weights: np.ndarray) -> None:
             votes, (places, real) = self._votes(found, weights, k), _padded(found)
             cols = found.cols[places]
-            terms = real * votes.data[places] * self._terms(dense(votes @ targets), cols)
+            terms = real * votes.data[places] * self._terms(votes @ targets, cols)
             rows = np.where(real, self._rows[cols], self.n_samples_fit_)
             remoteness = np.where(real, found.distances[places], np.inf)
             parts.append((found.queries, summarise(terms, remoteness, rows, np.zeros(1), top)))

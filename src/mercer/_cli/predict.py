@@ -152,10 +152,17 @@ def _cells(row: Any, columns: int) -> str:
 
 
 def _meaning(model: Any) -> str:
+    import numpy as np
+
     labels, sigmoids = model._target.labels, getattr(model._estimator, "_sigmoids", None)
     if labels is None:
         return "The score is the prediction: a sum over training rows, and an intercept."
     if len(labels) > 2:
         return "The score is the lead of the predicted class over its closest rival."
-    level = -sigmoids[0, 1] / sigmoids[0, 0] if sigmoids is not None and sigmoids[0, 0] else 0
+    level = 0.0
+    if sigmoids is not None:
+        (slope, offset), costs = sigmoids[0], model._estimator._costs * np.ones(2)
+        if not slope:
+            return "The score told nothing of held-out rows, so it does not decide the class."
+        level = (np.log(costs[0] / costs[1]) - offset) / slope
     return f"A score above {level:.3g} means {labels[1]}, and one below it {labels[0]}."

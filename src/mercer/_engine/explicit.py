@@ -42,7 +42,7 @@ class ExplicitOperator(TiledOperator):
 
     def _bind(self, *sides: Any) -> None:
         super()._bind(*sides)
-        self.cost = min(self.cost, 16.0)  # Blocks are no dearer than they are rare.
+        self.cost = min(self.cost, 16.0)  # Products go through w, and blocks are seldom needed.
 
     def translated(self) -> Self:
         if not self._centre.any():

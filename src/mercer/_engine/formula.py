@@ -68,6 +68,11 @@ class Diagonal(Formula):
     function: Callable[[np.ndarray], np.ndarray] = np.positive
 
 
+def is_explicit(formula: Any) -> bool:
+    """Whether a formula is a plain inner product of features."""
+    return isinstance(formula, Quantity) and formula.kind == "inner_product"
+
+
 def nodes(formula: Formula) -> list[Formula]:
     """Each distinct node once, after all that it depends on."""
     found: dict[int, Formula] = {}
@@ -84,15 +89,15 @@ def nodes(formula: Formula) -> list[Formula]:
     return list(found.values())
 
 
-def compute(formula: Formula, leaf: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """Evaluate with NumPy, asking `leaf` for the value of each node that is not a call."""
+def compute(formula: Formula, leaf: Callable[[Any], Any], given: Formula | None = None) -> Any:
+    """Evaluate with NumPy, asking `leaf` for each node that is not a call, and for `given`."""
     known: dict[int, Any] = {}
 
     def value(node: Formula | float) -> Any:
         if not isinstance(node, Formula):
             return node
         if id(node) not in known:
-            if isinstance(node, Call):
+            if isinstance(node, Call) and node is not given:
                 known[id(node)] = node.function(*map(value, node.arguments))
             else:
                 known[id(node)] = leaf(node)

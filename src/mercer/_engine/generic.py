@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer._engine.embedded import Embedded
 from mercer._engine.explicit import ExplicitOperator
-from mercer._engine.formula import Diagonal, Formula, Opaque, Quantity, compute, nodes
+from mercer._engine.formula import Diagonal, Formula, Opaque, Quantity, compute, is_explicit, nodes
 from mercer._engine.operator import BLOCK_VALUES, Operator, batches
 from mercer._engine.patterns import Patterns, take
 from mercer._engine.program import translate
@@ -19,8 +19,8 @@ def make_operator(formula: Formula, patterns: Patterns) -> Operator:
     program = translate(formula)
     if program is None:
         return GenericOperator(formula, patterns)
-    explicit = isinstance(formula, Quantity) and formula.kind == "inner_product"
-    return (ExplicitOperator if explicit else TiledOperator)(program, Embedded(formula, patterns))
+    kind = ExplicitOperator if is_explicit(formula) else TiledOperator
+    return kind(program, Embedded(formula, patterns))
 
 
 class GenericOperator(Operator):

@@ -13,8 +13,9 @@ from mercer._engine.simd import peek, store
 
 # A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
 _SPARSE_BELOW, _SPARSE_FROM_WIDTH = 0.3, 20
-# Sparse distances by direct differences are scalar code, so small matrices are densified instead.
-_DENSIFY_VALUES = 1 << 24
+# Sparse distances by direct differences are scalar code, where a stored value costs about as much
+# as this many dense ones. So a fuller matrix is made dense, unless that takes too many values.
+MERGE_COST, _DENSIFY_VALUES = 50, 1 << 24
 
 # Expanding |x - z|^2 multiplies the rounding error of a kernel value by the `curvature` below, and
 # rounding the coordinates to float32 multiplies it by the `slope`. These limits keep it to about
@@ -32,6 +33,11 @@ class Term(NamedTuple):
     method: int
     is_sparse: bool = False
     centre: np.ndarray | None = None
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether it walks two sparse rows side by side, one value at a time."""
+        return self.is_sparse and self.method in (SQUARES, ABSOLUTES)
 
 
 def _amplification(quantity: Quantity, squared_radius: float) -> tuple[float, float]:
@@ -62,8 +68,23 @@ def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
     manhattan = quantity.kind == "manhattan_distance"
     if not manhattan and _amplification(quantity, norms.max(initial=0.0))[0] <= _EXPAND_64:
         return Term(EXPANDED, _is_sparse(X))
-    large = sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES
-    return Term(ABSOLUTES if manhattan else SQUARES, large and _is_sparse(X))
+    merged = is_too_large_dense(X) or (sparse.issparse(X) and _is_nearly_empty(X))
+    return Term(ABSOLUTES if manhattan else SQUARES, merged)
+
+
+def _is_nearly_empty(X: Matrix) -> bool:
+    return MERGE_COST * max(X.nnz, X.shape[0]) < X.shape[0] * X.shape[1]
+
+
+def is_too_large_dense(X: Matrix) -> bool:
+    """Whether X is a sparse matrix that must stay one."""
+    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and _is_sparse(X)
+
+
+def must_stay_sparse(queries: Matrix, term: Term) -> bool:
+    """Whether a dense term would take memory out of all proportion to these queries."""
+    wasteful = not term.is_sparse and is_too_large_dense(queries) and _is_nearly_empty(queries)
+    return wasteful and term.centre is None
 
 
 def rough_term(quantity: Quantity, X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:

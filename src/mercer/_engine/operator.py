@@ -1,19 +1,22 @@
 """The seam between kernels and solvers: a matrix of kernel values that is never stored."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from mercer._engine.memory import require_memory
-from mercer._engine.patterns import Patterns
+from mercer._engine.patterns import Matrix, Patterns, dense
 from mercer._engine.threads import checkpoint
 
 Indices = np.ndarray | None  # Positions in an operator; None is all of them.
 
 # A generic reduction reads blocks of this many values: 32 MB.
 BLOCK_VALUES = 1 << 22
+# Steps of another library's scalar code between checks for Ctrl-C.
+_TILE_WORK = 1 << 25
 
 
 class Operator:
@@ -116,6 +119,20 @@ def batches(count: int, size: int) -> Any:
     for start in range(0, count, size):
         checkpoint()
         yield slice(start, min(start + size, count))
+
+
+def in_dense_tiles(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], X: Matrix, Z: Matrix
+) -> np.ndarray:
+    """`function(X, Z)`, a value for each pair of rows, from tiles that are small as arrays."""
+    out, width = np.empty((X.shape[0], Z.shape[0])), max(X.shape[1], 1)
+    for cols in batches(Z.shape[0], BLOCK_VALUES // width):
+        stored = dense(Z[cols])
+        for rows in batches(
+            X.shape[0], min(_TILE_WORK // max(stored.size, 1), BLOCK_VALUES // width)
+        ):
+            out[rows, cols] = function(dense(X[rows]), stored)
+    return out
 
 
 def finite(values: np.ndarray) -> np.ndarray:

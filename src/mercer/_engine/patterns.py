@@ -9,6 +9,9 @@ from scipy import sparse
 Patterns = Any  # An array with one pattern a row, a CSR array, or a DataFrame.
 Matrix = Any  # A float64 array, or a float64 CSR array in canonical form.
 
+#: Compiled code numbers the columns of a sparse matrix with 32 bits.
+WIDEST_SPARSE = 2**31 - 1
+
 
 def is_frame(X: Any) -> bool:
     """Whether X is a pandas DataFrame, without importing pandas."""
@@ -37,7 +40,7 @@ def as_patterns(X: Any) -> Patterns:
 def as_matrix(X: Any) -> Matrix:
     """Float64 vectors, one a row. The caller's data is never modified."""
     if sparse.issparse(X):
-        matrix = sparse.csr_array(X, dtype=np.float64)
+        matrix = sparse.csr_array(require_sound(X), dtype=np.float64)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
@@ -52,6 +55,64 @@ def as_matrix(X: Any) -> Matrix:
             "Reshape your data with X.reshape(-1, 1) if it has a single feature."
         )
     return matrix
+
+
+def require_sound(X: Any) -> Any:
+    """Pass on X, unless it is a sparse matrix whose arrays contradict its shape.
+
+    SciPy builds such matrices without complaint, and compiled code, its own too, trusts them.
+    """
+    if not sparse.issparse(X):
+        return X
+    if X.shape[-1] > WIDEST_SPARSE:
+        raise ValueError(f"A sparse matrix may have {WIDEST_SPARSE:,} columns: {X.shape[-1]:,}.")
+    if X.format in ("csr", "csc", "bsr") and X.ndim == 2:
+        shape = np.array(X.shape) // getattr(X, "blocksize", 1)
+        lines, across = shape[::-1] if X.format == "csc" else shape
+        check_compressed(X.indptr, X.indices, len(X.data), lines, across)
+    elif X.format == "coo":
+        for indices, length in zip(X.coords, X.shape, strict=True):
+            check_compressed(np.array([0, len(indices)]), indices, len(X.data), 1, length)
+    elif X.format == "lil":
+        if [*map(len, X.rows)] != [*map(len, X.data)] or len(X.rows) != X.shape[0]:
+            raise ValueError("A sparse matrix has arrays of inconsistent lengths.")
+        require_sound(X.tocsr())
+    return X
+
+
+def check_compressed(starts: Any, indices: Any, values: int, lines: int, across: int) -> None:
+    """Raise `ValueError` unless these are `lines` compressed rows or columns, `across` long."""
+    if starts.dtype.kind + indices.dtype.kind != "ii" or not starts.ndim == indices.ndim == 1:
+        raise ValueError("A sparse matrix has arrays of the wrong types.")
+    if len(starts) != lines + 1 or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
+        raise ValueError("A sparse matrix has rows out of order, or not as many as its shape says.")
+    if not starts[-1] <= len(indices) == values:
+        raise ValueError("A sparse matrix has arrays of inconsistent lengths.")
+    used = indices[: starts[-1]]
+    if len(used) and not 0 <= used.min() <= used.max() < across:
+        raise ValueError(
+            f"A sparse matrix has an index out of range: they run from {used.min()} to "
+            f"{used.max()}, but its shape allows 0 to {across - 1}."
+        )
+
+
+def snapshot(X: Patterns) -> Patterns:
+    """A copy that nothing done to X can change. Objects of the user's own classes are shared."""
+    if is_frame(X):
+        X = X.copy()
+        for place in np.flatnonzero(X.dtypes == np.dtype(object)):
+            X.isetitem(place, X.iloc[:, place].map(_copied))
+        return X
+    if X.dtype != object:
+        return X.copy()
+    return np.fromiter(map(_copied, X.ravel()), object, X.size).reshape(X.shape)
+
+
+def _copied(pattern: Any) -> Any:
+    if type(pattern) in (list, tuple):
+        return type(pattern)(map(_copied, pattern))
+    mutable = isinstance(pattern, set | dict | bytearray | np.ndarray) or sparse.issparse(pattern)
+    return pattern.copy() if mutable else pattern
 
 
 def as_column(X: Patterns, what: str) -> list[Any]:

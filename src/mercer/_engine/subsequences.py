@@ -11,13 +11,14 @@ import numpy as np
 
 from mercer._engine.compiler import compiled, frozen, inlined
 from mercer._engine.memory import require_memory
+from mercer._engine.operator import batches
 from mercer._engine.simd import Vector, fill_panel, fma, load_panel, panel_lanes, store, where
 from mercer._engine.target import PANEL_BYTES
 from mercer._engine.threads import in_parallel
 
 _LANES = PANEL_BYTES // 8
-# Table cells in one uninterruptible call: about a tenth of a second.
-_CELLS_PER_CALL = 5e7
+# Table cells in one uninterruptible call: about a tenth of a second, if they miss the cache.
+_CELLS_PER_CALL = 1e7
 
 
 class Text(NamedTuple):
@@ -28,12 +29,20 @@ class Text(NamedTuple):
 
 
 @inlined
-def _against_panel(s: np.ndarray, panel: np.ndarray, decay: float, table: np.ndarray) -> Vector:
-    lanes, width, levels = panel_lanes(panel), panel.size, len(table)
-    total = zero = fill_panel(panel, 0.0)
-    for q in range(levels):
-        for j in range(0, width + lanes, lanes):
+def _restart(panel: np.ndarray, table: np.ndarray) -> None:
+    lanes = panel_lanes(panel)
+    for q in range(len(table)):
+        for j in range(0, panel.size + lanes, lanes):
             store(table[q], j, fill_panel(panel, 0.0 if q else 1.0))
+
+
+@inlined
+def _read(
+    s: np.ndarray, panel: np.ndarray, decay: float, table: np.ndarray, total: Vector
+) -> Vector:
+    """Advance the table by the letters s, and add the subsequences that end in them to `total`."""
+    lanes, width, levels = panel_lanes(panel), panel.size, len(table)
+    zero = fill_panel(panel, 0.0)
     for letter in s:
         for j in range(0, width, lanes):
             matches = load_panel(panel, j) == letter
@@ -45,21 +54,28 @@ def _against_panel(s: np.ndarray, panel: np.ndarray, decay: float, table: np.nda
                 extended = where(matches, load_panel(shorter, j) * (decay * decay), 0.0)
                 ending_here = fma(ending_here, decay, extended)
                 store(level, j + lanes, fma(load_panel(level, j + lanes), decay, ending_here))
-    return total * (decay * decay)
+    return total
 
 
 @compiled
 def _fill(
     text: Text,
     rows: np.ndarray,
+    first: int,
+    last: int,
     panel: np.ndarray,
     decay: float,
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Read the letters `first:last` of the `rows` laid end to end, going on from the last call."""
+    passed = 0
     for i in range(len(rows)):
         s = text.letters[text.starts[rows[i]] : text.starts[rows[i] + 1]]
-        store(out[i], 0, _against_panel(s, panel, decay, table))
+        if first <= passed < last:
+            _restart(panel, table)
+        s, passed = s[max(first - passed, 0) : max(last - passed, 0)], passed + len(s)
+        store(out[i], 0, _read(s, panel, decay, table, load_panel(out[i], 0)))
 
 
 def _block(
@@ -74,9 +90,11 @@ def _block(
         for lane, col in enumerate(cols):
             letters = Y.letters[Y.starts[col] : Y.starts[col + 1]]
             panel[: len(letters), lane] = letters
-        table = np.empty((length, (width + 1) * _LANES))
-        _fill(Text(*map(frozen, X)), rows, panel, float(decay), table, out)
-    return out[:, : len(cols)]
+        table, text = np.empty((length, (width + 1) * _LANES)), Text(*map(frozen, X))
+        count = int((X.starts[rows + 1] - X.starts[rows]).sum())
+        for part in batches(count, int(_CELLS_PER_CALL / (length * width))):
+            _fill(text, rows, part.start, part.stop, panel, float(decay), table, out)
+    return out[:, : len(cols)] * (decay * decay)
 
 
 def _panels(text: Text) -> list[np.ndarray]:

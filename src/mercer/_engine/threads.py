@@ -7,12 +7,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -116,6 +117,17 @@ def limited(n_jobs: int | None) -> Iterator[None]:
             restore.callback(library.set_num_threads, library.num_threads)
             library.set_num_threads(count)
         yield
+
+
+def within_n_jobs(method: Method) -> Method:
+    """Run a method of an estimator within the estimator's `n_jobs`."""
+
+    @functools.wraps(method)
+    def limited_method(self: Any, *arguments: Any, **options: Any) -> Any:
+        with limited(self.n_jobs):
+            return method(self, *arguments, **options)
+
+    return cast(Method, limited_method)
 
 
 class _Abandoned(BaseException):

@@ -23,6 +23,7 @@ from mercer._engine.tiles import Plan, Workspace
 
 # In multiply-adds: the work that repays waking a thread, and the most between checks for Ctrl-C.
 _WORK_PER_THREAD, _WORK_PER_CALL = 4e6, 2e10
+_STRIPS_PER_CALL = 16
 # What a tile instruction costs, in multiply-adds per value.
 _INSTRUCTION_COST = 12
 # The float32 error is measured among this many of the longest patterns, where it is worst.
@@ -93,13 +94,26 @@ class TiledOperator(Operator):
             self.program.instructions,
             self.program.constants.astype(self.dtype),
         )
-        entries = len(col_side.stored.values) / max(col_side.data.count, 1)
-        self.cost = entries + _INSTRUCTION_COST * len(self.program.instructions)
+        steps: float = _INSTRUCTION_COST * len(self.program.instructions)
+        for term, X, Z in zip(self.terms, row_side.matrices, col_side.matrices, strict=True):
+            entries = Z.size / max(Z.shape[0], 1)
+            if term.is_merged:
+                entries = layout.MERGE_COST * (entries + X.size / max(X.shape[0], 1))
+            steps += entries
+        self.cost = self._tile_cost = steps
 
     def against(self, queries: Patterns) -> Self:
-        other = copy.copy(self)
-        data = self.col_side.data.queries(queries)
-        other._bind(Side(data, self.program, self.terms, self.dtype), self.col_side)
+        other, stored = copy.copy(self), self.col_side
+        data = stored.data.queries(queries)
+        stay = [
+            isinstance(leaf, Quantity) and layout.must_stay_sparse(data.matrices[id(leaf)], term)
+            for leaf, term in zip(self.program.leaves, self.terms, strict=True)
+        ]
+        if any(stay):  # Then it is the stored patterns that change their layout.
+            pairs = zip(self.terms, stay, strict=True)
+            other.terms = [term._replace(is_sparse=term.is_sparse or it) for term, it in pairs]
+            stored = Side(stored.data, self.program, other.terms, self.dtype)
+        other._bind(Side(data, self.program, other.terms, self.dtype), stored)
         other._rows, other._twin = np.arange(data.count), [None]
         return other
 
@@ -161,9 +175,9 @@ class TiledOperator(Operator):
         )
         together(functools.partial(work, np.zeros(1, np.int64)), threads)
 
-    def batch_size(self, others: int) -> int:
+    def _batch_size(self, others: int) -> int:
         """How many patterns may meet `others` in one uninterruptible call."""
-        return max(int(_WORK_PER_CALL / (max(others, 1) * max(self.cost, 1))), 16 * self.lanes)
+        return max(int(_WORK_PER_CALL / (max(others, 1) * max(self._tile_cost, 1))), 1)
 
     def _diag(self) -> np.ndarray:
         return self.row_side.data.diag
@@ -177,12 +191,19 @@ class TiledOperator(Operator):
             job = self.plan, streamed, rows[part], packed, cols, self.workspace(), counter
             reduce_tiles(*job, Store(out, slots[part]), idle_jobs(self.dtype)[1])
 
-        for part in batches(len(rows), self.batch_size(len(cols))):
+        for part in batches(len(rows), self._batch_size(len(cols))):
             self.spread(part.stop - part.start, len(cols), functools.partial(work, part))
 
     def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         if not sparse.issparse(coef) and coef.size > _MANY_OUTPUTS * len(coef):
             return super()._matmul(coef.astype(self.dtype, copy=False), rows, cols)
+        # A call must have strips enough for all threads, so it may not get all the columns.
+        if len(cols) > (most := self._batch_size(min(len(rows), _STRIPS_PER_CALL * self.lanes))):
+            parts = batches(len(cols), most)
+            return functools.reduce(np.add, (self._multiply(coef[p], rows, cols[p]) for p in parts))
+        return self._multiply(coef, rows, cols)
+
+    def _multiply(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> Any:
         streamed, packed = self.col_side.stored, self.row_side.stored
         compressed = _compress(coef, self.dtype)
         outputs = len(compressed[0]) - 1
@@ -193,7 +214,7 @@ class TiledOperator(Operator):
             scratch = np.empty(outputs, np.int64), np.zeros(outputs * self.lanes)
             reduce_tiles(*job, idle_jobs(self.dtype)[0], Multiply(*compressed, *scratch, out[part]))
 
-        for part in batches(len(rows), self.batch_size(len(cols))):
+        for part in batches(len(rows), self._batch_size(len(cols))):
             self.spread(len(cols), part.stop - part.start, functools.partial(work, part))
         return out.reshape(len(rows), *coef.shape[1:])
 

@@ -11,7 +11,8 @@ import numpy as np
 from mercer._engine import leaves
 from mercer._engine.compiler import compiled, frozen, inlined
 from mercer._engine.leaves import LANES, Leaves, Walk
-from mercer._engine.operator import batches
+from mercer._engine.operator import BLOCK_VALUES, batches
+from mercer._engine.patterns import Matrix, dense
 from mercer._engine.simd import (
     Vector,
     at_least,
@@ -66,19 +67,23 @@ class _Scratch(NamedTuple):
 
 @inlined
 def _gather(
-    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, own: int, work: _Scratch
-) -> tuple[int, float]:
-    """Measure the leaves in range. Return how many values that makes, and the least."""
-    size, least, q = 0, np.inf, work.q
+    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: _Scratch
+) -> tuple[int, float, int]:
+    """Measure the leaves in range. Return how many values that makes, the least, and where the
+    `own` row's is if any of that row is `kept`.
+    """
+    size, least, own_at, q = 0, np.inf, -1, work.q
     leaves.begin(tree, walk, x)
     while True:
         limit = least + window.reach if window.kind == _GAUSSIAN else max(least, 1.0) * (1 + 1e-12)
         leaf = leaves.advance(tree, walk, x, limit)
         if leaf < 0:
-            return size, least
+            return size, least, own_at
         work.visited[size // LANES] = leaf
         store(q, size, leaves.distances(tree, walk, x, leaf))
-        if own // LANES == leaf:
+        if own // LANES == leaf and kept > 0:
+            own_at = size + own % LANES
+        elif own // LANES == leaf:
             q[size + own % LANES] = np.inf
         for lane in range(len(tree.order) - leaf * LANES, LANES):
             q[size + lane] = np.inf
@@ -96,10 +101,9 @@ def _stored(work: _Scratch, table: np.ndarray, column: int, at: int) -> Vector:
 
 
 @inlined
-def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -> float:
-    """Turn u^2 into weights, and return their sum."""
+def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -> None:
+    """Turn u^2 into weights."""
     q, one = work.q, fill_panel(work.q, 1.0)
-    total = one - one
     for at in range(0, size, panel_lanes(q)):
         u2 = load_panel(q, at)
         if kind == _GAUSSIAN:
@@ -111,9 +115,14 @@ def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -
             value = value * value * value
         else:
             value = where(u2 > (1.0 if kind == _BOX else least) * (1 + 1e-12), 0.0, one)
-        value = value * _stored(work, window.weights, 0 * at, at)
-        store(q, at, value)
-        total = total + value
+        store(q, at, value * _stored(work, window.weights, 0 * at, at))
+
+
+@inlined
+def _mass(q: np.ndarray, size: int) -> float:
+    total = fill_panel(q, 0.0)
+    for at in range(0, size, panel_lanes(q)):
+        total = total + load_panel(q, at)
     return lane_sum(total)
 
 
@@ -196,15 +205,19 @@ def _smooth(
     window: Window,
     X: np.ndarray,
     own: np.ndarray,
+    kept: np.ndarray,
     work: _Scratch,
     out: Smoothed,
     squares: bool,
 ) -> None:
     q = work.q
     for i in range(len(X)):
-        size, least = _gather(tree, walk, window, X[i], own[i], work)
+        size, least, own_at = _gather(tree, walk, window, X[i], own[i], kept[i], work)
         empty = window.kind != _GAUSSIAN and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
-        mass = _weigh(_NEAREST if empty else window.kind, window, work, size, least)
+        _weigh(_NEAREST if empty else window.kind, window, work, size, least)
+        if own_at >= 0:
+            q[own_at] *= kept[i]
+        mass = _mass(q, size)
         shift = least / 2 if window.kind == _GAUSSIAN else np.inf if empty else 0.0
         out.facts[i, LOG_MASS] = np.log(mass) - shift
         if window.linear and not empty:
@@ -214,7 +227,8 @@ def _smooth(
         for at in range(size if squares or out.weights.shape[1] else 0):
             place = work.visited[at >> _SHIFT] * LANES + (at & (LANES - 1))
             if q[at] != 0:
-                out.facts[i, SQUARES] += (q[at] / mass) ** 2 / peek(window.weights, place)
+                copies = peek(window.weights, place) * (kept[i] if at == own_at else 1.0)
+                out.facts[i, SQUARES] += (q[at] / mass) ** 2 / copies
                 if out.weights.shape[1]:
                     out.weights[i, tree.order[place]] = q[at] / mass
 
@@ -223,13 +237,17 @@ def smooth(
     tree: Leaves,
     window: Window,
     scales: np.ndarray,
-    X: np.ndarray,
+    X: Matrix,
     own: np.ndarray,
+    kept: np.ndarray,
     *,
     squares: bool = False,
     weights: bool = False,
 ) -> Smoothed:
-    """The local fit at each row of X. `own` is the place in the tree to leave out, or -1."""
+    """The local fit at each row of X.
+
+    `own` is the place in the tree of a row to hold out, or -1. The share `kept` of it stays.
+    """
     (count, width), stored = X.shape, len(tree.order)
     shapes = window.targets.shape[1], 2, stored * weights
     out = Smoothed(*(np.zeros((count, columns)) for columns in shapes))
@@ -240,9 +258,11 @@ def smooth(
             np.zeros((width + 1, width * window.linear)),
         )
         work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), system)
-        job = tree, leaves.new_walk(tree, scales), window, frozen(X[part]), own[part], work
+        queries = frozen(dense(X[part])), own[part], kept[part]
+        job = tree, leaves.new_walk(tree, scales), window, *queries, work
         _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
 
-    cost = stored * (1 + width**2 * window.linear / 8)
-    in_parallel(run, list(batches(count, int(min(max(_PAIRS / cost, 8), max(count / 2, 256))))))
+    cost = (stored + LANES) * (1 + width / 64 + width**2 * window.linear / 8)
+    most = min(max(_PAIRS / cost, 1 if window.linear else 8), BLOCK_VALUES / width)
+    in_parallel(run, list(batches(count, int(min(most, max(count / 2, 256))))))
     return out

@@ -82,6 +82,7 @@ class RandomFourierFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the frequencies. y is ignored."""
+        self.__dict__.pop("random_weights_", None)  # A fit that fails leaves it unfitted.
         X = check_patterns(self, X, vectors=True, reset=True)
         sample, count = merge(X, None, np.ones(X.shape[0])), self.n_components
         if isinstance(self.kernel, str):

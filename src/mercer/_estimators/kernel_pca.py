@@ -18,7 +18,7 @@ from mercer._base.parameters import parameters
 from mercer._base.progress import Report, monitored
 from mercer._base.sample import Sample
 from mercer._engine.patterns import dense
-from mercer._engine.threads import limited
+from mercer._engine.threads import limited, within_n_jobs
 from mercer._results import Certificate, certified
 from mercer._rkhs.expansion import KernelExpansion
 from mercer._rkhs.preimage import gaussian_preimages
@@ -53,7 +53,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         Whether to drop components without variance, which are otherwise columns of zeros.
     n_jobs : int
         The most threads.
-    iterated_power, random_state, copy_X
+    copy_X : bool
+        Whether `X_fit_` is a copy. The model never changes with X.
+    iterated_power, random_state
         Accepted from scikit-learn. They have no effect.
 
     Attributes
@@ -113,8 +115,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         "verbose": ["verbose"],
         **{name: ["boolean"] for name in ("fit_inverse_transform", "remove_zero_eig", "copy_X")},
     }
+    _optional = "X_transformed_fit_", "dual_coef_"
+    # scikit-learn's class takes no weights, so a pipeline routes them here only on request.
+    __metadata_request__fit = {"sample_weight": False}
 
     @_fit_context(prefer_skip_nested_validation=True)
+    @within_n_jobs
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components. A weight counts as copies of its row, and y is ignored."""
         patterns = self._training_patterns(X)
@@ -123,10 +129,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
             raise ValueError(
                 "Cannot fit_inverse_transform with a precomputed kernel, or one not on vectors."
             )
-        with (
-            monitored(self, X, y, sample_weight, self.tol or _TOL) as monitor,
-            limited(self.n_jobs),
-        ):
+        with monitored(self, X, y, sample_weight, self.tol or _TOL) as monitor:
             monitor.once(self._fit_sample, sample)
         return self
 
@@ -135,7 +138,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         self.fit(X, y, sample_weight)
         if sample_weight is None:
             return self.eigenvectors_ * np.sqrt(self.eigenvalues_)
-        return self._evaluate(X)
+        with limited(self.n_jobs):
+            return self._evaluate(X)
 
     def _fit_sample(self, sample: Sample, report: Report | None) -> None:
         K, total = self._gram(sample), sample.weights.sum()
@@ -160,7 +164,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
             total * (shares @ A.K.diag - means[-1]) - found.negative, values.sum()
         )
         self.explained_variance_ratio_ = values / (variance or 1.0)
-        self.X_fit_, self._shares = sample.source, shares
+        self.X_fit_, self._shares = sample.source.copy() if self.copy_X else sample.source, shares
         self.gamma_ = getattr(self.kernel_, "gamma", 1 / np.prod(sample.source.shape[1:]))
         self._fit_inverse(sample, images / A.root / roots)
         self._certify(_certificate(A, values, images - vectors * values, tol, found.steps))
@@ -182,7 +186,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
             K, X = self.kernel_._operator(scores), dense(sample.X)
             options: Any = {"intercept": True, "is_psd": self.kernel_.is_psd}
             fit = ridge.solve(K, X, sample.weights, self.alpha, **options)
-            self._inverse = KernelExpansion(self.kernel_, scores, fit.coef, fit.intercept)
+            self._inverse = KernelExpansion._of(self.kernel_, scores, fit.coef, fit.intercept)
             self.X_transformed_fit_, self.dual_coef_ = sample.spread(scores), sample.share(fit.coef)
             self._certify(fit.certificate)
 
@@ -195,26 +199,28 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         with limited(self.n_jobs):
             return self._evaluate(X)
 
+    @within_n_jobs
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Vectors with the components X: exact for a linear kernel, and otherwise learnt."""
         check_is_fitted(self)
         scores, f = check_array(X, dtype=np.float64), self.function_
         if scores.shape[1] != self._n_features_out:
             raise ValueError(f"X has {scores.shape[1]} components, not {self._n_features_out}.")
-        if isinstance(self.kernel_, Linear):
+        if self.kernel_._acts_as(Linear):
             axes: Any = f._operator
             return scores @ dense(axes.weight_vector(f.coef)).T + self._shares @ f.centers
         if self._inverse is None:
             raise NotFittedError("Fit with fit_inverse_transform=True to learn the way back.")
         return self._inverse(scores)
 
+    @within_n_jobs
     def denoise(self, X: Any) -> np.ndarray:
         """The vectors whose features are closest to the projections of X.
 
         A Gaussian kernel finds them by fixed-point steps, and any other by `inverse_transform`.
         """
         X = self._queries(X)
-        if not isinstance(self.kernel_, Gaussian):
+        if not self.kernel_._acts_as(Gaussian):
             return self.inverse_transform(self.function_(X))
         return gaussian_preimages(self.function_, self.function_(X), self._shares, dense(X))
 
@@ -226,4 +232,4 @@ def _certificate(
     violation = eigen.errors(A, values, residuals).max(initial=0.0)
     gap = np.linalg.norm(residuals, axis=0).sum()
     failure = "the eigenvalues lie too close. Raise max_iter, or use eigen_solver='dense'"
-    return certified(-values.sum(), gap, violation, tol, steps, failure)
+    return certified(-values.sum(), gap, violation, tol, steps, failure, 10 * A.noise * len(values))

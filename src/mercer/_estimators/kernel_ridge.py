@@ -91,7 +91,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, PairwiseCallable, StreamedMa
         "solver": [StrOptions({"auto", "cholesky", "cg"})],
         "verbose": ["verbose"],
     }
-    _transient = ("_posteriors",)
+    _transient, _optional = ("_posteriors",), ("_scale",)
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

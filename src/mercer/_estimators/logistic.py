@@ -116,14 +116,21 @@ class KernelLogisticRegression(ConvexMachine, ScoreClassifier):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which does not underflow."""
-        scores = self._evaluate(X)
-        return log_softmax(scores if scores.ndim == 2 else np.c_[0 * scores, scores], axis=1)
+        X = self._queries(X)
+        return self.function_._reduced(X, _log_probabilities, self.classes_.shape)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
+        logarithms = self.predict_log_proba(X)
+        return np.exp(logarithms, out=logarithms)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        return super().predict(X)
+
+    def _winners(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(_log_probabilities(scores)).argmax(axis=1)  # Ties fall as they do there.
+
+
+def _log_probabilities(scores: np.ndarray) -> np.ndarray:
+    return log_softmax(scores if scores.ndim == 2 else np.c_[0 * scores, scores], axis=1)

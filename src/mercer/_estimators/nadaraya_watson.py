@@ -15,21 +15,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._base.inputs import check_numbers, check_patterns, check_weights
 from mercer._base.intervals import check_interval
-from mercer._base.machine import Estimator
+from mercer._base.local import LocalModel
 from mercer._base.parameters import parameters
 from mercer._base.sample import merge
 from mercer._engine.lazy import lazy
 from mercer._engine.memory import require_memory
 from mercer._engine.operator import BLOCK_VALUES, batches
-from mercer._engine.patterns import dense
+from mercer._engine.patterns import Matrix, dense
 from mercer._engine.windows import LOG_MASS, SQUARES, WINDOWS, Smoothed
 from mercer._results import Explanation
 from mercer._rkhs.explain import joined, summarise
+from mercer._solvers.held_out import relative
 from mercer._solvers.smoother import Smoother, spreads
 
 
 @parameters
-class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
+class NadarayaWatson(MultiOutputMixin, RegressorMixin, LocalModel):
     """The mean of y given x under a kernel estimate of their joint density.
 
         f(x) = sum_n q_n(x) y_n,  q_n(x) = w((x - x_n) / h) / sum_m w((x - x_m) / h)
@@ -51,7 +52,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
     ----------
     bandwidth_ : (features,)
     loo_error_ : float
-        The mean squared error when each row is left out, together with its copies.
+        The mean squared error when each row is left out in turn. Any copies of it stay in.
 
     Examples
     --------
@@ -72,7 +73,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
         "window": [StrOptions(set(WINDOWS))],
         "degree": [Options(Integral, {0, 1})],
     }
-    _transient = "_smoother", "_noise"
+    _transient, _optional = ("_smoother", "_left_out", "_noise"), ("loo_error_",)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "bandwidth_")
@@ -84,12 +85,15 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Store the rows, and choose the bandwidth. A weight counts as copies of its row."""
-        for name in "bandwidth_", "loo_error_", *self._transient:
-            self.__dict__.pop(name, None)
-        X = self._vectors(X, reset=True)
-        y = check_numbers(self, y, len(X))
-        sample = merge(X, y, check_weights(sample_weight, len(X)))
+        """Store the rows, and choose the bandwidth.
+
+        A weight counts as copies of its row. Weights that all lie below 1 are shares.
+        """
+        self._forget("bandwidth_")
+        X = check_patterns(self, X, vectors=True, reset=True)
+        require_memory(48 * X.shape[0] * X.shape[1], "Dense copies of X")
+        y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        sample, self._row_weights = merge(dense(X), y, relative(weights)), weights
         self._X, self._y, self._weights = sample.X, sample.y, sample.weights
         self._rows, self._owner = sample.rows, sample.owner
         self._shares = sample.share(np.ones(len(sample.y)))
@@ -102,19 +106,18 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
         elif len(sample.y) == 1:  # Any bandwidth predicts the same.
             self.bandwidth_ = np.ones(X.shape[1])
         else:
-            self.bandwidth_, self.loo_error_ = self._smoother.best_bandwidth(self._Y, self.degree)
+            self.bandwidth_, self.loo_error_ = self._smoother.best_bandwidth(
+                self._Y, self.degree, self._left_out
+            )
         return self
 
-    def _vectors(self, X: Any, *, reset: bool = False) -> np.ndarray:
-        if not reset:
-            check_is_fitted(self)
-        X = check_patterns(self, X, vectors=True, reset=reset)
-        require_memory(32 * X.shape[0] * X.shape[1], "Dense copies of X")
-        return dense(X)
+    def _vectors(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return check_patterns(self, X, vectors=True, reset=False)
 
     @property
-    def _Y(self) -> np.ndarray:
-        return self._y.reshape(len(self._y), -1)
+    def _is_one_copy(self) -> bool:
+        return bool(self._left_out.removed[0] >= self._weights.sum() and len(self._y) == 1)
 
     @lazy
     def _smoother(self) -> Smoother:
@@ -126,11 +129,11 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
     @lazy
     def loo_error_(self) -> float:
         check_is_fitted(self)
-        if len(self._y) == 1:
+        if self._is_one_copy:
             return math.nan
-        return self._smoother.error(self._Y, self.bandwidth_, self.degree)
+        return self._smoother.error(self._Y, self.bandwidth_, self.degree, self._left_out)
 
-    def _smooth(self, X: np.ndarray, **asked: bool) -> Smoothed:
+    def _smooth(self, X: Matrix, **asked: bool) -> Smoothed:
         out = self._smoother.fit(self._Y, self.bandwidth_, X, self.degree, **asked)
         if empty := np.count_nonzero(out.facts[:, LOG_MASS] == -np.inf):
             message = f"{empty} of the queries have no row within the bandwidth, so they take the "
@@ -144,7 +147,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
     def weights(self, X: Any) -> np.ndarray:
         """q_n(x) for each query and training row. They sum to 1; a local line's may be negative."""
         X = self._vectors(X)
-        require_memory(16 * len(X) * len(self._owner), "These weights")
+        require_memory(16 * X.shape[0] * len(self._owner), "These weights")
         return self._smooth(X, weights=True).weights[:, self._owner] * self._shares
 
     def density(self, X: Any, y: Any = None) -> np.ndarray:
@@ -158,11 +161,11 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
         density = np.exp(mass - volume) / total
         if y is None:
             return density
-        y = check_numbers(self, y, len(X)).reshape(len(X), -1)
+        y = check_numbers(self, y, X.shape[0]).reshape(X.shape[0], -1)
         if y.shape[1] != Y.shape[1]:
             raise ValueError(f"y has {y.shape[1]} outputs, but {Y.shape[1]} are expected.")
         widths = 1.06 * spreads(Y, self._weights) * total**-0.2
-        for part in batches(len(X), BLOCK_VALUES // len(Y)):
+        for part in batches(X.shape[0], BLOCK_VALUES // len(Y)):
             q = self._smoother.fit(Y, self.bandwidth_, X[part], weights=True).weights
             g = np.exp(-cdist((y[part] - Y[0]) / widths, (Y - Y[0]) / widths, "sqeuclidean") / 2)
             density[part] *= (q * g).sum(axis=1) / (math.sqrt(2 * math.pi) * widths).prod()
@@ -171,8 +174,11 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
     @lazy
     def _noise(self) -> np.ndarray:
         """Each row's squared leave-one-out residual, less the part due to the fit's variance."""
-        out = self._smoother.fit(self._Y, self.bandwidth_, slice(None), self.degree, squares=True)
-        return (self._Y - out.means) ** 2 / (1 + out.facts[:, SQUARES, None])
+        cases, noise = self._left_out, np.zeros(self._Y.shape)
+        out = self._smoother.fit(self._Y, self.bandwidth_, cases, self.degree, squares=True)
+        squares = (self._Y[cases.rows] - out.means) ** 2 / (1 + out.facts[:, SQUARES, None])
+        np.add.at(noise, cases.rows, squares * (cases.weights / self._weights[cases.rows])[:, None])
+        return noise
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, kind: str = "prediction"
@@ -183,8 +189,8 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
         that rests on. The bias of smoothing is not allowed for.
         """
         X, _ = self._vectors(X), check_interval(level, kind)
-        if len(self._y) == 1:
-            raise ValueError("An interval needs more than one distinct training row.")
+        if self._is_one_copy:
+            raise ValueError("An interval needs more than one training row.")
         fit = self._smooth(X, squares=True)
         noise = self._smoother.fit(self._noise, self.bandwidth_, X, squares=True)
         quantile = special.stdtrit(
@@ -200,10 +206,12 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator):
 
         def batch(part: slice) -> Explanation:
             terms = self._smooth(X[part], weights=True).weights * self._Y[:, 0]
-            remoteness = cdist(X[part], self._X, "sqeuclidean", w=self.bandwidth_**-2)
+            remoteness = cdist(dense(X[part]), self._X, "sqeuclidean", w=self.bandwidth_**-2)
             return summarise(terms, remoteness, self._rows, np.zeros(1), top)
 
-        return joined(map(batch, batches(len(X), BLOCK_VALUES // (4 * len(self._X)))))
+        return joined(
+            map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(self._X) + X.shape[1])))
+        )
 
 
 def _log_volume(window: str, d: int) -> float:

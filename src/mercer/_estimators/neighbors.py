@@ -5,17 +5,20 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
+from sklearn.utils.validation import check_is_fitted
 
 from mercer._base.classes import encode
 from mercer._base.inputs import check_labels, check_numbers, check_weights
 from mercer._base.voting import Voting
+from mercer._engine.threads import within_n_jobs
 
 
 class KNeighborsRegressor(RegressorMixin, Voting):
     """The mean target of the k nearest rows.
 
     A prediction takes total weight k, and rows tied at the boundary share what is left. So neither
-    the order of the rows nor the search matters.
+    the order of the rows nor the search matters. Sample weights that all lie below 1, as
+    boosting's do, are first scaled to a mean of 1.
 
     Parameters
     ----------
@@ -53,8 +56,9 @@ class KNeighborsRegressor(RegressorMixin, Voting):
     """
 
     @_fit_context(prefer_skip_nested_validation=True)
+    @within_n_jobs
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Store the rows. A weight counts as copies of its row."""
+        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
         X = self._patterns(X, reset=True)
         y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
         self._store(X, y, weights)
@@ -62,17 +66,20 @@ class KNeighborsRegressor(RegressorMixin, Voting):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The means. For None, each training row's with it and its copies left out."""
-        return self._means(X).reshape(-1, *self._y.shape[1:])
+        """The means. For None, each training row's with one copy of it left out."""
+        return self._predict(X).reshape(-1, *self._y.shape[1:])
 
     def _targets(self) -> np.ndarray:
-        return self._y.reshape(len(self._y), -1)
+        return self._Y
 
-    def _errors(self, means: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return ((means - self._targets()[rows]) ** 2).mean(axis=1)
+    def _decide(self, means: np.ndarray) -> np.ndarray:
+        return means
+
+    def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return ((predicted - truth) ** 2).mean(axis=1)
 
     def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        return self._targets()[cols, 0]
+        return self._Y[cols, 0]
 
 
 class KNeighborsClassifier(ClassifierMixin, Voting):
@@ -95,8 +102,9 @@ class KNeighborsClassifier(ClassifierMixin, Voting):
         return tags
 
     @_fit_context(prefer_skip_nested_validation=True)
+    @within_n_jobs
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Store the rows. A weight counts as copies of its row."""
+        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
         X = self._patterns(X, reset=True)
         count = X.shape[0]
         self.outputs_2d_ = np.asarray(y).ndim == 2 and np.asarray(y).shape[1] > 1
@@ -110,12 +118,13 @@ class KNeighborsClassifier(ClassifierMixin, Voting):
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote. For None, with each training row left out."""
-        shares = self._split(self._means(X))
-        return shares if self.outputs_2d_ else shares[0]
+        check_is_fitted(self)
+        shares = self._answers(X, self._levelled, np.empty(self._edges[-1]))
+        return np.hsplit(shares, self._edges[1:-1]) if self.outputs_2d_ else shares
 
     def predict(self, X: Any) -> np.ndarray:
-        """The winners. For None, each training row's with it and its copies left out."""
-        winners = [shares.argmax(axis=1) for shares in self._split(self._means(X))]
+        """The winners. For None, each training row's with one copy of it left out."""
+        winners = self._predict(X).T
         labels = [classes[best] for classes, best in zip(self._classes, winners, strict=True)]
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 
@@ -133,20 +142,38 @@ class KNeighborsClassifier(ClassifierMixin, Voting):
         shape = len(self._y), self._edges[-1]
         return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
 
-    def _split(self, means: np.ndarray) -> list[np.ndarray]:
-        """The shares of each output. Those within rounding of the largest are made equal to it."""
-        parts = np.hsplit(means, self._edges[1:-1])
-        tops = [part.max(axis=1, keepdims=True) for part in parts]
-        return [np.where(p > top - 1e-12, top, p) for p, top in zip(parts, tops, strict=True)]
+    def _leaders(self, means: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        """The means in coordinates, and those within rounding of their output's largest.
 
-    def _errors(self, means: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        winners = np.column_stack([shares.argmax(axis=1) for shares in self._split(means)])
-        return (winners != self._y[rows]).mean(axis=1)
+        Those come as their places among the coordinates, their outputs, and that largest mean.
+        """
+        means = means.tocoo()
+        outputs = np.searchsorted(self._edges, means.col, side="right") - 1
+        tops = np.zeros((means.shape[0], len(self._classes)))
+        np.maximum.at(tops, (means.row, outputs), means.data)
+        tops = tops[means.row, outputs]
+        places = np.flatnonzero(means.data > tops - 1e-12)
+        return means, places, outputs[places], tops[places]
 
-    def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        labels, ranking = self._y[cols, 0], np.argsort(-self._split(means)[0], kind="stable")
-        if ranking.shape[1] == 2:
+    def _levelled(self, means: Any) -> np.ndarray:
+        """The shares, with ties made exact, so that `predict` is their argmax."""
+        means, places, _, tops = self._leaders(means)
+        means.data[places] = tops
+        return means.toarray()
+
+    def _decide(self, means: Any) -> np.ndarray:
+        means, places, outputs, _ = self._leaders(means)
+        winners = np.tile(self._edges[1:] - 1, (means.shape[0], 1))
+        np.minimum.at(winners, (means.row[places], outputs), means.col[places])
+        return winners - self._edges[:-1]
+
+    def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return (predicted != truth).mean(axis=1)
+
+    def _terms(self, means: Any, cols: np.ndarray) -> np.ndarray:
+        labels = self._y[cols, 0]
+        if len(self._classes[0]) == 2:
             return 2.0 * labels - 1
-        return 1.0 * (labels == ranking[:, :1]) - (labels[..., None] == ranking[:, None, 1:2]).any(
-            2
-        )
+        winner, others = self._decide(means)[:, :1], means.tocoo(copy=True)
+        others.data[others.col == winner[others.row, 0]] = -1.0
+        return np.where(labels == winner, 1.0, -1.0 * (labels == self._decide(others)[:, :1]))

@@ -11,7 +11,9 @@ from mercer._base.pairs import soft_margin
 from mercer._base.parameters import parameters
 from mercer._base.svm import NU_CONSTRAINT, filled
 from mercer._engine.operator import Operator
+from mercer._results import CONVERGED, STOPPED
 from mercer._solvers.blocks import solve
+from mercer._solvers.certify import OUT_OF_STEPS, STALLED, has_converged, next_tolerance
 from mercer._solvers.solution import Settings, Solution
 
 _INFEASIBLE = (
@@ -78,35 +80,41 @@ class NuSVC(OneVsOneMachine):
         for side in signs > 0, signs < 0:
             start[side] = signs[side] * filled(weights[side], min(half, smaller))
         problem = replace(soft_margin(signs, weights), target=0 * signs, group=signs < 0)
-        # The tolerance is relative to r, which is known only as the solution emerges.
-        tol, steps = settings.tol, 0
+        # Past the limit, all of the smaller class is at its bound, so that class's level is free.
+        stretch = np.zeros(2)
+        stretch[int(weights[signs > 0].sum() != smaller)] = max(half / smaller - 1, 0.0)
+        # The tolerance and the gap are relative to r, which is known only as the solution emerges.
+        inner, steps = replace(settings, gap=np.inf), 0
         while True:
-            fit = solve(K, replace(problem, start=start), replace(settings, tol=tol))
-            r, violation = (fit.levels[1] - fit.levels[0]) / 2, fit.certificate.kkt_violation
-            start, steps = fit.coef, steps + fit.certificate.n_iter
-            if r > fit.noise and violation <= settings.tol * r:
-                break
-            if not fit.certificate.converged or tol <= fit.noise:
-                break
-            tol = max(min(settings.tol * max(r, violation), tol) / 2, fit.noise)
-        if half > smaller:  # All of the smaller class is at its bound, so its level is free.
-            outward = 2 * r * (half / smaller - 1)
-            shift = [-outward, 0] if weights[signs > 0].sum() == smaller else [0, outward]
-            fit, r = fit._replace(levels=fit.levels + shift), r + outward / 2
-        return _rescaled(fit, signs, weights, float(r), settings.tol, steps)
+            fit = solve(K, replace(problem, start=start), inner)
+            start, steps, found = fit.coef, steps + fit.certificate.n_iter, fit.certificate
+            levels = fit.levels + (fit.levels[1] - fit.levels[0]) * stretch * [-1, 1]
+            r = float(levels[1] - levels[0]) / 2
+            fit = fit._replace(levels=levels, certificate=replace(found, n_iter=steps))
+            bounds, scaled = _divided(fit, signs, weights, r, settings)
+            if scaled.certificate.converged or not found.converged or inner.tol <= fit.noise:
+                return bounds, scaled
+            tol = settings.tol * max(r, found.kkt_violation)
+            tol = min(tol, inner.tol, 2 * r * next_tolerance(scaled, settings) if r > 0 else tol)
+            left = settings.max_iter - steps if settings.max_iter >= 0 else -1
+            inner = replace(inner, tol=max(tol / 2, fit.noise), max_iter=left)
 
 
-def _rescaled(
-    fit: Solution, signs: np.ndarray, weights: np.ndarray, r: float, tol: float, steps: int
+def _divided(
+    fit: Solution, signs: np.ndarray, weights: np.ndarray, r: float, settings: Settings
 ) -> tuple[np.ndarray, Solution]:
-    """The `soft_margin` bounds and solution that `fit` amounts to."""
-    if 10 * fit.noise > tol * r and max(fit.noise, fit.certificate.kkt_violation) > tol * r:
-        fit = fit._replace(certificate=replace(fit.certificate, converged=False, reason=_NO_MARGIN))
-    r = r if r > fit.noise else 1.0
-    certificate = replace(
-        fit.certificate, kkt_violation=fit.certificate.kkt_violation / r, n_iter=steps
-    )
-    fit = fit._replace(
-        coef=fit.coef / r, gradient=signs + fit.gradient / r, certificate=certificate
-    )
-    return weights / r, fit.restated(soft_margin(signs, weights / r), fit.levels.mean() / r)
+    """The `soft_margin` bounds and solution that `fit` amounts to, judged in their units."""
+    found, has_margin = fit.certificate, r > fit.noise
+    unit = r if has_margin else 1.0
+    violation, noise = found.kkt_violation / unit, fit.noise / unit
+    fit = fit._replace(coef=fit.coef / unit, gradient=signs + fit.gradient / unit, noise=noise)
+    fit = fit.restated(soft_margin(signs, weights / unit), fit.levels.mean() / unit)
+    certificate = replace(fit.certificate, kkt_violation=violation)
+    converged = has_margin and has_converged(certificate, noise, settings)
+    reason = STALLED if found.converged else found.reason
+    if 0 <= settings.max_iter <= found.n_iter:
+        reason = OUT_OF_STEPS.format(settings.max_iter)
+    elif reason != STOPPED and (not has_margin or 10 * noise > settings.tol):
+        reason = _NO_MARGIN
+    verdict = replace(certificate, converged=converged, reason=CONVERGED if converged else reason)
+    return weights / unit, fit._replace(certificate=verdict)

@@ -17,9 +17,10 @@ from mercer._base.landmarks import KMEANS_ROWS, kmeans
 from mercer._base.machine import PairwiseCallable
 from mercer._base.parameters import parameters
 from mercer._base.sample import Sample
+from mercer._engine.memory import require_memory
 from mercer._engine.operator import finite
-from mercer._engine.patterns import take
-from mercer._engine.threads import limited, serial_blas
+from mercer._engine.patterns import snapshot, take
+from mercer._engine.threads import limited, serial_blas, within_n_jobs
 from mercer._rkhs.expansion import KernelExpansion
 from mercer._solvers import low_rank
 from mercer.kernels import Kernel
@@ -39,6 +40,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCallab
         Keywords for a named or callable kernel.
     n_components : int
     landmarks : "uniform", "kmeans", "pivoted" or patterns
+        "uniform" draws the row numbers that scikit-learn does, so it alone follows the rows' order.
         "pivoted" draws rows by what the earlier ones miss of them, and stops if that is nothing.
         With a precomputed kernel, chosen landmarks are row numbers.
     random_state : int or RandomState
@@ -91,17 +93,19 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCallab
         return (self.kernel_params or {}) | given
 
     @_fit_context(prefer_skip_nested_validation=True)
+    @within_n_jobs
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the landmarks. y is ignored."""
         X = self._training_patterns(X)
         sample = self._sample(X, None, np.ones(X.shape[0]))
-        with limited(self.n_jobs):
-            self.component_indices_ = rows = self._rows(sample)
-            self.components_ = self._placed(sample) if rows is None else take(X, rows)
-            K = X[np.ix_(rows, rows)] if self._precomputed else self.kernel_(self.components_)
-            self.normalization_ = _inverse_root(finite(K))
+        self.component_indices_ = rows = self._rows(sample)
+        self.components_ = self._placed(sample) if rows is None else take(X, rows)
         centers = rows if self._precomputed else self.components_
-        self.function_ = KernelExpansion(self.kernel_, centers, self.normalization_)
+        count = centers.shape[0]
+        require_memory(40 * count**2, f"A map of {count:,} components", "Lower n_components.")
+        K = X[np.ix_(rows, rows)] if self._precomputed else self.kernel_._operator(centers).block()
+        self.normalization_ = _inverse_root(finite(K))
+        self.function_ = KernelExpansion._of(self.kernel_, centers, self.normalization_)
         return self
 
     def _rows(self, sample: Sample) -> Any:
@@ -124,7 +128,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCallab
     def _placed(self, sample: Sample) -> Any:
         kernel: Kernel = self.kernel_
         if not isinstance(self.landmarks, str):
-            return kernel._patterns(self.landmarks)
+            return snapshot(kernel._given(self.landmarks))
         if not kernel._on_vectors:
             raise ValueError("k-means needs a kernel on vectors. Use landmarks='pivoted'.")
         some = slice(max(KMEANS_ROWS, 10 * self.n_components))

@@ -1,5 +1,6 @@
 """The support vector estimate of where the data lies."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,11 @@ from mercer._engine.operator import Operator
 from mercer._solvers.blocks import solve
 from mercer._solvers.dual import Dual
 from mercer._solvers.solution import Solution
+
+_NO_MARGIN = (
+    "The rows surround the origin of this kernel's feature space, so no hyperplane parts them from "
+    "it, and every decision value is about 0. Raise nu, or use a kernel such as 'rbf'."
+)
 
 
 @parameters
@@ -75,10 +81,12 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
         def fit_region(K: Operator, report: Report | None) -> Solution:
             fit = solve(K, problem, self._settings(report, total))
-            # Of the levels that the tolerance allows, take one that flags no row below its bound.
-            inside = fit.coef < bounds
-            level = fit.gradient[inside].max() if inside.any() else fit.gradient.min()
-            return fit.restated(problem, level + 1e-11 * total * np.abs(K.diag).max())
+            # The intercept flags no row below its bound, and rounding in `predict` must not.
+            lengths = np.sqrt(np.abs(K.diag))
+            rounding = 1e-12 * lengths.max() * (fit.coef @ lengths)
+            if fit.certificate.converged and abs(fit.norm) < rounding * total:
+                warnings.warn(_NO_MARGIN, stacklevel=2)
+            return fit.restated(problem, fit.levels[0] + rounding)
 
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
             fit = monitor.once(fit_region, self._gram(sample))

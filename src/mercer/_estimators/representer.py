@@ -13,7 +13,7 @@ from mercer._base.machine import ConvexMachine
 from mercer._base.parameters import parameters
 from mercer._base.progress import Report, monitored
 from mercer._base.sample import Sample, moments
-from mercer._results import rescaled
+from mercer._results import GAP_PER_TOL, rescaled
 from mercer._solvers import blocks, newton, ridge
 from mercer._solvers.conjugate import IndefiniteError
 from mercer._solvers.dual import Dual
@@ -114,7 +114,9 @@ class RepresenterRegressor(RegressorMixin, ConvexMachine):
             return newton.solve(K, y, weights, self._loss(spread), level, **options)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
         problem = Dual(sample.y - level, (self.quantile - 1) * weights, self.quantile * weights)
-        settings = Settings(self.tol * spread, is_psd=self.kernel_.is_psd, report=report)
+        settings = Settings(
+            self.tol * spread, is_psd=self.kernel_.is_psd, report=report, gap=GAP_PER_TOL * self.tol
+        )
         solution = blocks.solve(K, problem, settings)
         return Fit(solution.coef[:, None], solution.levels + level, solution.certificate)
 

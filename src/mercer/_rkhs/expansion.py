@@ -1,26 +1,31 @@
 """A finite sum of kernel functions, and the geometry of such sums."""
 
+import copy
 import math
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from mercer._engine.lazy import lazy
-from mercer._engine.operator import Operator, batches, finite
-from mercer._engine.patterns import Patterns, concatenate, dense, take
+from mercer._engine.memory import require_memory
+from mercer._engine.operator import BLOCK_VALUES, Operator, batches, finite
+from mercer._engine.patterns import Patterns, concatenate, dense, require_sound, snapshot, take
 from mercer.kernels._functions import Precomputed
 from mercer.kernels._kernel import Kernel
 
-# Queries are embedded this many at a time, which bounds the memory for their features.
-_QUERIES = 1 << 16
+# Queries are embedded this many at a time, which bounds the memory for their features. Sparse ones
+# may be made dense, so their stored values are limited too.
+_QUERIES, _STORED_VALUES = 1 << 16, 1 << 19
 
 
 class KernelExpansion:
     """The function f(x) = sum_i coef[i] k(centers[i], x) + intercept.
 
-    The intercept lies outside the kernel's Hilbert space, and takes no part in the geometry.
+    It keeps copies of its arguments. The intercept lies outside the kernel's Hilbert space, and
+    takes no part in the geometry.
 
     Parameters
     ----------
@@ -42,8 +47,19 @@ class KernelExpansion:
     def __init__(self, kernel: Kernel, centers: Any, coef: Any, intercept: Any = 0.0) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be an object from mercer.kernels, got {kernel!r}.")
-        self._kernel = kernel
-        self._centers = centers if isinstance(kernel, Precomputed) else kernel._patterns(centers)
+        coef = require_sound(coef).copy() if sparse.issparse(coef) else np.array(coef, np.float64)
+        self._hold(copy.deepcopy(kernel), snapshot(kernel._given(centers)), coef, intercept)
+
+    @classmethod
+    def _of(cls, kernel: Kernel, centers: Any, coef: Any, intercept: Any = 0.0) -> Self:
+        """The expansion of parts that nothing else will change, and so need no copying."""
+        f = cls.__new__(cls)
+        centers = centers if isinstance(kernel, Precomputed) else kernel._patterns(centers)
+        f._hold(kernel, centers, coef, intercept)
+        return f
+
+    def _hold(self, kernel: Kernel, centers: Patterns, coef: Any, intercept: Any) -> None:
+        self._kernel, self._centers = kernel, centers
         # A multiclass machine's coefficients are mostly zeros, and stay compressed.
         self._coef = coef.tocsc() if sparse.issparse(coef) else np.asarray(coef, np.float64)
         count, shape = self._centers.shape[0], self._coef.shape
@@ -74,13 +90,29 @@ class KernelExpansion:
 
     def __call__(self, X: Any) -> np.ndarray:
         """f(x) for each pattern, in float64."""
-        X = self._kernel._patterns(X)
-        values = np.zeros((X.shape[0], *self._coef.shape[1:]))
-        for part in batches(len(values), _QUERIES) if self._coef.shape[0] else ():
-            queries = X if len(values) <= _QUERIES else take(X, part)
-            values[part] = self._operator.against(queries).matmul(self._coef)
-        values += self.intercept
-        return finite(values)
+        return self._reduced(X, np.asarray, self._coef.shape[1:])
+
+    def _reduced(self, X: Any, reduce: Callable[[np.ndarray], Any], shape: tuple = ()) -> Any:
+        """`reduce(f(X))`, which has a row of this `shape` for each pattern, a batch at a time."""
+        X, outputs = self._kernel._patterns(X), self._coef.shape[1:]
+        count = X.shape[0]
+        require_memory(8 * count * math.prod(shape), f"An answer of shape {(count, *shape)}")
+        most = min(_QUERIES, BLOCK_VALUES // max(math.prod(outputs), 1))
+        if sparse.issparse(X):
+            most = min(most, max(_STORED_VALUES * count // max(X.nnz, 1), 256))
+        if count <= most:
+            return reduce(self._values(X))
+        out = None
+        for part in batches(count, most):
+            found = reduce(self._values(take(X, part)))
+            out = np.empty((count, *shape), found.dtype) if out is None else out
+            out[part] = found
+        return out
+
+    def _values(self, X: Patterns) -> np.ndarray:
+        if not (X.shape[0] and self._coef.shape[0]):
+            return np.zeros((X.shape[0], *self._coef.shape[1:])) + self.intercept
+        return finite(self._operator.against(X).matmul(self._coef) + self.intercept)
 
     def __getitem__(self, output: int) -> "KernelExpansion":
         """One output, with only the centres that it uses."""
@@ -89,7 +121,7 @@ class KernelExpansion:
         column = dense(self._coef[:, [range(self._coef.shape[1])[output]]])[:, 0]
         used = np.flatnonzero(column)
         intercept = np.asarray(self.intercept)[output]
-        return KernelExpansion(self._kernel, take(self._centers, used), column[used], intercept)
+        return self._of(self._kernel, take(self._centers, used), column[used], intercept)
 
     def __add__(self, other: "KernelExpansion") -> "KernelExpansion":
         if not isinstance(other, KernelExpansion):
@@ -99,13 +131,13 @@ class KernelExpansion:
             raise ValueError("The expansions have different numbers of outputs.")
         centers = concatenate(self._centers, other._centers)
         coef = np.concatenate([self.coef, other.coef])
-        return KernelExpansion(self._kernel, centers, coef, self.intercept + other.intercept)
+        return self._of(self._kernel, centers, coef, self.intercept + other.intercept)
 
     def __mul__(self, factor: float) -> "KernelExpansion":
         if not isinstance(factor, numbers.Real):
             return NotImplemented
         coef, intercept = self._coef * float(factor), self.intercept * float(factor)
-        return KernelExpansion(self._kernel, self._centers, coef, intercept)
+        return self._of(self._kernel, self._centers, coef, intercept)
 
     __rmul__ = __mul__
 

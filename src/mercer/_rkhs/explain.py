@@ -1,6 +1,6 @@
 """A prediction as a sum over training rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from numbers import Integral
 from typing import Any
@@ -49,9 +49,13 @@ def joined(parts: Iterable[Explanation], order: Any = slice(None)) -> Explanatio
 
 
 def explain_expansion(
-    f: KernelExpansion, X: Patterns, rows: np.ndarray, mixture: np.ndarray, top: int
+    f: KernelExpansion,
+    X: Patterns,
+    rows: np.ndarray,
+    mix: Callable[[Patterns], np.ndarray],
+    top: int,
 ) -> Explanation:
-    """Explain, for each query q, the sum of f's outputs weighted by `mixture[q]`.
+    """Explain, for each query q, the sum of f's outputs weighted by `mix(X)[q]`.
 
     `rows` gives each centre's number among the training rows.
     """
@@ -62,9 +66,12 @@ def explain_expansion(
 
     def batch(part: slice) -> Explanation:
         queries = take(X, part)
-        values = f._operator.against(queries).block() if len(rows) else mixture[part, :0]
+        mixture = mix(queries)
+        values = f._operator.against(queries).block() if len(rows) else mixture[:, :0]
         remoteness = metric.against(queries).block() if metric else -values
-        terms = values * dense(coef @ mixture[part].T).T
-        return summarise(terms, remoteness, rows, mixture[part] @ np.atleast_1d(f.intercept), top)
+        terms = values * dense(coef @ mixture.T).T
+        return summarise(terms, remoteness, rows, mixture @ np.atleast_1d(f.intercept), top)
 
-    return joined(map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(rows) + 1))))
+    return joined(
+        map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * (len(rows) + coef.shape[1]))))
+    )

@@ -1,25 +1,29 @@
 """Held-out predictions without refitting.
 
 For ridge, with G = (K + alpha I)^-1 and coefficients a = G y, the residuals of a held-out set I
-are (G_II)^-1 a_I. One eigendecomposition of K gives G for every alpha.
+are (G_II)^-1 a_I. If only a share s of one row's weight is held out, G_ii gives way to
+s G_ii + (1 - s) / alpha. One eigendecomposition of K gives G for every alpha.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.utils import _safe_indexing
 
 from mercer._base.inputs import check_numbers, check_weights
+from mercer._base.subclasses import overridden
 from mercer._base.voting import Voting
 from mercer._engine.memory import require_memory
 from mercer._engine.operator import Operator, finite
 from mercer._estimators.kernel_ridge import KernelRidge
 from mercer._search.grams import same_in_every_fold
 from mercer._search.paths import Path, Trial
+from mercer._solvers.held_out import LeftOut
 
 # An eigendecomposition costs about as much as a dozen refits, and beyond this size far more.
 _REFITS, _MOST_ROWS = 12, 2500
@@ -38,10 +42,10 @@ class _Known(RegressorMixin, BaseEstimator):
 
 
 class _LeftOut:
-    """Shows a scorer a neighbours model's leave-one-out predictions."""
+    """Shows a scorer a model whose predictions are `answer(name of the method)`."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, answer: Callable[[str], Any]) -> None:
+        self._model, self._answer = model, answer
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._model, name)
@@ -51,16 +55,16 @@ class _LeftOut:
             return found
 
         def method(X: Any) -> Any:
-            return found(None)
+            return self._answer(name)
 
         method.__name__ = name
         return method
 
 
 def _residuals(
-    K: Operator, y: np.ndarray, weights: np.ndarray, model: Any, alphas: list, tests: list | None
+    K: Operator, y: np.ndarray, weights: np.ndarray, model: Any, alphas: list, tests: list | LeftOut
 ) -> Iterator[Any]:
-    """For each alpha, the residuals of each of `tests`, or for None of each row alone."""
+    """For each alpha, the residuals of each of `tests`, or of each case of leave-one-out."""
     require_memory(32 * len(y) ** 2, f"Exact leave-one-out of {len(y):,} rows", "Use cv=5.")
     root, intercept = np.sqrt(weights)[:, None], model.fit_intercept
     values, Q = linalg.eigh(finite((K.translated() if intercept else K).block()) * root * root.T)
@@ -76,8 +80,10 @@ def _residuals(
         unit = H @ (Q.T @ root)
         scaled = intercept * unit / np.vdot(unit, root)
         u = H @ (Q.T @ y) - scaled @ (unit.T @ y)
-        if tests is None:
-            yield u / (np.einsum("ij,ij->i", H, Q)[:, None] - scaled * unit) / root
+        if isinstance(tests, LeftOut):
+            G = (np.einsum("ij,ij->i", H, Q)[:, None] - scaled * unit)[tests.rows]
+            share = (tests.removed / weights[tests.rows])[:, None]
+            yield (u / root)[tests.rows] / (share * G + (1 - share) / alpha)
         else:
             blocks = ((rows, H[rows] @ Q[rows].T - scaled[rows] @ unit[rows].T) for rows in tests)
             yield [np.linalg.solve(G, u[rows]) / root[rows] for rows, G in blocks]
@@ -138,8 +144,11 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
         model = clone(path.estimator).fit(trial.X, trial.y, **trial.fit_params)
         model._remember(None, path.values[-1])
         each, rows = (time.perf_counter() - started) / len(path.values), np.arange(count)
-        models = (_LeftOut(model.set_params(n_neighbors=k)) for k in path.values)
-        return [[_outcome(trial, left_out, rows, each) for left_out in models]]
+        left_out = _LeftOut(model, lambda method: getattr(model, method)(None))
+        models = (model.set_params(n_neighbors=k) for k in path.values)
+        return [[_outcome(trial, left_out, rows, each) for _ in models]]
+    if isinstance(path.estimator, Voting | KernelRidge) and overridden(path.estimator):
+        return [[_refitted(trial, path.estimator, count)]]
     if not _is_exact_ridge(path):
         raise ValueError(
             "cv='loo' is for an exact KernelRidge with alpha > 0, and for nearest neighbours. "
@@ -147,9 +156,21 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
         )
     model, X, y, weights = _prepared(trial, path)
     sample = model._sample(X, y.reshape(count, -1), weights)
-    found = list(
-        _residuals(model._gram(sample), sample.y, sample.weights, model, path.values, None)
-    )
-    each, rows = (time.perf_counter() - started) / len(found), np.flatnonzero(weights)
-    known = (_Known((y - sample.spread(residuals).reshape(y.shape))[rows]) for residuals in found)
-    return [[_outcome(trial, predictions, rows, each) for predictions in known]]
+    cases = LeftOut.of(sample.owner, weights, weights)
+    K, rows = model._gram(sample), np.flatnonzero(weights)
+    found = list(_residuals(K, sample.y, sample.weights, model, path.values, cases))
+    each = (time.perf_counter() - started) / len(found)
+    known = (y[rows] - residuals[cases.owner[rows]].reshape(y[rows].shape) for residuals in found)
+    return [[_outcome(trial, _Known(predictions), rows, each) for predictions in known]]
+
+
+def _refitted(trial: Trial, estimator: Any, count: int) -> dict[str, Any]:
+    """Leave-one-out for a user's subclass, whose `fit` may do anything."""
+    started, data = time.perf_counter(), (estimator, trial.X, trial.y)
+
+    def answer(method: str) -> Any:
+        return cross_val_predict(*data, cv=LeaveOneOut(), method=method, params=trial.fit_params)
+
+    model = _LeftOut(clone(estimator).fit(trial.X, trial.y, **trial.fit_params), answer)
+    outcome = _outcome(trial, model, np.arange(count), 0.0)
+    return outcome | {"fit_time": time.perf_counter() - started}

@@ -6,7 +6,10 @@ import numpy as np
 from sklearn.base import clone
 
 from mercer._base.machine import KernelMachine
+from mercer._base.one_vs_one import OneVsOneMachine
+from mercer._base.subclasses import overridden
 from mercer._engine.formula import compute
+from mercer._engine.operator import finite
 from mercer._engine.stored import DEAR
 from mercer.kernels import Gaussian, Laplacian
 
@@ -17,6 +20,11 @@ _MOST_ROWS = 6000
 def same_in_every_fold(estimator: Any) -> bool:
     """Whether an estimator needs only a Gram matrix, and one that no split changes."""
     if not isinstance(estimator, KernelMachine) or getattr(estimator, "n_centers", None):
+        return False
+    # Calibration deals its folds by the patterns, which a Gram matrix does not show.
+    if overridden(estimator) or (
+        isinstance(estimator, OneVsOneMachine) and estimator._is_probabilistic()
+    ):
         return False
     scaled = isinstance(gamma := getattr(estimator, "gamma", None), str) and gamma == "scale"
     named = isinstance(estimator.kernel, str)
@@ -42,14 +50,13 @@ class Grams:
             kernel = probe.kernel_
             if kernel.is_psd is False or (kernel._on_vectors and kernel._operator(X).cost <= DEAR):
                 return None
-            gram = self._gram(kernel, X)
+            return clone(estimator).set_params(kernel="precomputed"), self._gram(kernel, X)
         except (TypeError, ValueError):  # Each fold will meet the same error, and report it.
             return None
-        return clone(estimator).set_params(kernel="precomputed"), gram
 
     def _gram(self, kernel: Any, X: Any) -> np.ndarray:
         if type(kernel) not in (Gaussian, Laplacian) or np.ndim(kernel.gamma):
-            return kernel(X)
+            return finite(kernel._operator(X).block())
         if type(kernel) not in self._distances:
             self._distances[type(kernel)] = kernel._ranking_operator(X).block()
         return compute(kernel._formula(), lambda _: self._distances[type(kernel)])

@@ -6,13 +6,21 @@ import numpy as np
 from sklearn.base import clone, is_regressor
 from sklearn.pipeline import Pipeline
 
+from mercer._base.resolve import NAMED
 from mercer._engine.patterns import as_matrix, as_patterns, spaced_rows
 from mercer._search.paths import last_step
 from mercer.kernels import Gaussian, Kernel, Laplacian
+from mercer.kernels._kernel import as_vectors, whole
+from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 
 _STEP = 4.0
 # How many steps a grid may grow beyond each of its first edges.
 _GROWTH = 3
+# A grid of more axes than this would have thousands of points.
+_MOST_AT_ONCE = 4
+# Rows closer than this share of the data's diameter are copies.
+_HAIR = 1e-7
+_MEASURES: dict[Any, Any] = {"squared_distance": Gaussian, "manhattan_distance": Laplacian}
 _NEIGHBOURS = 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 150, 250, 400
 
 
@@ -24,10 +32,14 @@ class Axis(NamedTuple):
     high: int
 
     @classmethod
-    def about(cls, centre: float, low: int, high: int) -> "Axis":
+    def about(cls, centre: float, low: int, high: int, step: float = _STEP) -> "Axis":
         powers = range(low - _GROWTH, high + _GROWTH + 1)
         centre = float(f"{centre:.2g}")  # Short numbers, which a change of units rarely moves.
-        return cls([centre * _STEP**power for power in powers], _GROWTH, len(powers) - _GROWTH)
+        return cls([centre * step**power for power in powers], _GROWTH, len(powers) - _GROWTH)
+
+    def pinned(self, value: Any = None) -> "Axis":
+        """The axis of one value, by default its middle one."""
+        return Axis([self.ladder[(self.low + self.high) // 2] if value is None else value], 0, 1)
 
     @property
     def values(self) -> list[Any]:
@@ -56,32 +68,59 @@ def choose(estimator: Any, X: Any, y: Any, smallest_fit: int) -> dict[str, Axis]
     kernel = has.get("kernel", "rbf" if "basis" in has else None)
     if isinstance(kernel, Kernel):
         axes |= _widths(kernel, "kernel__", as_patterns(X))
-    elif kernel in ("rbf", "laplacian") and "gamma" in has:
-        axes |= _widths(Gaussian() if kernel == "rbf" else Laplacian(), "", as_matrix(X))
+    elif kernel in ("rbf", "laplacian", "chi2") and "gamma" in has:
+        axes |= _widths(NAMED[kernel](), "", as_matrix(X))
+    elif isinstance(has.get("metric"), Kernel):
+        widths = _widths(has["metric"], "metric__", as_patterns(X))
+        axes |= widths if len(widths) > 1 else {}  # One width alone changes no neighbour.
     return {prefix + name: axis for name, axis in axes.items()}
 
 
 def _widths(kernel: Any, prefix: str, X: Any) -> dict[str, Axis]:
-    """An axis for the first gamma in a kernel, about the inverse of a typical distance."""
-    if isinstance(kernel, Gaussian | Laplacian) and np.ndim(kernel.gamma) == 0:
-        rows = spaced_rows(as_matrix(X[:, None] if X.ndim == 1 else X))
-        distances = kernel._ranking_operator(rows).block()
-        typical = np.median(distances[distances > 0]) if distances.any() else 1.0
-        return {prefix + "gamma": Axis.about(2 / typical, -2, 1)}
-    X = kernel._select(X) if hasattr(kernel, "columns") else X
-    parts = (name for name in ("k1", "k2") if hasattr(kernel, name))
-    found = (_widths(getattr(kernel, name), f"{prefix}{name}__", X) for name in parts)
-    return next(filter(None, found), {})
+    """An axis for each `gamma` and `length_scale` of a distance, about a typical distance."""
+    has = kernel.get_params(deep=False)
+    if parts := [name for name in ("k1", "k2") if name in has]:
+        X = kernel._select(X) if "columns" in has else X
+        found = (_widths(has[name], f"{prefix}{name}__", X) for name in parts)
+        return {name: axis for axes in found for name, axis in axes.items()}
+    kind = ChiSquared if isinstance(kernel, ChiSquared) else _MEASURES.get(kernel.quantity)
+    if kind is None or not has.keys() & {"gamma", "length_scale"}:
+        return {}
+    gamma, rows = has.get("gamma", 1.0), spaced_rows(as_vectors(X, whole))
+    if kind is ChiSquared:
+        distances = -AdditiveChiSquared()(rows)
+    else:
+        distances = kind(gamma if np.ndim(gamma) else 1.0)._ranking_operator(rows).block()
+    # Copies say nothing of a scale, whether they are exact or differ by a hair.
+    apart = distances[
+        distances > _HAIR ** (1 + (kind is not Laplacian)) * np.quantile(distances, 0.99)
+    ]
+    typical = np.median(apart) if len(apart) else 1.0
+    if "gamma" not in has:
+        root = 1.0 if kind is Laplacian else 0.5
+        return {prefix + "length_scale": Axis.about(typical**root / 2, -1, 2, _STEP**root)}
+    axis = Axis.about(2 / typical, -2, 1)
+    if np.ndim(gamma):  # The features' widths keep their proportions.
+        axis = axis._replace(ladder=[tuple(np.multiply(gamma, g).tolist()) for g in axis.ladder])
+    return {prefix + "gamma": axis}
+
+
+def turns(axes: dict[str, Axis]) -> list[set[str]]:
+    """The names to vary together: all, or of many the first with each other, twice over."""
+    if len(axes) <= _MOST_AT_ONCE:
+        return [set(axes)]
+    first, *others = axes
+    return [{first, name} for name in others * 2]
 
 
 def extended(axes: dict[str, Axis], tried: list[dict[str, Any]], scores: Any) -> dict[str, Axis]:
     """Move out each edge that holds a better score than all the rest of the grid."""
     scores, grown = np.nan_to_num(scores, nan=-np.inf), {}
     for name, (ladder, low, high) in axes.items():
-        values = np.array([candidate[name] for candidate in tried])
 
-        def leads(edge: Any, values: np.ndarray = values) -> bool:
-            return bool(scores[values != edge].max(initial=-np.inf) < scores.max())
+        def leads(edge: Any, name: str = name) -> bool:
+            elsewhere = [candidate[name] != edge for candidate in tried]
+            return bool(scores[elsewhere].max(initial=-np.inf) < scores.max())
 
         lower, higher = (
             low > 0 and leads(ladder[low]),

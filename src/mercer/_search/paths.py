@@ -15,6 +15,7 @@ from sklearn.utils.validation import _check_method_params
 
 from mercer._base.neighbors import require_enough
 from mercer._base.progress import Monitor
+from mercer._base.subclasses import overridden
 from mercer._base.voting import Voting
 from mercer._estimators.kernel_ridge import KernelRidge
 from mercer._estimators.svc import SVC
@@ -28,6 +29,13 @@ def last_step(estimator: Any) -> tuple[str, Any]:
     if isinstance(estimator, Pipeline):
         return estimator.steps[-1][0] + "__", estimator.steps[-1][1]
     return "", estimator
+
+
+def last_input(estimator: Any, X: Any) -> Any:
+    """X as it reaches the final estimator of a fitted pipeline."""
+    return (
+        estimator[:-1].transform(X) if isinstance(estimator, Pipeline) and len(estimator) > 1 else X
+    )
 
 
 def configured(estimator: Any, parameters: dict[str, Any]) -> Any:
@@ -50,7 +58,7 @@ def paths_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Path]:
         model = configured(estimator, candidate)
         prefix, last = last_step(model)
         known = (n for c, n, t in _PATHS if isinstance(last, c) and isinstance(getattr(last, n), t))
-        name = next(known, None)
+        name = None if overridden(last) else next(known, None)
         others = [(k, _identity(v)) for k, v in sorted(candidate.items()) if k != f"{prefix}{name}"]
         path = paths.setdefault(tuple(others) if name else place, Path(model, name, [], []))
         value = getattr(last, name) if name else 0
@@ -95,7 +103,8 @@ def walk(trial: Trial, path: Path, train: np.ndarray, test: np.ndarray) -> list[
     X, y = _safe_split(model, trial.X, trial.y, train)
     X_test, y_test = _safe_split(model, trial.X, trial.y, test, train)
     seen, params = X, _check_method_params(trial.X, trial.fit_params, train)
-    if isinstance(model, Pipeline) and len(model) > 1 and path.name and trial.plain and not params:
+    shares_front = type(model) is Pipeline and len(model) > 1 and path.name and trial.plain
+    if shares_front and not params:
         try:
             X, X_test = model[:-1].fit_transform(X, y), model[:-1].transform(X_test)
             seen = model[:-1].transform(seen) if trial.train_scores else None
@@ -143,9 +152,9 @@ def _fits(
         model._validate_params()
         if not kept:
             refit()
-            most = min(path.values[-1], int(model._weights.sum()))
+            most = min(path.values[-1], int(model._available(False) + 1e-9))
             kept.update({id(Z): model._remember(Z, most) for Z in queries})
-        require_enough(model.n_neighbors, model._weights.sum())
+        require_enough(model.n_neighbors, model._available(False))
 
     shared = isinstance(model, SVC | SVR | Voting) and path.name
     for value in path.values:

@@ -1,9 +1,11 @@
 """Grid search that shares work across the grid."""
 
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 import joblib
+import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import _fit_context, is_classifier
 from sklearn.model_selection import ParameterGrid, check_cv
@@ -14,14 +16,32 @@ from sklearn.model_selection._validation import (
 )
 from sklearn.utils import indexable
 from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import _check_method_params, _num_samples
+from sklearn.utils.validation import _check_method_params, _num_samples, check_is_fitted
 
 from mercer._base.progress import monitored
+from mercer._engine.patterns import require_sound
 from mercer._engine.threads import in_parallel, limited, serial_blas
+from mercer._results import Explanation
 from mercer._search import closed_forms, grids
 from mercer._search.grams import Grams
-from mercer._search.paths import Path, Trial, configured, paths_of, walk
+from mercer._search.paths import Path, Trial, configured, last_input, last_step, paths_of, walk
+
+# What a failed fit, or one with another `refit` or other input, must not keep from the last.
+_OPTIONAL = (
+    *("cv_results_", "best_index_", "best_params_", "best_score_", "best_estimator_"),
+    *("refit_time_", "feature_names_in_"),
+)
+
+
+def _best_has(method: str) -> Callable[[Any], bool]:
+    def check(search: Any) -> bool:
+        if not search.refit:
+            raise AttributeError(f"{method} needs the best estimator, but refit=False.")
+        return hasattr(last_step(getattr(search, "best_estimator_", search.estimator))[1], method)
+
+    return check
 
 
 class KernelSearchCV(BaseSearchCV):
@@ -29,13 +49,15 @@ class KernelSearchCV(BaseSearchCV):
 
     An SVM starts each C from the solution at the last, ridge gets every alpha and fold from one
     eigendecomposition, one neighbour search serves every k, and kernel values that are dear are
-    computed once for all folds. Any other parameter or estimator is simply refitted.
+    computed once for all folds. Any other parameter or estimator is simply refitted, and so is a
+    subclass that overrides a method.
 
     Parameters
     ----------
     estimator : estimator, or a pipeline that ends in one
     param_grid : dict, list of dicts or None
-        None chooses a grid from the data, and extends it while the best point is on an edge.
+        None chooses a grid from the data, for the penalty and every width of the kernel, and
+        extends it while the best point is on an edge.
     cv : int, splitter, iterable or "loo"
         "loo" is for `KernelRidge` and nearest neighbours. It scores all the leave-one-out
         predictions together, as one split.
@@ -86,7 +108,9 @@ class KernelSearchCV(BaseSearchCV):
     @_fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate, and refit the best. `params` are routed as usual."""
-        (scorer, metric), (X, y) = self._get_scorers(), indexable(X, y)
+        for name in _OPTIONAL:
+            self.__dict__.pop(name, None)
+        (scorer, metric), (X, y) = self._get_scorers(), indexable(require_sound(X), y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params))
         splits = None
         if not isinstance(self.cv, str):
@@ -113,22 +137,30 @@ class KernelSearchCV(BaseSearchCV):
     def _explore(self, trial: Trial, splits: list | None, show: Any) -> None:
         """Evaluate the grid, and an automatic one's extensions."""
         axes, tried, outcomes = self._axes(trial.X, trial.y, splits), list[dict](), list[dict]()
-        while True:
-            grid = {name: axis.values for name, axis in axes.items()} or self.param_grid
-            new = [candidate for candidate in ParameterGrid(grid) if candidate not in tried]
-            if not (new and self.n_splits_):
-                raise ValueError("No fits were performed: the grid or the list of splits is empty.")
-            tried, outcomes = tried + new, outcomes + self._evaluate(trial, new, splits, show)
-            _warn_or_raise_about_fit_failures(outcomes, self.error_score)
-            _insert_error_scores(outcomes, self.error_score)
-            self.multimetric_ = isinstance(outcomes[0]["test_scores"], dict)
-            results = self._format_results(tried, self.n_splits_, outcomes)
-            names = [f"mean_test_{self.refit}", *(k for k in results if k.startswith("mean_test_"))]
-            scores = next(results[name] for name in names if name in results)
-            before, axes = axes, grids.extended(axes, tried, scores)
-            if axes == before:
-                self.cv_results_, self.param_grid_ = results, grid
-                return
+        best, searched = dict[str, Any](), []
+        for names in grids.turns(axes):
+            now = {n: axis if n in names else axis.pinned(best.get(n)) for n, axis in axes.items()}
+            while True:
+                grid = {name: axis.values for name, axis in now.items()} or self.param_grid
+                new = [candidate for candidate in ParameterGrid(grid) if candidate not in tried]
+                if not ((new or tried) and self.n_splits_):
+                    raise ValueError("No fits were performed: the grid or the splits are empty.")
+                tried, outcomes = tried + new, outcomes + self._evaluate(trial, new, splits, show)
+                results = self._tabulate(tried, outcomes)
+                scores = deciding_scores(results, self.refit)
+                before, now = now, grids.extended(now, tried, scores)
+                if now == before:
+                    break
+            axes |= {name: now[name] for name in names}
+            best = tried[np.nan_to_num(scores, nan=-np.inf).argmax()]
+            searched.append(grid)
+        self.cv_results_, self.param_grid_ = results, searched if len(searched) > 1 else grid
+
+    def _tabulate(self, tried: list[dict], outcomes: list[dict]) -> dict[str, Any]:
+        _warn_or_raise_about_fit_failures(outcomes, self.error_score)
+        _insert_error_scores(outcomes, self.error_score)
+        self.multimetric_ = isinstance(outcomes[0]["test_scores"], dict)
+        return self._format_results(tried, self.n_splits_, outcomes)
 
     def _evaluate(self, trial: Trial, candidates: list, splits: list | None, show: Any) -> list:
         """The outcomes by candidate, then by fold."""
@@ -186,10 +218,35 @@ class KernelSearchCV(BaseSearchCV):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:
             started, best = time.perf_counter(), configured(self.estimator, self.best_params_)
-            self.best_estimator_ = best.fit(trial.X, trial.y, **trial.fit_params)
+            with limited(self.n_jobs):
+                self.best_estimator_ = best.fit(trial.X, trial.y, **trial.fit_params)
             self.refit_time_ = time.perf_counter() - started
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
+
+    @available_if(_best_has("explain"))
+    def explain(self, X: Any, top: int = 5) -> Explanation:
+        """The best estimator's explanation. A pipeline's last step explains its own input."""
+        estimator, X = self._last_step_and_input(X)
+        return estimator.explain(X, top)
+
+    @available_if(_best_has("predict_interval"))
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, kind: str = "prediction"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of the best estimator's interval."""
+        estimator, X = self._last_step_and_input(X)
+        return estimator.predict_interval(X, level, kind=kind)
+
+    def _last_step_and_input(self, X: Any) -> tuple[Any, Any]:
+        check_is_fitted(self, "best_estimator_")
+        return last_step(self.best_estimator_)[1], last_input(self.best_estimator_, X)
+
+
+def deciding_scores(results: dict[str, Any], refit: Any) -> np.ndarray:
+    """A search's mean scores by the metric that it refits on, or else by its first."""
+    names = [f"mean_test_{refit}", *(k for k in results if k.startswith("mean_test_"))]
+    return next(results[name] for name in names if name in results)
 
 
 def _walk_alone(*job: Any) -> list:

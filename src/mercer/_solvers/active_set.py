@@ -15,21 +15,24 @@ import numpy as np
 
 from mercer._engine.compiler import compiled, inlined
 from mercer._engine.loops import add_multiple, dot
+from mercer._engine.operator import batches
 from mercer._solvers.dual import Box, penalties, stop
 
 # Curvature below this fraction of the terms that it is the difference of is rounding noise.
 _FLAT = 4e-16
+# Multiply-adds between checks for Ctrl-C. A step takes up to the square of the block's size.
+_WORK_PER_CALL = 300_000_000
 UNBOUNDED = -1
 
 
 class _Basis(NamedTuple):
-    members: (
-        np.ndarray
-    )  # The basis in L's order. The newcomer and the anchors are written after it.
+    # The basis in L's order. The newcomer and the anchors are written after it.
+    members: np.ndarray
     anchors: np.ndarray
     inside: np.ndarray
     L: np.ndarray
     direction: np.ndarray
+    progress: np.ndarray  # The basis's size and the newcomer, from one call to the next.
 
 
 @inlined
@@ -181,7 +184,7 @@ def _pivot(
     goal: float,
     budget: int,
 ) -> int:
-    size, j = 0, -1
+    size, j = basis.progress[0], basis.progress[1]
     for count in range(budget):
         violation, rising, highest, falling, lowest = _worst_pair(
             box, coef, gradient, len(basis.anchors)
@@ -217,6 +220,7 @@ def _pivot(
             size, j = size + 1, -1
         if step == 0 and not blocked and j >= 0:
             return count
+    basis.progress[0], basis.progress[1] = size, j
     return budget
 
 
@@ -237,5 +241,11 @@ def pivot(
         np.zeros(count, np.bool_),
         np.zeros((count + 1, count + 1)),
         np.zeros(count + 3),
+        np.array([0, -1]),
     )
-    return _pivot(K, box, coef, gradient.copy(), basis, float(goal), int(budget))
+    gradient = gradient.copy()
+    for part in batches(int(budget), _WORK_PER_CALL // count**2):
+        steps = _pivot(K, box, coef, gradient, basis, float(goal), part.stop - part.start)
+        if part.start + steps < part.stop:
+            return UNBOUNDED if steps == UNBOUNDED else part.start + steps
+    return int(budget)

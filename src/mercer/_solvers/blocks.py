@@ -6,7 +6,8 @@ It starts in the quickest way that may work, and falls back on slower and surer 
 2. the same in float64, once rounding matters;
 3. the active-set method on each block, once SMO crawls.
 
-Whatever happens, it ends on a fresh float64 check of the coefficients that it returns.
+Whatever happens, it ends on a fresh float64 check of the coefficients that it returns. The duality
+gap is about C times the violation, so with a large C it goes on below the tolerance.
 """
 
 from typing import Any
@@ -17,9 +18,10 @@ from mercer._engine.operator import Operator, finite
 from mercer._engine.target import PANEL_BYTES
 from mercer._engine.threads import checkpoint, serial_blas
 from mercer._engine.tiled import aligned
-from mercer._results import CONVERGED, STOPPED, Certificate, NotSeparableError
+from mercer._results import STOPPED, NotSeparableError
 from mercer._solvers import active_set, smo
-from mercer._solvers.dual import Dual, Slopes, objectives
+from mercer._solvers.certify import OUT_OF_STEPS, STALLED, certify, next_tolerance, rounding_error
+from mercer._solvers.dual import Dual, Slopes
 from mercer._solvers.iterate import Iterate
 from mercer._solvers.solution import Settings, Solution, stretched
 
@@ -47,15 +49,6 @@ _SHRINK_TO = 0.8
 # Steps for each variable without halving the violation: SMO crawls, or any method has stalled.
 _CRAWL, _STALL = 100, 5000
 
-_EPSILON = float(np.finfo(np.float64).eps)
-
-_TOO_LARGE = (
-    "float64 rounding in the kernel's values ({noise:.1g} in a decision value) exceeds the "
-    "tolerance. Scale the features, or lower C, gamma or the degree, or raise tol"
-)
-_STALLED = (
-    "the solver stalled on an ill-conditioned problem. Scale the features, lower C, or raise tol"
-)
 _INSEPARABLE = (
     "No hyperplane in this kernel's feature space separates the classes, at least within "
     "float64 precision, so there is no hard margin. Use a finite C."
@@ -85,7 +78,7 @@ class _Solver:
         self.diag = np.abs(exact.diag)
         count = len(self.diag)
         self.hard = problem.upper.max() == np.inf
-        self.steps, self.pivoting = 0, False
+        self.steps, self.pivoting, self.tol = 0, False, settings.tol
         self.size = _first_block_size(count, exact.cost)
         self.memory, self.held = np.empty(0), np.empty(0)  # And the rows whose block is in it.
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
@@ -103,17 +96,22 @@ class _Solver:
         self.grow(np.count_nonzero(self.point.slopes().free))
 
     def run(self) -> Solution:
-        point, tol = self.point, self.settings.tol
-        failed_checks = 0
+        point, failed_checks = self.point, 0
         while True:
-            reason = self.descend(_AIM * tol)
+            reason = self.descend(_AIM * self.tol)
             point.verify(self.exact)
             finite(point.gradient)
-            slopes = point.slopes()
-            if reason or slopes.violation <= tol or failed_checks == 6:
-                return self.certify(slopes, reason or _STALLED)
-            failed_checks += 1
-            if failed_checks == 2:
+            if not reason and point.slopes().violation > self.tol and failed_checks < 6:
+                failed_checks += 1
+                if failed_checks == 2:
+                    self.use_float64()
+                continue
+            solution = certify(self.exact, self.problem, self.settings, point, self.steps, reason)
+            tighter = next_tolerance(solution, self.settings)
+            if reason or failed_checks == 6 or not tighter < self.tol:
+                return solution
+            self.tol = tighter
+            if self.float32_is_too_coarse():
                 self.use_float64()
 
     def use_float64(self) -> None:
@@ -138,12 +136,12 @@ class _Solver:
             if settings.report and settings.report(slopes.violation):
                 return STOPPED
             if 0 <= settings.max_iter <= self.steps:
-                return f"it reached max_iter={settings.max_iter}. Raise it, or scale the features"
+                return OUT_OF_STEPS.format(settings.max_iter)
             if slopes.violation < record / 2:
                 record, since = slopes.violation, self.steps
             effort = (self.steps - since) / max(len(point.rows), _SMALL)
             if effort > (_CRAWL if self.pivoting else _STALL):
-                return _STALLED
+                return STALLED
             if settings.shrinking and len(point.rows) > self.size:
                 stay = slopes.clearance() <= 0
                 if np.count_nonzero(stay) < _SHRINK_TO * len(stay):
@@ -157,7 +155,7 @@ class _Solver:
             carried = block[free[block]][: int(self.size * _CARRIED)]
             crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
             if self.pivoting and not healthy:
-                return _STALLED
+                return STALLED
             self.grow((1 + self.pivoting) * np.count_nonzero(free))
             if not self.pivoting and (crawling or self.float32_is_too_coarse()):
                 carried = point.rows[carried]
@@ -178,7 +176,7 @@ class _Solver:
     def float32_is_too_coarse(self) -> bool:
         """Whether its errors, which add up like a random walk, are near the tolerance."""
         point = self.point
-        return point.operator.error * np.sqrt(point.coef @ point.coef) > _COARSE * self.settings.tol
+        return point.operator.error * np.sqrt(point.coef @ point.coef) > _COARSE * self.tol
 
     def choose(self, slopes: Slopes, carried: np.ndarray) -> np.ndarray:
         """The free variables of the last block, and the steepest others in each direction."""
@@ -199,14 +197,14 @@ class _Solver:
         K, box, coef = self.gram(point.rows[block]), point.box.take(block), point.coef[block]
         gradient = (point.gradient - slopes.level)[block]
         if len(block) == len(point.rows) and (point.all_awake or self.pivoting):
-            goal = _AIM * self.settings.tol
+            goal = _AIM * self.tol
         budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
         if self.settings.max_iter >= 0:
             allowed = min(budget, self.settings.max_iter - self.steps)
         method = active_set.pivot if self.pivoting else smo.sweep
         steps = method(K, box, coef, gradient, groups, goal, allowed)
         if steps == active_set.UNBOUNDED or (
-            self.hard and self.noise(coef, point.rows[block]) > 0.1
+            self.hard and rounding_error(self.diag, coef, point.rows[block]) > 0.1
         ):
             raise NotSeparableError(_INSEPARABLE)
         self.steps += max(steps, 1)
@@ -226,30 +224,3 @@ class _Solver:
             K[:, count:], self.held = 0.0, rows
             operator.block_into(K, np.arange(count), rows, rows)
         return K
-
-    def noise(self, coef: np.ndarray, rows: np.ndarray) -> float:
-        """The likely float64 rounding error in a decision value."""
-        return _EPSILON * float(np.sqrt(self.diag.max()) * np.sqrt(coef**2 @ self.diag[rows]))
-
-    def certify(self, slopes: Slopes, failure: str) -> Solution:
-        point, tol = self.point, self.settings.tol
-        levels = slopes.intercepts()
-        primal, dual, norm = objectives(self.problem, point.coef, point.gradient, levels)
-        noise = self.noise(point.coef, point.rows)
-        converged = bool(slopes.violation <= tol and noise <= tol)
-        if not converged and 10 * noise > tol:
-            failure = _TOO_LARGE.format(noise=noise)
-        psd = self.settings.is_psd
-        indefinite = psd is False or (psd is None and norm < -noise * np.abs(point.coef).sum())
-        certificate = Certificate(
-            converged=converged,
-            reason=CONVERGED if converged else failure,
-            primal=primal,
-            dual=dual,
-            duality_gap=None if indefinite else primal - dual,
-            kkt_violation=slopes.violation,
-            n_iter=self.steps,
-        )
-        offset = self.exact.offset(point.coef)
-        gradient, levels = point.gradient - offset, levels - offset
-        return Solution(point.coef, gradient, levels, norm, noise, point.drift, certificate)

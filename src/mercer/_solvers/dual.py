@@ -42,6 +42,7 @@ class Dual:
     start: np.ndarray | None = None
     group: np.ndarray | None = None
     #: Whether the coefficients sum to zero, so that moving the features' origin changes nothing.
+    #: Only a one-class machine's do not, and its intercept is the lenient one.
     balanced: bool = field(default=True, kw_only=True)
 
     @property
@@ -123,6 +124,10 @@ class Slopes:
             if len(slopes):
                 levels[group] = slopes.sum() / len(slopes)
         return levels
+
+    def lenient_intercepts(self) -> np.ndarray:
+        """For each group the least level that leaves no slack to a variable that could rise."""
+        return np.asarray(np.where(self._highest > -np.inf, self._highest, self._lowest))
 
 
 def _midpoint(*ends: float) -> float:

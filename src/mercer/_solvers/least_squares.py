@@ -49,10 +49,14 @@ def solve(stream: Stream, kernel: Any, centres: Patterns, targets: Any, alpha: f
     residual = B - A @ coef
     slope, primal = np.linalg.norm(A.T @ residual), float((residual**2).sum())
     violation = float(slope / (np.linalg.norm(A) * np.linalg.norm(B) or 1.0))
-    gap = min(slope**2 / alpha, primal) if alpha else primal
+    # All that other coefficients could gain is the part of the residual in the range of A.
+    gap = min(float(((linalg.qr_multiply(A, residual.T)[0]) ** 2).sum()), primal)
     failure = (
         f"the basis is ill-conditioned: its {count} functions have numerical rank {rank}, so the "
         "fit may not be exact. Raise gamma or alpha"
     )
+    rounding = (
+        _RCOND * (np.linalg.norm(A) * np.linalg.norm(coef) + np.linalg.norm(R[:, count + 1 :]))
+    ) ** 2
     tol = TOL if rank >= count - 1 else -1.0  # The intercept may stand in for one centre.
-    return Fit(coef, intercept, certified(primal, gap, violation, tol, 1, failure))
+    return Fit(coef, intercept, certified(primal, gap, violation, tol, 1, failure, rounding))

@@ -13,7 +13,7 @@ from mercer._engine.generic import make_operator
 from mercer._engine.layout import LARGEST_SCREENED
 from mercer._engine.lazy import lazy
 from mercer._engine.operator import BLOCK_VALUES, batches
-from mercer._engine.patterns import Patterns, take
+from mercer._engine.patterns import Patterns, dense, take
 from mercer._engine.quantities import SQUARES
 from mercer._engine.shadows import Shadows
 from mercer._engine.shortlist import Shortlists
@@ -152,7 +152,7 @@ class VectorIndex:
         return (self._by_tiles, self._rough.cost) if self._rough else (None, self._exact.cost)
 
     def _by_leaves(self, batch: Patterns, exact: TiledOperator) -> Screen:
-        X, method = exact.row_side.matrices[0], self._term.method
+        X, method = dense(exact.row_side.matrices[0]), self._term.method
         return lambda rows, *sizes: shortlist.screen_leaves(self._tree, method, X[rows], *sizes)[0]
 
     def _by_shadows(self, batch: Patterns, exact: TiledOperator) -> Screen:

@@ -76,7 +76,7 @@ class _Point:
             gradient = self.coef + self.pull(self.f + self.level)
             values = finite(self.K.matmul(gradient))
             primal, gap, excess = self.measure(gradient, values)
-            self.least_size = self.least_size or max(excess / 100, 1e-300)  # An optimum may be 0.
+            self.least_size = self.least_size or max(excess * 1e-5, 1e-300)  # An optimum may be 0.
             size = max(abs(primal), self.least_size)
             violation = max((gap / size) ** 0.5, excess / size)
             if primal + excess < record - 1e-12 * size:
@@ -87,7 +87,10 @@ class _Point:
                 failure = _ROUNDING
             if violation <= tol or failure:
                 if fresh:
-                    return certified(primal, gap + excess, violation, tol, self.steps, failure)
+                    rounding = 2 * tol * self.least_size
+                    return certified(
+                        primal, gap + excess, violation, tol, self.steps, failure, rounding
+                    )
                 self.coef = balanced(self.coef)
                 self.f, fresh = self.K.matmul(self.coef), True
             elif report and report(violation):

@@ -150,10 +150,11 @@ def solve(
     bend = C * weight * loss.curvature(x[-1:], x[-1:]).diagonal.sum()
     if not falkon:
         objective.prepare(bend)
-    if not (squared or falkon) and rows > _THINNING * _SAMPLE * len(kept) and smallest >= _THINNING:
+    many = rows > _THINNING * _SAMPLE * len(kept) and smallest >= _THINNING
+    if many and max_iter > 1 and not (squared or falkon):
         # The long way from the start to near the optimum is gone on a few of the rows.
         objective.job = objective.job._replace(thinning=_THINNING)
-        rough = _descend(objective, x, bend, falkon, _ROUGH, max_iter, None)[0]
+        rough = _descend(objective, x, bend, falkon, _ROUGH, max_iter // 2, None)[0]
         objective.job, x, bend = objective.job._replace(thinning=1.0), rough.x, rough.bend.sum()
     point, violation, failure = _descend(objective, x, bend, falkon, tol, max_iter, report)
     coef = np.zeros((centres.shape[0], len(level)))
@@ -189,12 +190,18 @@ def _descend(
     for steps in itertools.count():
         if (violation := _violation(point, exact)) <= tol:
             break
-        if objective.passes > most or (report and report(violation)):
-            return point, violation, _TOO_MANY.format(most) if objective.passes > most else STOPPED
+        if objective.passes >= most:
+            return point, violation, _TOO_MANY.format(most)
+        if report and report(violation):
+            return point, violation, STOPPED
         renew = not (squared or falkon) and (steps < 12 or steps % 4 == 0)
         least = point.bend.sum() / (_SAMPLE * len(x)) if renew else None
         step = _direction(point.gradient, history, precondition, rescale=falkon)
-        better = _search(functools.partial(objective.at, least=least), point, step)
+        better = _search(
+            functools.partial(objective.at, least=least), point, step, most - objective.passes
+        )
+        if better is None and objective.passes >= most:
+            return point, violation, _TOO_MANY.format(most)
         if better is None:
             return point, violation, "rounding hides any further progress. Raise the penalty"
         if renew and better.bend.sum() < 0.9 * point.bend.sum():
@@ -232,10 +239,12 @@ def _direction(gradient: np.ndarray, history: list, precondition: Map, rescale: 
     return step
 
 
-def _search(at: Callable[[np.ndarray], _Point], point: _Point, step: np.ndarray) -> _Point | None:
+def _search(
+    at: Callable[[np.ndarray], _Point], point: _Point, step: np.ndarray, passes: int
+) -> _Point | None:
     """Shorten the step, by the secant of the slopes, until the objective falls."""
     slope, length = np.vdot(point.gradient, step), 1.0
-    for _ in range(12 if slope < 0 else 0):
+    for _ in range(min(12, passes) if slope < 0 else 0):
         trial = at(point.x + length * step)
         there = np.vdot(trial.gradient, step)
         # Near the optimum the slopes still show the descent that rounding hides in the values.

@@ -18,7 +18,7 @@ from mercer._engine.memory import require_memory
 from mercer._engine.operator import Operator, finite
 from mercer._engine.stored import LARGEST_HELD
 from mercer._engine.threads import serial_blas
-from mercer._results import STOPPED, Certificate, certified
+from mercer._results import GAP_PER_TOL, STOPPED, Certificate, certified, is_close
 from mercer._solvers import low_rank
 from mercer._solvers.conjugate import IndefiniteError, iterates
 
@@ -30,6 +30,10 @@ TOL = 1e-6
 _RANK, _FACTOR_BYTES = 13, 8e8
 # Iterations between fresh residuals, and the most rounds of them.
 _ITERATIONS, _ROUNDS = 200, 6
+# The reduction to ask of a round that is needed only to close the duality gap.
+_FURTHER = 1e-3
+# The relative error of a sum of kernel values.
+_ROUNDING = 1e-14
 
 _STALLED = "the system is too ill-conditioned. Raise alpha, or scale the features"
 
@@ -170,10 +174,12 @@ def _refine(
     root, level = root[:, None], np.zeros(y.shape[1])
     residual = target = root * (y - offset)
     size = np.maximum(np.linalg.norm(target, axis=0), 1e-300)
-    u, violation = np.zeros(y.shape), 1.0
+    u, violation, lengths = np.zeros(y.shape), 1.0, root * np.sqrt(np.abs(K.diag))[:, None]
     for _ in range(_ROUNDS):
         right = np.hstack([residual, root]) if intercept else residual
-        step = system.solve(right, min(0.5 * TOL / violation, 0.1), watch)
+        step = system.solve(
+            right, min(0.5 * TOL / violation, 0.1) if violation > TOL else _FURTHER, watch
+        )
         if intercept:  # The level is whatever makes the coefficients sum to zero.
             step, unit = step[:, :-1], step[:, -1:]
             rise = (root * (u + step)).sum(axis=0) / ((root * unit).sum() or 1.0)
@@ -183,11 +189,17 @@ def _refine(
         error = target - fitted - root * level
         residual = error - alpha * u
         before, violation = violation, (np.linalg.norm(residual, axis=0) / size).max()
-        if violation <= TOL or violation > before / 2 or any(stopped):
+        primal, gap = float((error**2 + alpha * u * fitted).sum()), float((residual**2).sum())
+        # What rounding leaves in a residual: each is a sum of terms as large as these.
+        rounding = _ROUNDING**2 * float(
+            (lengths**2).sum() * (lengths.T**2 @ u**2).sum() + size @ size
+        )
+        close = is_close(primal, gap, GAP_PER_TOL * TOL, rounding) or is_psd is False
+        if (violation <= TOL and close) or violation > before / 2 or any(stopped):
             break
-    primal, gap = float((error**2 + alpha * u * fitted).sum()), float((residual**2).sum())
     failure = STOPPED if any(stopped) else _STALLED
-    certificate = certified(primal, gap, violation, TOL, system.steps, failure)
+    allowed = np.inf if is_psd is False or not system.definite else rounding
+    certificate = certified(primal, gap, violation, TOL, system.steps, failure, allowed)
     if is_psd is False or (is_psd is None and not system.definite):
         certificate = replace(certificate, duality_gap=None)
     return Fit(root * u, offset + level - K.offset(root * u), certificate)

@@ -9,6 +9,7 @@ from scipy import optimize
 
 from mercer._engine import leaves, windows
 from mercer._engine.windows import Smoothed
+from mercer._solvers.held_out import LeftOut, systematic
 
 # The coarse grid of bandwidths has this ratio, and is judged on this many rows.
 _RATIO, _JUDGES = 2**0.5, 1000
@@ -33,38 +34,51 @@ class Smoother:
     def fit(
         self, targets: np.ndarray, bandwidth: np.ndarray, X: Any, degree: int = 0, **asked: bool
     ) -> Smoothed:
-        """The local means of `targets` at X. A slice is those stored rows, each left out."""
-        own = self._places[X] if isinstance(X, slice) else np.full(len(X), -1)
+        """The local means of `targets` at X, which is queries or the cases of leave-one-out."""
+        if isinstance(X, LeftOut):
+            own, kept = self._places[X.rows], 1 - X.removed / self.weights[X.rows]
+            X = self.X[X.rows]
+        else:
+            own, kept = np.full(X.shape[0], -1), np.zeros(X.shape[0])
         floors = 1e-12 * np.minimum(self._spreads / bandwidth, 1.0) ** 2
         origin = targets[0]  # So that a constant is reproduced exactly.
         tables = self._weights, self._laid_out(targets - origin)
         window = windows.Window(self._kind, degree == 1, self._reach, floors, *tables)
-        X = self.X[X] if isinstance(X, slice) else X
-        out = windows.smooth(self._tree, window, 1 / bandwidth, X, own, **asked)
+        out = windows.smooth(self._tree, window, 1 / bandwidth, X, own, kept, **asked)
         if not np.isfinite(out.means).all():
             raise ValueError(
                 "Distances in units of the bandwidth overflow float64. Scale the data."
             )
         return out._replace(means=out.means + origin)
 
-    def error(
-        self, y: np.ndarray, bandwidth: np.ndarray, degree: int, rows: int | None = None
-    ) -> float:
-        """The mean squared leave-one-out error, of the first `rows` or of all."""
-        some = slice(rows)
-        squares = ((self.fit(y, bandwidth, some, degree).means - y[some]) ** 2).mean(axis=1)
-        return float((self.weights[some] * squares).sum() / self.weights[some].sum())
+    def error(self, y: np.ndarray, bandwidth: np.ndarray, degree: int, cases: LeftOut) -> float:
+        """The mean squared leave-one-out error."""
+        squares = ((self.fit(y, bandwidth, cases, degree).means - y[cases.rows]) ** 2).mean(axis=1)
+        return float((cases.weights * squares).sum() / cases.weights.sum())
 
-    def best_bandwidth(self, y: np.ndarray, degree: int) -> tuple[np.ndarray, float]:
+    def best_bandwidth(
+        self, y: np.ndarray, degree: int, cases: LeftOut
+    ) -> tuple[np.ndarray, float]:
         """The multiple of the features' standard deviations with the least error, and that."""
-        count, width = self.X.shape
 
-        def error(log: float, rows: int | None = None) -> float:
-            return self.error(y, self._spreads * math.exp(log), degree, rows)
+        def error(log: float, cases: LeftOut = cases) -> float:
+            return self.error(y, self._spreads * math.exp(log), degree, cases)
 
-        spacing = math.log(0.1 * count ** (-1 / width))
-        log, least = _refined(error, _coarse(lambda log: error(log, _JUDGES), spacing))
+        copies = (cases.weights / cases.removed).sum()
+        judges = self._judges(y, cases) if copies > _JUDGES else cases
+        spacing = math.log(0.1 * copies ** (-1 / self.X.shape[1]))
+        log, least = _refined(error, _coarse(lambda log: error(log, judges), spacing))
         return self._spreads * math.exp(log), least
+
+    def _judges(self, y: np.ndarray, cases: LeftOut) -> LeftOut:
+        """A sample of the copies, evenly spaced along a direction that no change of units turns."""
+        table = np.hstack([self.X, y])
+        direction = np.random.RandomState(0).normal(size=table.shape[1])
+        keys = np.einsum("ij,j->i", table - table[0], direction / spreads(table, self.weights))
+        order = np.argsort(keys[cases.rows], kind="stable")
+        places, hits = systematic(cases.weights[order], _JUDGES)
+        chosen = order[places]
+        return LeftOut(cases.rows[chosen], cases.removed[chosen], hits, np.empty(0, int))
 
 
 def spreads(X: np.ndarray, weights: np.ndarray) -> np.ndarray:

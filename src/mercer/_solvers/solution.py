@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._results import Certificate
+from mercer._results import GAP_PER_TOL, Certificate
 from mercer._solvers.dual import Dual, objectives
 
 
@@ -14,7 +14,8 @@ from mercer._solvers.dual import Dual, objectives
 class Settings:
     """`report(violation)` is called after each block, and stops the fit by returning True.
 
-    `warm` solves the same problem within smaller bounds, and is the place to start from.
+    `warm` solves the same problem within smaller bounds, and is the place to start from. `gap` is
+    the duality gap to reach, as a share of the objective.
     """
 
     tol: float = 1e-3
@@ -24,6 +25,7 @@ class Settings:
     is_psd: bool | None = True
     report: Callable[[float], bool] | None = None
     warm: "Solution | None" = None
+    gap: float = GAP_PER_TOL * 1e-3
 
 
 class Solution(NamedTuple):

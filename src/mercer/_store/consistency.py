@@ -6,11 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from mercer._base import metrics
+from mercer._base.local import LocalModel
 from mercer._base.neighbors import Neighbors
 from mercer._base.one_vs_one import OneVsOneMachine
 from mercer._base.resolve import takes_vectors
 from mercer._engine.patterns import as_matrix, require_finite
 from mercer._rkhs.expansion import KernelExpansion
+from mercer._solvers.held_out import relative
 from mercer._store.arrays import LONGEST_AXIS
 from mercer.kernels import Kernel
 from mercer.kernels._functions import Precomputed
@@ -31,6 +33,8 @@ def check(value: Any) -> None:
         _expansion(value)
     elif isinstance(value, Neighbors):
         _neighbors(value)
+    elif isinstance(value, LocalModel):
+        _weighted_rows(value)
     elif hasattr(value, "function_"):
         _machine(value)
     elif "cv_results_" in vars(value):
@@ -44,9 +48,7 @@ def check(value: Any) -> None:
 
 def _expansion(f: KernelExpansion) -> None:
     if isinstance(f.kernel, Precomputed):
-        rows = f.centers
-        _require(rows.ndim == 1 and rows.dtype.kind == "i", "precomputed centres must be indices")
-        _require(((rows >= 0) & (rows < f.kernel.size)).all(), "a centre's index is out of range")
+        f.kernel._given(f.centers)
     elif f.kernel._on_vectors:
         require_finite(f.centers)
 
@@ -64,6 +66,16 @@ def _machine(model: Any) -> None:
         _require(count > 1 and f._coef.shape[1:] == outputs, "classes_ has an inconsistent shape")
 
 
+def _weighted_rows(model: Any) -> None:
+    owners, given = model._owner[model._rows], model._row_weights
+    _require((owners == np.arange(len(owners))).all(), "the rows and their owners are inconsistent")
+    if given is not None:
+        kept = model._owner >= 0
+        _require((given[kept] > 0).all() and not given[~kept].any(), "a row's weight is wrong")
+        totals = np.bincount(model._owner[kept], relative(given)[kept])
+        _require(np.allclose(totals, model._weights, atol=0), "the weights do not add up")
+
+
 def _neighbors(model: Any) -> None:
     metric, X = model.effective_metric_, model._X
     _require(isinstance(metric, Kernel) or metric in metrics.NAMES, "the metric is unknown")
@@ -74,9 +86,8 @@ def _neighbors(model: Any) -> None:
         model._X = require_finite(as_matrix(X))
         _require(sparse.issparse(X) or X.dtype == np.float64, "the rows are not float64")
     _require(metric != "precomputed" or X.shape[1] == len(model._owner), "the matrix is not square")
-    owners = model._owner[model._rows]
-    _require((owners == np.arange(len(owners))).all(), "the rows and their owners are inconsistent")
     _require((model._owner < 0).sum() == model._idle.shape[0], "the idle rows are inconsistent")
+    _weighted_rows(model)
     _require(hasattr(model, "loo_errors_") or model.n_neighbors != "loo", "loo_errors_ is missing")
     if hasattr(model, "classes_"):
         counts = [len(np.asarray(classes)) for classes in model._classes]

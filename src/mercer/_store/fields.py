@@ -1,6 +1,7 @@
 """What a model file holds for each class, beside its constructor's parameters.
 
-These names are part of the file format. To change one, raise the version and add a migration.
+These names are part of the file format. To change one, raise the version and add a migration. A
+new field needs neither if a model that lacks it behaves as it did before.
 """
 
 _INPUT = {"n_features_in_": "??int=features", "feature_names_in_": "??array[features]"}
@@ -25,6 +26,7 @@ _SVC = _SVM | {
     "n_iter_": "ints[width]",
     "_ranks": "index<classes[classes]",
     "_sigmoids": "?dense[width, 2]",
+    "_costs": "??positive[classes]",
 }
 _NEIGHBORS = _INPUT | {
     "effective_metric_": "any",
@@ -35,6 +37,7 @@ _NEIGHBORS = _INPUT | {
     "_idle": "patterns[idle, *pattern]",
     "_rows": "index<rows[distinct]",
     "_owner": "owner<distinct[rows]",
+    "_row_weights": "??dense[rows]",
     "loo_errors_": "??dense[_]",
 }
 
@@ -97,6 +100,7 @@ FIELDS: dict[str, dict[str, str]] = {
         "_owner": "owner<distinct[rows]",
         "_rows": "index<rows[distinct]",
         "_shares": "dense[rows]",
+        "_row_weights": "??dense[rows]",
     },
     "KernelSearchCV": {
         "cv_results_": "dict",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import model_selection
+from sklearn.utils._metadata_requests import SIMPLE_METHODS
 
 import mercer
 import mercer.kernels as kernels
@@ -61,7 +62,31 @@ def take_apart(value: Any) -> list[Any]:
     held = vars(value) | getattr(value, "cvargs", {})
     parameters = {key: held[key] for key in inspect.signature(type(value)).parameters}
     fitted = name in FIELDS and _is_fitted(value)
-    return [name, parameters, {k: held[k] for k in FIELDS[name] if k in held} if fitted else {}]
+    state = {key: held[key] for key in FIELDS[name] if key in held} if fitted else {}
+    settings = _settings(value)
+    return [name, parameters, state, settings] if settings else [name, parameters, state]
+
+
+def _settings(estimator: Any) -> dict[str, Any]:
+    """What `set_output` and the `set_*_request` methods were told."""
+    settings = {"output": vars(estimator).get("_sklearn_output_config", {}).get("transform")}
+    if "_metadata_request" in vars(estimator):
+        methods = ((name, getattr(estimator._metadata_request, name)) for name in SIMPLE_METHODS)
+        settings["requests"] = {name: dict(m.requests) for name, m in methods if m.requests}
+    return {key: value for key, value in settings.items() if value}
+
+
+def _configure(estimator: Any, output: Any = None, requests: Any = None) -> None:
+    if output is not None:
+        if output not in ("default", "pandas", "polars"):
+            raise ValueError(f"it asks for output of the unknown kind {output!r:.80}")
+        estimator._sklearn_output_config = {"transform": output}
+    for method, aliases in (requests or {}).items():
+        if method not in SIMPLE_METHODS:
+            raise ValueError(f"it routes metadata to the unknown method {method!r:.80}")
+        estimator._metadata_request = request = estimator._get_metadata_request()
+        for parameter, alias in aliases.items():
+            getattr(request, method).add_request(param=parameter, alias=alias)
 
 
 def _field(record: Any, key: str) -> Any:
@@ -84,20 +109,35 @@ def _refusal(value: Any) -> str:
     )
 
 
-def put_together(name: Any, parameters: dict[str, Any], state: dict[str, Any]) -> Any:
+def put_together(
+    name: Any, parameters: dict[str, Any], state: dict[str, Any], settings: Any = ()
+) -> Any:
     """The object that `take_apart` described, once all of it has been checked."""
     kind = _class(name) if isinstance(name, str) else None
     if kind is None:
         raise ValueError(f"it names the unknown class {name!r:.80}")
+    state = _without_leftovers(name, state)
     if state or name in _RECORDS:
         schema.check(name, FIELDS.get(name, {}), state, _sizes(state))
-    value = kind(**state) if name in _RECORDS else kind(**parameters)
+    make = kind._of if name == "KernelExpansion" else kind
+    value = make(**state) if name in _RECORDS else make(**parameters)
     if state and name not in _RECORDS:
         vars(value).update(state)
         value._validate_params()
     if state or name in _KERNELS:
         consistency.check(value)
+    _configure(value, **dict(settings))
     return value
+
+
+def _without_leftovers(name: str, state: dict[str, Any]) -> dict[str, Any]:
+    """The first release kept these fields of an earlier fit, and saved them with a later one."""
+    leftovers: tuple[str, ...] = ()
+    if name == "KernelPCA" and state.get("_inverse") is None:
+        leftovers = "X_transformed_fit_", "dual_coef_"
+    if name == "KernelRidge" and state.get("_weights") is None:
+        leftovers = ("_scale",)
+    return {key: value for key, value in state.items() if key not in leftovers}
 
 
 def _sizes(state: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.patterns import is_frame
+from mercer._engine.patterns import check_compressed, is_frame
 from mercer._store import registry
 from mercer._store.arrays import KINDS, Members, check_shape
 
@@ -94,15 +94,9 @@ def decode(node: Any, members: Members, depth: int = 0) -> Any:
 
 
 def _sparse(kind: Any, shape: Any, data: Any, indices: Any, indptr: Any) -> Any:
-    if data.dtype.kind not in "biuf" or indices.dtype.kind + indptr.dtype.kind != "ii":
+    if data.dtype.kind not in "biuf" or data.ndim != 1 or len(check_shape(shape)) != 2:
         raise ValueError("a sparse matrix has arrays of the wrong types")
-    if len(shape) != 2 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
-        raise ValueError("a sparse matrix has rows out of order")
-    if not indptr[-1] == len(data) == len(indices):
-        raise ValueError("a sparse matrix has arrays of inconsistent lengths")
-    across = check_shape(shape)[kind is not sparse.csc_array]
-    if len(indices) and not 0 <= indices.min() <= indices.max() < across:
-        raise ValueError("a sparse matrix has an index out of range")
+    check_compressed(indptr, indices, len(data), *shape[:: -1 if kind is sparse.csc_array else 1])
     return kind((data, indices, indptr), tuple(shape))
 
 

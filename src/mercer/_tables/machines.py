@@ -131,11 +131,15 @@ def tune(
             "ignore"
         )  # Of candidates that are not kept. The final fit has its own.
         search.fit(take(X, rows), y[rows])
-    best = ", ".join(f"{key}={value:g}" for key, value in search.best_params_.items())
+    best = ", ".join(f"{key}={_short(value)}" for key, value in search.best_params_.items())
     sample = f"a subsample of {len(rows):,}" if len(rows) < len(y) else f"{len(rows):,}"
     tried = len(search.cv_results_["params"])
     said = f"{best}: the best of {tried} by {FOLDS}-fold cross-validation on {sample} rows"
     return search, Decision("tuning", said, flag)
+
+
+def _short(value: Any) -> str:
+    return " ".join(f"{number:g}" for number in np.atleast_1d(value))
 
 
 def train(estimator: Any, X: Patterns, y: np.ndarray, choices: Choices) -> Any:

@@ -2,15 +2,16 @@
 
 import functools
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.formula import Diagonal, Quantity
+from mercer._engine.formula import Diagonal, Quantity, is_explicit
 from mercer._engine.patterns import Matrix, Patterns, as_patterns, is_frame
-from mercer.kernels._features import inverse_root, row_products, unit_rows
-from mercer.kernels._kernel import Kernel, View, is_explicit, whole
+from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
+from mercer.kernels._kernel import Kernel, View, whole
 
 
 class Constant(Kernel):
@@ -26,11 +27,18 @@ class Constant(Kernel):
     def _on_vectors(self) -> bool:
         return True  # It leaves the choice to its partner.
 
-    def features(self, X: Any) -> Matrix:
+    @property
+    def _decreasing(self) -> bool:
+        return self.is_psd  # It turns no partner's order round.
+
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
         self._require(self.is_psd, "value", "non-negative to have features")
         return np.full((as_patterns(X).shape[0], 1), np.sqrt(self.value))
 
-    def _formula(self, view: View = whole) -> float:
+    def feature_names(self, X: Any) -> list[str]:
+        return ["1"]
+
+    def _declared(self, view: View = whole) -> float:
         self._require_number("value")
         return float(self.value)
 
@@ -47,17 +55,28 @@ class _Pair(Kernel):
     def _on_vectors(self) -> bool:
         return self.k1._on_vectors and self.k2._on_vectors
 
+    @property
+    def _decreasing(self) -> bool:
+        return self.k1._decreasing and self.k2._decreasing
+
+    def _refuse_ambiguous(self, X: Any) -> None:
+        self.k1._refuse_ambiguous(X)
+        self.k2._refuse_ambiguous(X)
+
 
 class Sum(_Pair):
     """k1 + k2, whose features are those of both side by side."""
 
-    def features(self, X: Any) -> Matrix:
-        parts = self.k1.features(X), self.k2.features(X)
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
+        parts = _features(self.k1, X, like), _features(self.k2, X, like)
         if any(map(sparse.issparse, parts)):
             return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
         return np.hstack(parts)
 
-    def _formula(self, view: View = whole) -> Any:
+    def feature_names(self, X: Any) -> list[str]:
+        return self.k1.feature_names(X) + self.k2.feature_names(X)
+
+    def _declared(self, view: View = whole) -> Any:
         return self.k1._formula(view) + self.k2._formula(view)
 
     def __repr__(self) -> str:
@@ -76,10 +95,13 @@ class Product(_Pair):
                 return False
         return super().is_psd
 
-    def features(self, X: Any) -> Matrix:
-        return row_products(self.k1.features(X), self.k2.features(X))
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
+        return row_products(_features(self.k1, X, like), _features(self.k2, X, like))
 
-    def _formula(self, view: View = whole) -> Any:
+    def feature_names(self, X: Any) -> list[str]:
+        return product_names(self.k1.feature_names(X), self.k2.feature_names(X))
+
+    def _declared(self, view: View = whole) -> Any:
         return self.k1._formula(view) * self.k2._formula(view)
 
     def __repr__(self) -> str:
@@ -97,6 +119,13 @@ class _Wrapper(Kernel):
     def _on_vectors(self) -> bool:
         return self.k1._on_vectors
 
+    @property
+    def _decreasing(self) -> bool:
+        return self.k1._decreasing
+
+    def _refuse_ambiguous(self, X: Any) -> None:
+        self.k1._refuse_ambiguous(X)
+
 
 class Power(_Wrapper):
     """k1 multiplied by itself."""
@@ -107,11 +136,14 @@ class Power(_Wrapper):
     def is_psd(self) -> bool | None:
         return self.k1.is_psd if self.exponent == 1 else self.k1.is_psd or None
 
-    def features(self, X: Any) -> Matrix:
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
         self._require_integer("exponent", 1)
-        return functools.reduce(row_products, [self.k1.features(X)] * self.exponent)
+        return functools.reduce(row_products, [_features(self.k1, X, like)] * self.exponent)
 
-    def _formula(self, view: View = whole) -> Any:
+    def feature_names(self, X: Any) -> list[str]:
+        return product_names(*[self.k1.feature_names(X)] * self.exponent)
+
+    def _declared(self, view: View = whole) -> Any:
         self._require_integer("exponent", 1)
         return self.k1._formula(view) ** self.exponent
 
@@ -122,10 +154,14 @@ class Power(_Wrapper):
 class Normalized(_Wrapper):
     """k1 with every feature vector scaled to unit length."""
 
-    def features(self, X: Any) -> Matrix:
-        return unit_rows(self.k1.features(X))
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
+        # The features that `like` lacks have no column, but they count in a pattern's length.
+        return unit_rows(_features(self.k1, X, like), None if like is None else self.k1.diag(X))
 
-    def _formula(self, view: View = whole) -> Any:
+    def feature_names(self, X: Any) -> list[str]:
+        return self.k1.feature_names(X)
+
+    def _declared(self, view: View = whole) -> Any:
         inner = self.k1._formula(view)
         if not is_explicit(inner):
             return inner * (Diagonal(inner, 0, inverse_root) * Diagonal(inner, 1, inverse_root))
@@ -149,11 +185,23 @@ class OnColumns(_Wrapper):
     def _on_vectors(self) -> bool:
         return False
 
-    def features(self, X: Any) -> Matrix:
-        part = self._select(as_patterns(X))
-        return self.k1.features(part[:, None] if part.ndim == 1 and self.k1._on_vectors else part)
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
+        return _features(self.k1, self._part(X), None if like is None else self._part(like))
 
-    def _formula(self, view: View = whole) -> Any:
+    def feature_names(self, X: Any) -> list[str]:
+        names = self.k1.feature_names(self._part(X))
+        return names if is_frame(self._part(X)) else [f"{self.columns}: {name}" for name in names]
+
+    def _refuse_ambiguous(self, X: Any) -> None:
+        if not self.k1._on_vectors and not isinstance(X, Iterator):
+            part = self._select(as_patterns(X))
+            self.k1._refuse_ambiguous(part.tolist() if isinstance(X, list | tuple) else part)
+
+    def _part(self, X: Any) -> Patterns:
+        part = self._select(as_patterns(X))
+        return part[:, None] if part.ndim == 1 and self.k1._on_vectors else part
+
+    def _declared(self, view: View = whole) -> Any:
         return self.k1._formula(lambda X: self._select(view(X)))
 
     def _select(self, X: Patterns) -> Patterns:
@@ -171,6 +219,11 @@ class OnColumns(_Wrapper):
 
     def __repr__(self) -> str:
         return f"{self.k1!r}.on({self.columns!r})"
+
+
+def _features(kernel: Kernel, X: Any, like: Any) -> Matrix:
+    """A user's own `features` need not take `like` until someone asks for it."""
+    return kernel.features(X) if like is None else kernel.features(X, like=like)
 
 
 def combine(name: str, *parts: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._engine.operator import finite
-from mercer._engine.patterns import dense
+from mercer._engine.patterns import dense, require_sound
 
 
 class KernelCheck(NamedTuple):
@@ -43,7 +43,7 @@ def check_kernel(k: Any, X: Any) -> KernelCheck:
     >>> check.symmetric, check.psd, round(check.min_eigenvalue, 3)
     (True, False, -0.562)
     """
-    K = finite(np.asarray(dense(k(X, X)), np.float64))
+    K = finite(np.asarray(dense(require_sound(k(X, X))), np.float64))
     if K.ndim != 2 or K.shape[0] != K.shape[1] or not K.size:
         raise ValueError(f"k(X, X) must be a square matrix with at least one row, got {K.shape}.")
     rounding = 1e-13 * len(K) * np.abs(K).max()

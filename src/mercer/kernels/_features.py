@@ -18,9 +18,9 @@ def inverse_root(values: np.ndarray) -> np.ndarray:
     return np.divide(1.0, np.sqrt(values), out=np.zeros(len(values)), where=values > 0)
 
 
-def unit_rows(X: Matrix) -> Matrix:
-    """X with each nonzero row scaled to unit length."""
-    factors = inverse_root(squared_norms(X))
+def unit_rows(X: Matrix, squares: np.ndarray | None = None) -> Matrix:
+    """X with each nonzero row scaled to unit length, or divided by the root of its `squares`."""
+    factors = inverse_root(squared_norms(X) if squares is None else squares)
     if not sparse.issparse(X):
         return X * factors[:, None]
     values = X.data * np.repeat(factors, np.diff(X.indptr))
@@ -57,6 +57,12 @@ def row_products(A: Matrix, B: Matrix) -> Matrix:
     return sparse.csr_array((values, columns, np.append(0, np.cumsum(sizes))), (count, width))
 
 
+def product_names(*factors: list[str]) -> list[str]:
+    """The names of the columns that `row_products` makes."""
+    require_memory(100 * math.prod(map(len, factors)), "The names of these features")
+    return [" * ".join(names) for names in itertools.product(*factors)]
+
+
 def count_monomials(width: int, degree: int, constant: float) -> int:
     """The number of columns that `monomials` makes."""
     return math.comb(width + (constant > 0) + degree - 1, degree)
@@ -77,3 +83,10 @@ def monomials(X: Matrix, degree: int, constant: float) -> np.ndarray:
             orderings = math.factorial(degree) // math.prod(map(math.factorial, repeats))
             features[:, column] = math.sqrt(orderings) * X[:, list(chosen)].prod(axis=1)
     return features
+
+
+def monomial_names(names: list[str], degree: int, constant: float) -> list[str]:
+    """The names of the columns that `monomials` makes."""
+    require_memory(100 * count_monomials(len(names), degree, constant), "These features' names")
+    choices = itertools.combinations_with_replacement(names + [""] * (constant > 0), degree)
+    return [" * ".join(filter(None, chosen)) or "1" for chosen in choices]

@@ -7,13 +7,22 @@ from collections.abc import Callable
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from mercer._engine.formula import Call, Diagonal, Formula, Kind, Opaque, Quantity, nodes
+from mercer._engine.formula import Formula, Kind, Opaque, Quantity, is_explicit
 from mercer._engine.generic import make_operator
 from mercer._engine.operator import Operator, batches, finite
-from mercer._engine.patterns import Matrix, Patterns, as_matrix, as_patterns, take
+from mercer._engine.patterns import (
+    Matrix,
+    Patterns,
+    as_matrix,
+    as_patterns,
+    dense,
+    is_frame,
+    require_sound,
+    take,
+)
+from mercer.kernels._metric import Ranking, ranking, squared_distance
 
 # A view picks out the part of the patterns that a kernel looks at.
 View = Callable[[Patterns], Patterns]
@@ -42,7 +51,8 @@ class Kernel(Parameterised):
       "manhattan_distance" or "inner_product") and defines its `profile` in NumPy, or
     - overrides `__call__`, for patterns of any kind.
 
-    `is_psd` says whether all its Gram matrices are positive semi-definite; None is unknown.
+    `is_psd` says whether all its Gram matrices are positive semi-definite; None is unknown. A
+    subclass of a built-in kernel that overrides `profile` or `__call__` does not inherit it.
 
     Examples
     --------
@@ -56,13 +66,13 @@ class Kernel(Parameterised):
     """
 
     quantity: ClassVar[Kind | None] = None
-    _decreasing: ClassVar[bool] = False  # Whether it falls steadily with a distance.
     __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__init__" not in vars(cls) and cls.__annotations__:
             dataclasses.dataclass(cls, eq=False, repr=False)
+        _forget_shortcuts(cls)
 
     @property
     def is_psd(self) -> bool | None:
@@ -75,32 +85,38 @@ class Kernel(Parameterised):
 
     def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
         """The Gram matrix k(X[i], Y[j]). Y defaults to X."""
-        return finite(self._between(self._formula(), X, Y))
+        return finite(self._between(self._declared(), X, Y))
 
     def diag(self, X: Any) -> np.ndarray:
         """k(x, x) for each pattern."""
         if type(self).__call__ is Kernel.__call__:
-            return finite(self._operator(self._patterns(X)).diag)
+            return finite(self._operator(self._given(X)).diag)
         X = as_patterns(X)
         blocks = (take(X, part) for part in batches(X.shape[0], 32))
         return np.concatenate([np.empty(0), *(np.diagonal(self._gram(b, b)) for b in blocks)])
 
     def distance(self, X: Any, Y: Any = None) -> np.ndarray:
         """The induced metric, sqrt(k(x, x) - 2 k(x, y) + k(y, y))."""
-        squares = finite(self._between(self._squared_distance(), X, Y))
+        squares = finite(self._between(squared_distance(self._formula()), X, Y))
         if Y is None:
             np.fill_diagonal(squares, 0.0)
         return np.sqrt(np.maximum(squares, 0.0))
 
-    def features(self, X: Any) -> Matrix:
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
         """The explicit map: a matrix F, dense or sparse, with F F' = k(X).
 
-        For strings, the columns stand for the substrings that occur in this X.
+        For strings, the columns stand for the substrings that occur in X, or in the patterns
+        `like`. So `features(X, like=Y) @ features(Y).T` is k(X, Y).
         """
-        formula, X = self._formula(), self._patterns(X)
+        formula, X = self._formula(), self._given(X)
         if not is_explicit(formula):
             raise ValueError(f"{self!r} has no finite feature map. Nystroem approximates one.")
-        return formula.embedding(X)(X)
+        return formula.embedding(X if like is None else self._given(like))(X)
+
+    def feature_names(self, X: Any) -> list[str]:
+        """What each column of `features(X)`, or of `features(..., like=X)`, stands for."""
+        count = self.features(take(as_patterns(X), slice(1))).shape[1]
+        return column_names(X) if self._on_vectors else [f"phi{j}" for j in range(count)]
 
     def normalized(self) -> "Kernel":
         """k(x, y) / sqrt(k(x, x) k(y, y)): the cosine between features, or 0 if either is 0."""
@@ -139,24 +155,49 @@ class Kernel(Parameterised):
         """Whether the patterns must form a numeric matrix."""
         return self.quantity is not None
 
+    @property
+    def _decreasing(self) -> bool:
+        """Whether it falls steadily as any of its distances grows."""
+        return False
+
     def _patterns(self, X: Any) -> Patterns:
         return as_matrix(X) if self._on_vectors else as_patterns(X)
+
+    def _given(self, X: Any) -> Patterns:
+        """The user's patterns, as opposed to those that mercer has stored."""
+        self._refuse_ambiguous(X)
+        return self._patterns(X)
+
+    def _refuse_ambiguous(self, X: Any) -> None:
+        """Raise `ValueError` if X, in the form that the user gave it, could mean two things."""
 
     def _operator(self, X: Patterns) -> Operator:
         return make_operator(self._formula(), X)
 
     def _between(self, formula: Formula, X: Any, Y: Any) -> np.ndarray:
-        X = self._patterns(X)
+        X = self._given(X)
         if Y is None:
             return make_operator(formula, X).block()
-        return make_operator(formula, self._patterns(Y)).against(X).block()
+        return make_operator(formula, self._given(Y)).against(X).block()
 
     def _formula(self, view: View = whole) -> Any:
-        if self.quantity is not None:
-            return self._profiled(self.profile, lambda stored: vectors_like(stored, view))
+        """What every fit evaluates: the declared formula, unless `__call__` is overridden."""
         if type(self).__call__ is Kernel.__call__:
+            return self._declared(view)
+        seen = functools.partial(as_vectors, view=view) if self._on_vectors else view
+        return Opaque(lambda X, Y: self._gram(seen(X), seen(Y)), lambda X: self.diag(seen(X)))
+
+    def _declared(self, view: View = whole) -> Any:
+        if self.quantity is None:
             raise TypeError(f"{type(self).__name__} must set `quantity`, or define `__call__`.")
-        return Opaque(lambda X, Y: self._gram(view(X), view(Y)), lambda X: self.diag(view(X)))
+        return self._profiled(self.profile, lambda stored: vectors_like(stored, view))
+
+    def _acts_as(self, kind: type["Kernel"]) -> bool:
+        """Whether this is a `kind`, or a subclass that leaves its values as they are."""
+        own = type(self)
+        return (
+            isinstance(self, kind) and own.__call__ is kind.__call__ and own.profile is kind.profile
+        )
 
     def _profiled(self, profile: Callable[[Any], Any], embedding: Any) -> Formula:
         kinds = "inner_product", "squared_distance", "manhattan_distance"
@@ -166,27 +207,16 @@ class Kernel(Parameterised):
 
     def _gram(self, X: Patterns, Y: Patterns) -> np.ndarray:
         gram: Any = self(X, Y)
-        gram = np.asarray(gram.toarray() if sparse.issparse(gram) else gram, np.float64)
+        gram = np.asarray(dense(require_sound(gram)), np.float64)
         if gram.shape != (expected := (X.shape[0], Y.shape[0])):
             raise ValueError(f"The kernel must return a matrix of shape {expected}: {gram.shape}.")
         return finite(gram)
 
-    def _squared_distance(self) -> Formula:
-        formula = self._formula()
-        if is_explicit(formula):  # Direct differences of the features do not cancel.
-            return Quantity("squared_distance", formula.embedding)
-        return Diagonal(formula, 0) + Diagonal(formula, 1) - 2.0 * formula
-
-    def _ranking(self) -> Formula:
-        """A formula that sorts pairs as `distance` does, even where the kernel has underflowed."""
-        leaves = [node for node in nodes(self._formula()) if not isinstance(node, Call)]
-        only = leaves[0] if len(leaves) == 1 else None
-        if self._decreasing and isinstance(only, Quantity):
-            return Quantity(only.kind, only.embedding)
-        return self._squared_distance()
+    def _ranking(self) -> Ranking:
+        return ranking(self._formula(), self._decreasing)
 
     def _ranking_operator(self, X: Patterns) -> Operator:
-        return make_operator(self._ranking(), X)
+        return make_operator(self._ranking().formula, X)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         """Draws from the Fourier transform of a stationary kernel, one a row."""
@@ -217,22 +247,36 @@ def _algebra() -> Any:
     return _algebra
 
 
-def is_explicit(formula: Any) -> bool:
-    """Whether a formula is a plain inner product of features."""
-    return isinstance(formula, Quantity) and formula.kind == "inner_product"
+def _forget_shortcuts(cls: type) -> None:
+    """What a built-in kernel knows of its own values is not true of a subclass's other ones."""
+
+    def definer(*names: str) -> int:
+        return next(i for i, base in enumerate(cls.__mro__) if vars(base).keys() & names)
+
+    for name in "is_psd", "features", "feature_names", "_decreasing", "_frequencies", "_operator":
+        owner = cls.__mro__[definer(name)]
+        built_in = owner is not Kernel and owner.__module__.startswith("mercer.")
+        if built_in and definer("__call__", "profile") < definer(name):
+            setattr(cls, name, vars(Kernel)[name])
+
+
+def column_names(X: Any) -> list[str]:
+    """A table's own names, or else x0, x1 and so on."""
+    return [*map(str, X.columns)] if is_frame(X) else [f"x{j}" for j in range(np.shape(X)[1])]
+
+
+def as_vectors(X: Patterns, view: View) -> Matrix:
+    """The matrix that `view` picks out, where a single column is vectors of one feature."""
+    X = view(X)
+    return as_matrix(X[:, None] if X.ndim == 1 else X)
 
 
 def vectors_like(stored: Patterns, view: View) -> Callable[[Patterns], Matrix]:
     """The map from patterns to vectors, which must be as wide as the stored ones."""
-
-    def vectors(X: Patterns) -> Matrix:
-        X = view(X)
-        return as_matrix(X[:, None] if X.ndim == 1 else X)
-
-    width = vectors(take(stored, slice(0, 1))).shape[1]
+    width = as_vectors(take(stored, slice(0, 1)), view).shape[1]
 
     def checked(X: Patterns) -> Matrix:
-        matrix = vectors(X)
+        matrix = as_vectors(X, view)
         if matrix.shape[1] != width:
             raise ValueError(f"X has {matrix.shape[1]} features, but {width} are expected.")
         return matrix

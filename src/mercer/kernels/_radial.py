@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.metrics import pairwise
 
 from mercer._engine.formula import Call, Formula
-from mercer._engine.patterns import as_matrix, dense
+from mercer._engine.operator import in_dense_tiles
+from mercer._engine.patterns import as_matrix
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._vectors import WithGamma
 
@@ -57,8 +58,10 @@ class AdditiveChiSquared(Kernel):
     _on_vectors = True
 
     def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
-        X, Y = (np.array(dense(as_matrix(Z))) for Z in (X, X if Y is None else Y))
-        return pairwise.additive_chi2_kernel(X, Y)
+        def tile(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+            return pairwise.additive_chi2_kernel(np.array(A), np.array(B))  # It wants to write.
+
+        return in_dense_tiles(tile, as_matrix(X), as_matrix(X if Y is None else Y))
 
 
 class ChiSquared(Kernel):

@@ -1,6 +1,7 @@
 """Kernels on finite sets."""
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,40 @@ from scipy import sparse
 
 from mercer._engine.formula import Diagonal, Formula, Quantity
 from mercer._engine.memory import require_memory
-from mercer._engine.patterns import Matrix, Patterns, as_column, is_frame
+from mercer._engine.patterns import Matrix, Patterns, as_column, as_patterns, is_frame
 from mercer.kernels._features import counted
 from mercer.kernels._kernel import Kernel, View, whole
 
 _NOTHING = frozenset([object()])  # Stands in for the empty set, so that it is like itself alone.
 
 
-def _sets(X: Patterns) -> list[frozenset]:
-    """Sets, lists or tuples of items; or the rows of a boolean or sparse indicator matrix."""
-    X = X.to_numpy() if is_frame(X) and X.shape[1] > 1 else X
-    if sparse.issparse(X) or (X.ndim == 2 and not is_frame(X) and X.dtype == bool):
+_AMBIGUOUS = (
+    "Rows of numbers with zeros among them could be counts of items, or the items themselves. "
+    "Pass counts as X.astype(bool) or as a sparse matrix, and items as a list of sets."
+)
+
+
+def _table(X: Patterns) -> Patterns:
+    return X.to_numpy() if is_frame(X) and X.shape[1] > 1 else X
+
+
+def _holds(X: Patterns, kinds: str) -> bool:
+    """Whether X is a dense matrix of one of NumPy's `kinds`."""
+    return isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in kinds
+
+
+def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
+    """Sets, lists or tuples of items; or the nonzero columns of the rows of an indicator matrix.
+
+    That is a boolean or sparse one, or any as wide as `stored` patterns which are.
+    """
+    X, stored = _table(X), _table(stored)
+    columns = stored.shape[1:] if sparse.issparse(stored) or _holds(stored, "b") else None
+    if sparse.issparse(X) or _holds(X, "b") or (_holds(X, "iuf") and X.shape[1:] == columns):
         return [frozenset(row) for row in sparse.csr_array(X != 0).tolil().rows]
-    if X.ndim == 2 and not is_frame(X) and X.dtype.kind in "iuf":
+    if _holds(X, "iuf"):
         if X.shape[1] > 2 and np.isin(X, (0, 1)).all():
-            raise ValueError("Rows of 0 and 1 would be read as items. Pass X.astype(bool).")
+            raise ValueError(_AMBIGUOUS)
         return [frozenset(row) for row in X.tolist()]
     patterns = as_column(X, "sets")
     for row, pattern in enumerate(patterns):
@@ -38,10 +58,22 @@ def _indicators(sets: list[frozenset], known: dict[Any, int]) -> Matrix:
     return counted(rows, np.array(items, np.int64), len(sets), len(known))
 
 
-class Jaccard(Kernel):
+class _OnSets(Kernel):
+    is_psd = True
+
+    def _refuse_ambiguous(self, X: Any) -> None:
+        # Lists of items may well hold the item 0, but have no reason to hold it twice.
+        allowed = 1 if isinstance(X, list | tuple) else 0
+        table = None if isinstance(X, Iterator) else _table(as_patterns(X))
+        if _holds(table, "iuf") and np.count_nonzero(table == 0, axis=1).max(initial=0) > allowed:
+            raise ValueError(_AMBIGUOUS)
+
+
+class Jaccard(_OnSets):
     """The overlap of two sets, k(A, B) = |A and B| / |A or B|, which is 1 if both are empty.
 
     A pattern is a set, list or tuple of hashable items, or a row of a boolean or sparse matrix.
+    A dense matrix of counts must be made one of those first, since its numbers could be items.
 
     Examples
     --------
@@ -53,13 +85,11 @@ class Jaccard(Kernel):
     Gower, A general coefficient of similarity and some of its properties, Biometrics 27 (1971).
     """
 
-    is_psd = True
-
-    def _formula(self, view: View = whole) -> Formula:
-        def nonempty(X: Patterns) -> list[frozenset]:
-            return [members or _NOTHING for members in _sets(view(X))]
-
+    def _declared(self, view: View = whole) -> Formula:
         def embedding(stored: Patterns) -> Any:
+            def nonempty(X: Patterns) -> list[frozenset]:
+                return [members or _NOTHING for members in _sets(view(X), view(stored))]
+
             known = {item: i for i, item in enumerate(frozenset().union(*nonempty(stored)))}
             return lambda X: _indicators(nonempty(X), known)
 
@@ -67,7 +97,7 @@ class Jaccard(Kernel):
         return both / (Diagonal(both, 0, np.rint) + Diagonal(both, 1, np.rint) - both)
 
 
-class EventCovariance(Kernel):
+class EventCovariance(_OnSets):
     """The dependence of two events, k(A, B) = P(A and B) - P(A) P(B).
 
     It is the inner product of the features 1_A - P(A) in L2(P). A pattern is a set of outcomes.
@@ -85,17 +115,19 @@ class EventCovariance(Kernel):
     """
 
     probabilities: Mapping[Any, float]
-    is_psd = True
 
-    def _formula(self, view: View = whole) -> Formula:
+    def feature_names(self, X: Any) -> list[str]:
+        return [*map(str, self.probabilities)]
+
+    def _declared(self, view: View = whole) -> Formula:
         self._require(isinstance(self.probabilities, Mapping), "probabilities", "a mapping")
         p = np.array(list(self.probabilities.values()), np.float64)
         holds = (p >= 0).all() and abs(p.sum() - 1) <= 1e-6
         self._require(holds, "probabilities", "non-negative, with a sum of 1")
         known, p = {outcome: i for i, outcome in enumerate(self.probabilities)}, p / p.sum()
 
-        def features(X: Patterns) -> Matrix:
-            events = _sets(view(X))
+        def features(stored: Patterns, X: Patterns) -> Matrix:
+            events = _sets(view(X), view(stored))
             if strange := frozenset().union(*events).difference(known):
                 raise ValueError(f"The outcome {next(iter(strange))!r} has no probability.")
             require_memory(16 * len(events) * len(p), "These events' features")
@@ -103,4 +135,4 @@ class EventCovariance(Kernel):
             # Each of 1 - P(A) and -P(A) is a sum of its own, so a sure event has no features.
             return np.where(inside, ((1 - inside) @ p)[:, None], -(inside @ p)[:, None]) * p**0.5
 
-        return Quantity("inner_product", lambda _: features)
+        return Quantity("inner_product", lambda stored: functools.partial(features, stored))

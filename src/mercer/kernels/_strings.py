@@ -51,6 +51,15 @@ def _substrings(
         rows, last, numbers = rows[longer], last[longer] + 1, numbers[longer]
 
 
+def _spelt(vocabularies: list[np.ndarray]) -> Iterator[list[tuple[int, str]]]:
+    """For each length, the position and the letters of each substring that has a number."""
+    shorter = None
+    for keys in vocabularies:
+        parts = (divmod(key, _CODE_POINTS) for key in keys.tolist())
+        stems = [((n, "") if shorter is None else shorter[n], chr(letter)) for n, letter in parts]
+        yield (shorter := [(position, stem + letter) for (position, stem), letter in stems])
+
+
 class _OnSubstrings(Kernel):
     """An inner product of substring counts. Its features are those that the stored strings have."""
 
@@ -59,7 +68,22 @@ class _OnSubstrings(Kernel):
     def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
         raise NotImplementedError
 
-    def _formula(self, view: View = whole) -> Formula:
+    def _names(self, levels: list[list[tuple[int, str]]]) -> list[str | None]:
+        """A name for each column of `_counts`, or None for those of unseen substrings."""
+        raise NotImplementedError
+
+    def _columns(self, X: Any) -> list[str | None]:
+        self._counts(_text(self._given(X)), vocabularies := list[np.ndarray]())
+        return self._names(list(_spelt(vocabularies)))
+
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
+        named = [name is not None for name in self._columns(X if like is None else like)]
+        return super().features(X, like=like)[:, np.flatnonzero(named)]
+
+    def feature_names(self, X: Any) -> list[str]:
+        return [name for name in self._columns(X) if name is not None]
+
+    def _declared(self, view: View = whole) -> Formula:
         def embedding(stored: Patterns) -> Any:
             vocabularies: list[np.ndarray] = []
             own = self._counts(_text(view(stored)), vocabularies)
@@ -93,6 +117,9 @@ class Spectrum(_OnSubstrings):
             longest = counts
         return longest
 
+    def _names(self, levels: list[list[tuple[int, str]]]) -> list[str | None]:
+        return [*(letters for _, letters in levels[-1]), None]
+
 
 class WeightedDegree(_OnSubstrings):
     """Substrings shared in the same place, k(s, t) = sum_k b_k #{i : s[i:i+k] = t[i:i+k]}.
@@ -123,6 +150,10 @@ class WeightedDegree(_OnSubstrings):
         weights = 2 * np.arange(d, 0, -1) / (d * (d + 1))
         return sparse.hstack([F * b**0.5 for F, b in zip(levels, weights, strict=True)], "csr")
 
+    def _names(self, levels: list[list[tuple[int, str]]]) -> list[str | None]:
+        named = ([f"{letters} at {position}" for position, letters in level] for level in levels)
+        return [name for level in named for name in (*level, None)]
+
 
 class Subsequence(Kernel):
     """Shared subsequences, gaps allowed, k(s, t) = sum decay^(span in s + span in t).
@@ -150,7 +181,7 @@ class Subsequence(Kernel):
     decay: float = 0.5
     is_psd = True
 
-    def _formula(self, view: View = whole) -> Formula:
+    def _declared(self, view: View = whole) -> Formula:
         self._require_integer("length", 1)
         self._require_number("decay", above=0)
         self._require(self.decay <= 1, "decay", "at most 1")

@@ -1,8 +1,8 @@
 """Kernels on vectors, dense or sparse: each is a quantity and a profile."""
 
-import dataclasses
+import copy
 import math
-from numbers import Integral
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from mercer._engine.formula import Call, Formula, Quantity
 from mercer._engine.generic import make_operator
 from mercer._engine.operator import Operator
 from mercer._engine.patterns import Matrix, Patterns, as_matrix, typical_row
-from mercer.kernels._features import count_monomials, monomials
-from mercer.kernels._kernel import Kernel, View, vectors_like, whole
+from mercer.kernels._features import count_monomials, monomial_names, monomials
+from mercer.kernels._kernel import Kernel, View, column_names, vectors_like, whole
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.
 _FEW_MONOMIALS = 64
@@ -22,13 +22,13 @@ _FEW_MONOMIALS = 64
 class WithGamma(Kernel):
     """A kernel whose quantity is scaled by `gamma`: one number, or one for each feature."""
 
-    def _formula(self, view: View = whole) -> Formula:
+    def _declared(self, view: View = whole) -> Formula:
         gamma = np.asarray(self.gamma)
         holds = gamma.dtype.kind in "iuf" and gamma.ndim <= 1
         holds = holds and bool(((gamma >= 0) & (gamma < np.inf)).all())
         self._require(holds, "gamma", "a non-negative number, or one for each feature")
         if gamma.ndim == 0:
-            return super()._formula(view)
+            return super()._declared(view)
         factors = gamma if self.quantity == "manhattan_distance" else np.sqrt(gamma)
 
         def embedding(stored: Patterns) -> Any:
@@ -40,7 +40,8 @@ class WithGamma(Kernel):
             centre = typical_row(X) if centred else None
             return lambda Z: _scaled(vectors(Z), centre, factors)
 
-        unit = dataclasses.replace(self, gamma=1.0)  # type: ignore[call-arg]
+        unit = copy.copy(self)
+        unit.gamma = 1.0
         return self._profiled(unit.profile, embedding)
 
 
@@ -76,7 +77,7 @@ class Cosine(Kernel):
     is_psd = True
     _on_vectors = True
 
-    def _formula(self, view: View = whole) -> Formula:
+    def _declared(self, view: View = whole) -> Formula:
         return Linear().normalized()._formula(view)
 
 
@@ -103,7 +104,8 @@ class Polynomial(WithGamma):
 
     @property
     def is_psd(self) -> bool:
-        return isinstance(self.degree, Integral) and bool(self.coef0 >= 0 or self.degree == 0)
+        whole = isinstance(self.degree, Real) and float(self.degree).is_integer()
+        return whole and bool(self.coef0 >= 0 or self.degree == 0)
 
     def profile(self, dot: Any) -> Any:
         self._require_number("degree")
@@ -111,14 +113,22 @@ class Polynomial(WithGamma):
         self._require_number("coef0")
         return (self.gamma * dot + self.coef0) ** self.degree
 
-    def features(self, X: Any) -> Matrix:
+    def features(self, X: Any, *, like: Any = None) -> Matrix:
+        degree = self._whole_degree()
+        return monomials(as_matrix(X) * np.sqrt(self.gamma), degree, self.coef0)
+
+    def feature_names(self, X: Any) -> list[str]:
+        return monomial_names(column_names(X), self._whole_degree(), self.coef0)
+
+    def _whole_degree(self) -> int:
         self._formula()
+        self._require(float(self.degree).is_integer(), "degree", "whole for features to exist")
         self._require(self.is_psd, "coef0", "non-negative for features to exist")
-        return monomials(as_matrix(X) * np.sqrt(self.gamma), self.degree, self.coef0)
+        return int(self.degree)
 
     def _operator(self, X: Patterns) -> Operator:
         operator = super()._operator(X)
-        size = count_monomials(X.shape[1], self.degree, self.coef0) if self.is_psd else np.inf
+        size = count_monomials(X.shape[1], int(self.degree), self.coef0) if self.is_psd else np.inf
         if max(size, self.degree) > _FEW_MONOMIALS or not np.isfinite(operator.diag).all():
             return operator
         vectors = vectors_like(X, whole)

@@ -103,7 +103,7 @@ def to_estimator(model: Model, size: int | None = None) -> Any:
     coef, intercept, several = model.coef[:, 0], -model.rho[0], len(model.rho) > 1
     if several:
         coef = by_pair(model.coef, np.repeat(np.arange(len(model.counts)), model.counts))
-    f = KernelExpansion(estimator.kernel_, centers, coef, -model.rho if several else intercept)
+    f = KernelExpansion._of(estimator.kernel_, centers, coef, -model.rho if several else intercept)
     vars(estimator).update(
         function_=f,
         certificate_=_UNKNOWN,

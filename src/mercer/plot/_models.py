@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import ListedColormap
+from scipy.spatial import KDTree
 
-from mercer._search.paths import last_step
+from mercer._engine.patterns import dense
+from mercer._search.paths import last_input, last_step
 from mercer.plot import _style
 
 _GRID = 250
@@ -36,17 +38,27 @@ def _ring(ax: Any, points: np.ndarray) -> dict[str, Any]:
     return {"support vector": ax.scatter(*points.T, **look)}
 
 
-def _support(machine: Any, points: np.ndarray) -> np.ndarray:
-    """The support vectors, if these are the rows that the machine was fitted to."""
-    fitted = getattr(machine, "shape_fit_", (0,))[0] == len(points)
-    return points[machine.support_] if fitted else points[:0]
+def _is_support(model: Any, X: Any) -> np.ndarray:
+    """Which rows of X are support vectors. X need not be the training rows, or in their order."""
+    machine = _final(model)
+    vectors = getattr(machine, "support_vectors_", np.empty((0, 0)))
+    if not vectors.shape[0]:
+        return np.zeros(len(X), bool)
+    seen = last_input(getattr(model, "best_estimator_", model), X)
+    vectors, seen = (np.asarray(dense(rows), np.float64) for rows in (vectors, seen))
+    # A transformer may round differently when it fits and when it transforms.
+    rounding = 1e-10 * np.ptp(seen, axis=0).max()
+    rows = machine.support_
+    if len(X) == machine.shape_fit_[0] and np.abs(seen[rows] - vectors).max() <= rounding:
+        return np.isin(np.arange(len(X)), rows)  # Rows at one x may differ in y.
+    return KDTree(vectors).query(seen)[0] <= rounding
 
 
 def boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """A classifier's regions over two features, with an SVM's margin and support vectors.
 
-    `model` may be a pipeline or a search. X and y are its training rows. Axes whose limits are
-    already fixed keep them.
+    `model` may be a pipeline or a search. Those rows of X that are support vectors are ringed.
+    Axes whose limits are already fixed keep them.
     """
     ax, points, machine = _style.axes(ax), _points(X, 2, "A boundary"), _final(model)
     spans = [_span(column, 0.1) for column in points.T]
@@ -66,7 +78,7 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
         for name, (levels, style) in ({"boundary": ([0], "-")} | margin).items():
             ax.contour(*mesh, values, levels, colors="black", linestyles=style, linewidths=1)
             (entries[name],) = ax.plot([], [], style, color="black", linewidth=1)
-    if len(support := _support(machine, points)):
+    if len(support := points[_is_support(model, X)]):
         entries |= _ring(ax, support)
     _style.legend(ax, entries)
     ax.set(xlabel=_style.feature_names(X)[0], ylabel=_style.feature_names(X)[1])
@@ -85,11 +97,11 @@ def regression(model: Any, X: Any, y: Any, *, level: float = 0.95, ax: Any = Non
         entries["tube"] = ax.fill_between(
             line, curve - machine.epsilon, curve + machine.epsilon, **shade
         )
-    elif hasattr(model, "predict_interval") and not getattr(model, "n_centers", None):
+    elif hasattr(model, "predict_interval") and not getattr(machine, "n_centers", None):
         entries[f"{level:.0%} band"] = ax.fill_between(
             line, *model.predict_interval(grid, level), **shade
         )
-    if len(support := _support(machine, points)):
+    if len(support := points[_is_support(model, X)]):
         entries |= _ring(ax, support)
     _style.legend(ax, entries)
     ax.set(

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from mercer._results import Explanation
+from mercer._search.search import deciding_scores
 from mercer.plot import _style
 
 
@@ -16,8 +17,7 @@ def search(result: Any, *, ax: Any = None) -> Any:
     Where more parameters vary, a cell shows its best score over them.
     """
     table, ax = result.cv_results_, _style.axes(ax)
-    keys = [f"mean_test_{result.refit}", *(key for key in table if key.startswith("mean_test_"))]
-    scores, tried = next(table[key] for key in keys if key in table), table["params"]
+    scores, tried = deciding_scores(table, result.refit), table["params"]
     steps = {name: _steps(tried, name) for name in sorted({name for p in tried for name in p})}
     across, up = [*sorted(steps, key=lambda name: len(steps[name]) == 1), "", ""][:2]
     ticks = [steps.get(name, ["None"]) for name in (up, across)]

@@ -1,0 +1,39 @@
+"""Folds that are dealt copies of rows, so that a merged row's weight is split among them.
+
+They are dealt in the order of a random projection of the patterns. Unlike a shuffle, that order
+ignores how the table is sorted, and whether a row's copies are exact or differ by a hair.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from mercer._base.sample import Sample, pattern_ranks
+from mercer._engine.patterns import Patterns, is_frame
+
+
+def projection(X: Patterns, random: np.random.RandomState) -> np.ndarray:
+    """A random mixture of the columns. Anything but a number stands for its rank."""
+    if sparse.issparse(X):
+        return X @ random.normal(size=X.shape[1])
+    if not is_frame(X) and X.dtype.kind in "biuf":
+        X = X.reshape(len(X), -1).astype(np.float64, copy=False)
+        return np.nan_to_num((X - X[0]) @ random.normal(size=X.shape[1]))
+    if X.ndim == 1:
+        return random.permutation(len(X))[pattern_ranks(X)].astype(np.float64)
+    columns = [column.to_numpy() for _, column in X.items()] if is_frame(X) else X.T
+    return np.sum([projection(column, random) for column in columns], axis=0)
+
+
+def deal(sample: Sample, order: np.ndarray, folds: int) -> np.ndarray:
+    """The weight of each distinct row in each fold, (folds, rows). Each class is spread evenly."""
+    rows = np.flatnonzero(sample.owner >= 0)
+    owner, (fractions, whole) = sample.owner[rows], np.modf(sample.copies[rows])
+    rounds, spare = np.divmod(np.bincount(owner, whole)[order], folds)
+    turns = (np.arange(folds)[:, None] - (np.cumsum(spare) - spare)) % folds
+    dealt = np.empty((folds, len(order)))
+    dealt[:, order] = rounds + (turns < spare)
+    # Fractions of a copy go round after the whole ones, the equal ones together.
+    queue = np.lexsort((np.argsort(order)[owner], fractions, sample.y[owner]))
+    queue = queue[fractions[queue] > 0]
+    np.add.at(dealt, (np.arange(len(queue)) % folds, owner[queue]), fractions[queue])
+    return dealt

@@ -1,0 +1,26 @@
+"""Shortcuts that bypass an estimator's methods are wrong for a subclass that changes them."""
+
+import inspect
+from typing import Any
+
+_LIBRARIES = "mercer.", "sklearn."
+
+
+def overridden(estimator: Any) -> list[str]:
+    """The methods of mercer's or scikit-learn's classes that the user's class defines anew."""
+    bases = type(estimator).__mro__[:-1]
+    inherited = {
+        name for base in bases if base.__module__.startswith(_LIBRARIES) for name in vars(base)
+    }
+    return [
+        name
+        for base in bases
+        if not base.__module__.startswith(_LIBRARIES)
+        for name, member in vars(base).items()
+        if name in inherited and inspect.isroutine(member) and not _is_harmless(name)
+    ]
+
+
+def _is_harmless(name: str) -> bool:
+    # scikit-learn writes the `set_*_request` methods into every subclass.
+    return name.startswith("__") or name.endswith("_request")

@@ -1,0 +1,105 @@
+"""The distance that a kernel induces, and formulas that sort pairs as it does.
+
+Its square is k(x, x) - 2 k(x, y) + k(y, y), in which a small k(x, y) is lost to rounding. So far
+pairs would all tie. A kernel of distances alone is sorted by its logarithm instead.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mercer._engine.formula import (
+    Call,
+    Diagonal,
+    Formula,
+    Opaque,
+    Quantity,
+    compute,
+    is_explicit,
+    nodes,
+)
+
+_ON_LOGARITHMS: dict[Any, Any] = {np.add: np.logaddexp, np.multiply: np.add, np.divide: np.subtract}
+
+
+class Ranking(NamedTuple):
+    """`formula` grows with the induced distance, and `distance` turns its values into that."""
+
+    formula: Formula
+    distance: Callable[[np.ndarray], np.ndarray]
+
+
+def squared_distance(formula: Any) -> Formula:
+    """The square of the induced distance."""
+    if is_explicit(formula):  # Direct differences of the features do not cancel.
+        return Quantity("squared_distance", formula.embedding)
+    return Diagonal(formula, 0) + Diagonal(formula, 1) - 2.0 * formula
+
+
+def ranking(formula: Formula, decreasing: bool) -> Ranking:
+    """`decreasing` says that the kernel falls steadily as any of its distances grows."""
+    if any(isinstance(node, Opaque) or is_explicit(node) for node in nodes(formula)):
+        return Ranking(squared_distance(formula), lambda squares: np.sqrt(squares.clip(0)))
+    formula = _of_distances(formula, {})
+    peak = compute(formula, lambda _: 0.0)
+
+    def through(part: Formula, value: Callable[[np.ndarray], np.ndarray]) -> Any:
+        return lambda v: np.sqrt(2 * (peak - compute(formula, lambda _: value(v), part)).clip(0))
+
+    quantities = [node for node in nodes(formula) if isinstance(node, Quantity)]
+    if decreasing and len(quantities) == 1:
+        return Ranking(quantities[0], through(quantities[0], np.positive))
+    core = _core(formula)
+    if (logarithm := _log(core)) is None:
+        return Ranking(-core, through(core, np.negative))
+    return Ranking(-logarithm, through(core, lambda v: np.exp(-v)))
+
+
+def _of_distances(node: Any, known: dict[int, Any]) -> Any:
+    """The same function, with each k(x, x) as the number that it is, and exact distances."""
+    if isinstance(node, Formula) and id(node) not in known:
+        if isinstance(node, Quantity):  # Without a profile, none is computed by a shortcut.
+            known[id(node)] = Quantity(node.kind, node.embedding)
+        elif isinstance(node, Diagonal):
+            own = compute(_of_distances(node.inner, known), lambda _: np.zeros(1))
+            known[id(node)] = float(node.function(own)[0])
+        elif isinstance(node, Call):
+            parts = tuple(_of_distances(part, known) for part in node.arguments)
+            constant = not any(isinstance(part, Formula) for part in parts)
+            known[id(node)] = (
+                float(node.function(*parts)) if constant else Call(node.function, parts)
+            )
+    return known.get(id(node), node)
+
+
+def _core(node: Any) -> Formula:
+    """What is left inside the shifts, positive factors and powers, which keep every order."""
+    match node:
+        case Call(np.add, (float(), inner) | (inner, float())):
+            return _core(inner)
+        case Call(np.multiply, (float(factor), inner) | (inner, float(factor))) if factor > 0:
+            return _core(inner)
+        case Call(np.power, (inner, float(power))) if power > 0 and _log(inner) is not None:
+            return _core(inner)
+    return node
+
+
+def _log(node: Any) -> Any:
+    """A formula for the logarithm that does not underflow, or None if `node` may be negative."""
+    match node:
+        case float() if node > 0:
+            return float(np.log(node))
+        case Quantity():
+            return np.log(node)
+        case Call(np.exp, (exponent,)):
+            return exponent
+        case Call(np.sqrt, (inner,)) if (log := _log(inner)) is not None:
+            return log / 2
+        case Call(np.power, (inner, float(power))) if power and (log := _log(inner)) is not None:
+            return log * power
+        case Call(np.add | np.multiply | np.divide, (first, second)):
+            logs = _log(first), _log(second)
+            if all(log is not None for log in logs):
+                return _ON_LOGARITHMS[node.function](*logs)
+    return None
