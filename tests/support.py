@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -68,6 +69,46 @@ def wave(seed, count=60, width=2):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(count, width))
     return X, np.sin(2 * X[:, 0]) + X[:, -1] + 0.2 * rng.normal(size=count)
+
+
+KINDS = "discrete", "repeated", "imbalanced", "skewed"
+
+
+def untidy(seed, kind, count=90, classes=2):
+    """Rows as users have them, with class labels and with quantities that go with those."""
+    rng = np.random.default_rng(seed)
+    X = {
+        "discrete": lambda: rng.integers(0, 3, (count, 3)) * 1.0,
+        "skewed": lambda: rng.lognormal(0, 1, (count, 3)),
+    }.get(kind, lambda: rng.normal(size=(count, 3)))()
+    quantity = np.tanh(X[:, 0] - X[:, 1]) + 0.4 * rng.normal(size=count)
+    if kind == "repeated":
+        rows = np.append(np.arange(count // 3), rng.integers(0, count // 3, count - count // 3))
+        X, quantity = X[rows], quantity[rows]
+    cuts = np.linspace(0.8 if kind == "imbalanced" else 0, 1, classes + 1)[1:-1]
+    labels = np.searchsorted(np.quantile(quantity, cuts), quantity)
+    return X, labels, {"discrete": np.round, "skewed": np.exp}.get(kind, np.asarray)(quantity)
+
+
+def three_bits():
+    """Each pattern of three bits 100 times. The label is the first bit in 80 of those."""
+    X = np.repeat(np.arange(8)[:, None] >> np.arange(3) & 1, 100, axis=0)
+    return 1.0 * X, X[:, 0] ^ (np.arange(800) % 100 >= 80)
+
+
+def jittered(X, seed=0):
+    return X + 1e-9 * np.random.default_rng(seed).normal(size=X.shape)
+
+
+def peak_megabytes(function):
+    """The most memory that `function` takes at once, not counting its first run's compiling."""
+    function()
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
 
 
 def strings(seed, count=60):

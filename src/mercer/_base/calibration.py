@@ -84,7 +84,8 @@ def _held_out_values(K: Operator, pair: Pair, dealt: np.ndarray, settings: Setti
     for fold in range(_FOLDS):
         share = np.delete(dealt, fold, axis=0).sum(axis=0) / dealt.sum(axis=0)
         used, out = share > 0, dealt[fold] > 0
-        problem = soft_margin(signs[used], bounds[used] * share[used])
+        # With the same total cost as the final machine's, its values are on the same scale.
+        problem = soft_margin(signs[used], bounds[used] * share[used] * (_FOLDS / (_FOLDS - 1)))
         fit = solve(K.take(rows[used]), problem, settings)
         values[fold, out] = _values(K, fit, rows[used], rows[out])
     return values
@@ -127,6 +128,8 @@ def couple(logits: np.ndarray, count: int) -> np.ndarray:
     They minimise the sum of (r_ji p_i - r_ij p_j)^2, which is the second method of Wu, Lin and
     Weng (JMLR 5, 2004), here by one linear solve for each query.
     """
+    if count == 1:
+        return np.ones((len(logits), 1))
     if count == 2:
         return expit(np.column_stack([-logits, logits]))
     first, second = pairs_of(count).T

@@ -1,6 +1,5 @@
 """Class labels, class weights, and one-against-one voting."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +49,7 @@ def _factors(labels: np.ndarray, totals: np.ndarray, class_weight: Any) -> np.nd
 
 def pairs_of(count: int) -> np.ndarray:
     """The (positive, negative) class of each binary problem, with scikit-learn's signs."""
-    return np.array([(1, 0)] if count == 2 else list(itertools.combinations(range(count), 2)))
+    return np.array([(1, 0)]) if count == 2 else np.column_stack(np.triu_indices(count, 1))
 
 
 def tally(decisions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

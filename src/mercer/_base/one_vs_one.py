@@ -145,6 +145,8 @@ class OneVsOneMachine(ClassifierMixin, SupportVectorMachine):
         return votes - self._ranks / len(self._ranks)
 
     def _explained(self, X: Patterns) -> np.ndarray:
+        if len(self.classes_) == 1:  # LIBSVM writes such models.
+            raise ValueError("A model of one class has no decision to explain.")
         if len(self.classes_) == 2:
             return super()._explained(X)
         values, (one, other) = self.function_(X), pairs_of(len(self.classes_)).T

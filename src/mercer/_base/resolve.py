@@ -55,7 +55,7 @@ def _defaults(estimator_type: type) -> dict[str, Any]:
 def by_name(name: str, data: Any, **parameters: Any) -> Kernel:
     """The kernel that scikit-learn calls `name`. A parameter of None takes its default there."""
     wanted = getattr(NAMED[name], "__dataclass_fields__", ())
-    values = {key: copy.copy(parameters.get(key)) for key in wanted}
+    values = {key: parameters.get(key) for key in wanted}
     if "gamma" in values:
         unit = name == "chi2" and values["gamma"] is None
         values["gamma"] = 1.0 if unit else resolve_gamma(values["gamma"], data)
@@ -70,7 +70,7 @@ def by_name(name: str, data: Any, **parameters: Any) -> Kernel:
 def resolve_gamma(gamma: Any, data: Any) -> Any:
     """For "scale", 1 / (`data.width` `data.variance`); for "auto" or None, 1 / `data.width`."""
     if gamma is not None and not isinstance(gamma, str):
-        return gamma
+        return copy.copy(gamma)
     variance = float(data.variance) if gamma == "scale" else 1.0
     if not np.isfinite(variance):
         raise ValueError("The variance of X overflows float64. Scale the data.")

@@ -35,7 +35,7 @@ def batches(path: Path, layout: tuple, expected: list[str]) -> Iterator[tuple[An
         return
     from mercer.libsvm import _data
 
-    for X, y, lines in _data.chunks(path, 50_000, told.encoding):
+    for X, y, lines, _ in _data.chunks(path, 50_000, told.encoding):
         whole = (y == y.round()).all() and abs(y).max() < 2**53
         yield (
             X,

@@ -37,15 +37,22 @@ def _parse(words: list[str] | None, defaults: dict[str, Any], usage: str) -> tup
             if isinstance(default, bool | tuple):
                 flags[name] = default is False or (float(words.pop(0)), float(words.pop(0)))
             elif name[:1] == "w":
-                flags["w"] = flags["w"] | {int(name[1:]): float(words.pop(0))}
+                flags["w"] = flags["w"] | {_whole(name[1:]): float(words.pop(0))}
             else:
-                flags[name] = type(default)(words.pop(0))
+                flags[name] = (_whole if type(default) is int else type(default))(words.pop(0))
         except (IndexError, ValueError):
             raise ValueError(f"Option -{name} lacks a valid value. Usage: mercer {usage}") from None
     names = usage.split()[2:]
     if not len([name for name in names if name[0] != "["]) <= len(words) <= len(names):
         raise ValueError(f"Usage: mercer {usage}")
     return flags, words
+
+
+def _whole(word: str) -> int:
+    """Scripts often print 2 as 2.0. LIBSVM would also read 2.7 as 2, which is no whole number."""
+    if not float(word).is_integer():
+        raise ValueError(word)
+    return int(float(word))
 
 
 def svm_train(words: Words = None) -> None:
@@ -99,17 +106,18 @@ def svm_predict(words: Words = None) -> None:
     from mercer.libsvm import _data, _model, _tools
 
     model, data, lines = _model.read(files[1]), _data.read(files[0]), []
-    if flags["b"] and model.probA is None:
+    if flags["b"] and not model.has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
-    if model.probA is not None and not flags["b"]:
+    if model.has_probabilities and not flags["b"]:
         lines.append("Model supports probability estimates, but disabled in prediction.")
-    elif flags["b"] and model.labels is None:
+    elif flags["b"] and model.svm_type.endswith("svr"):
         lines.append("Prob. model for test data: target value = predicted value + z,")
         lines.append(f"z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={model.probA[0]:g}")
     predicted, chances = _tools.predict(model, data.X, bool(flags["b"]))
     with replacing(files[2], text=True) as file:
         if chances is not None:
-            print("labels", *model.labels, file=file)
+            names = ["label normal outlier"] if model.labels is None else ["labels", *model.labels]
+            print(*names, file=file)
         for row, value in enumerate(predicted):
             print(
                 *map(_data.number, [value, *(() if chances is None else chances[row])]), file=file
@@ -145,7 +153,7 @@ def svm_scale(words: Words = None) -> None:
 
     from mercer.libsvm import _data, _ranges
 
-    data = _data.read(files[0])
+    data = _data.read(files[0], multilabel=True)
     target = np.array([*flags["y"], data.y.min(), data.y.max()]) if flags["y"] else None
     ranges = own = _ranges.Ranges(
         np.array([flags["l"], flags["u"]]), *_ranges.varying(data.X), target

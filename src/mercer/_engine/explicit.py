@@ -1,5 +1,6 @@
 """The operator of a kernel whose features are at hand, so that products go through w."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import sparse
 
 from mercer._engine.embedded import Embedded
 from mercer._engine.formula import Quantity
+from mercer._engine.operator import BLOCK_VALUES
 from mercer._engine.patterns import Matrix, dense, spaced_rows, typical_row
 from mercer._engine.program import Program
 from mercer._engine.tiled import TiledOperator
@@ -20,22 +22,32 @@ class ExplicitOperator(TiledOperator):
         self._centre = _centre(self.col_side.matrices[0])
         self._shift = np.zeros_like(self._centre)
 
-    def weight_vector(self, coef: Any, cols: np.ndarray | None = None) -> Matrix:
+    def weight_vector(
+        self, coef: Any, cols: np.ndarray | None = None, features: np.ndarray | None = None
+    ) -> Matrix:
         """w = sum_j a_j z_j, one column for each output. `cols` are positions in the data.
 
         It is summed about the centre of the data. A sum of coefficients that is zero up to
         rounding is taken as zero, or a distant origin would magnify what rounding left.
         """
         Z = self.col_side.matrices[0][self._cols if cols is None else cols]
-        if not self._centre.any():
+        Z, centre = (
+            (Z, self._centre) if features is None else (Z[:, features], self._centre[features])
+        )
+        if not centre.any():
             return Z.T @ coef
         coef = dense(coef)
         total = coef.sum(axis=0)
         total = total * (np.abs(total) > 1e-13 * np.abs(coef).sum(axis=0))
-        return _minus(Z, self._centre).T @ coef + np.multiply.outer(self._centre, total)
+        return _minus(Z, centre).T @ coef + np.multiply.outer(centre, total)
 
     def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        w, X = self.weight_vector(coef, cols), self.row_side.matrices[0]
+        X, Z, used = self.row_side.matrices[0], self.col_side.matrices[0], None
+        size = Z.shape[1] * math.prod(coef.shape[1:])
+        if sparse.issparse(Z) and Z.shape[1] > Z.nnz and size > BLOCK_VALUES:
+            used = np.unique(Z.indices)  # Most features have no weight in any output.
+            X = X[:, used]
+        w = self.weight_vector(coef, cols, used)
         if 2 * len(rows) < X.shape[0]:
             return dense(X[rows] @ w)
         return dense(X @ w)[rows]

@@ -63,7 +63,7 @@ def _machine(model: Any) -> None:
         count = len(model.classes_)
         each = count * (count - 1) // 2 if isinstance(model, OneVsOneMachine) else count
         outputs = () if count == 2 else (each,)
-        _require(count > 1 and f._coef.shape[1:] == outputs, "classes_ has an inconsistent shape")
+        _require(count > 0 and f._coef.shape[1:] == outputs, "classes_ has an inconsistent shape")
 
 
 def _weighted_rows(model: Any) -> None:

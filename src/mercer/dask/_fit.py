@@ -12,9 +12,10 @@ from mercer._base.inputs import check_labels, check_numbers, check_weights
 from mercer._base.progress import monitored
 from mercer._base.resolve import takes_vectors
 from mercer._base.streamed import StreamedMachine, chunks_of
+from mercer._base.subclasses import overridden
 from mercer._engine.patterns import take
 from mercer._solvers.ridge import TOL
-from mercer.dask._partitions import ClusterStream, partitions, shared, task
+from mercer.dask._partitions import ClusterStream, aligned, shared, task
 
 
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
@@ -38,8 +39,14 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
             f"{estimator!r} needs all its rows on one machine. Use {other}(n_centers=...) or an "
             "RBF network; or fit it locally, and spread its predictions with mercer.dask.predict."
         )
+    if "fit" in overridden(estimator):
+        raise ValueError(
+            f"{type(estimator).__name__} overrides fit, which a fit on Dask would not call. Do its "
+            "work on the collections first, and pass mercer's own class."
+        )
     estimator._validate_params()
-    blank, blocks = clone(estimator), _aligned(X, y, sample_weight)
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    blank, blocks = clone(estimator), aligned(X=X, y=y, **weights)
     describe = shared(functools.partial(_describe, blank))
     facts = dask.compute(*(task(describe, *block) for block in blocks))
     offsets = np.cumsum([0, *(count for count, _, _ in facts)])
@@ -51,7 +58,7 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     if is_classifier(estimator):
         labels, totals = map(np.concatenate, zip(*(facts[i][2] for i in used), strict=True))
         classes, outputs = encode(labels, totals, getattr(estimator, "class_weight", None)), ()
-        estimator.classes_ = classes.labels
+        estimator._set_classes(classes.labels, int(offsets[-1]))
     split = shared(functools.partial(_split, blank, classes))
     chunks = dask.persist(*(task(split, int(offsets[i]), *blocks[i]) for i in used))
     filled = dask.compute(*(task(shared(len), part) for part in chunks))
@@ -59,15 +66,6 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     with monitored(estimator, X, y, sample_weight, getattr(estimator, "tol", TOL)) as monitor:
         monitor.once(estimator._fit_stream, stream, outputs)
     return estimator
-
-
-def _aligned(X: Any, y: Any, sample_weight: Any) -> list[tuple]:
-    columns = [partitions(X, "X"), partitions(y, "y", X)]
-    if sample_weight is not None:
-        columns.append(partitions(sample_weight, "sample_weight", X))
-    if len(set(map(len, columns))) > 1:
-        raise ValueError("X, y and sample_weight must have the same partitions.")
-    return list(zip(*columns, strict=True))
 
 
 def _describe(estimator: Any, X: Any, y: Any, weights: Any = None) -> tuple[int, Any, Any]:

@@ -1,13 +1,19 @@
 """Predictions, a partition at a time."""
 
 import functools
+import warnings
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from mercer._engine.patterns import take
-from mercer.dask._partitions import partitions, shared, task
+from mercer.dask._partitions import partitions, shared, shuffles, task
+
+_UNORDERED = (
+    "X comes from a shuffle, which may order its rows differently each time that it is computed. "
+    "To match these predictions with its rows, persist() the DataFrame first."
+)
 
 
 def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
@@ -16,6 +22,8 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     The model is one node of the graph, so each worker receives it once.
     """
     blocks, answer = partitions(X, "X"), getattr(model, method)
+    if shuffles(blocks):
+        warnings.warn(_UNORDERED, stacklevel=2)
     heads = (task(shared(_first_row), block).compute() for block in blocks)
     head = next((head for head in heads if head.shape[0]), None)
     if head is None:

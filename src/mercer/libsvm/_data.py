@@ -1,28 +1,61 @@
 """LIBSVM's data format: a label, then index:value pairs in rising order, on each line."""
 
 import io
-import itertools
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from mercer._files import reading
+from mercer._engine.memory import require_memory
+from mercer._files import OPENERS, reading
 
 #: A weight vector with this many features takes 270 MB.
 LARGEST_INDEX = 2**25
+#: The characters in a line. A compressed file may hold as many, or this many times its own size.
+LONGEST_LINE, MOST_EXPANSION = 2**26, 1000
+# However short, a line takes as long to read as this many characters.
+_LINE_COST = 16
+# Lines are parsed once they hold this many characters, or are this many.
+_CHUNK_CHARACTERS, _CHUNK_LINES = 2**24, 2**18
+
+_LABEL_SET = re.compile(r"[ \t]*[-+.\d]+(?:,[-+.\d]+)+(?=\s|$)|[ \t]+(?=\d+:)", re.ASCII)
 
 
 class Data(NamedTuple):
-    """Column j of X is the file's index j, so no index base is ever guessed."""
+    """Column j of X is the file's index j, so no index base is ever guessed.
+
+    `label_sets` has, by line number, the text of each label such as 1,4 that is no single number.
+    """
 
     X: Any
     y: np.ndarray
     lines: np.ndarray
+    label_sets: dict[int, str] = {}
+
+
+def lines_of(path: Any, encoding: str | None = None) -> Generator[str, None, None]:
+    """The lines of any of LIBSVM's files, within the limits on their size."""
+    left = math.inf
+    with reading(path, encoding) as file:
+        if Path(path).suffix.lower() in OPENERS:
+            left = max(MOST_EXPANSION * os.path.getsize(path), LONGEST_LINE)
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE:
+                raise ValueError(
+                    f"{path}, line {number}: it is past the limit of {LONGEST_LINE:,} characters."
+                )
+            if (left := left - len(line) - _LINE_COST) < 0:
+                raise ValueError(
+                    f"{path} expands past the limit of {MOST_EXPANSION:,} times its size. "
+                    "If that is right, decompress it first."
+                )
+            yield line
 
 
 def parse(lines: list[str], source: Any, first: int = 1) -> Data:
@@ -65,22 +98,61 @@ def _fault(index: str | None, value: str, last: int) -> str | None:
     return f"follows index {last}, but indices must rise" if position <= last else None
 
 
-def chunks(path: Any, size: int | None, encoding: str | None = None) -> Iterator[Data]:
-    """The rows of a file, `size` lines at a time."""
+def grouped(lines: Iterator[str], size: int | None = None) -> Iterator[list[str]]:
+    """The lines in lists of at most `size`, and of a bounded length."""
+    group, characters = [], 0
+    for line in lines:
+        group.append(line)
+        characters += len(line)
+        if len(group) == (size or _CHUNK_LINES) or characters > _CHUNK_CHARACTERS:
+            yield group
+            group, characters = [], 0
+    if group:
+        yield group
+
+
+def chunks(
+    path: Any, size: int | None, encoding: str | None = None, *, multilabel: bool = False
+) -> Iterator[Data]:
+    """The rows of a file, at most `size` lines at a time."""
     first, rows = 1, 0
-    with reading(path, encoding) as file:
-        while lines := list(itertools.islice(file, size)):
-            data = parse(lines, path, first)
-            first, rows = first + len(lines), rows + len(data.y)
-            if len(data.y):
-                yield data
+    for lines in grouped(lines_of(path, encoding), size):
+        label_sets = _take_label_sets(lines, first) if multilabel else {}
+        data = parse(lines, path, first)._replace(label_sets=label_sets)
+        first, rows = first + len(lines), rows + len(data.y)
+        if len(data.y):
+            yield data
     if not rows:
         raise ValueError(f"{path} has no rows.")
 
 
-def read(path: Any) -> Data:
-    (data,) = chunks(path, None)
-    return data
+def _take_label_sets(lines: list[str], first: int) -> dict[int, str]:
+    """Put a 0 in the place of each list of labels. An empty list is a space before the pairs."""
+    found = {}
+    for at, line in enumerate(lines):
+        if match := _LABEL_SET.match(line):
+            found[first + at], lines[at] = match[0].strip(), "0 " + line[match.end() :]
+    return found
+
+
+def joined(parts: Iterable[Data], source: Any) -> Data:
+    """Chunks as one. A file that outgrows the memory is refused as soon as it does."""
+    kept, size = [parse([], source)], 0
+    for part in parts:
+        size += 32 * part.X.nnz + 64 * len(part.y)
+        require_memory(size, f"The rows of {source}")
+        kept.append(part)
+    width = max(part.X.shape[1] for part in kept)
+    return Data(
+        sparse.vstack([widened(part.X, width) for part in kept], format="csr"),
+        np.concatenate([part.y for part in kept]),
+        np.concatenate([part.lines for part in kept]),
+        {number: text for part in kept for number, text in part.label_sets.items()},
+    )
+
+
+def read(path: Any, *, multilabel: bool = False) -> Data:
+    return joined(chunks(path, None, multilabel=multilabel), path)
 
 
 def widened(X: Any, width: int) -> Any:
@@ -112,9 +184,9 @@ def number(value: float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
-def format_rows(heads: Any, X: Any) -> Iterator[str]:
-    """A line for each row: the numbers in its row of `heads`, then its index:value pairs."""
+def format_rows(heads: Iterable[str], X: Any) -> Iterator[str]:
+    """A line for each row: its head, then its index:value pairs."""
     indices, values = X.indices.tolist(), X.data.tolist()
-    for head, start, end in zip(heads.tolist(), X.indptr, X.indptr[1:], strict=False):
+    for head, start, end in zip(heads, X.indptr, X.indptr[1:], strict=False):
         pairs = (f"{indices[at]}:{number(values[at])}" for at in range(start, end))
-        yield " ".join([*map(number, head), *pairs]) + " \n"
+        yield " ".join([head, *pairs]) + " \n"

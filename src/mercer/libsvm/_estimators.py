@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._base.classes import pairs_of
 from mercer._base.pairs import by_pair
+from mercer._base.subclasses import overridden
 from mercer._engine.patterns import dense
 from mercer._estimators.nu_svc import NuSVC
 from mercer._estimators.nu_svr import NuSVR
@@ -46,7 +47,10 @@ def read_model(path: str | os.PathLike, *, n_features: int | None = None) -> Any
 
 
 def write_model(model: Any, path: str | os.PathLike) -> None:
-    """Write a fitted SVM so that `svm-predict` reads it, with every number at full precision."""
+    """Write a fitted SVM so that `svm-predict` reads it, with every number at full precision.
+
+    The file has no class weights, so `svm-predict -b 1` takes the most probable class.
+    """
     laid_out = from_estimator(model)
     if laid_out.kernel_type != "precomputed":
         X = laid_out.vectors
@@ -60,6 +64,8 @@ def from_estimator(estimator: Any) -> Model:
     svm_type = next((name for name, kind in MACHINES.items() if isinstance(estimator, kind)), None)
     if svm_type is None:
         raise ValueError(f"LIBSVM has no {type(estimator).__name__}. Use mercer.save.")
+    if changed := {"fit", "predict", "decision_function"}.intersection(overridden(estimator)):
+        raise ValueError(f"A LIBSVM model would ignore {type(estimator).__name__}.{min(changed)}.")
     check_is_fitted(estimator)
     kernel = estimator.kernel_
     name = next((name for name, kind in _KERNELS.items() if type(kernel) is kind), None)
@@ -100,10 +106,12 @@ def to_estimator(model: Model, size: int | None = None) -> Any:
         shape = (estimator.kernel_.size,) * 2
     else:
         estimator.kernel_, shape = _KERNELS[model.kernel_type](**model.parameters), centers.shape
-    coef, intercept, several = model.coef[:, 0], -model.rho[0], len(model.rho) > 1
-    if several:
+        estimator.kernel_._formula()  # It checks the parameters.
+    if several := len(model.rho) != 1:
         coef = by_pair(model.coef, np.repeat(np.arange(len(model.counts)), model.counts))
-    f = KernelExpansion._of(estimator.kernel_, centers, coef, -model.rho if several else intercept)
+        f = KernelExpansion._of(estimator.kernel_, centers, coef, -model.rho)
+    else:
+        f = KernelExpansion._of(estimator.kernel_, centers, model.coef[:, 0], -model.rho[0])
     vars(estimator).update(
         function_=f,
         certificate_=_UNKNOWN,

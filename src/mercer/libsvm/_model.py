@@ -1,12 +1,15 @@
 """LIBSVM's model file, as it lays a machine out."""
 
+import contextlib
 import itertools
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mercer._files import reading, replacing
+from mercer._files import replacing
 from mercer.libsvm import _data
 
 SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
@@ -20,6 +23,9 @@ KERNEL_TYPES = {
 }
 _NUMERIC = {"degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv"}
 _NUMERIC |= {"probA", "probB", "prob_density_marks"}
+MARKS = 10
+# LIBSVM gives a class of weight 0 an infinite rho. One this large decides every vote as well.
+_INFINITE = "1e100"
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,8 @@ class Model:
     """Pairs of `labels` come in order, and a decision value is positive for the first of the two.
 
     `vectors` are grouped by class, `counts` of each. A row of `coef` has one column for each other
-    class. The decision value is the sum less `rho`.
+    class. The decision value is the sum less `rho`. `marks` are a one-class machine's bounds
+    between levels of probability.
     """
 
     svm_type: str
@@ -40,6 +47,11 @@ class Model:
     counts: Any = None
     probA: Any = None
     probB: Any = None
+    marks: Any = None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.probA is not None or self.marks is not None
 
     def reordered(self, order: np.ndarray) -> "Model":
         """The same machine with `labels[order]` as its labels."""
@@ -73,11 +85,14 @@ def write(model: Model, path: Any) -> None:
     header |= {"rho": model.rho, "label": model.labels, "probA": model.probA, "probB": model.probB}
     with replacing(path, text=True) as file:
         file.write(f"svm_type {model.svm_type}\nkernel_type {model.kernel_type}\n")
-        for key, values in (header | {"nr_sv": model.counts}).items():
+        for key, values in (
+            header | {"prob_density_marks": model.marks, "nr_sv": model.counts}
+        ).items():
             if values is not None:
                 file.write(" ".join([key, *map(_data.number, values)]) + "\n")
         file.write("SV\n")
-        file.writelines(_data.format_rows(model.coef, model.vectors))
+        heads = (" ".join(map(_data.number, row)) for row in model.coef.tolist())
+        file.writelines(_data.format_rows(heads, model.vectors))
 
 
 class _Header(dict):
@@ -119,20 +134,25 @@ class _Header(dict):
 
 def read(path: Any) -> Model:
     """The model in a file, with every count checked against what is really there."""
-    with reading(path) as file:
-        header, lines = _Header(file, path), list(file)
+    with contextlib.closing(_data.lines_of(path)) as lines:
+        return _read(_Header(lines, path), lines)
+
+
+def _read(header: _Header, lines: Iterator[str]) -> Model:
     kinds = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
-    classes, total = int(header.numbers("nr_class", 1, 2)[0]), header.numbers("total_sv", 1, 0)[0]
+    classes, total = int(header.numbers("nr_class", 1, 1)[0]), header.numbers("total_sv", 1, 0)[0]
     pairs, names = classes * (classes - 1) // 2, KERNEL_TYPES[kinds[1]]
     parameters = {n: header.numbers(n, 1, 0 if n == "degree" else None).item() for n in names}
-    rho, coef, vectors = header.numbers("rho", pairs), *_vectors(header, lines, classes - 1)
-    if len(coef) != total or (lines and not lines[-1].endswith(("\n", "\r", " "))):
-        raise header.fault(f"it declares {total} vectors, and has {len(coef)} or is cut short")
+    header["rho"] = [re.sub(r"inf$", _INFINITE, word) for word in header.get("rho", [])]
+    rho, coef, vectors = header.numbers("rho", pairs), *_vectors(header, lines, classes - 1, total)
     model = Model(*kinds, parameters, rho, coef, vectors)
     if not kinds[0].endswith("svc"):
         if classes != 2:
             raise header.fault(f"nr_class must be 2 for {kinds[0]}")
-        return replace(model, probA=header.numbers("probA", 1) if "probA" in header else None)
+        if kinds[0] != "one_class":
+            return replace(model, probA=header.numbers("probA", 1) if "probA" in header else None)
+        key = "prob_density_marks"
+        return replace(model, marks=header.numbers(key, MARKS) if key in header else None)
     labels, counts = header.numbers("label", classes, -(2**31)), header.numbers("nr_sv", classes, 0)
     if len(set(labels)) < classes or counts.sum() != total:
         raise header.fault("its labels repeat, or nr_sv does not add up to total_sv")
@@ -142,17 +162,36 @@ def read(path: Any) -> Model:
     return replace(model, labels=labels, counts=counts, **sigmoids)
 
 
-def _vectors(header: _Header, lines: list[str], width: int) -> tuple[np.ndarray, Any]:
-    heads, rests = [], []
-    for number, line in enumerate(lines, header.length + 1):
-        words = line.split(maxsplit=width)
-        if words:
-            header["coef"] = words[:width]
-            try:
-                heads.append(header.numbers("coef", width))
-            except ValueError:
-                raise header.fault(
-                    f"line {number} must start with {width} finite numbers"
-                ) from None
-        rests.append(" ".join(["0", *words[width:]]) if words else "")
-    return np.reshape(heads, (-1, width)), _data.parse(rests, header.path, header.length + 1).X
+def _vectors(
+    header: _Header, lines: Iterator[str], width: int, total: int
+) -> tuple[np.ndarray, Any]:
+    """The `total` lines after the header: `width` coefficients, and then a vector."""
+    heads, last = [np.empty((0, width))], "\n"
+
+    def parts() -> Iterator[_data.Data]:
+        nonlocal last
+        first = header.length + 1
+        for group in _data.grouped(lines):
+            split = [line.split(maxsplit=width) for line in group]
+            numbered = [(number, words) for number, words in enumerate(split, first) if words]
+            if numbered and not width:
+                raise header.fault("a model of one class has no vectors")
+            heads.extend(_coefficients(header, *line, width) for line in numbered)
+            if len(heads) > total + 1:
+                raise header.fault(f"it declares {total} vectors, and has more")
+            rests = [" ".join(["0", *words[width:]]) if words else "" for words in split]
+            yield _data.parse(rests, header.path, first)
+            first, last = first + len(group), group[-1]
+
+    vectors, coef = _data.joined(parts(), header.path).X, np.vstack(heads)
+    if len(coef) != total or not last.endswith(("\n", "\r", " ")):
+        raise header.fault(f"it declares {total} vectors, and has {len(coef)} or is cut short")
+    return coef, vectors
+
+
+def _coefficients(header: _Header, number: int, words: list[str], width: int) -> np.ndarray:
+    header["coef"] = words[:width]
+    try:
+        return header.numbers("coef", width)
+    except ValueError:
+        raise header.fault(f"line {number} must start with {width} finite numbers") from None

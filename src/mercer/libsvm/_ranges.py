@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._engine.operator import BLOCK_VALUES, batches
-from mercer._files import reading, replacing
+from mercer._files import replacing
 from mercer.libsvm import _data
 from mercer.libsvm._data import Data, number
 
@@ -27,14 +27,19 @@ class Ranges:
 
     def lines(self, data: Data) -> Iterator[str]:
         """The scaled file."""
+        if self.target is not None and data.label_sets:
+            raise ValueError(
+                f"Line {min(data.label_sets)} has a list of labels, which -y cannot scale."
+            )
         y = data.y if self.target is None else _mapped(data.y, *self.target)
+        heads = [
+            data.label_sets.get(n, number(v)) for n, v in zip(data.lines.tolist(), y, strict=True)
+        ]
         X = _data.widened(data.X, int(self.indices.max(initial=0)) + 1)[:, self.indices]
         for part in batches(len(y), BLOCK_VALUES // max(X.shape[1], 1)):
             Z = sparse.csr_array(_mapped(X[part].toarray(), *self.limits, *self.extremes.T))
             spread = Z.data, self.indices[Z.indices], Z.indptr
-            yield from _data.format_rows(
-                y[part, None], sparse.csr_array(spread, (Z.shape[0], 2**30))
-            )
+            yield from _data.format_rows(heads[part], sparse.csr_array(spread, (Z.shape[0], 2**30)))
 
 
 def _mapped(values: np.ndarray, lower: float, upper: float, least: Any, most: Any) -> np.ndarray:
@@ -69,8 +74,7 @@ def write(ranges: Ranges, path: Any) -> None:
 
 
 def read(path: Any) -> Ranges:
-    with reading(path) as file:
-        words = file.read().split()
+    words = [word for line in _data.lines_of(path) for word in line.split()]
     start = 5 * (words[:1] == ["y"])
     try:
         target, values = np.array(words[1:start], float), np.array(words[start + 1 :], float)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.model_selection import cross_val_predict
+from sklearn.base import clone
+from sklearn.utils.metaestimators import _safe_split
 
 from mercer._engine.memory import require_memory
 from mercer._engine.patterns import dense
-from mercer.libsvm import _data, _estimators
+from mercer.libsvm import _data, _estimators, _marks
 from mercer.libsvm._data import Data
 from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model
 
@@ -25,10 +26,8 @@ class Problem:
         if flags["b"] not in (0, 1) or flags["h"] not in (0, 1):
             raise ValueError("-b and -h take 0 or 1")
         self.kind, self.probability = SVM_TYPES[flags["s"]], bool(flags["b"])
-        if self.probability and self.kind == "one_class":
-            raise ValueError("one-class SVM probability output is not supported")
         data, kernel = _data.read(path), list(KERNEL_TYPES)[flags["t"]]
-        self.X, self.y, self.serials = data.X, data.y, None
+        self.X, self.y, self.serials, self.kernel = data.X, data.y, None, kernel
         if kernel == "precomputed":
             self.serials, self.X = _gram(data, path)
         if self.kind.endswith("svc"):
@@ -36,6 +35,7 @@ class Problem:
         for label in set(weights) - set(self.y.tolist()):
             warnings.warn(f"class label {label} specified in weight is not found", stacklevel=2)
         known = {label: weights.get(label, 1.0) for label in np.unique(self.y).tolist()}
+        self.weights = known if self.kind == "c_svc" else dict.fromkeys(known, 1.0)
         self.estimator = _estimators.MACHINES[self.kind]()
         wanted = {
             "kernel": "poly" if kernel == "polynomial" else kernel,
@@ -46,25 +46,43 @@ class Problem:
         names = {"d": "degree", "r": "coef0", "c": "C", "n": "nu", "p": "epsilon", "e": "tol"}
         wanted |= {name: flags[flag] for flag, name in (names | {"m": "cache_size"}).items()}
         self.estimator.set_params(**{k: v for k, v in wanted.items() if hasattr(self.estimator, k)})
+        self.estimator._validate_params()
         if self.kind == "nu_svc":
             _require_feasible(self.y, flags["n"])
 
+    def _only_class(self, y: np.ndarray) -> int | None:
+        """The class that a classifier must always predict, if no other among y has any weight."""
+        weighted = [label for label in np.unique(y).tolist() if self.weights[label] != 0]
+        return weighted[0] if self.kind.endswith("svc") and len(weighted) == 1 else None
+
     def held_out(self, folds: int) -> np.ndarray:
         """Cross-validated predictions, in folds that are seeded and that spread each class."""
-        count = len(self.y)
+        if (count := len(self.y)) < 2:
+            raise ValueError("Cross-validation needs at least two rows.")
         order = np.random.RandomState(0).permutation(count)
         if self.kind.endswith("svc"):
             order = order[np.argsort(self.y[order], kind="stable")]
-        tests = [order[fold::folds] for fold in range(min(folds, count))]
-        splits = [(np.setdiff1d(order, test), test) for test in tests]
-        return cross_val_predict(self.estimator, self.X, self.y, cv=splits)
+        predicted = np.empty_like(self.y)
+        for test in (order[fold::folds] for fold in range(min(folds, count))):
+            train, estimator = np.setdiff1d(order, test), clone(self.estimator)
+            if (only := self._only_class(self.y[train])) is not None:
+                predicted[test] = only
+                continue
+            estimator.fit(*_safe_split(estimator, self.X, self.y, train))
+            predicted[test] = estimator.predict(
+                _safe_split(estimator, self.X, None, test, train)[0]
+            )
+        return predicted
 
     def train(self) -> Model:
         """The model, with its labels in LIBSVM's order: as they first occur, but 1 before -1."""
         estimator = self.estimator
+        if (only := self._only_class(self.y)) is not None:
+            return self._constant(only)
         if self.kind.endswith("svc"):
             estimator.set_params(probability=self.probability).fit(self.X, self.y)
-            first = np.unique(self.y, return_index=True)[1]
+            labels, first = np.unique(self.y, return_index=True)
+            first = first[np.isin(labels, estimator.classes_)]
             signs = estimator.classes_.tolist() == [-1, 1]
             estimator._ranks = np.array([1, 0]) if signs else np.argsort(np.argsort(first))
         else:
@@ -78,13 +96,31 @@ class Problem:
             errors = np.abs(self.y - self.held_out(5))
             scale = errors[errors <= 5 * 2**0.5 * errors.mean()].mean()
             model = replace(model, probA=[scale])
+        if self.probability and self.kind == "one_class":
+            model = replace(model, marks=_marks.marks_of(estimator.decision_function(self.X)))
+            if model.marks is None:
+                message = "Probabilities need five rows on each side of the boundary, so this "
+                warnings.warn(message + "model has none.", stacklevel=2)
         return model
+
+    def _constant(self, label: int) -> Model:
+        """LIBSVM's model of one class, which has no pairs and no vectors."""
+        warnings.warn(
+            f"{label} is the only class with any weight in the training data.", stacklevel=2
+        )
+        parameters = {name: getattr(self.estimator, name) for name in KERNEL_TYPES[self.kernel]}
+        none = np.empty(0), np.empty((0, 0)), sparse.csr_array((0, 1))
+        sigmoids = [np.empty(0)] * 2 * self.probability
+        return Model(self.kind, self.kernel, parameters, *none, np.array([label]), [0], *sigmoids)
 
     def summary(self, model: Model) -> Iterator[str]:
         """LIBSVM's lines about each binary problem."""
         fit = self.estimator
         if model.labels is None:
             yield from self._single(model)
+            return
+        if len(model.labels) == 1:
+            yield "Total nSV = 0"
             return
         places = np.searchsorted(fit.classes_, model.labels)
         own, numbers = (
@@ -157,7 +193,7 @@ def _gram(data: Data, path: str) -> tuple[np.ndarray, np.ndarray]:
 
 def predict(model: Model, X: Any, probability: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The predictions, and any probabilities in the order of the file's labels."""
-    model = model if probability else replace(model, probA=None, probB=None)
+    model = model if probability else replace(model, probA=None, probB=None, marks=None)
     if model.kernel_type == "precomputed":
         estimator = _estimators.to_estimator(model)
         if X.shape[1] <= estimator.n_features_in_:
@@ -172,6 +208,10 @@ def predict(model: Model, X: Any, probability: bool) -> tuple[np.ndarray, np.nda
             replace(model, vectors=_data.widened(model.vectors, width))
         )
         X = _data.widened(X, width)
+    if model.marks is not None:
+        return estimator.predict(X), _marks.probabilities(
+            model.marks, estimator.decision_function(X)
+        )
     if model.labels is None or model.probA is None:
         return estimator.predict(X), None
     chances = estimator.predict_proba(X)[:, np.searchsorted(estimator.classes_, model.labels)]
