@@ -29,7 +29,7 @@ def assert_close(model, primal, dual, tol, rounding=1e-9):
     assert -rounding - 1e-6 * abs(primal) <= primal - dual <= 10 * tol * abs(primal) + rounding
 
 
-@pytest.mark.parametrize("C", [1e4, 1e6, 1e9])
+@pytest.mark.parametrize("C", [1e4, 1e6, 1e9, 1e15])
 def test_a_large_c_on_few_rows(C):
     X, y = make_moons(60, noise=0.2, random_state=0)
     X = standardise(X)

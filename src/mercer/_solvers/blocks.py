@@ -107,7 +107,7 @@ class _Solver:
                     self.use_float64()
                 continue
             solution = certify(self.exact, self.problem, self.settings, point, self.steps, reason)
-            tighter = next_tolerance(solution, self.settings)
+            tighter = next_tolerance(solution, self.settings, self.problem)
             if reason or failed_checks == 6 or not tighter < self.tol:
                 return solution
             self.tol = tighter

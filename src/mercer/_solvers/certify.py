@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._engine.operator import Operator
 from mercer._results import CONVERGED, Certificate, is_close
-from mercer._solvers.dual import Dual, objectives
+from mercer._solvers.dual import Dual, Slopes, objectives
 from mercer._solvers.iterate import Iterate
 from mercer._solvers.solution import Settings, Solution
 
@@ -35,19 +35,54 @@ def certify(
     K: Operator, problem: Dual, settings: Settings, point: Iterate, steps: int, failure: str | None
 ) -> Solution:
     """The solution at a point whose gradient has just been verified."""
-    slopes, coef, tol = point.slopes(), point.coef, settings.tol
+    slopes, coef, gradient = point.slopes(), point.coef, point.gradient
+    noise = rounding_error(np.abs(K.diag), coef, point.rows)
     levels = slopes.intercepts() if problem.balanced else slopes.lenient_intercepts()
-    primal, dual, norm = objectives(problem, coef, point.gradient, levels)
-    noise, psd = rounding_error(np.abs(K.diag), coef, point.rows), settings.is_psd
+    found, norm = _measure(
+        problem, settings, coef, gradient, levels, slopes.violation, noise, steps
+    )
+    excess = slopes.violation / 2 + _ROUNDING * noise  # No row lies further inside the margin.
+    gap_is_large = not is_close(found.primal, found.duality_gap or 0.0, settings.gap)
+    if gap_is_large and 4.1 * excess <= settings.tol and _separates(problem, coef, settings.tol):
+        # Then all of the gap is C times slacks within the tolerance. A little more w leaves none.
+        factor = 1 / (1 - excess)
+        coef, gradient = factor * coef, problem.target + factor * (gradient - problem.target)
+        levels, violation = (
+            factor * slopes.midpoints,
+            Slopes(problem.box, coef, gradient, 1).violation,
+        )
+        found, norm = _measure(problem, settings, coef, gradient, levels, violation, noise, steps)
+    if not has_converged(found, noise, settings, np.abs(problem.target).max()):
+        reason = _TOO_LARGE.format(noise=noise) if 10 * noise > settings.tol else failure or STALLED
+        found = replace(found, converged=False, reason=reason)
+    offset = K.offset(coef)
+    return Solution(coef, gradient - offset, levels - offset, norm, noise, point.drift, found)
+
+
+def _measure(
+    problem: Dual,
+    settings: Settings,
+    coef: np.ndarray,
+    gradient: np.ndarray,
+    levels: np.ndarray,
+    violation: float,
+    noise: float,
+    steps: int,
+) -> tuple[Certificate, float]:
+    """The certificate of a point, supposing that it has converged, and |w|^2."""
+    (primal, dual, norm), psd = objectives(problem, coef, gradient, levels), settings.is_psd
     indefinite = psd is False or (psd is None and norm < -noise * np.abs(coef).sum())
     gap = None if indefinite else primal - dual
-    certificate = Certificate(True, CONVERGED, primal, dual, gap, slopes.violation, steps)
-    if not has_converged(certificate, noise, settings, np.abs(problem.target).max()):
-        reason = _TOO_LARGE.format(noise=noise) if 10 * noise > tol else failure or STALLED
-        certificate = replace(certificate, converged=False, reason=reason)
-    offset = K.offset(coef)
-    gradient, levels = point.gradient - offset, levels - offset
-    return Solution(coef, gradient, levels, norm, noise, point.drift, certificate)
+    return Certificate(True, CONVERGED, primal, dual, gap, violation, steps), norm
+
+
+def _separates(problem: Dual, coef: np.ndarray, tol: float) -> bool:
+    """Whether this is a classifier that has no row at its bound, or within `tol` of that."""
+    bounds = np.where(problem.target > 0, problem.upper, problem.lower)
+    is_classifier = (np.abs(problem.target) == 1).all() and (
+        problem.upper - problem.lower == np.abs(bounds)
+    ).all()
+    return bool(is_classifier and (np.abs(coef) * (1 + tol) < np.abs(bounds)).all())
 
 
 def has_converged(found: Certificate, noise: float, settings: Settings, size: float = 1.0) -> bool:
@@ -58,12 +93,18 @@ def has_converged(found: Certificate, noise: float, settings: Settings, size: fl
     return bool(close and max(violation, noise) <= settings.tol)
 
 
-def next_tolerance(solution: Solution, settings: Settings) -> float:
+def next_tolerance(solution: Solution, settings: Settings, problem: Dual | None = None) -> float:
     """The violation that should close the gap, or infinity if that is not what is amiss."""
     found = solution.certificate
     gap, violation = found.duality_gap, found.kkt_violation
     if found.converged or gap is None or max(violation, solution.noise) > settings.tol:
         return np.inf
+    if (
+        problem
+        and violation > settings.tol / 2.1
+        and _separates(problem, solution.coef, settings.tol)
+    ):
+        return settings.tol / 2.1  # That leaves `certify` the room to lengthen w.
     wanted = settings.gap * min(abs(found.primal), abs(found.dual))
     share = np.clip(wanted / gap / 2, _BOLDEST, _MILDEST)  # The gap falls as the violation does.
     return max(violation * share, _ROUNDING / 2 * solution.noise)
