@@ -24,6 +24,7 @@ X = np.column_stack([np.sin(ROWS * 1.7) + ROWS % 3, np.cos(ROWS * 2.3) + 1.5])
 Y = np.sin(2 * X[:, 0]) + X[:, 1]
 WORDS = ["abç"[i % 3] * (1 + i % 4) + "ab😀"[i % 2 :] for i in ROWS]
 SETS = [{int(i % 3), int(3 + i % 5)} for i in ROWS]
+ITEMS = [[int(i % 3), int(3 + i % 5)] for i in ROWS]
 LABELS = np.array(["NA", "007", "é"])[ROWS % 3]
 MIXED = pd.DataFrame({"u": X[:, 0], "word": WORDS, "set": SETS})
 TABLE = pd.DataFrame(
@@ -56,6 +57,27 @@ CATALOGUE = {
         MIXED,
         LABELS,
     ),
+    "SVC-costs": fitted(
+        m.SVC(probability=True, class_weight={0: 1, 1: 9}), X, X[:, 1] + ROWS % 2 > 2.6
+    ),
+    "SVR-items": (lambda: m.SVR(kernel=k.Jaccard()).fit(ITEMS, Y), ITEMS),
+    "KernelPCA-refitted": (
+        lambda: (
+            m.KernelPCA(3, fit_inverse_transform=True)
+            .fit(X)
+            .set_params(fit_inverse_transform=False)
+            .fit(X[:9])
+        ),
+        X,
+    ),
+    "KernelRidge-refitted": (
+        lambda: m.KernelRidge().fit(X, np.c_[Y, Y]).set_params(n_centers=2).fit(X, Y),
+        X,
+    ),
+    "KNeighborsRegressor-shares": fitted(
+        m.KNeighborsRegressor(2), X, Y, sample_weight=0.2 + ROWS / 40
+    ),
+    "NadarayaWatson-copies": fitted(m.NadarayaWatson(), X.round(), Y.round()),
     "NuSVC": fitted(m.NuSVC(kernel=k.Subsequence(2).normalized()), WORDS, ROWS % 2),
     "SVR": fitted(m.SVR(kernel="linear"), pd.DataFrame(X, columns=["a", "b"]), Y),
     "NuSVR": fitted(m.NuSVR(kernel="poly"), X, Y),

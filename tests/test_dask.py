@@ -3,6 +3,7 @@
 import json
 import os
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import joblib
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.base import clone
-from support import blobs, command, wave
+from support import KINDS, blobs, command, untidy, wave
 
 import mercer
 from mercer import KernelLogisticRegression, KernelRidge, RBFNetworkClassifier, RBFNetworkRegressor
@@ -143,3 +144,47 @@ def test_what_cannot_be_spread_is_refused():
         mercer.dask.fit(KernelRidge(), X, y)
     with pytest.raises(TypeError, match="must be a Dask"):
         mercer.dask.fit(clone(RIDGE), X, np.ones(4))
+
+
+NO_CLUSTER = {"scheduler": "threads", "dataframe.shuffle.method": "disk"}
+STEPS = {
+    "shuffle": lambda rows, _: rows.shuffle("key"),
+    "index": lambda rows, _: rows.set_index("key"),
+    "merge": lambda rows, _: rows.merge(dd.from_dict({"key": range(50)}, 4), broadcast=False),
+    "filter": lambda rows, _: rows.shuffle("key").query("u > -0.5").dropna(),
+    "parquet": lambda rows, folder: rows.to_parquet(folder) or dd.read_parquet(folder),
+}
+
+
+def table(kind):
+    X, _, y = untidy(0, kind, 1200)
+    columns = {"u": X[:, 0], "v": X[:, 1], "y": y, "w": 1 + np.arange(1200) % 3}
+    return dd.from_dict(columns | {"key": np.arange(1200) * 7 % 50}, 6)
+
+
+@pytest.mark.parametrize(("step", "kind"), list(zip(STEPS, [*KINDS, "skewed"], strict=True)))
+@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+def test_rows_keep_their_targets(client, scheduler, step, kind, tmp_path):
+    with dask.config.set({} if scheduler == "cluster" else NO_CLUSTER):
+        rows = STEPS[step](table(kind), tmp_path)
+        there = mercer.dask.fit(clone(RIDGE), rows[["u", "v"]], rows.y, rows.w / 2)
+        rows = rows.compute()
+    here, X = clone(RIDGE).fit(rows[["u", "v"]], rows.y, rows.w / 2), rows[["u", "v"]]
+    np.testing.assert_allclose(there.predict(X), here.predict(X), atol=1e-4)
+
+
+def test_rows_that_cannot_be_paired_are_refused():
+    with dask.config.set(NO_CLUSTER):
+        rows = (before := table("skewed")).shuffle("key")
+        for X, y in (rows[["u"]].values, rows.y.values), (rows[["u"]], before.y):
+            with pytest.raises(ValueError, match=r"same shuffle.*persist\(\)"):
+                mercer.dask.fit(clone(RIDGE), X, y)
+        with pytest.raises(ValueError, match="X has 1200 rows, but y has"):
+            mercer.dask.fit(clone(RIDGE), before[["u"]], before.query("u > 1").y)
+        kept = rows.persist()
+        model = mercer.dask.fit(clone(RIDGE), kept[["u"]], kept.y.values)
+        expected = clone(RIDGE).fit(before[["u"]].compute(), before.y.compute())
+        found = mercer.dask.predict(model, kept[["u"]]).compute()
+        np.testing.assert_allclose(found, expected.predict(kept[["u"]].compute()), atol=1e-4)
+        with pytest.warns(UserWarning, match="comes from a shuffle"):
+            mercer.dask.predict(model, rows[["u"]])

@@ -19,6 +19,19 @@ def drawn_and_closed():
     pyplot.close("all")
 
 
+def test_only_support_vectors_are_ringed():
+    (X, y), (Z, labels) = blobs(0, 40, 2), blobs(1, 40, 2)
+    model = make_pipeline(StandardScaler(), mercer.SVC()).fit(X, y)
+    vectors = X[model[-1].support_].tolist()
+    Z[5] = vectors[0]
+    for rows, classes, ringed in (X[::-1], y[::-1], vectors), (Z, labels, vectors[:1]):
+        rings = plot.boundary(model, rows, classes).collections[-1]
+        assert sorted(rings.get_offsets().tolist()) == sorted(ringed)
+    curve = mercer.SVR().fit(X[:, :1], X[:, 1])
+    legend = plot.regression(curve, Z[:, 1:], Z[:, 0]).get_legend()
+    assert "support vector" not in [text.get_text() for text in legend.get_texts()]
+
+
 def test_the_margin_passes_through_the_support_vectors():
     X, y = np.array([[0, 0], [1, 0], [3, 0], [4, 1]]), np.array(["$a\\b$", "$a\\b$", "_c", "_c"])
     ax = pyplot.subplots()[1]

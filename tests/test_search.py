@@ -10,7 +10,7 @@ from support import blobs, strings, wave
 
 import mercer
 from mercer import SVC, SVR, KernelRidge, KernelSearchCV, KNeighborsClassifier, KNeighborsRegressor
-from mercer.kernels import Gaussian, Pairwise, Spectrum
+from mercer.kernels import Gaussian, Laplacian, Matern, Pairwise, Spectrum
 
 CS, ALPHAS = [10, 0.1, 1, 100], [1, 0.01, 10, 0.1]
 RIDGE = KernelRidge(kernel="rbf", fit_intercept=True)
@@ -162,3 +162,87 @@ def test_a_failed_fit_is_scored_as_nan(model, grid):
     assert np.isnan(scores).tolist() == [True, False]
     with pytest.raises(ValueError, match=next(iter(grid))):
         KernelSearchCV(model, grid, error_score="raise").fit(*blobs(0))
+
+
+def rescaling(kind):
+    class Rescaling(kind):
+        def fit(self, X, y, sample_weight=None):
+            self.unit_ = X.std(axis=0)
+            return super().fit(X / self.unit_, y, sample_weight)
+
+        def predict(self, X):
+            return super().predict(X / self.unit_)
+
+    return Rescaling
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (rescaling(SVC)(gamma=0.3), {"C": CS}),
+        (rescaling(SVR)(gamma=0.3), {"C": CS}),
+        (rescaling(KernelRidge)(kernel="rbf"), {"alpha": ALPHAS}),
+        (rescaling(KNeighborsRegressor)(), {"n_neighbors": [1, 3, 9]}),
+    ],
+)
+@pytest.mark.parametrize("width", [3, 150])
+def test_a_subclass_is_fitted_by_its_own_fit(model, grid, width):
+    X, y = blobs(0, 40, width)
+    X, scoring = X * np.geomspace(1, 1e4, width), "neg_mean_absolute_error"
+    pairs = [(5, 5)] + [("loo", LeaveOneOut())] * (width == 3 and "C" not in grid)
+    for ours, theirs in pairs:
+        found = KernelSearchCV(model, grid, ours, scoring).fit(X, y).cv_results_
+        expected = GridSearchCV(model, grid, cv=theirs, scoring=scoring).fit(X, y).cv_results_
+        np.testing.assert_allclose(found["mean_test_score"], expected["mean_test_score"])
+
+
+def test_probabilities_of_a_kernel_on_strings_are_those_of_grid_search():
+    model, options = (
+        SVC(kernel=Spectrum(1), probability=True, tol=1e-8),
+        {"scoring": "neg_log_loss"},
+    )
+    ours, theirs = (
+        kind(model, {"C": CS}, **options).fit(*strings(0)).cv_results_["mean_test_score"]
+        for kind in (KernelSearchCV, GridSearchCV)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "names"),
+    [
+        (Matern(), ["length_scale"]),
+        (Gaussian([1, 1, 1, 1]), ["gamma"]),
+        (Gaussian().on(0) + 2 * Matern(2.5).on(1), ["k1__k1__gamma", "k2__k2__k1__length_scale"]),
+        (
+            sum((Laplacian().on(j) for j in (1, 2, 3)), Gaussian().on(0)),
+            [
+                "k1__k1__k1__k1__gamma",
+                "k1__k1__k2__k1__gamma",
+                "k1__k2__k1__gamma",
+                "k2__k1__gamma",
+            ],
+        ),
+    ],
+    ids=["matern", "array", "two", "four"],
+)
+def test_an_automatic_grid_tunes_every_width(kernel, names):
+    X = np.random.default_rng(0).uniform(-1, 1, (150, 4)) * [1, 1, 0.01, 0.01]
+    y = np.sin(4 * X[:, 0]) + X[:, 1] ** 2
+    search = KernelSearchCV(KernelRidge(kernel=kernel), cv=KFold(3)).fit(1e3 * X, y)
+    assert sorted(search.best_params_) == ["alpha", *(f"kernel__{name}" for name in names)]
+    for name in search.best_params_:
+        assert len({candidate[name] for candidate in search.cv_results_["params"]}) >= 4
+    assert search.best_score_ > 0.95
+
+
+def test_the_best_estimator_explains_and_gives_intervals():
+    X, y = wave(0)
+    search = KernelSearchCV(make_pipeline(StandardScaler(), RIDGE)).fit(X, y)
+    scaler, ridge = search.best_estimator_
+    np.testing.assert_allclose(search.explain(X, top=2).score, search.predict(X))
+    expected = ridge.predict_interval(scaler.transform(X), 0.5, kind="confidence")
+    np.testing.assert_array_equal(search.predict_interval(X, 0.5, kind="confidence"), expected)
+    assert hasattr(KernelSearchCV(SVC()), "explain")
+    assert not hasattr(KernelSearchCV(SVC()), "predict_interval")
+    assert not hasattr(KernelSearchCV(SVC(), refit=False), "explain")

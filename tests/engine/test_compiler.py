@@ -1,5 +1,6 @@
 """The disk cache, and code generated for other CPUs."""
 
+import os
 import platform
 
 import pytest
@@ -54,10 +55,26 @@ def test_an_edited_callee_or_a_damaged_file_is_compiled_afresh(project, tmp_path
     script = SCRIPT.format(kinds="l")
     assert run_python(script, **project) == "compiling run\n4"
     (file,) = tmp_path.glob("cache/mercer/*")
-    file.write_bytes(file.read_bytes()[:100])
-    assert run_python(script, **project) == "compiling run\n4"
+    whole = file.read_bytes()
+    code = whole.index(b"\x7fELF") + 64 if b"\x7fELF" in whole else len(whole) // 2
+    for damaged in whole[:100], whole[:code] + bytes(256) + whole[code + 256 :]:
+        file.write_bytes(damaged)
+        assert run_python(script, **project) == "compiling run\n4"
+    assert run_python(script, **project) == "4"
+    another_llvmlite = "import llvmlite; llvmlite.__version__ += '.1'"
+    assert run_python(another_llvmlite + script, **project) == "compiling run\n4"
     (tmp_path / "callee.py").write_text(CALLEE.format(increment=2))
     assert run_python(script, **project) == "compiling run\n5"
+
+
+def test_code_that_is_long_unused_is_deleted(project, tmp_path):
+    run_python(SCRIPT.format(kinds="lf"), **project)
+    (folder := tmp_path / "cache" / "mercer").joinpath(".left-by-a-kill.part").touch()
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
+    assert run_python(SCRIPT.format(kinds="ld"), **project) == "compiling run\n4 4.0"
+    assert len(list(folder.iterdir())) == 2
+    assert run_python(SCRIPT.format(kinds="ld"), **project) == "4 4.0"
 
 
 def test_it_runs_without_a_writable_cache(project, tmp_path):

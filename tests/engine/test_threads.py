@@ -5,13 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
+from sklearn.model_selection import cross_val_score
 from support import blobs, run_python
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import mercer
 from mercer import SVC
 from mercer._engine import threads
 from mercer._solvers import smo
+from mercer.kernels import Gaussian
 
 
 def blas_threads():
@@ -97,3 +100,92 @@ def test_eight_threads_fit_at_once():
         for result in pool.map(decisions, range(8)):
             np.testing.assert_array_equal(result, expected)
     assert blas_threads() == before
+
+
+def test_the_last_fit_to_end_restores_blas_on_any_thread():
+    before = blas_threads()
+    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+
+    def second():
+        first_is_in.wait()
+        with threads.serial_blas():
+            second_is_in.set()
+            first_is_out.wait()
+
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(second)
+        with threads.serial_blas():
+            first_is_in.set()
+            second_is_in.wait()
+        first_is_out.set()
+        done.result()
+        assert blas_threads() == before
+    with parallel_config("threading"):
+        cross_val_score(SVC(), *blobs(0, 2400), n_jobs=2)
+        cross_val_score(mercer.RBFNetworkClassifier(20), *blobs(0, 2400), n_jobs=2)
+    assert blas_threads() == before
+    with threadpool_limits(1):  # No thread of ours has kept the right to set the limit.
+        assert max(blas_threads()) == 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        mercer.KernelPCA(2, fit_inverse_transform=True),
+        mercer.Nystroem(n_components=5),
+        mercer.KernelSearchCV(SVC(), {"C": [1]}, 2),
+        mercer.KNeighborsClassifier(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_one_job_is_one_thread_of_every_kind(model):
+    seen, (X, y) = set(), blobs(0, 20)
+
+    class Watched(Gaussian):
+        def profile(self, r2):
+            seen.add(max(threads.allowance(), *(lib["num_threads"] for lib in threadpool_info())))
+            return super().profile(r2)
+
+    name = next(key for key in model.get_params() if key.endswith(("kernel", "metric")))
+    model.set_params(n_jobs=1, **{name: Watched()}).fit(X, y)
+    if hasattr(model, "denoise"):
+        model.denoise(X)
+    assert seen == {1}
+
+
+FIT = """
+    import os, signal, threading
+    import numpy as np
+    import mercer
+    X = np.random.default_rng(0).normal(size=(4000, 5))
+    def fit():
+        print(mercer.SVC().fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.9, flush=True)
+"""
+
+
+def test_a_fit_may_outlive_the_main_thread():
+    late = "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()"
+    assert run_python(f"{FIT}\n    {late}") == "True"
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_fork_while_another_thread_compiles():
+    script = f"""{FIT}
+    import time
+    from mercer._engine import compiler
+    loading, load = threading.Event(), compiler._DiskCache.load_overload
+    def slowly(*arguments):
+        if not loading.is_set():
+            loading.set()
+            time.sleep(1)
+        return load(*arguments)
+    compiler._DiskCache.load_overload = slowly
+    threading.Thread(target=fit).start()
+    loading.wait()
+    if not os.fork():
+        signal.alarm(100)
+        fit()
+        os._exit(0)
+    os.wait()
+    """
+    assert run_python(script).split() == ["True", "True"]

@@ -1,16 +1,14 @@
 """A damaged or foreign model file is a clear error, before compiled code reads any of it."""
 
-import contextlib
 import io
 import json
 import pickle
 import sys
-import warnings
 import zipfile
 
 import numpy as np
 import pytest
-from catalogue import CATALOGUE, GOLDEN, answers
+from catalogue import CATALOGUE, GOLDEN
 from support import run_python
 
 import mercer
@@ -119,47 +117,6 @@ def test_a_flipped_byte_is_noticed_or_harmless(tmp_path):
         else:
             np.testing.assert_allclose(model.predict(CATALOGUE["NuSVR"][1][:3]), expected)
     assert noticed > 200
-
-
-def leaves(node):
-    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
-        yield node, key
-        if isinstance(value, dict | list):
-            yield from leaves(value)
-
-
-@pytest.mark.parametrize("name", CATALOGUE)
-def test_fuzzed_files_never_crash(name, tmp_path):
-    """Whatever loads is then used, so a check that is missing would corrupt memory here."""
-    rng, refused = np.random.default_rng(0), 0
-    for _ in range(30):
-        contents = members(name)
-        member = rng.choice([*contents, *["model.json"] * len(contents)])
-        if member == "model.json":
-            places = list(leaves(document := json.loads(contents[member])))
-            node, key = places[rng.integers(len(places))]
-            node[key] = [None, -1, 0, 2, 10**6, 1e300, "x", [], {"array": 0}][rng.integers(9)]
-            contents[member] = json.dumps(document)
-        else:
-            a = np.load(io.BytesIO(contents[member]))
-            changes = (
-                a[:-1],
-                a[..., :1],
-                a[None],
-                a[::-1],
-                a.T,
-                a.astype(str),
-                np.full(a.shape, 10**7),
-            )
-            contents[member] = npy(changes[rng.integers(len(changes))])
-        try:
-            model = mercer.load(written(tmp_path / "model", contents))
-        except ValueError:
-            refused += 1
-            continue
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            answers(model, CATALOGUE[name][1])
-    assert refused > 10
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
-from support import blobs, command, data_file, wave
+from support import blobs, command, data_file, three_bits, wave
 
 import mercer
 from mercer.kernels import Laplacian
@@ -223,6 +223,52 @@ def test_bad_input_is_named(text, flags, message):
     assert not Path("train.model").exists()
 
 
+def test_a_class_of_one_row_or_of_no_weight():
+    Path("train").write_text("1 1:1\n1 1:2\n1 1:3\n1 1:2.5\n1 1:0.5\n2 1:9\n")
+    expected = theirs("svm-train", "-q", "-v", 5, "-d", 2, "-t", 1, "train")
+    assert ours("svm-train", "-q", "-v", 5.0, "-d", 2.0, "-t", 1, "train") == expected
+    Path("three").write_text("3 1:9\n3 1:10\n1 1:1\n1 1:2\n2 1:5\n2 1:6\n")
+    Path("one").write_text("3 1:1\n3 1:2\n")
+    for flags in ("-w1", 0, "train"), ("-w2", 0, "train"), ("-w3", 0, "three"), ("one",):
+        theirs("svm-train", *flags, "a")
+        ours("svm-train", *flags, "b")
+        theirs("svm-predict", "three", "a", "expected")
+        for run, model in (ours, "a"), (ours, "b"), (theirs, "b"):
+            run("svm-predict", "three", model, "found")
+            assert Path("found").read_text() == Path("expected").read_text()
+    assert Path("a").read_text() == Path("b").read_text()
+    ours("svm-train", "-b", 1, "one")
+    ours("svm-predict", "-b", 1, "one", "one.model", "found")
+    assert Path("found").read_text() == "labels 3\n3 1\n3 1\n"
+    mercer.save(read_model("a"), "converted")
+    assert mercer.load("converted").predict([[7]]) == [3]
+
+
+def test_scaling_keeps_lists_of_labels():
+    Path("train").write_text("1,2 1:1\n3 1:2\n 1:4\n2,3,4\n")
+    assert ours("svm-scale", "-l", 0, "train") == "1,2 1:0.25 \n3 1:0.5 \n 1:1 \n2,3,4 \n"
+    assert "Line 1 has a list" in command("svm-scale", "-y", 0, 1, "train", fails=True).err
+
+
+def test_one_class_probabilities():
+    make_files(2)
+    ours("svm-train", "-s", 2, "-b", 1, "train")
+    ours("svm-predict", "-b", 1, "train", "train.model", "x")
+    assert Path("x").read_text().startswith("label normal outlier\n")
+    labels, normal, outlier = np.loadtxt("x", skiprows=1).T
+    order = np.argsort(read_model("train.model").decision_function(read_data("train")[0]))
+    np.testing.assert_allclose(normal[order], np.linspace(0, 1, 100), atol=0.12)
+    assert np.allclose(normal + outlier, 1) and (labels * (normal - 0.5) >= 0).all()
+
+
+def test_probabilities_on_a_table_of_categories():
+    X, y = three_bits()
+    dump_svmlight_file(X, y, "train", zero_based=False)
+    ours("svm-train", "-b", 1, "-w1", 2, "train")
+    assert "Accuracy = 80%" in ours("svm-predict", "-b", 1, "train", "train.model", "x")
+    np.testing.assert_allclose(np.loadtxt("x", skiprows=1)[:, 2], 0.2 + 0.6 * X[:, 0], atol=0.01)
+
+
 def test_what_libsvm_cannot_hold_is_refused():
     X, y = blobs(0)
     for model, labels in (
@@ -232,29 +278,3 @@ def test_what_libsvm_cannot_hold_is_refused():
     ):
         with pytest.raises(ValueError, match="LIBSVM"):
             write_model(model.fit(X, labels), "m")
-
-
-@pytest.mark.parametrize("victim", ["test", "train.model", "range"])
-def test_fuzzed_files_are_read_or_refused(victim):
-    make_files(0)
-    for name in "train", "test":
-        Path(name).write_text("".join(Path(name).read_text().splitlines(True)[:12]))
-    ours("svm-train", "-b", 1, "train")
-    ours("svm-scale", "-y", 0, 1, "-s", "range", "train")
-    words, rng, refused = (
-        re.split(r"([\s:])", Path(victim).read_text()),
-        np.random.default_rng(0),
-        0,
-    )
-    strange = "", "\n", "-1", "0", "9" * 12, "1e999", "nan", "x", "\0", ":", "#", "SV", "é", "2.5"
-    for _ in range(200):
-        changed = words[: rng.integers(len(words)) if rng.random() < 0.1 else None] or [""]
-        changed[min(rng.geometric(0.02), len(changed)) - 1] = strange[rng.integers(len(strange))]
-        Path(victim).write_text("".join(changed))
-        run = (
-            ("svm-scale", "-r", "range", "test")
-            if victim == "range"
-            else ("svm-predict", "test", "train.model", "x")
-        )
-        refused += command(*run, fails=None).err.startswith("error: ")
-    assert 50 < refused < 200

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from catalogue import CATALOGUE, GOLDEN, answers
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from support import BASE_X, BASE_Y, start_python
@@ -77,6 +78,18 @@ def test_every_class_has_a_golden_file():
 def test_an_unfitted_model_stays_unfitted(tmp_path):
     mercer.save(mercer.SVC(C=3, kernel=Gaussian(2)), tmp_path / "model")
     assert_same(mercer.load(tmp_path / "model"), mercer.SVC(C=3, kernel=Gaussian(2)))
+
+
+def test_output_and_routing_settings_survive(tmp_path):
+    X = CATALOGUE["KernelPCA"][1]
+    with config_context(enable_metadata_routing=True):
+        model = (
+            mercer.KernelPCA(2).set_output(transform="pandas").set_fit_request(sample_weight="w")
+        )
+        mercer.save(model.fit(X), tmp_path / "model")
+        loaded = mercer.load(tmp_path / "model")
+        pd.testing.assert_frame_equal(loaded.transform(X), model.transform(X))
+        assert loaded.get_metadata_routing().fit.requests == {"sample_weight": "w"}
 
 
 def test_tiny_differences_survive(tmp_path):

@@ -5,10 +5,23 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import neighbors
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import AdaBoostClassifier
 from support import baskets, blobs, seeds, strings, wave
 
-from mercer import KNeighborsClassifier, KNeighborsRegressor
-from mercer.kernels import Gaussian, Jaccard, Polynomial, Spectrum, Subsequence
+from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
+from mercer._engine import sparse_distances
+from mercer.kernels import (
+    Gaussian,
+    Jaccard,
+    Kernel,
+    Laplacian,
+    Matern,
+    Polynomial,
+    Spectrum,
+    Subsequence,
+)
 
 ALGORITHMS = ["auto", "brute", "kd_tree"]
 
@@ -224,3 +237,106 @@ def test_bad_input_is_named(k, query, message):
     for method in model.predict, model.kneighbors:
         with pytest.raises(ValueError, match=message):
             method([query])
+
+
+class Bell(Kernel):
+    quantity = "squared_distance"
+
+    def profile(self, r2):
+        return 3 * np.exp(-r2)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        2 * Gaussian(1),
+        Gaussian(1).on([0]),
+        Gaussian(1).normalized(),
+        Gaussian(1) ** 2 + 7,
+        (Matern(2.5, 0.01) + 1).normalized(),
+        Gaussian(1) + Gaussian(2),
+        (Gaussian(1).on([0]) * Laplacian(90).on([1]) + 1) ** 2,
+        (Matern(1.5, 0.01) + 2 * Gaussian(9)).normalized(),
+        Bell(),
+    ],
+    ids=repr,
+)
+def test_order_survives_in_composite_kernels(kernel):
+    X, Z = np.array([[0.0], [50], [90]]) * [1, 1], np.array([[60.0], [80]]) * [1, 1]
+    model = KNeighborsRegressor(1, metric=kernel).fit(X, X[:, 0])
+    assert model.predict(Z).tolist() == [50, 90]
+    assert KernelRidge(kernel=kernel).fit(X, X[:, 0]).explain(Z).nearest.tolist() == [
+        [1, 2, 0],
+        [2, 1, 0],
+    ]
+    near = X + 0.003
+    squares = kernel.diag(near) + kernel.diag(X) - 2 * kernel(near, X).diagonal()
+    np.testing.assert_allclose(model.kneighbors(near)[0][:, 0] ** 2, squares, rtol=1e-6)
+
+
+def test_weights_that_are_shares():
+    (X, y), shares = blobs(0, 90, classes=3), np.full(90, 1 / 90)
+    expected = neighbors.KNeighborsClassifier(weights="distance").fit(X, y)
+    model = KNeighborsClassifier(weights="distance").fit(X, y, shares)
+    for queries in X + 0.1, None:
+        np.testing.assert_allclose(model.predict_proba(queries), expected.predict_proba(queries))
+    uneven = np.random.default_rng(0).uniform(size=90)
+    large, small = (
+        clone(model).fit(X, y, w).predict_proba(X + 0.1) for w in (uneven, uneven / 1e9)
+    )
+    np.testing.assert_allclose(small, large)
+    assert AdaBoostClassifier(KNeighborsClassifier(), n_estimators=3).fit(X, y).score(X, y) > 0.6
+    assert CalibratedClassifierCV(KNeighborsClassifier()).fit(X, y, shares).score(X, y) > 0.6
+
+
+def test_an_infinite_weight_takes_the_whole_vote():
+    model = KNeighborsRegressor(3, weights=lambda d: 1 / d**2).fit(
+        [[0], [0], [1], [3]], [2, 4, 9, 1]
+    )
+    assert model.predict([[0], [1]]).tolist() == [3, 9]
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_a_row_without_a_distance_is_the_furthest(weights):
+    X, y = wave(0, 40, 4)
+    X[7], Z = 2.0, X[10:] + np.eye(4)[0] / 10
+    ours, theirs = (
+        kind(metric="correlation", weights=weights).fit(X, y)
+        for kind in (KNeighborsRegressor, neighbors.KNeighborsRegressor)
+    )
+    np.testing.assert_allclose(ours.predict(Z), theirs.predict(Z))
+    with pytest.warns(UserWarning, match="undefined"):
+        assert ours.predict(X[7:8]) == pytest.approx(y.mean())
+        assert np.isnan(ours.kneighbors(X[7:8])[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "mahalanobis"}, "needs the features' covariance"),
+        ({"metric": "seuclidean"}, "needs the features' variances"),
+        ({"metric": "haversine"}, "2 dimensions"),
+        ({"metric": "mahalanobis", "metric_params": {"VI": np.eye(2)}}, "shape"),
+        ({"metric": "seuclidean", "metric_params": {"V": np.ones(2)}}, "V"),
+    ],
+)
+def test_a_metric_that_cannot_work_fails_in_fit(options, message):
+    with pytest.raises(ValueError, match=message):
+        KNeighborsRegressor(**options).fit(*wave(0, 20, 3))
+
+
+@pytest.mark.filterwarnings("ignore:Data was converted to boolean")
+@pytest.mark.parametrize("metric", [*sorted(sparse_distances.NAMES), "correlation"])
+def test_sparse_rows_have_scipys_distances(metric):
+    rng = np.random.default_rng(0)
+    X = (
+        rng.integers(-2, 4, (60, 12)) * (rng.random((60, 12)) < 0.3)
+        + np.eye(12)[np.arange(60) % 12] / 2
+    )
+    sets = metric in ("jaccard", "dice", "sokalsneath", "rogerstanimoto", "russellrao", "yule")
+    D = cdist(*[X != 0 if sets else X] * 2, metric, **{"p": 3} if metric == "minkowski" else {})
+    model = KNeighborsRegressor(60, metric=metric, p=3).fit(sparse.csr_array(X), X[:, 0])
+    for queries in X, sparse.csr_array(X):
+        distances, rows = model.kneighbors(queries)
+        np.testing.assert_allclose(distances, np.sort(D), atol=1e-12)
+        np.testing.assert_allclose(distances, np.take_along_axis(D, rows, 1), atol=1e-12)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import gaussian
-from sklearn import datasets, svm
+from sklearn import config_context, datasets, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.callback import ProgressBar, ScoringMonitor
@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import blobs, correct_in_folds, output_of, read_csv, start_python, wave
 
-from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from mercer import SVC, SVR, KernelPCA, KNeighborsClassifier, NuSVC, NuSVR, OneClassSVM
 from mercer.kernels import Gaussian
 
 
@@ -131,6 +131,30 @@ def test_every_way_to_give_the_kernel_or_the_data():
 def test_verbose_shows_a_bar(capsys):
     SVC(verbose=True).fit(*blobs(0, 900, classes=3))
     assert "100%" in capsys.readouterr().err
+
+
+def test_verbose_shows_a_bar_in_a_notebook_without_widgets(capsys, monkeypatch, recwarn):
+    shell = type("ZMQInteractiveShell", (), {})
+    monkeypatch.setattr("builtins.get_ipython", shell, raising=False)
+    SVC(verbose=True).fit(*blobs(0, 900, classes=3))
+    assert f"\rSVC [{'#' * 30}] 100%" in capsys.readouterr().out and not recwarn
+
+
+def test_weights_are_routed_as_among_scikit_learns_classes():
+    (X, y), weights = blobs(0), np.arange(60) % 3
+    with config_context(enable_metadata_routing=True):
+        weighted = SVC().set_fit_request(sample_weight=True)
+        for pca, seen in (
+            (KernelPCA(2), None),
+            (KernelPCA(2).set_fit_request(sample_weight=True), weights),
+        ):
+            pipeline = make_pipeline(pca, weighted).fit(X, y, sample_weight=weights)
+            scores = KernelPCA(2).fit_transform(X, sample_weight=seen)
+            expected = SVC().fit(scores, y, weights).decision_function(scores)
+            np.testing.assert_allclose(pipeline.decision_function(X), expected, atol=1e-2)
+        scaler = StandardScaler().set_fit_request(sample_weight=True)
+        nearest = make_pipeline(scaler, KNeighborsClassifier(1)).fit(X, y, sample_weight=weights)
+        assert nearest.score(X, y) == 1
 
 
 def test_scikit_learns_callbacks():

@@ -1,6 +1,7 @@
 """From scikit-learn's `metric`, `p` and `metric_params` to an index of the stored rows."""
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -72,9 +73,12 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
     if metric == "precomputed":
         return BlockIndex(lambda distances: _filled(distances)[:, X], count)
     if metric not in _TUNED:
+        # SciPy reads as much of this matrix as the rows are wide, whatever its size.
+        if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
+            raise ValueError(f"The covariance matrix must have the shape {X.shape[1:] * 2}.")
         _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
         return BlockIndex(
-            functools.partial(_untuned, metric, parameters, X), count, _undefined_as_nan
+            functools.partial(_checked, metric, parameters, X), count, _undefined_as_nan
         )
     kind, finish = _TUNED[metric]
     embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
@@ -90,6 +94,14 @@ def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> 
         tile = functools.partial(pairwise_distances, metric=metric, **parameters)
         found = in_dense_tiles(tile, queries, stored)
     return np.where(np.isnan(found), _UNDEFINED, found)
+
+
+def _checked(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
+    distances = _untuned(metric, parameters, stored, queries)
+    if (distances == _UNDEFINED).all(axis=1).any():
+        message = f"The {metric} distance is undefined for some queries, so to them all rows are "
+        warnings.warn(message + "equally near.", stacklevel=2)
+    return distances
 
 
 def _undefined_as_nan(distances: np.ndarray) -> np.ndarray:

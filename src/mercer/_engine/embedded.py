@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mercer._engine.formula import Diagonal, Formula, Opaque, Quantity, compute, nodes
-from mercer._engine.lazy import lazy
 from mercer._engine.patterns import Matrix, Patterns, require_finite, squared_norms
 
 
@@ -21,17 +20,17 @@ class Embedded:
 
     def _embed(self, patterns: Patterns) -> None:
         self.patterns, self.count = patterns, patterns.shape[0]
+        self._diagonals: dict[int, np.ndarray] = {}
         self.matrices = {key: embed(patterns) for key, embed in self._maps.items()}
         self.norms = {key: _checked_norms(X) for key, X in self.matrices.items()}
 
     def queries(self, patterns: Patterns) -> "Embedded":
         """Other patterns, embedded in the same spaces."""
         other = copy.copy(self)
-        other.__dict__.pop("diag", None)
         other._embed(patterns)
         return other
 
-    @lazy
+    @property
     def diag(self) -> np.ndarray:
         """k(x, x) for each pattern."""
         return self.diagonal_of(self.formula)
@@ -46,7 +45,10 @@ class Embedded:
                 return node.function(self.diagonal_of(node.inner))
             return self.norms[id(node)] if node.kind == "inner_product" else np.zeros(self.count)
 
-        return compute(formula, leaf)
+        # Nested normalisations ask for the innermost parts exponentially often.
+        if id(formula) not in self._diagonals:
+            self._diagonals[id(formula)] = compute(formula, leaf)
+        return self._diagonals[id(formula)]
 
 
 def _checked_norms(X: Matrix) -> np.ndarray:

@@ -20,7 +20,7 @@ class ExplicitOperator(TiledOperator):
     def __init__(self, program: Program, data: Embedded) -> None:
         super().__init__(program, data)
         self._centre = _centre(self.col_side.matrices[0])
-        self._shift = np.zeros_like(self._centre)
+        self._shift, self.most_rank = np.zeros_like(self._centre), len(self._centre)
 
     def weight_vector(
         self, coef: Any, cols: np.ndarray | None = None, features: np.ndarray | None = None

@@ -31,6 +31,8 @@ class Operator:
     error = 0.0
     #: Roughly how many multiply-adds one entry of a product takes.
     cost = 1000.0
+    #: A bound on the rank, if the features are finitely many.
+    most_rank: int | None = None
 
     def __init__(self, n_rows: int, n_cols: int) -> None:
         self._rows, self._cols = np.arange(n_rows), np.arange(n_cols)

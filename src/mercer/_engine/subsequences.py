@@ -17,8 +17,8 @@ from mercer._engine.target import PANEL_BYTES
 from mercer._engine.threads import in_parallel
 
 _LANES = PANEL_BYTES // 8
-# Table cells in one uninterruptible call: about a tenth of a second, if they miss the cache.
-_CELLS_PER_CALL = 1e7
+# Table cells in one uninterruptible call: a fifth of a second, even if their values are denormal.
+_CELLS_PER_CALL = 2e6
 
 
 class Text(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from mercer._engine import leaves
 from mercer._engine.compiler import compiled, frozen, inlined
 from mercer._engine.leaves import LANES, Leaves, Walk
+from mercer._engine.loops import dot
 from mercer._engine.operator import BLOCK_VALUES, batches
 from mercer._engine.patterns import Matrix, dense
 from mercer._engine.simd import (
@@ -38,6 +39,8 @@ LOG_MASS, SQUARES = range(2)
 _PAIRS = 4e6
 # A feature is left out of a local line if the others explain all but this share of it.
 _COLLINEAR = 1e-11
+# The rows whose offsets stay in cache while all pairs of their features are multiplied.
+_ROWS = 256
 _SHIFT = LANES.bit_length() - 1
 
 
@@ -63,6 +66,7 @@ class _Scratch(NamedTuple):
     q: np.ndarray
     centre: np.ndarray
     system: np.ndarray
+    offsets: np.ndarray
 
 
 @inlined
@@ -147,11 +151,17 @@ def _tilt(
             total = fma(load_panel(q, at), _offset(tree, walk, x, work, k, at), total)
         A[width, k] = work.centre[k] = lane_sum(total) / mass
         for j in range(k + 1):
-            total = fill_panel(q, 0.0)
-            for at in range(0, size, step):
-                weighted = load_panel(q, at) * _offset(tree, walk, x, work, k, at)
-                total = fma(weighted, _offset(tree, walk, x, work, j, at), total)
-            A[k, j] = lane_sum(total) / mass
+            A[k, j] = 0.0
+    offsets, weighted = work.offsets, work.offsets[width]
+    for first in range(0, size, _ROWS):
+        count = min(_ROWS, size - first)
+        for k in range(width):
+            for at in range(0, count, step):
+                offset = _offset(tree, walk, x, work, k, first + at)
+                store(offsets[k], at, offset)
+                store(weighted, at, offset * load_panel(q, first + at))
+            for j in range(k + 1):
+                A[k, j] += dot(weighted, offsets[j], count) / mass
     _solve(A, window.floors)
     for at in range(0, size, step):
         factor = fill_panel(q, 1.0)
@@ -253,11 +263,9 @@ def smooth(
     out = Smoothed(*(np.zeros((count, columns)) for columns in shapes))
 
     def run(part: slice) -> None:
-        visited, system = (
-            np.empty(len(tree.points), int),
-            np.zeros((width + 1, width * window.linear)),
-        )
-        work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), system)
+        visited = np.empty(len(tree.points), int)
+        line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
+        work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
         queries = frozen(dense(X[part])), own[part], kept[part]
         job = tree, leaves.new_walk(tree, scales), window, *queries, work
         _smooth(*job, Smoothed(*(array[part] for array in out)), squares)

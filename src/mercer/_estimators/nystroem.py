@@ -11,6 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, _fit
 from sklearn.exceptions import PositiveSpectrumWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import _num_samples
 
 from mercer._base.inputs import seed_of
 from mercer._base.landmarks import KMEANS_ROWS, kmeans
@@ -98,11 +99,12 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCallab
         """Choose the landmarks. y is ignored."""
         X = self._training_patterns(X)
         sample = self._sample(X, None, np.ones(X.shape[0]))
+        chosen = isinstance(self.landmarks, str)
+        count = min(self.n_components, X.shape[0]) if chosen else _num_samples(self.landmarks)
+        require_memory(40 * count**2, f"A map of {count:,} components", "Lower n_components.")
         self.component_indices_ = rows = self._rows(sample)
         self.components_ = self._placed(sample) if rows is None else take(X, rows)
         centers = rows if self._precomputed else self.components_
-        count = centers.shape[0]
-        require_memory(40 * count**2, f"A map of {count:,} components", "Lower n_components.")
         K = X[np.ix_(rows, rows)] if self._precomputed else self.kernel_._operator(centers).block()
         self.normalization_ = _inverse_root(finite(K))
         self.function_ = KernelExpansion._of(self.kernel_, centers, self.normalization_)

@@ -67,6 +67,7 @@ class _Network(StreamedMachine):
         if self.centers == "all":
             return draw(stream, summary.low, np.iinfo(np.int32).max, 0).X
         drawn = draw(stream, summary.low, max(KMEANS_ROWS, 10 * self.n_centers), seed)
+        least_squares.require_room(min(self.n_centers, len(drawn.rows)))  # Before a slow k-means.
         return kmeans(drawn.X, drawn.weights, self.n_centers, seed)
 
 

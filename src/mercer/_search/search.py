@@ -22,7 +22,7 @@ from sklearn.utils.validation import _check_method_params, _num_samples, check_i
 
 from mercer._base.progress import monitored
 from mercer._engine.patterns import require_sound
-from mercer._engine.threads import in_parallel, limited, serial_blas
+from mercer._engine.threads import in_parallel, limited, serial_blas, within_n_jobs
 from mercer._results import Explanation
 from mercer._search import closed_forms, grids
 from mercer._search.grams import Grams
@@ -106,6 +106,7 @@ class KernelSearchCV(BaseSearchCV):
         self.error_score, self.return_train_score = error_score, return_train_score
 
     @_fit_context(prefer_skip_nested_validation=False)
+    @within_n_jobs
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate, and refit the best. `params` are routed as usual."""
         for name in _OPTIONAL:
@@ -202,7 +203,7 @@ class KernelSearchCV(BaseSearchCV):
             tick()
             return outcomes
 
-        with limited(self.n_jobs), serial_blas():
+        with serial_blas():
             return in_parallel(run, jobs)
 
     def _conclude(self, trial: Trial, metric: str) -> None:
@@ -218,8 +219,7 @@ class KernelSearchCV(BaseSearchCV):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:
             started, best = time.perf_counter(), configured(self.estimator, self.best_params_)
-            with limited(self.n_jobs):
-                self.best_estimator_ = best.fit(trial.X, trial.y, **trial.fit_params)
+            self.best_estimator_ = best.fit(trial.X, trial.y, **trial.fit_params)
             self.refit_time_ = time.perf_counter() - started
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_

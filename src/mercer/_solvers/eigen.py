@@ -22,6 +22,8 @@ _RANK = 3
 _BLOCKS = 8
 # LAPACK is quicker for a matrix this small, or for more than one eigenvector in _FEW.
 _SMALL, _FEW = 400, 25
+# Up to this many rows, it is quick to see whether a kernel's spectrum soon falls to rounding.
+_LARGEST_TRIED = 50_000
 # How many components are tried first for a share of the variance.
 _FIRST_TRY = 16
 # An operator's error is that of its worst entry, and a typical one is this many times smaller.
@@ -46,10 +48,14 @@ class Centred:
     def matmul(self, V: np.ndarray, K: Operator | None = None) -> np.ndarray:
         return self.project(self.root * (K or self.K).matmul(self.root * self.project(V)))
 
-    def matrix(self) -> np.ndarray:
+    def require_room(self) -> None:
+        """Refuse a matrix that LAPACK could not decompose in memory."""
         count = len(self.root)
-        what = f"All eigenvectors of {count:,} rows"
+        what = f"The eigenvectors of a kernel matrix of {count:,} rows"
         require_memory(32 * count**2, what, "Ask for fewer with n_components.")
+
+    def matrix(self) -> np.ndarray:
+        self.require_room()
         return self.project(self.project(finite(self.K.block()) * self.root * self.root.T).T)
 
 
@@ -128,8 +134,15 @@ def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
         return _dense(A, count, search.is_psd)
     guess, few = Spectrum(np.empty(0), np.empty((size, 0))), _FEW * count < size
     A = Centred(held(A.K, dear_only=True), A.weights)
+    rank, finite_rank = max(int(_RANK * size**0.5), 3 * count * few), A.K.most_rank or size
+    require_memory(
+        8 * size * min(rank, finite_rank) * (8 if few else 3),
+        f"{count:,} components of {size:,} rows",
+    )
+    if not few and size > _LARGEST_TRIED and finite_rank > rank:
+        A.require_room()
     if search.is_psd:
-        guess, whole = _sketch(A, max(int(_RANK * size**0.5), 3 * count * few))
+        guess, whole = _sketch(A, min(rank, finite_rank + low_rank.DRAW))
         if whole:
             return Spectrum(guess.values[:count], guess.vectors[:, :count])
     if not few:

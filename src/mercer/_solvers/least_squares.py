@@ -36,10 +36,15 @@ def _triangle(kernel: Any, centres: Patterns, targets: Any, chunk: Chunk) -> np.
     return parts[0]
 
 
+def require_room(count: int) -> None:
+    """Refuse a number of centres whose triangle would not fit in memory."""
+    require_memory(100 * count**2, f"A network of {count:,} centres", "Use fewer centres.")
+
+
 def solve(stream: Stream, kernel: Any, centres: Patterns, targets: Any, alpha: float) -> Fit:
     """The fit to `targets(chunk.y)` that has the shortest coefficients."""
     count = centres.shape[0]
-    require_memory(100 * count**2, f"A network of {count:,} centres", "Use fewer centres.")
+    require_room(count)
     R = stream.reduce(functools.partial(_triangle, kernel, centres, targets), _stacked)
     # The first row holds the means, so the others are the centred problem.
     A = np.vstack([R[1:, 1 : count + 1], np.sqrt(alpha) * np.eye(count)])

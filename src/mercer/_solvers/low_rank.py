@@ -14,7 +14,7 @@ from mercer._engine.operator import Operator, batches
 from mercer._engine.threads import allowance, in_parallel
 
 # Pivots drawn together: enough for matrix products to run at full speed.
-_DRAW = 96
+DRAW = 96
 # Rows that one thread takes at a time.
 _ROWS = 2048
 
@@ -51,7 +51,7 @@ def factorise(
     rounding = 64 * max(float(np.finfo(K.dtype).eps), K.error / (diag.max() or 1.0))
     while len(pivots) < rank and (missing := weights @ left) > enough:
         done = len(pivots)
-        drawn = np.unique(random.choice(count, min(_DRAW, rank - done), p=weights * left / missing))
+        drawn = np.unique(random.choice(count, min(DRAW, rank - done), p=weights * left / missing))
         scale = diag[drawn] ** -0.5
         square = K.block(drawn, drawn) - F[drawn, :done] @ F[drawn, :done].T
         kept, L = cholesky_of_rank(square * scale * scale[:, None], rounding)

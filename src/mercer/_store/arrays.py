@@ -9,6 +9,8 @@ import numpy as np
 
 #: The longest axis of an array or sparse matrix, the most members, and the most bytes of JSON.
 LONGEST_AXIS, MOST_MEMBERS, MOST_JSON = 2**26, 100_000, 2**27
+#: All references to arrays may add up to this many bytes, or this many times the file's size.
+MOST_REFERRED, MOST_SHARING = 2**32, 100
 DOCUMENT = "model.json"
 #: Booleans, integers, floats, text and times: nothing that holds a pointer.
 KINDS = "biufUSMm"
@@ -42,7 +44,9 @@ class Members:
         if any(member.compress_type != zipfile.ZIP_STORED for member in members):
             raise ValueError("its members are compressed")
         sizes = (max(member.file_size, member.compress_size) for member in members)
-        if sum(sizes) > os.fstat(file.fileno()).st_size:
+        self._size, self._referred = os.fstat(file.fileno()).st_size, 0
+        self._copied = set[int]()
+        if sum(sizes) > self._size:
             raise ValueError("its members declare more bytes than it has")
 
     def document(self) -> bytes:
@@ -50,9 +54,18 @@ class Members:
             raise ValueError(f"{DOCUMENT} is larger than {MOST_JSON:,} bytes")
         return self._archive.read(DOCUMENT)
 
-    def array(self, number: Any) -> np.ndarray:
+    def array(self, number: Any, *, copied: bool = False) -> np.ndarray:
+        """Each use of an array is checked anew, and one that is `copied` takes new memory."""
+        if type(number) is not int or (copied and number in self._copied):
+            raise ValueError(f"it refers wrongly to the array {number!r:.80}")
+        self._copied |= {number} if copied else set()
         if number not in self._read:
             self._read[number] = self._load(self._archive.getinfo(f"{number}.npy"))
+        self._referred += self._read[number].nbytes
+        if self._referred > max(MOST_REFERRED, MOST_SHARING * self._size):
+            raise ValueError(
+                f"its references to arrays are past the limit of {MOST_SHARING} times its size"
+            )
         return self._read[number]
 
     def _load(self, info: zipfile.ZipInfo) -> np.ndarray:

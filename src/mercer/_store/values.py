@@ -72,18 +72,18 @@ def _parts(value: Any) -> tuple[str, Any]:
     return "object", registry.take_apart(value)
 
 
-def decode(node: Any, members: Members, depth: int = 0) -> Any:
+def decode(node: Any, members: Members, depth: int = 0, copied: bool = False) -> Any:
     """The value that `Encoder` turned into `node`."""
     if depth > DEEPEST:
         raise ValueError(f"it is nested more than {DEEPEST} deep")
     if isinstance(node, list):
-        return [decode(item, members, depth + 1) for item in node]
+        return [decode(item, members, depth + 1, copied) for item in node]
     if not isinstance(node, dict):
         return node
     ((tag, body),) = node.items()
     if tag in ("float", "array"):
-        return float(body) if tag == "float" else members.array(body)
-    parts = decode(list(body), members, depth)
+        return float(body) if tag == "float" else members.array(body, copied=copied)
+    parts = decode(list(body), members, depth, tag in ("strings", "frame"))
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](parts)
     if tag in _SPARSE:
