@@ -152,7 +152,8 @@ def test_all_linear_components_of_many_rows_are_few():
             "model.predict(X)",
         ),
         (
-            "at = np.arange(X.size); S = sparse.csr_array((X.ravel(), (at // 300, at * 7 % 10**5))); "
+            "at = np.arange(X.size); "
+            "S = sparse.csr_array((X.ravel(), (at // 300, at * 7 % 10**5))); "
             "f = mercer.KernelExpansion(kernels.Laplacian(), S, y); f(S[:1])",
             "f(S)",
         ),

@@ -222,6 +222,7 @@ def test_indicator_matrices_are_sets():
         (lambda: k.Subsequence(2, 1.5)(["a"]), "decay"),
         (lambda: k.Jaccard()(["abc"]), "compares sets"),
         (lambda: k.Jaccard()(np.eye(3)), "astype"),
+        (lambda: k.Jaccard()([[{}]]), "must be hashable"),
         (lambda: k.EventCovariance({1: 0.5})([{1}]), "sum of 1"),
         (lambda: k.EventCovariance({1: 1})([{2}]), "outcome 2 has no probability"),
         (lambda: k.Gaussian()(["a"]), "vectors of numbers"),

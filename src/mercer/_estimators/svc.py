@@ -34,13 +34,16 @@ class SVC(OneVsOneMachine):
     shrinking : bool
         Whether to set aside variables that look settled. It changes only the speed.
     probability : bool
-        Whether to calibrate probabilities by cross-validation. `predict` then follows them.
+        Whether to calibrate probabilities by cross-validation. `predict` is then the argmax of
+        `class_weight_ * predict_proba`.
     tol : float
-        The KKT violation to reach, in LIBSVM's measure.
+        The KKT violation to reach, in LIBSVM's measure. The duality gap must also fall to ten
+        times this share of the objective.
     cache_size : float
         Megabytes for kernel rows that are dear to compute, for each pair being fitted.
     class_weight : dict or "balanced"
-        Multiplies the sample weights of each class.
+        The cost of an error in each class. It multiplies the sample weights in the fit, but not
+        in the probabilities.
     verbose : bool
         Whether to show a progress bar.
     max_iter : int

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mercer._engine.compiler import compiled, inlined
+from mercer._engine.operator import batches
 from mercer._engine.simd import (
     Vector,
     at_least,
@@ -24,6 +25,8 @@ from mercer._solvers.dual import Box, penalties, stop
 
 # The rows of the workspace. Each group has its own pair of penalty rows, from UP on.
 GRADIENT, DIAGONAL, POSITION, UP, DOWN = range(5)
+# Steps times the block's size between checks for Ctrl-C.
+_WORK_PER_CALL = 100_000_000
 
 
 @inlined
@@ -87,13 +90,13 @@ def _sweep(
         _place(work, box, coef, k)
     i: Any = np.int64(0)  # A literal would have `_advance` compiled twice.
     j, step = i, 0.0
-    for count in range(budget):
+    for count in range(budget + 1):  # The last turn only brings the gradient up to date.
         violation, best, slope, chosen = -np.inf, 0, 0.0, 0
         for group in range((len(work) - UP) // 2):
             found = _advance(K, work, group, i, j, 0.0 if group else step)
             if found[0] > violation:
                 violation, best, slope, chosen = found[0], found[1], found[2], group
-        if not violation > goal:
+        if count == budget or not violation > goal:
             return count
         i = best
         j = _partner(K, work, chosen, i, slope, flat)
@@ -126,4 +129,8 @@ def sweep(
     work = np.zeros((UP + 2 * groups, K.shape[1]), K.dtype)
     work[GRADIENT, : len(coef)] = gradient
     work[UP:] = -np.inf
-    return _sweep(K, work, box, coef, float(goal), int(budget))
+    for part in batches(int(budget), _WORK_PER_CALL // K.shape[1]):
+        steps = part.start + _sweep(K, work, box, coef, float(goal), part.stop - part.start)
+        if steps < part.stop:
+            return steps
+    return int(budget)

@@ -48,7 +48,10 @@ def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
     for row, pattern in enumerate(patterns):
         if isinstance(pattern, str | bytes) or not isinstance(pattern, Collection):
             raise ValueError(f"This kernel compares sets, but pattern {row} is {pattern!r:.60}.")
-    return [frozenset(pattern) for pattern in patterns]
+    try:
+        return [frozenset(pattern) for pattern in patterns]
+    except TypeError as error:
+        raise ValueError(f"The items of a set must be hashable: {error}.") from None
 
 
 def _indicators(sets: list[frozenset], known: dict[Any, int]) -> Matrix:
