@@ -176,8 +176,15 @@ def test_rows_keep_their_targets(client, scheduler, step, kind, tmp_path):
 def test_rows_that_cannot_be_paired_are_refused():
     with dask.config.set(NO_CLUSTER):
         rows = (before := table("skewed")).shuffle("key")
-        for X, y in (rows[["u"]].values, rows.y.values), (rows[["u"]], before.y):
+        backwards = before.y.map_partitions(lambda part: part[::-1])
+        for X, y in (rows[["u"]].values, rows.y.values), (before[["u"]], backwards):
             with pytest.raises(ValueError, match=r"same shuffle.*persist\(\)"):
+                mercer.dask.fit(clone(RIDGE), X, y)
+        ordered = before.set_index("y", drop=False)
+        merged = STEPS["merge"](before, None)
+        apart = merged[["u"]].persist(), merged.y.persist()
+        for X, y in (ordered[["u"]].values, ordered.v.values), (rows[["u"]], before.y), apart:
+            with pytest.warns(UserWarning, match="same shuffle"):
                 mercer.dask.fit(clone(RIDGE), X, y)
         with pytest.raises(ValueError, match="X has 1200 rows, but y has"):
             mercer.dask.fit(clone(RIDGE), before[["u"]], before.query("u > 1").y)

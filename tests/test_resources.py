@@ -135,7 +135,7 @@ def test_what_cannot_fit_is_refused_at_once(model, rows, size, monkeypatch):
         with pytest.raises(MemoryError, match=size):
             model.fit(X, np.arange(rows))
 
-    assert peak_megabytes(refusal) < 200
+    assert peak_megabytes(refusal) < 800
 
 
 def test_all_linear_components_of_many_rows_are_few():

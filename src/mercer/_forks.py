@@ -4,18 +4,29 @@ import os
 import threading
 from typing import Any
 
+_locks: list[Any] = []
+_forking = threading.local()
+
 
 def fork_waits_for(lock: Any) -> None:
-    """Have a fork wait until no other thread holds a reentrant `lock`."""
-    forking = threading.local()
+    """Have a fork wait until no other thread holds a reentrant `lock`.
 
-    def take() -> None:
-        forking.holds = lock.acquire()
+    A fork takes the locks in the order that they came, so no thread may take them in another.
+    """
+    _locks.append(lock)
 
-    def free() -> None:
-        # A fork that was already waiting when this was registered has not called `take`.
-        if vars(forking).pop("holds", False):
-            lock.release()
 
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=take, after_in_parent=free, after_in_child=free)
+def _take() -> None:
+    _forking.taken = []
+    for lock in _locks:  # An import that this waits for may add more.
+        lock.acquire()
+        _forking.taken.append(lock)
+
+
+def _free() -> None:
+    for lock in reversed(vars(_forking).pop("taken", [])):
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_take, after_in_parent=_free, after_in_child=_free)

@@ -189,3 +189,19 @@ def test_a_fork_while_another_thread_compiles():
     os.wait()
     """
     assert run_python(script).split() == ["True", "True"]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_fork_while_another_thread_imports():
+    script = f"""{FIT}
+    import sys, time
+    signal.alarm(100)
+    threading.Thread(target=lambda: mercer.SVC).start()
+    while not hasattr(sys.modules.get("mercer._engine.compiler"), "_DiskCache"):
+        time.sleep(0.001)
+    if not os.fork():
+        fit()
+        os._exit(0)
+    os.wait()
+    """
+    assert run_python(script) == "True"

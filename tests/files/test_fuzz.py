@@ -241,15 +241,15 @@ def test_the_bytes_of_a_model_file(data):
 
 
 @pytest.mark.parametrize(
-    ("item", "message"),
+    "item",
     [
-        ({"strings": [[1], {"array": 0}, {"array": 1}]}, "refers wrongly"),
-        ({"frame": [["a"], {"array": 0}]}, "refers wrongly"),
-        ({"array": 0}, "past the limit"),
+        {"strings": [[1], {"array": 0}, {"array": 1}]},
+        {"frame": [["a"], {"array": 0}]},
+        {"array": 0},
     ],
 )
-def test_a_small_file_cannot_repeat_itself_into_a_large_one(item, message):
+def test_a_small_file_cannot_repeat_itself_into_a_large_one(item):
     document = {"format": "mercer", "version": 1, "model": {"object": [[item] * 10_000]}}
     arrays = {"0.npy": npy(np.full(10**6, 65, np.uint8)), "1.npy": npy(np.array([10**6]))}
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match="past the limit"):
         mercer.load(written({"model.json": json.dumps(document)} | arrays))

@@ -1,5 +1,8 @@
 """Kernels whose input or definition could be read in two ways."""
 
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +18,7 @@ COUNTS = np.array([[2, 0, 1, 0, 3], [0, 3, 0, 2, 1]])
 
 
 @pytest.mark.parametrize(
-    "counts", [COUNTS, COUNTS / 2, COUNTS.tolist(), pd.DataFrame(COUNTS), COUNTS[:, :3], np.eye(2)]
+    "counts", [COUNTS, COUNTS / 2, COUNTS.tolist(), pd.DataFrame(COUNTS), COUNTS[:, :3], np.eye(3)]
 )
 def test_dense_counts_are_never_read_as_items(counts):
     for use in (
@@ -34,6 +37,8 @@ def test_counts_and_items_where_they_are_plain():
     assert k.Jaccard()(sparse.csr_array(COUNTS))[0, 1] == k.Jaccard()(COUNTS > 0)[0, 1] == 0.2
     for items in [[0, 1], [1, 2]], np.array([[3, 1], [1, 2]]):
         assert k.Jaccard()(items)[0, 1] == pytest.approx(1 / 3)
+    with pytest.warns(UserWarning, match="read as items"):
+        assert k.Jaccard()(np.array([[0, 1], [1, 2]]))[0, 1] == pytest.approx(1 / 3)
     model = mercer.KernelRidge(kernel=k.Jaccard()).fit(sparse.csr_array(COUNTS), [1, 5])
     assert (model.predict(COUNTS) == model.predict(sparse.csr_array(COUNTS))).all()
     with pytest.raises(ValueError, match="Pass counts"):
@@ -80,6 +85,14 @@ def test_a_subclass_that_changes_the_values_is_obeyed(kernel, naive):
         mercer.RandomFourierFeatures(kernel).fit(X)
 
 
+def test_a_function_pickled_before_overrides_were_obeyed_keeps_its_values():
+    f = mercer.KernelExpansion(2 * Tripled(1), [[0.0]], [1.0])
+    old = mercer.KernelExpansion.__new__(mercer.KernelExpansion)
+    old.__setstate__(copy.deepcopy(vars(f)))
+    assert pickle.loads(pickle.dumps(old))([[1.0]]) == pytest.approx(2 * np.exp(-1))
+    assert pickle.loads(pickle.dumps(f))([[1.0]]) == pytest.approx(2 * np.exp(-9))
+
+
 def test_a_whole_degree_may_be_a_float():
     X, y = wave(0)
     assert k.Polynomial(2.0).is_psd is True and k.Polynomial(2.5).is_psd is False
@@ -120,4 +133,9 @@ def test_columns_have_names():
     )
     assert dict(named) == {"an": 2, "ba": 1, "na": 2}
     assert k.WeightedDegree(2).feature_names(["ab"]) == ["a at 0", "b at 1", "ab at 0"]
+    table = pd.DataFrame({"a": [1.0], "b": [2.0]})
+    for kernel in k.Linear(), k.Polynomial(2):
+        for other in table[["b", "a"]], np.ones((1, 3)):
+            with pytest.raises(ValueError, match="but `like` has"):
+                kernel.features(other, like=table)
     assert k.Polynomial(2).feature_names(TABLE[["x"]]) == ["x * x", "x", "1"]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -272,6 +273,17 @@ def test_order_survives_in_composite_kernels(kernel):
     near = X + 0.003
     squares = kernel.diag(near) + kernel.diag(X) - 2 * kernel(near, X).diagonal()
     np.testing.assert_allclose(model.kneighbors(near)[0][:, 0] ** 2, squares, rtol=1e-6)
+
+
+@pytest.mark.parametrize("other", [Jaccard(), Spectrum(1).normalized()], ids=repr)
+def test_order_survives_in_a_product_on_a_mixed_table(other):
+    item = {"a"} if isinstance(other, Jaccard) else "abb"
+    table = pd.DataFrame({"x": [0.0, 50, 90], "item": [item] * 3})
+    model = KNeighborsRegressor(1, metric=Gaussian(1).on("x") * other.on("item")).fit(
+        table, table.x
+    )
+    assert model.predict(table[:2].assign(x=[60.0, 80])).tolist() == [50, 90]
+    assert model.kneighbors(table[:1].assign(x=1.0))[0] ** 2 == pytest.approx(2 - 2 / np.e)
 
 
 def test_weights_that_are_shares():

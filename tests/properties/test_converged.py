@@ -168,8 +168,14 @@ def test_a_nu_machine_whose_every_value_is_zero_says_so():
     for shift in 0, 0.1:
         with pytest.warns(ConvergenceWarning, match="leave any margin"):
             assert not m.NuSVC(nu=0.5, kernel="linear").fit(X + shift, y).certificate_.converged
-    with pytest.warns(UserWarning, match="surround the origin"):
+    with pytest.warns(UserWarning, match="surround or touch"):
         m.OneClassSVM(kernel="linear").fit(standardise(blobs(0)[0]))
+    with pytest.warns(UserWarning, match="surround or touch"):
+        m.OneClassSVM(nu=0.1, kernel="linear").fit([[0, 0], [1, 2], [2, 1], [3, 3]])
+
+
+def test_a_tolerance_that_the_start_meets():
+    assert m.SVC(tol=5).fit(*blobs(0)).certificate_.converged
 
 
 @pytest.mark.parametrize(

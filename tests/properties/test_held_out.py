@@ -14,6 +14,7 @@ from support import KINDS, jittered, read_csv, seeds, three_bits, untidy
 import mercer as m
 from mercer.kernels import Gaussian, Spectrum
 
+pytestmark = pytest.mark.filterwarnings("ignore:Holding a row out", "ignore:A class has fewer")
 kinds = pytest.mark.parametrize("kind", KINDS)
 few = settings(max_examples=3)
 T_X, T_Y = three_bits()
@@ -184,6 +185,23 @@ def test_leave_one_out_on_a_table_of_categories():
     ours = m.KernelSearchCV(ridge, grid, cv="loo", **options).fit(*data).cv_results_
     theirs = GridSearchCV(ridge, grid, cv=LeaveOneOut(), **options).fit(*data).cv_results_
     np.testing.assert_allclose(ours["mean_test_score"], theirs["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    "model", [m.SVC(probability=True), m.NadarayaWatson(), m.KNeighborsRegressor("loo")], ids=str
+)
+def test_weights_that_look_like_importances_are_pointed_out(model):
+    with pytest.warns(UserWarning, match="importances and not counts"):
+        model.fit(*untidy(0, "skewed")[:2], np.full(90, 1.5))
+
+
+def test_no_skill_and_too_few_rows():
+    X = np.random.default_rng(2).normal(size=(400, 2))
+    model = m.SVC(class_weight="balanced", probability=True).fit(X, np.arange(400) < 20)
+    assert model.predict_proba(X)[:, 1] == pytest.approx(0.05, abs=0.01)
+    assert model.predict(X).mean() < 0.7
+    with pytest.warns(UserWarning, match="fewer than 5 rows"):
+        model.fit(X, np.arange(400) < 4)
 
 
 def test_identical_rows_predict_their_target():

@@ -1,6 +1,8 @@
 """A model depends on its last fit alone, and not on the form or the later fate of its input."""
 
 import copy
+import functools
+import operator
 import pickle
 
 import numpy as np
@@ -14,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from support import KINDS, baskets, seeds, untidy
 
 import mercer as m
-from mercer.kernels import Gaussian, Jaccard
+from mercer.kernels import Gaussian, Jaccard, Pairwise
 
 SEARCH = m.KernelSearchCV(m.SVR(), {"C": [1, 9]}, 3)
 # Each estimator, and the changes that make a fit of it leave other attributes behind.
@@ -31,7 +33,7 @@ CASES = [
     (m.RepresenterRegressor("huber"), {"loss": "quantile"}),
     (m.KernelPCA(2, kernel="rbf"), {"fit_inverse_transform": True, "n_components": 3}),
     (m.RBFNetworkRegressor(centers=np.eye(3)), {"centers": "kmeans"}),
-    (m.RBFNetworkClassifier(centers="all"), {"basis": "wendland"}),
+    (m.RBFNetworkClassifier(9), {"basis": "wendland"}),
     (m.Nystroem(n_components=5), {"landmarks": "kmeans"}),
     (m.RandomFourierFeatures(n_components=5), {"n_components": 9}),
     (m.KNeighborsClassifier(), {"n_neighbors": "loo"}),
@@ -95,8 +97,6 @@ def test_dense_and_sparse_forms_agree(model, other, kind, seed):
     X = X * (np.abs(X) > 0.5)
     expected = told(clone(model).fit(X, y), X)
     for stored, queries in (sparse.csr_array(X), X), (X, sparse.csr_array(X)):
-        if isinstance(model, m.RandomFourierFeatures) and sparse.issparse(stored):
-            continue  # Its angles start from another origin, which no inner product sees.
         found = told(clone(model).fit(stored, y), queries)
         for method, values in expected.items():
             np.testing.assert_allclose(found[method], values, rtol=1e-6, atol=1e-6, err_msg=method)
@@ -135,3 +135,14 @@ def test_changing_a_set_changes_no_model(form):
         members.clear()
     for model, twin in zip(models, copies, strict=True):
         assert answers(model, form(queries)) == answers(twin, form(queries))
+
+
+def test_copying_keeps_each_patterns_type_and_a_kernels_function():
+    frame, same = (
+        pd.DataFrame({"a": pd.Series([1, 2, None], dtype=object)}),
+        functools.partial(operator.eq),
+    )
+    model = m.KernelRidge(1e-9, kernel=Pairwise(same).on("a")).fit(frame, [3, 5, 9])
+    assert model.predict(frame) == pytest.approx([3, 5, 9])
+    f, g = (m.KernelExpansion(Pairwise(same), ["a"], [size]) for size in (1, 2))
+    assert (f + g)(["a"]) == 3

@@ -1,5 +1,7 @@
 """From decision values to probabilities: a sigmoid for each pair of classes, then coupling."""
 
+import warnings
+
 import numpy as np
 from scipy.special import expit, log_expit
 
@@ -10,7 +12,7 @@ from mercer._base.sample import Sample
 from mercer._engine.operator import BLOCK_VALUES, Operator, batches
 from mercer._engine.threads import in_parallel
 from mercer._solvers.blocks import solve
-from mercer._solvers.held_out import relative, systematic
+from mercer._solvers.held_out import relative, systematic, warn_of_importances
 from mercer._solvers.solution import Settings, Solution
 
 _FOLDS = 5
@@ -32,10 +34,17 @@ def calibrate(
     Coupling many cautious sigmoids gives timid probabilities, so with several pairs all are
     then steepened by the one factor that gives the best cross-validated log loss.
     """
+    warn_of_importances(sample.copies)
     order, kept = np.lexsort((keys, sample.y)), sample.owner >= 0
     dealt = deal(sample, order, _FOLDS)
     dealt *= relative(sample.copies[kept]).max() / sample.copies[kept].max()
     copies = np.bincount(sample.y[sample.owner[kept]], np.ceil(sample.copies[kept]))
+    if copies.min() < _FOLDS:
+        warnings.warn(
+            f"A class has fewer than {_FOLDS} rows, too few to hold any out. Its probabilities are "
+            "calibrated on the training rows, and so are overconfident.",
+            stacklevel=2,
+        )
     folds, judges, votes = _judges(dealt, order, _JUDGES if copies.sum() > _JUDGES else None)
 
     def calibrate_pair(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
@@ -94,11 +103,13 @@ def _held_out_values(K: Operator, pair: Pair, dealt: np.ndarray, settings: Setti
 def fit_sigmoid(values: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The (slope, offset) for which expit(slope v + offset) best predicts the positive class.
 
-    The targets are Platt's (1999), pulled in from 0 and 1 by one imagined row of each class. The
-    slope is never negative: a machine that shows no skill yields the prior, not its opposite.
+    As in Platt (1999), the targets are pulled in from 0 and 1 by about one row of each class, but
+    by the same weight in both, which keeps the base rate. The slope is never negative: a machine
+    that shows no skill yields the base rate.
     """
     plus, minus = weights[positive].sum(), weights[~positive].sum()
-    targets = np.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
+    moved = min(plus, minus) / (min(plus, minus) + 2)
+    targets = np.where(positive, 1 - moved / plus, moved / minus)
     weights = weights / weights.sum()
     design = np.stack([values, np.ones(len(values))])
 
@@ -107,7 +118,7 @@ def fit_sigmoid(values: np.ndarray, positive: np.ndarray, weights: np.ndarray) -
         return -weights @ (targets * log_expit(z) + (1 - targets) * log_expit(-z))
 
     mean = weights @ targets
-    prior = point = np.array([0.0, np.log(mean / (1 - mean))])
+    point = np.array([0.0, np.log(mean / (1 - mean))])
     for _ in range(100):
         p = expit(point @ design)
         gradient = design @ (weights * (p - targets))
@@ -119,7 +130,8 @@ def fit_sigmoid(values: np.ndarray, positive: np.ndarray, weights: np.ndarray) -
         while loss(point - step) > current:
             step /= 2
         point = point - step
-    return point if point[0] > 0 else prior
+    # Balanced costs make a tie of the base rate, which then goes to the commoner class.
+    return point if point[0] > 0 else np.array([0.0, np.log(plus / minus) * (1 + 1e-9)])
 
 
 def couple(logits: np.ndarray, count: int) -> np.ndarray:

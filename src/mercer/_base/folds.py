@@ -7,21 +7,28 @@ ignores how the table is sorted, and whether a row's copies are exact or differ 
 import numpy as np
 from scipy import sparse
 
-from mercer._base.sample import Sample, pattern_ranks
+from mercer._base.sample import Sample, pattern_ranks, scrambled
 from mercer._engine.patterns import Patterns, is_frame
 
 
 def projection(X: Patterns, random: np.random.RandomState) -> np.ndarray:
     """A random mixture of the columns. Anything but a number stands for its rank."""
     if sparse.issparse(X):
-        return X @ random.normal(size=X.shape[1])
+        terms = X.data * _direction(X.indices, random)
+        return np.bincount(np.repeat(np.arange(X.shape[0]), np.diff(X.indptr)), terms, X.shape[0])
     if not is_frame(X) and X.dtype.kind in "biuf":
         X = X.reshape(len(X), -1).astype(np.float64, copy=False)
-        return np.nan_to_num((X - X[0]) @ random.normal(size=X.shape[1]))
+        return np.nan_to_num((X - X[0]) @ _direction(np.arange(X.shape[1]), random))
     if X.ndim == 1:
         return random.permutation(len(X))[pattern_ranks(X)].astype(np.float64)
     columns = [column.to_numpy() for _, column in X.items()] if is_frame(X) else X.T
     return np.sum([projection(column, random) for column in columns], axis=0)
+
+
+def _direction(columns: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Some entries of a random vector. They are hashes, so the others need never be drawn."""
+    seed = np.uint64(random.randint(2**31))
+    return scrambled(scrambled(columns.astype(np.uint64) + seed)) / 2.0**63 - 1
 
 
 def deal(sample: Sample, order: np.ndarray, folds: int) -> np.ndarray:

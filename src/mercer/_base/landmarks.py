@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mercer._engine.patterns import Matrix, as_matrix, narrow_indices
+from mercer._engine.layout import is_too_large_dense
+from mercer._engine.patterns import Matrix, as_matrix, dense, narrow_indices
 from mercer._engine.threads import serial_blas
 
 #: More rows than this move the centres too little to repay the time.
@@ -15,6 +16,8 @@ def kmeans(X: Matrix, weights: np.ndarray, count: int, seed: int) -> Matrix:
 
     if X.shape[0] <= count:
         return X
+    # Its dense and sparse code break ties differently, so the form must not follow the caller's.
+    X = X if is_too_large_dense(X) else dense(X)
     clusters = KMeans(count, n_init=1, max_iter=50, random_state=seed)
     with serial_blas():  # Its own limit on BLAS must lie within ours, or it could restore ours.
         clusters.fit(narrow_indices(X), sample_weight=weights)

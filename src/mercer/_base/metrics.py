@@ -111,7 +111,7 @@ def _undefined_as_nan(distances: np.ndarray) -> np.ndarray:
 def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:
     if kernel.is_psd is False:
         raise ValueError(f"{kernel!r} is indefinite, so it induces no distance.")
-    formula, distance = kernel._ranking()
+    formula, distance = kernel._ranking(X)
     operator: Any = make_operator(formula, X)
     if isinstance(formula, Quantity):
         return VectorIndex(operator, distance, use_tree)

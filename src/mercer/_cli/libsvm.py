@@ -37,7 +37,8 @@ def _parse(words: list[str] | None, defaults: dict[str, Any], usage: str) -> tup
             if isinstance(default, bool | tuple):
                 flags[name] = default is False or (float(words.pop(0)), float(words.pop(0)))
             elif name[:1] == "w":
-                flags["w"] = flags["w"] | {_whole(name[1:]): float(words.pop(0))}
+                label, weight = _whole(name[1:]), float(words.pop(0))
+                flags["w"] = flags["w"] | {label: flags["w"].get(label, 1.0) * weight}
             else:
                 flags[name] = (_whole if type(default) is int else type(default))(words.pop(0))
         except (IndexError, ValueError):

@@ -39,9 +39,8 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wra
 _UNUSED = 30 * 24 * 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-# Handlers run last first, so a fork takes these in the order that the compiler does.
-fork_waits_for(ffi.lib._lock._lock)
 fork_waits_for(global_compiler_lock._lock)
+fork_waits_for(ffi.lib._lock._lock)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,8 @@
 """Collections of patterns, whatever they hold: arrays, sparse matrices or DataFrames."""
 
+import copy
 import numbers
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -101,7 +103,8 @@ def snapshot(X: Patterns) -> Patterns:
     if is_frame(X):
         X = X.copy()
         for place in np.flatnonzero(X.dtypes == np.dtype(object)):
-            X.isetitem(place, X.iloc[:, place].map(_copied))
+            column = X.iloc[:, place]  # Given an array, pandas would infer another type.
+            X.isetitem(place, type(column)(snapshot(column.to_numpy()), X.index, object))
         return X
     if X.dtype != object:
         return X.copy()
@@ -111,8 +114,10 @@ def snapshot(X: Patterns) -> Patterns:
 def _copied(pattern: Any) -> Any:
     if type(pattern) in (list, tuple):
         return type(pattern)(map(_copied, pattern))
-    mutable = isinstance(pattern, set | dict | bytearray | np.ndarray) or sparse.issparse(pattern)
-    return pattern.copy() if mutable else pattern
+    if sparse.issparse(pattern):
+        return pattern.copy()
+    mutable = type(pattern) in (set, dict, bytearray, np.ndarray, Counter, defaultdict)
+    return copy.copy(pattern) if mutable else pattern
 
 
 def as_column(X: Patterns, what: str) -> list[Any]:
@@ -168,8 +173,15 @@ def spaced_rows(X: Matrix, most: int = 255) -> Matrix:
 
 def typical_row(X: Matrix) -> np.ndarray:
     """A point amid the data that outliers do not move. Its coordinates are the data's own."""
-    sample = np.sort(dense(spaced_rows(X)), axis=0)
-    return sample[len(sample) // 2] if len(sample) else np.zeros(X.shape[1])
+    sample, row = spaced_rows(X), np.zeros(X.shape[1])
+    count = sample.shape[0]
+    used: Any = slice(None)
+    if sparse.issparse(sample):  # The median of any other column is 0.
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        used = columns[2 * counts >= count]
+    if count:
+        row[used] = np.sort(dense(sample[:, used]), axis=0)[count // 2]
+    return row
 
 
 def concatenate(X: Patterns, Z: Patterns) -> Patterns:

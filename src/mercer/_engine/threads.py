@@ -86,7 +86,8 @@ def _blas_at_most(count: int) -> Iterator[None]:
         if not shared.blas_caps:
             shared.blas_threads = [library.num_threads for library in _libraries("blas")]
         shared.blas_caps.append(count)
-        _apply_caps(shared)
+        if not (nested and shared.blas_caps.count(count) > 1):  # Or it is already in force.
+            _apply_caps(shared)
     _local.blas_capped = True
     try:
         yield
@@ -95,7 +96,8 @@ def _blas_at_most(count: int) -> Iterator[None]:
         with shared.lock:
             if count in shared.blas_caps:  # A fork has dropped it otherwise.
                 shared.blas_caps.remove(count)
-                _apply_caps(shared, leaving=not nested)
+                if not (nested and count in shared.blas_caps):
+                    _apply_caps(shared, leaving=not nested)
 
 
 @contextlib.contextmanager

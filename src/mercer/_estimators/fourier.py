@@ -97,7 +97,7 @@ class RandomFourierFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         phases = random.uniform(0, 2 * np.pi, (len(frequencies), 1)) + np.array([0, np.pi / 2])
         self.random_weights_ = np.repeat(frequencies, 2, axis=0)[:count].T.copy()
         self.random_offset_ = phases.ravel()[:count]
-        self._origin = np.zeros(X.shape[1]) if sparse.issparse(X) else typical_row(sample.X)
+        self._origin = typical_row(sample.X)
         return self
 
     @property

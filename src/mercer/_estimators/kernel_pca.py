@@ -17,6 +17,7 @@ from mercer._base.machine import PairwiseCallable
 from mercer._base.parameters import parameters
 from mercer._base.progress import Report, monitored
 from mercer._base.sample import Sample
+from mercer._engine.memory import require_memory
 from mercer._engine.patterns import dense
 from mercer._engine.threads import limited, within_n_jobs
 from mercer._results import Certificate, certified
@@ -183,6 +184,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
     def _fit_inverse(self, sample: Sample, scores: np.ndarray) -> None:
         self._inverse = None
         if self.fit_inverse_transform:
+            require_memory(80 * len(scores) * sample.width, "The inverse map, which is dense,")
             K, X = self.kernel_._operator(scores), dense(sample.X)
             options: Any = {"intercept": True, "is_psd": self.kernel_.is_psd}
             fit = ridge.solve(K, X, sample.weights, self.alpha, **options)

@@ -16,8 +16,8 @@ from mercer._solvers.dual import Dual
 from mercer._solvers.solution import Solution
 
 _NO_MARGIN = (
-    "The rows surround the origin of this kernel's feature space, so no hyperplane parts them from "
-    "it, and every decision value is about 0. Raise nu, or use a kernel such as 'rbf'."
+    "The rows surround or touch the origin of this kernel's feature space, so no hyperplane parts "
+    "them from it, and every decision value is about 0. Raise nu, or use a kernel such as 'rbf'."
 )
 
 
@@ -84,7 +84,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
             # The intercept flags no row below its bound, and rounding in `predict` must not.
             lengths = np.sqrt(np.abs(K.diag))
             rounding = 1e-12 * lengths.max() * (fit.coef @ lengths)
-            if fit.certificate.converged and abs(fit.norm) < rounding * total:
+            if fit.certificate.converged and abs(fit.norm) <= rounding * total:
                 warnings.warn(_NO_MARGIN, stacklevel=2)
             return fit.restated(problem, fit.levels[0] + rounding)
 

@@ -1,6 +1,5 @@
 """A finite sum of kernel functions, and the geometry of such sums."""
 
-import copy
 import math
 import numbers
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from mercer._engine.memory import require_memory
 from mercer._engine.operator import BLOCK_VALUES, Operator, batches, finite
 from mercer._engine.patterns import Patterns, concatenate, dense, require_sound, snapshot, take
 from mercer.kernels._functions import Precomputed
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, keep_ignoring_call, own_values
 
 # Queries are embedded this many at a time, which bounds the memory for their features. Sparse ones
 # may be made dense, so their stored values are limited too.
@@ -48,7 +47,7 @@ class KernelExpansion:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be an object from mercer.kernels, got {kernel!r}.")
         coef = require_sound(coef).copy() if sparse.issparse(coef) else np.array(coef, np.float64)
-        self._hold(copy.deepcopy(kernel), snapshot(kernel._given(centers)), coef, intercept)
+        self._hold(own_values(kernel), snapshot(kernel._given(centers)), coef, intercept)
 
     @classmethod
     def _of(cls, kernel: Kernel, centers: Any, coef: Any, intercept: Any = 0.0) -> Self:
@@ -86,7 +85,13 @@ class KernelExpansion:
         return self._kernel._operator(self._centers)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_operator"}
+        state = {name: value for name, value in vars(self).items() if name != "_operator"}
+        return state | {"_obeys_call": True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not vars(self).pop("_obeys_call", False):
+            keep_ignoring_call(self._kernel)
 
     def __call__(self, X: Any) -> np.ndarray:
         """f(x) for each pattern, in float64."""

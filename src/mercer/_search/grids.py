@@ -79,7 +79,7 @@ def choose(estimator: Any, X: Any, y: Any, smallest_fit: int) -> dict[str, Axis]
 def _widths(kernel: Any, prefix: str, X: Any) -> dict[str, Axis]:
     """An axis for each `gamma` and `length_scale` of a distance, about a typical distance."""
     has = kernel.get_params(deep=False)
-    if parts := [name for name in ("k1", "k2") if name in has]:
+    if parts := [name for name in ("k1", "k2") if isinstance(has.get(name), Kernel)]:
         X = kernel._select(X) if "columns" in has else X
         found = (_widths(has[name], f"{prefix}{name}__", X) for name in parts)
         return {name: axis for axes in found for name, axis in axes.items()}

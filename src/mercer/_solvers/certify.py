@@ -43,7 +43,11 @@ def certify(
     )
     excess = slopes.violation / 2 + _ROUNDING * noise  # No row lies further inside the margin.
     gap_is_large = not is_close(found.primal, found.duality_gap or 0.0, settings.gap)
-    if gap_is_large and 4.1 * excess <= settings.tol and _separates(problem, coef, settings.tol):
+    if (
+        gap_is_large
+        and 4.1 * excess <= min(settings.tol, 1)
+        and _separates(problem, coef, settings.tol)
+    ):
         # Then all of the gap is C times slacks within the tolerance. A little more w leaves none.
         factor = 1 / (1 - excess)
         coef, gradient = factor * coef, problem.target + factor * (gradient - problem.target)

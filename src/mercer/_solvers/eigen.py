@@ -22,7 +22,7 @@ _RANK = 3
 _BLOCKS = 8
 # LAPACK is quicker for a matrix this small, or for more than one eigenvector in _FEW.
 _SMALL, _FEW = 400, 25
-# Up to this many rows, it is quick to see whether a kernel's spectrum soon falls to rounding.
+# Beyond this many rows, only a short factor is tried for a spectrum that soon falls to rounding.
 _LARGEST_TRIED = 50_000
 # How many components are tried first for a share of the variance.
 _FIRST_TRY = 16
@@ -135,12 +135,10 @@ def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
     guess, few = Spectrum(np.empty(0), np.empty((size, 0))), _FEW * count < size
     A = Centred(held(A.K, dear_only=True), A.weights)
     rank, finite_rank = max(int(_RANK * size**0.5), 3 * count * few), A.K.most_rank or size
-    require_memory(
-        8 * size * min(rank, finite_rank) * (8 if few else 3),
-        f"{count:,} components of {size:,} rows",
-    )
     if not few and size > _LARGEST_TRIED and finite_rank > rank:
-        A.require_room()
+        rank = 2 * low_rank.DRAW
+    size_of_factor = 8 * size * min(rank, finite_rank)
+    require_memory((8 if few else 3) * size_of_factor, f"{count:,} components of {size:,} rows")
     if search.is_psd:
         guess, whole = _sketch(A, min(rank, finite_rank + low_rank.DRAW))
         if whole:

@@ -5,6 +5,7 @@ copy and keeps the others, just as it would in a table that repeats the row.
 """
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,17 @@ def relative(weights: np.ndarray) -> np.ndarray:
     return weights * (np.count_nonzero(weights) / math.fsum(weights))
 
 
+def warn_of_importances(weights: np.ndarray) -> None:
+    """Fractions above 1 are seldom counts, and a row that is partly held out predicts itself."""
+    if ((weights > 1) & (weights % 1 != 0)).any():
+        warnings.warn(
+            "Holding a row out takes one copy of it, so a row whose weight exceeds 1 helps to "
+            "predict itself. If these fractional weights are importances and not counts, scale "
+            "them to below 1, and any C or alpha with them.",
+            stacklevel=2,
+        )
+
+
 class LeftOut(NamedTuple):
     """The distinct cases of leave-one-out.
 
@@ -38,6 +50,7 @@ class LeftOut(NamedTuple):
     @classmethod
     def of(cls, owner: np.ndarray, given: np.ndarray, weights: np.ndarray) -> "LeftOut":
         """From each of the caller's rows: its distinct row, its weight as given, and as fitted."""
+        warn_of_importances(given)
         removed = np.where(given <= 1, weights, 1.0)
         order = np.lexsort((weights, removed, owner))[np.count_nonzero(owner < 0) :]
         is_first = np.append(True, (np.diff(owner[order]) != 0) | (np.diff(removed[order]) != 0))

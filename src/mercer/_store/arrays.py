@@ -11,6 +11,8 @@ import numpy as np
 LONGEST_AXIS, MOST_MEMBERS, MOST_JSON = 2**26, 100_000, 2**27
 #: All references to arrays may add up to this many bytes, or this many times the file's size.
 MOST_REFERRED, MOST_SHARING = 2**32, 100
+#: A reference that makes a copy counts this many times.
+COPY_COST = 16
 DOCUMENT = "model.json"
 #: Booleans, integers, floats, text and times: nothing that holds a pointer.
 KINDS = "biufUSMm"
@@ -45,7 +47,6 @@ class Members:
             raise ValueError("its members are compressed")
         sizes = (max(member.file_size, member.compress_size) for member in members)
         self._size, self._referred = os.fstat(file.fileno()).st_size, 0
-        self._copied = set[int]()
         if sum(sizes) > self._size:
             raise ValueError("its members declare more bytes than it has")
 
@@ -56,16 +57,11 @@ class Members:
 
     def array(self, number: Any, *, copied: bool = False) -> np.ndarray:
         """Each use of an array is checked anew, and one that is `copied` takes new memory."""
-        if type(number) is not int or (copied and number in self._copied):
-            raise ValueError(f"it refers wrongly to the array {number!r:.80}")
-        self._copied |= {number} if copied else set()
         if number not in self._read:
             self._read[number] = self._load(self._archive.getinfo(f"{number}.npy"))
-        self._referred += self._read[number].nbytes
+        self._referred += self._read[number].nbytes * (COPY_COST if copied else 1)
         if self._referred > max(MOST_REFERRED, MOST_SHARING * self._size):
-            raise ValueError(
-                f"its references to arrays are past the limit of {MOST_SHARING} times its size"
-            )
+            raise ValueError("its references to arrays are past the limit for a file of its size")
         return self._read[number]
 
     def _load(self, info: zipfile.ZipInfo) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A streamed fit whose chunks stay on the workers."""
 
 import functools
+import warnings
 from typing import Any
 
 import dask
@@ -40,10 +41,8 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
             "RBF network; or fit it locally, and spread its predictions with mercer.dask.predict."
         )
     if "fit" in overridden(estimator):
-        raise ValueError(
-            f"{type(estimator).__name__} overrides fit, which a fit on Dask would not call. Do its "
-            "work on the collections first, and pass mercer's own class."
-        )
+        message = f"A fit on Dask does not call {type(estimator).__name__}.fit. If that changes "
+        warnings.warn(message + "the rows, do the same to the collections first.", stacklevel=2)
     estimator._validate_params()
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     blank, blocks = clone(estimator), aligned(X=X, y=y, **weights)

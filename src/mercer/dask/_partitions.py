@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,11 @@ from mercer._solvers.stream import Stream
 
 # The tasks after which a DataFrame's rows lie in the order that they happened to arrive.
 _UNORDERED = re.compile(r"diskshuffle|p2pshuffle|hashjoinp2p|hash-join")
+_SORTED = re.compile(r"set_partitions_pre|sort_index|sort_values")
 _APART = (
-    "X and {} did not go through the same shuffle, so their rows need not be in the same order. "
-    "Dask repeats a shuffle for each array that it takes from a DataFrame. Pass columns of one "
-    "DataFrame, or persist() it first."
+    "X and {} may not have been through the same shuffle, and then their rows are not paired. "
+    "Dask repeats a shuffle for each part that it takes from a DataFrame. Pass columns of one "
+    "DataFrame, or persist() the whole of it before you take them."
 )
 
 
@@ -36,8 +38,12 @@ def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Any
 
 def shuffles(blocks: list[Any]) -> set[str]:
     """The names of the steps behind some `partitions` that leave rows in no fixed order."""
+    return _steps(blocks, _UNORDERED)
+
+
+def _steps(blocks: list[Any], pattern: re.Pattern) -> set[str]:
     names = {str(key[0] if isinstance(key, tuple) else key) for key in blocks[0].dask}
-    return set(filter(_UNORDERED.search, names))
+    return set(filter(pattern.search, names))
 
 
 def aligned(**collections: Any) -> list[tuple]:
@@ -48,21 +54,48 @@ def aligned(**collections: Any) -> list[tuple]:
     """
     given = {name: partitions(c, name, optimise=False) for name, c in collections.items()}
     (columns,) = dask.persist(given)
-    length, match = shared(_length), shared(_same_unique_index)
+    length, compare = shared(_length), shared(_compare_indexes)
     (lengths,) = dask.compute({n: [task(length, b) for b in part] for n, part in columns.items()})
     for name in list(given)[1:]:
         if (count := sum(lengths[name])) != sum(lengths["X"]):
             raise ValueError(f"X has {sum(lengths['X'])} rows, but {name} has {count}.")
         if lengths[name] != lengths["X"]:
             columns[name] = _recut(columns[name], lengths[name], lengths["X"])
-        ours, theirs = shuffles(given["X"]), shuffles(given[name])
-        frames = not any(hasattr(collections[key], "chunks") for key in ("X", name))
-        if ours != theirs and (frames or (ours and theirs)):
-            pairs = zip(columns["X"], columns[name], strict=True)
-            sorted_by_index = getattr(collections[name], "known_divisions", False)
-            if not (sorted_by_index and all(dask.compute(*(task(match, *p) for p in pairs)))):
-                raise ValueError(_APART.format(name))
+        pairs = zip(columns["X"], columns[name], strict=True)
+        indexes = set(dask.compute(*(task(compare, *pair) for pair in pairs)))
+        _require_paired(
+            name, (collections["X"], collections[name]), given["X"], given[name], indexes
+        )
     return list(zip(*columns.values(), strict=True))
+
+
+def _require_paired(
+    name: str, frames: tuple, X: list[Any], y: list[Any], indexes: set[str]
+) -> None:
+    """Refuse rows that have surely come apart, and warn of those that may have."""
+    ours, theirs = shuffles(X), shuffles(y)
+    by_index = indexes <= {"same and unique", "counted"} and getattr(
+        frames[1], "known_divisions", False
+    )
+    # A persisted frame shows nothing of its past, and one that was merged has no telling index.
+    hidden = (
+        indexes <= {"counted", "none"}
+        and any(map(_is_persisted, frames))
+        and X[0].dask.keys().isdisjoint(y[0].dask)
+    )
+    if "permuted" not in indexes and not hidden and (ours == theirs or by_index):
+        return
+    # A sort puts all rows back in order but those with equal keys.
+    is_sorted = "none" in indexes and all(_steps(blocks, _SORTED) for blocks in (X, y))
+    if "permuted" in indexes or (ours and theirs and not is_sorted):
+        raise ValueError(_APART.format(name))
+    warnings.warn(_APART.format(name), stacklevel=4)
+
+
+def _is_persisted(frame: Any) -> bool:
+    if hasattr(frame, "chunks") or frame.known_divisions:
+        return False
+    return any(type(step).__name__ == "FromGraph" for step in frame.expr.walk())
 
 
 def _recut(blocks: list[Any], lengths: list[int], wanted: list[int]) -> list[Any]:
@@ -104,8 +137,14 @@ def _slice(start: int, end: int, *blocks: Any) -> Any:
     return np.concatenate(blocks)[start:end]
 
 
-def _same_unique_index(X: Any, y: Any) -> bool:
-    return hasattr(X, "iloc") and X.index.equals(y.index) and X.index.is_unique
+def _compare_indexes(X: Any, y: Any) -> str:
+    if not (hasattr(X, "iloc") and hasattr(y, "iloc")):
+        return "none"
+    if X.index.equals(y.index) and X.index.equals(pd.RangeIndex(len(X))):
+        return "counted"
+    if X.index.equals(y.index):
+        return "same and unique" if X.index.is_unique else "same"
+    return "permuted" if X.index.isin(y.index).all() and y.index.isin(X.index).all() else "other"
 
 
 class ClusterStream(Stream):

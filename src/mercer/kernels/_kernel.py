@@ -1,5 +1,6 @@
 """What every kernel can do, and the algebra that makes new kernels from old."""
 
+import copy
 import dataclasses
 import functools
 import numbers
@@ -66,6 +67,7 @@ class Kernel(Parameterised):
     """
 
     quantity: ClassVar[Kind | None] = None
+    _ignores_call = False  # As in a model that was fitted before such overrides were obeyed.
     __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -108,6 +110,7 @@ class Kernel(Parameterised):
         For strings, the columns stand for the substrings that occur in X, or in the patterns
         `like`. So `features(X, like=Y) @ features(Y).T` is k(X, Y).
         """
+        self._require_like(X, like)
         formula, X = self._formula(), self._given(X)
         if not is_explicit(formula):
             raise ValueError(f"{self!r} has no finite feature map. Nystroem approximates one.")
@@ -168,6 +171,12 @@ class Kernel(Parameterised):
         self._refuse_ambiguous(X)
         return self._patterns(X)
 
+    def _require_like(self, X: Any, like: Any) -> None:
+        if self._on_vectors and like is not None:
+            ours, theirs = column_names(X), column_names(like)
+            if len(ours) != len(theirs) or (is_frame(X) and is_frame(like) and ours != theirs):
+                raise ValueError(f"X has the columns {ours}, but `like` has {theirs}."[:1000])
+
     def _refuse_ambiguous(self, X: Any) -> None:
         """Raise `ValueError` if X, in the form that the user gave it, could mean two things."""
 
@@ -182,7 +191,7 @@ class Kernel(Parameterised):
 
     def _formula(self, view: View = whole) -> Any:
         """What every fit evaluates: the declared formula, unless `__call__` is overridden."""
-        if type(self).__call__ is Kernel.__call__:
+        if type(self).__call__ is Kernel.__call__ or self._ignores_call:
             return self._declared(view)
         seen = functools.partial(as_vectors, view=view) if self._on_vectors else view
         return Opaque(lambda X, Y: self._gram(seen(X), seen(Y)), lambda X: self.diag(seen(X)))
@@ -212,11 +221,11 @@ class Kernel(Parameterised):
             raise ValueError(f"The kernel must return a matrix of shape {expected}: {gram.shape}.")
         return finite(gram)
 
-    def _ranking(self) -> Ranking:
-        return ranking(self._formula(), self._decreasing)
+    def _ranking(self, X: Patterns) -> Ranking:
+        return ranking(self._formula(), self._decreasing, X)
 
     def _ranking_operator(self, X: Patterns) -> Operator:
-        return make_operator(self._ranking().formula, X)
+        return make_operator(self._ranking(X).formula, X)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         """Draws from the Fourier transform of a stationary kernel, one a row."""
@@ -258,6 +267,32 @@ def _forget_shortcuts(cls: type) -> None:
         built_in = owner is not Kernel and owner.__module__.startswith("mercer.")
         if built_in and definer("__call__", "profile") < definer(name):
             setattr(cls, name, vars(Kernel)[name])
+
+
+def parts_of(kernel: Kernel) -> dict[str, Kernel]:
+    """The kernels that a composite is made of, by the names of their parameters."""
+    return {name: part for name, part in vars(kernel).items() if isinstance(part, Kernel)}
+
+
+def own_values(kernel: Kernel) -> Kernel:
+    """A copy that shares no array or collection. It shares functions, and so is still equal."""
+    twin = copy.copy(kernel)
+    for name, value in vars(kernel).items():
+        if isinstance(value, np.ndarray | list | dict | set):
+            setattr(twin, name, copy.copy(value))
+    for name, part in parts_of(kernel).items():
+        setattr(twin, name, own_values(part))
+    return twin
+
+
+def keep_ignoring_call(kernel: Kernel) -> None:
+    """The first release fitted by a kernel's formula, even if a subclass overrode `__call__`."""
+    own = type(kernel)
+    has_formula = own.quantity is not None or own._declared is not Kernel._declared
+    if has_formula and own.__call__ is not Kernel.__call__:
+        kernel._ignores_call = True
+    for part in parts_of(kernel).values():
+        keep_ignoring_call(part)
 
 
 def column_names(X: Any) -> list[str]:

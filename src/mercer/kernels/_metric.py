@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mercer._engine.embedded import Embedded
 from mercer._engine.formula import (
     Call,
     Diagonal,
@@ -19,7 +20,10 @@ from mercer._engine.formula import (
     is_explicit,
     nodes,
 )
+from mercer._engine.patterns import Patterns
 
+# Values of k(x, x) that differ by less than this share are the same.
+_ROUNDING = 1e-14
 _ON_LOGARITHMS: dict[Any, Any] = {np.add: np.logaddexp, np.multiply: np.add, np.divide: np.subtract}
 
 
@@ -37,10 +41,10 @@ def squared_distance(formula: Any) -> Formula:
     return Diagonal(formula, 0) + Diagonal(formula, 1) - 2.0 * formula
 
 
-def ranking(formula: Formula, decreasing: bool) -> Ranking:
+def ranking(formula: Formula, decreasing: bool, stored: Patterns) -> Ranking:
     """`decreasing` says that the kernel falls steadily as any of its distances grows."""
     if any(isinstance(node, Opaque) or is_explicit(node) for node in nodes(formula)):
-        return Ranking(squared_distance(formula), lambda squares: np.sqrt(squares.clip(0)))
+        return _by_values(formula, stored)
     formula = _of_distances(formula, {})
     peak = compute(formula, lambda _: 0.0)
 
@@ -54,6 +58,23 @@ def ranking(formula: Formula, decreasing: bool) -> Ranking:
     if (logarithm := _log(core)) is None:
         return Ranking(-core, through(core, np.negative))
     return Ranking(-logarithm, through(core, lambda v: np.exp(-v)))
+
+
+def _by_values(formula: Formula, stored: Patterns) -> Ranking:
+    """Where k(x, x) is one number, it is left out of the sum, so that no k(x, y) is lost in it."""
+    falls = any(isinstance(node, Quantity) and not is_explicit(node) for node in nodes(formula))
+    own = Embedded(formula, stored).diag if falls else np.empty(0)
+    usual = float(own.max(initial=0.0))
+    if not (usual > 0 and np.ptp(own) <= _ROUNDING * usual):
+        return Ranking(squared_distance(formula), lambda squares: np.sqrt(squares.clip(0)))
+
+    def excess(own: np.ndarray) -> np.ndarray:
+        return np.where(np.abs(own - usual) > _ROUNDING * usual, (own - usual) / 2, 0.0)
+
+    return Ranking(
+        Diagonal(formula, 0, excess) + Diagonal(formula, 1, excess) - formula,
+        lambda v: np.sqrt(2 * (usual + v).clip(0)),
+    )
 
 
 def _of_distances(node: Any, known: dict[int, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Kernels on finite sets."""
 
 import functools
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
     if _holds(X, "iuf"):
         if X.shape[1] > 2 and np.isin(X, (0, 1)).all():
             raise ValueError(_AMBIGUOUS)
+        if np.isnan(X).any():
+            raise ValueError("NaN is no item. Pass sets of different sizes as a list of sets.")
         return [frozenset(row) for row in X.tolist()]
     patterns = as_column(X, "sets")
     for row, pattern in enumerate(patterns):
@@ -65,11 +68,12 @@ class _OnSets(Kernel):
     is_psd = True
 
     def _refuse_ambiguous(self, X: Any) -> None:
-        # Lists of items may well hold the item 0, but have no reason to hold it twice.
-        allowed = 1 if isinstance(X, list | tuple) else 0
         table = None if isinstance(X, Iterator) else _table(as_patterns(X))
-        if _holds(table, "iuf") and np.count_nonzero(table == 0, axis=1).max(initial=0) > allowed:
+        zeros = np.count_nonzero(table == 0, axis=1).max(initial=0) if _holds(table, "iuf") else 0
+        if zeros > 1:  # A row of items may hold the item 0, but has no reason to hold it twice.
             raise ValueError(_AMBIGUOUS)
+        if zeros and not isinstance(X, list | tuple):
+            warnings.warn(f"{_AMBIGUOUS} These are read as items.", stacklevel=2)
 
 
 class Jaccard(_OnSets):

@@ -115,6 +115,7 @@ class Polynomial(WithGamma):
 
     def features(self, X: Any, *, like: Any = None) -> Matrix:
         degree = self._whole_degree()
+        self._require_like(X, like)
         return monomials(as_matrix(X) * np.sqrt(self.gamma), degree, self.coef0)
 
     def feature_names(self, X: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -65,7 +66,8 @@ def from_estimator(estimator: Any) -> Model:
     if svm_type is None:
         raise ValueError(f"LIBSVM has no {type(estimator).__name__}. Use mercer.save.")
     if changed := {"fit", "predict", "decision_function"}.intersection(overridden(estimator)):
-        raise ValueError(f"A LIBSVM model would ignore {type(estimator).__name__}.{min(changed)}.")
+        own = f"{type(estimator).__name__}.{min(changed)}"
+        warnings.warn(f"A LIBSVM model knows nothing of what {own} does to X.", stacklevel=3)
     check_is_fitted(estimator)
     kernel = estimator.kernel_
     name = next((name for name, kind in _KERNELS.items() if type(kernel) is kind), None)

@@ -45,7 +45,9 @@ class Problem:
         }
         names = {"d": "degree", "r": "coef0", "c": "C", "n": "nu", "p": "epsilon", "e": "tol"}
         wanted |= {name: flags[flag] for flag, name in (names | {"m": "cache_size"}).items()}
-        self.estimator.set_params(**{k: v for k, v in wanted.items() if hasattr(self.estimator, k)})
+        unused = {"degree", "gamma", "coef0"}.difference(KERNEL_TYPES[kernel])
+        has = self.estimator.get_params().keys() - unused
+        self.estimator.set_params(**{key: value for key, value in wanted.items() if key in has})
         self.estimator._validate_params()
         if self.kind == "nu_svc":
             _require_feasible(self.y, flags["n"])
