@@ -37,7 +37,11 @@ DIFFERENT = {
         "test_svr_errors",
         "test_timeout",
     ],
-    "tolerance": ["test_precomputed", "test_svc_clone_with_callable_kernel"],
+    "tolerance": [
+        "test_precomputed",
+        "test_svc_clone_with_callable_kernel",
+        "test_svm_with_infinite_C",
+    ],
     "ties": ["test_svc_ovr_tie_breaking"],
     "sparse queries": ["test_bad_input"],
     "centres only": ["test_custom_kernel_not_array_input"],
