@@ -1,16 +1,21 @@
 """One small model of every class and kernel that can be saved, and how to question it.
 
 `python tests/catalogue.py` writes the golden files that are missing for the current format
-version. It never replaces one: those of earlier releases must go on opening.
+version. It never replaces one: those of earlier releases must go on opening. A `.pickle` holds the
+model, and then a second pickle of its answers and attributes.
 """
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
+import own_code as own
 import pandas as pd
 from scipy import sparse
-from sklearn.model_selection import RepeatedKFold
+from sklearn.model_selection import GridSearchCV, RepeatedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import mercer as m
 from mercer import kernels as k
@@ -126,13 +131,33 @@ CATALOGUE = {
         CSR,
     ),
 }
+#: Pickles may also hold pipelines and the user's own code.
+PICKLED = CATALOGUE | {
+    "pipeline": fitted(
+        make_pipeline(StandardScaler(), m.KernelPCA(2, kernel="rbf"), m.SVC(C=3)), X, LABELS
+    ),
+    "GridSearchCV": fitted(GridSearchCV(m.KernelRidge(), {"alpha": [0.1, 1]}, cv=2), X, Y),
+    "own-profile": fitted(m.SVR(kernel=own.Profiled(2.0) + k.Linear()), X, Y),
+    "own-call": fitted(m.KernelRidge(kernel=own.Called(2.0)), X, Y),
+    "own-subclass": fitted(own.Counting(), X, ROWS % 2),
+    "own-gram": fitted(m.SVC(kernel=own.quadratic), X, LABELS),
+    "own-pairs": fitted(m.KernelRidge(kernel=np.dot), X, Y),
+    "own-features": fitted(m.SVR(kernel=k.FeatureMap(np.sin) + k.Pairwise(np.dot)), X, Y),
+    "own-basis": fitted(m.RBFNetworkRegressor(4, basis=own.bump), X, Y),
+    "own-loss": fitted(m.RepresenterRegressor(own.squared), X, Y),
+    "own-weights": fitted(m.KNeighborsRegressor(3, weights=own.bump), X, Y),
+    "Nystroem-precomputed": fitted(m.Nystroem("precomputed", n_components=4), GRAM),
+    "KernelPCA-precomputed": fitted(m.KernelPCA(2, kernel="precomputed"), GRAM),
+    "KernelRidge-weights": fitted(m.KernelRidge(), X.round(), Y.round(), sample_weight=ROWS % 3),
+}
 
 
 def answers(model, patterns):
     """What every method says about the first three patterns, as plain lists."""
     patterns, found = patterns[:3], {}
     for name in "__call__", "predict", "decision_function", "transform", "denoise", "kneighbors":
-        if hasattr(model, name):
+        no_way_back = name == "denoise" and getattr(model, "kernel", None) == "precomputed"
+        if hasattr(model, name) and not no_way_back:
             found[name] = getattr(model, name)(patterns)
     if hasattr(model, "classes_") and hasattr(model, "predict_proba"):
         found["predict_proba"] = np.hstack(model.predict_proba(patterns))
@@ -143,9 +168,26 @@ def answers(model, patterns):
     return {name: np.asarray(value).tolist() for name, value in found.items()}
 
 
+def attributes(model):
+    """Its public fitted attributes, where they are numbers, arrays or text."""
+    found = {}
+    for name in dir(model):
+        if name.endswith("_") and not name.startswith("_") and name != "refit_time_":
+            value = getattr(model, name, None)
+            value = value.toarray() if sparse.issparse(value) else value
+            if isinstance(value, np.ndarray | np.generic | int | float):
+                found[name] = np.array(value)
+    return found
+
+
 if __name__ == "__main__":
     (folder := GOLDEN / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
     for name, (make, patterns) in CATALOGUE.items():
         if not (folder / f"{name}.mercer").exists():
             m.save(model := make(), folder / f"{name}.mercer")
             (folder / f"{name}.json").write_text(json.dumps(answers(model, patterns)) + "\n")
+    for name, (make, patterns) in PICKLED.items():
+        if not (path := folder / f"{name}.pickle").exists():
+            held = pickle.dumps(model := make(), protocol=4)
+            recorded = answers(model, patterns) | attributes(model)
+            path.write_bytes(held + pickle.dumps(recorded, protocol=4))

@@ -3,13 +3,14 @@
 import dataclasses
 import json
 import os
+import pickle
 import signal
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import CATALOGUE, GOLDEN, answers
+from catalogue import CATALOGUE, GOLDEN, PICKLED, answers, attributes
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator
@@ -56,14 +57,39 @@ def test_every_attribute_survives(name, tmp_path):
     assert answers(loaded, patterns) == answers(model, patterns)
 
 
-@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*/*.mercer")), ids=lambda path: path.stem)
+def golden(pattern):
+    paths = sorted(GOLDEN.glob(pattern))
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}-{p.stem}")
+
+
+def assert_as_recorded(found, recorded):
+    for name, expected in recorded.items():
+        assert np.shape(found[name]) == np.shape(expected), name
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[name], expected, rtol=1e-7, atol=1e-9, err_msg=name)
+        else:
+            assert np.asarray(found[name]).tolist() == np.asarray(expected).tolist(), name
+
+
+@golden("*/*.mercer")
 def test_golden_files_open_with_their_answers(path):
     found = answers(mercer.load(path), CATALOGUE[path.stem][1])
-    for method, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        if np.asarray(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found[method], expected, rtol=1e-7, atol=1e-9)
-        else:
-            assert found[method] == expected
+    assert_as_recorded(found, json.loads(path.with_suffix(".json").read_text()))
+
+
+@golden("*/*.pickle")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_golden_pickles_open_whole_and_can_be_stored_again(path, tmp_path):
+    with path.open("rb") as file:
+        model, recorded = pickle.load(file), pickle.load(file)
+    if (path.parent.name, path.stem) == ("v1", "KernelPCA-refitted"):  # Left by its earlier fit.
+        del recorded["X_transformed_fit_"], recorded["dual_coef_"]
+    forms = [model, pickle.loads(pickle.dumps(model))]
+    if path.stem in CATALOGUE:
+        mercer.save(model, tmp_path / "model")
+        forms.append(mercer.load(tmp_path / "model"))
+    for form in forms:
+        assert_as_recorded(answers(form, PICKLED[path.stem][1]) | attributes(form), recorded)
 
 
 def test_every_class_has_a_golden_file():
