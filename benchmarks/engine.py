@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer._engine.threads import allowance, limited
+from mercer._runtime.threads import allowance, limited
 from mercer.kernels import Gaussian
 
 ROWS, SIDE, REPEATS = 12_000, 3000, 7

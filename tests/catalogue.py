@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mercer as m
 from mercer import kernels as k
-from mercer._store.archive import VERSION
+from mercer._records.record import VERSION
 from mercer._tables.choices import Choices
 from mercer._tables.fit import Fitting
 

@@ -79,7 +79,7 @@ def test_any_model_predicts_and_is_sent_once(client):
 def test_workers_keep_to_their_threads(client):
     class Probe:
         def predict(self, X):
-            from mercer._engine.threads import allowance
+            from mercer._runtime.threads import allowance
 
             return np.full(len(X), allowance())
 

@@ -15,12 +15,14 @@ LAYERS = [
     {"_tables"},
     {"_search"},
     {"_estimators"},
-    {"_base"},
     {"_rkhs"},
     {"_solvers"},
+    {"_spatial"},
     {"kernels"},
-    {"_engine"},
-    {"_results", "_files", "_forks"},
+    {"_operators"},
+    {"_records"},
+    {"_data"},
+    {"_runtime"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(mercer.__file__).parent
@@ -41,10 +43,13 @@ def test_imports_point_down(layer):
     assert paths
     for path in paths:
         for top, *rest in imports(path):
-            if top == "mercer" and rest and rest[0] != layer:
-                assert DEPTH[rest[0]] > DEPTH[layer], path
-            assert top not in ("numba", "llvmlite") or layer == "_engine", path
-            assert top != "sklearn" or layer not in ("_engine", "_solvers", "_rkhs"), path
+            if top == "mercer":  # The package itself, and its exports, are above every layer.
+                assert rest and (rest[0] == layer or DEPTH.get(rest[0], -1) > DEPTH[layer]), path
+            assert top not in ("numba", "llvmlite") or layer == "_runtime", path
+            assert top != "sklearn" or layer not in ("_operators", "_solvers", "_rkhs"), path
+            private = top == "sklearn" and any(part.startswith("_") for part in rest)
+            private = private and rest != ["utils", "_safe_indexing"]  # That one is documented.
+            assert not private or path.name == "sklearn_private.py", path
             borrowed = top == "sklearn" and rest[:1]
             assert borrowed not in (["svm"], ["neighbors"], ["kernel_ridge"], ["decomposition"])
 

@@ -5,13 +5,14 @@ A program written against a release keeps working, so a line there is never chan
 """
 
 import inspect
+import re
 from pathlib import Path
 
 import typer
 
 import mercer
 from mercer._cli import app, libsvm
-from mercer._store.fields import FIELDS
+from mercer._records.record import attribute_names
 
 PINNED = Path(__file__).with_name("public_api.txt")
 
@@ -40,7 +41,8 @@ def members(name, kind):
                 yield from parameters(f"{name}.{key}", method)
             elif hasattr(member, "__get__"):
                 yield f"{name}.{key}"
-    yield from (f"{name}.{key}" for key in FIELDS.get(kind.__name__, ()) if key.endswith("_"))
+    if record := getattr(kind, "_record_type", None):
+        yield from (f"{name}.{key}" for key in attribute_names(record))
 
 
 def surface():
@@ -59,7 +61,9 @@ def surface():
 
 
 def test_nothing_pinned_has_gone_or_changed():
-    assert sorted(set(PINNED.read_text().splitlines()) - set(surface())) == []
+    held = set(surface())
+    held |= {re.sub(r"=.*\)$", ")", line) for line in held}  # A parameter may gain a default.
+    assert sorted(set(PINNED.read_text().splitlines()) - held) == []
 
 
 def test_nothing_is_public_by_accident():

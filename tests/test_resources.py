@@ -10,7 +10,7 @@ from support import blobs, output_of, peak_megabytes, start_python
 
 import mercer as m
 from mercer import kernels as k
-from mercer._engine import memory
+from mercer._runtime import memory
 
 
 def damaged(form, name, place, value):
@@ -191,7 +191,7 @@ def test_long_work_often_returns_to_python(warm_up, work):
 def test_a_terminated_write_leaves_no_draft(tmp_path):
     process = start_python(f"""
         import time
-        from mercer._files import replacing
+        from mercer._runtime.files import replacing
         with replacing({str(tmp_path / "a")!r}), replacing({str(tmp_path / "b")!r}):
             print(flush=True)
             time.sleep(60)

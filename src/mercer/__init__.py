@@ -7,30 +7,40 @@ import importlib
 import threading
 from typing import TYPE_CHECKING, Any
 
-from mercer._forks import fork_waits_for
+from mercer._records import names as _names
+from mercer._records import old_modules as _old_modules
+from mercer._runtime.forks import fork_waits_for
 
 if TYPE_CHECKING:
-    from mercer._estimators.fourier import RandomFourierFeatures as RandomFourierFeatures
-    from mercer._estimators.kernel_pca import KernelPCA as KernelPCA
-    from mercer._estimators.kernel_ridge import KernelRidge as KernelRidge
-    from mercer._estimators.logistic import KernelLogisticRegression as KernelLogisticRegression
-    from mercer._estimators.nadaraya_watson import NadarayaWatson as NadarayaWatson
-    from mercer._estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
-    from mercer._estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
-    from mercer._estimators.nu_svc import NuSVC as NuSVC
-    from mercer._estimators.nu_svr import NuSVR as NuSVR
-    from mercer._estimators.nystroem import Nystroem as Nystroem
-    from mercer._estimators.one_class import OneClassSVM as OneClassSVM
-    from mercer._estimators.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
-    from mercer._estimators.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
-    from mercer._estimators.representer import RepresenterRegressor as RepresenterRegressor
-    from mercer._estimators.svc import SVC as SVC
-    from mercer._estimators.svr import SVR as SVR
-    from mercer._results import Certificate as Certificate
-    from mercer._results import Explanation as Explanation
-    from mercer._results import NotSeparableError as NotSeparableError
+    from mercer._estimators.local.nadaraya_watson import NadarayaWatson as NadarayaWatson
+    from mercer._estimators.local.neighbors import KNeighborsClassifier as KNeighborsClassifier
+    from mercer._estimators.local.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from mercer._estimators.regularised.kernel_ridge import KernelRidge as KernelRidge
+    from mercer._estimators.regularised.logistic import (
+        KernelLogisticRegression as KernelLogisticRegression,
+    )
+    from mercer._estimators.regularised.rbf_network import (
+        RBFNetworkClassifier as RBFNetworkClassifier,
+    )
+    from mercer._estimators.regularised.rbf_network import (
+        RBFNetworkRegressor as RBFNetworkRegressor,
+    )
+    from mercer._estimators.regularised.representer import (
+        RepresenterRegressor as RepresenterRegressor,
+    )
+    from mercer._estimators.spectral.fourier import RandomFourierFeatures as RandomFourierFeatures
+    from mercer._estimators.spectral.kernel_pca import KernelPCA as KernelPCA
+    from mercer._estimators.spectral.nystroem import Nystroem as Nystroem
+    from mercer._estimators.svm.nu_svc import NuSVC as NuSVC
+    from mercer._estimators.svm.nu_svr import NuSVR as NuSVR
+    from mercer._estimators.svm.one_class import OneClassSVM as OneClassSVM
+    from mercer._estimators.svm.svc import SVC as SVC
+    from mercer._estimators.svm.svr import SVR as SVR
     from mercer._rkhs.expansion import KernelExpansion as KernelExpansion
+    from mercer._rkhs.explain import Explanation as Explanation
     from mercer._search.search import KernelSearchCV as KernelSearchCV
+    from mercer._solvers.qp.dual import NotSeparableError as NotSeparableError
+    from mercer._solvers.result import Certificate as Certificate
     from mercer._store.archive import load as load
     from mercer._store.archive import save as save
     from mercer._tables.fit import fit_table as fit_table
@@ -39,27 +49,27 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `mercer --help` does not wait for Numba.
 _HOMES = {
-    "Certificate": "_results",
-    "Explanation": "_results",
-    "KNeighborsClassifier": "_estimators.neighbors",
-    "KNeighborsRegressor": "_estimators.neighbors",
+    "Certificate": "_solvers.result",
+    "Explanation": "_rkhs.explain",
+    "KNeighborsClassifier": "_estimators.local.neighbors",
+    "KNeighborsRegressor": "_estimators.local.neighbors",
     "KernelExpansion": "_rkhs.expansion",
-    "KernelLogisticRegression": "_estimators.logistic",
-    "KernelPCA": "_estimators.kernel_pca",
-    "KernelRidge": "_estimators.kernel_ridge",
+    "KernelLogisticRegression": "_estimators.regularised.logistic",
+    "KernelPCA": "_estimators.spectral.kernel_pca",
+    "KernelRidge": "_estimators.regularised.kernel_ridge",
     "KernelSearchCV": "_search.search",
-    "NadarayaWatson": "_estimators.nadaraya_watson",
-    "NotSeparableError": "_results",
-    "NuSVC": "_estimators.nu_svc",
-    "NuSVR": "_estimators.nu_svr",
-    "Nystroem": "_estimators.nystroem",
-    "OneClassSVM": "_estimators.one_class",
-    "RBFNetworkClassifier": "_estimators.rbf_network",
-    "RBFNetworkRegressor": "_estimators.rbf_network",
-    "RandomFourierFeatures": "_estimators.fourier",
-    "RepresenterRegressor": "_estimators.representer",
-    "SVC": "_estimators.svc",
-    "SVR": "_estimators.svr",
+    "NadarayaWatson": "_estimators.local.nadaraya_watson",
+    "NotSeparableError": "_solvers.qp.dual",
+    "NuSVC": "_estimators.svm.nu_svc",
+    "NuSVR": "_estimators.svm.nu_svr",
+    "Nystroem": "_estimators.spectral.nystroem",
+    "OneClassSVM": "_estimators.svm.one_class",
+    "RBFNetworkClassifier": "_estimators.regularised.rbf_network",
+    "RBFNetworkRegressor": "_estimators.regularised.rbf_network",
+    "RandomFourierFeatures": "_estimators.spectral.fourier",
+    "RepresenterRegressor": "_estimators.regularised.representer",
+    "SVC": "_estimators.svm.svc",
+    "SVR": "_estimators.svm.svr",
     "TableModel": "_tables.model",
     "check_kernel": "kernels",
     "fit_table": "_tables.fit",
@@ -68,6 +78,10 @@ _HOMES = {
 }
 _SUBPACKAGES = "dask", "kernels", "libsvm", "plot"
 __all__ = sorted(_HOMES)
+
+_names.HOMES.update(_HOMES)
+_blank = _names.blank  # Pickles refer to it.
+_old_modules.install()
 
 _importing = threading.RLock()
 fork_waits_for(_importing)  # Or the child would inherit modules that are half made.

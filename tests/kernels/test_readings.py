@@ -88,7 +88,8 @@ def test_a_subclass_that_changes_the_values_is_obeyed(kernel, naive):
 def test_a_function_pickled_before_overrides_were_obeyed_keeps_its_values():
     f = mercer.KernelExpansion(2 * Tripled(1), [[0.0]], [1.0])
     old = mercer.KernelExpansion.__new__(mercer.KernelExpansion)
-    old.__setstate__(copy.deepcopy(vars(f)))
+    state = {"_kernel": f.kernel, "_centers": f.centers, "_coef": f.coef, "intercept": 0.0}
+    old.__setstate__(copy.deepcopy(state))
     assert pickle.loads(pickle.dumps(old))([[1.0]]) == pytest.approx(2 * np.exp(-1))
     assert pickle.loads(pickle.dumps(f))([[1.0]]) == pytest.approx(2 * np.exp(-9))
 

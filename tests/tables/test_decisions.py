@@ -43,7 +43,7 @@ def test_each_kind_of_column():
 
 @pytest.mark.parametrize("model", ["svm", "logistic", "knn", "rbf", "ridge", "nw"])
 def test_every_model_beats_the_baseline_and_explains_itself(model, monkeypatch):
-    monkeypatch.setattr("mercer._search.grids._GROWTH", 0)  # For speed.
+    monkeypatch.setattr("mercer._estimators.axes._GROWTH", 0)  # For speed.
     frame, regression = shop(), model in ("ridge", "nw")
     frame.loc[[0, 7], "weight" if regression else "sold"] = None
     fitted = fit_table(frame, "weight" if regression else "sold", model=model)

@@ -25,7 +25,7 @@ def explore(
     inputs.check_outputs([data], [save])
     from matplotlib import pyplot
 
-    from mercer._files import replacing
+    from mercer._runtime.files import replacing
     from mercer.plot._explorer import Explorer
 
     points = _moons() if data is None else _points(data, encoding, target, [x, y])

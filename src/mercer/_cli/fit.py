@@ -79,14 +79,14 @@ def fit(
         tune_rows=tune_rows,
         centers=centers,
         exact=exact,
-        on_cluster=scheduler is not None,
+        on_cluster=None if scheduler is None else _fit_on_cluster,
         seed=seed,
         marks=(decimal, thousands),
     )
     fitting = Fitting(table, labels, choices)
     with _cluster(scheduler):
         outcome = _run(fitting, quiet=as_json)
-    from mercer._files import replacing
+    from mercer._runtime.files import replacing
     from mercer._store.archive import save
 
     if output:
@@ -151,6 +151,14 @@ def _cluster(address: str | None) -> Iterator[None]:
 
     with Client(address, timeout=10), joblib.parallel_config("dask"):
         yield
+
+
+def _fit_on_cluster(estimator: object, X: object, y: object) -> object:
+    import dask.array as da
+
+    from mercer.dask import fit
+
+    return fit(estimator, da.from_array(X, (1 << 16, -1)), da.from_array(y, 1 << 16))
 
 
 def _run(fitting: Any, *, quiet: bool) -> Any:

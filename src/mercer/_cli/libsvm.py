@@ -103,7 +103,7 @@ def svm_predict(words: Words = None) -> None:
     usage = "svm-predict [options] test_file model_file output_file"
     flags, files = _parse(words, {"b": 0, "q": False}, usage)
     inputs.check_outputs(files[:2], files[2:])
-    from mercer._files import replacing
+    from mercer._runtime.files import replacing
     from mercer.libsvm import _data, _model, _tools
 
     model, data, lines = _model.read(files[1]), _data.read(files[0]), []

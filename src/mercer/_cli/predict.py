@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import math
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ _COLUMNS, _LETTERS = 12, 70
 
 def _load(path: Path) -> tuple[Any, list[str]]:
     """A table model, and the names of the columns that it reads."""
+    from mercer._records.storable import record_of
     from mercer._store.archive import load
     from mercer._tables.model import TableModel
 
@@ -25,7 +27,7 @@ def _load(path: Path) -> tuple[Any, list[str]]:
             f"{path} holds a {type(model).__name__}, which knows nothing of columns. Use it from "
             "Python, or make a model with mercer fit or fit_table."
         )
-    columns = getattr(model._coder, "columns", ())
+    columns = getattr(record_of(model).coder, "columns", ())
     return model, [column.name for column in columns if column.kind != "dropped"]
 
 
@@ -58,17 +60,18 @@ def predict(
 ) -> None:
     """Write CSV with one prediction for each row, and score it if the target is there."""
     inputs.check_outputs([model, data], [output])
-    from mercer._files import replacing
+    from mercer._records.storable import record_of
+    from mercer._runtime.files import replacing
     from mercer._tables.scoring import RunningScore
 
     fitted, names = _load(model)
-    score = RunningScore(fitted._target)
+    score = RunningScore(record_of(fitted).target)
     layout = format, encoding, delimiter, *_marks(fitted, decimal, thousands), sheet
     cell = terminal.visible if not output and sys.stdout.isatty() else str
     with replacing(output, text=True) if output else contextlib.nullcontext(sys.stdout) as file:
         writer = csv.writer(file, lineterminator="\n")
         for number, (table, labels) in enumerate(inputs.batches(data, layout, names)):
-            values, columns = _answers(fitted, table, proba, interval, cell)
+            values, columns = _answers(record_of(fitted), table, proba, interval, cell)
             writer.writerows([] if number else [list(map(cell, columns))])
             writer.writerows(zip(*columns.values(), strict=True))
             score.add(table, labels, values)
@@ -79,17 +82,17 @@ def predict(
 def _answers(
     model: Any, table: Any, proba: bool, level: float | None, cell: Any
 ) -> tuple[Any, dict]:
-    X, labels = model._patterns(table), model._target.labels
-    values = model._values(X)
+    X, labels = model.patterns(table), model.target.labels
+    values = model.values(X)
     columns = {"prediction": values.tolist()}
     if labels is not None:
         written = [cell(terminal.inert(label)) for label in labels]
         columns["prediction"] = [written[value] for value in values]
     if proba:
-        chances = model._probabilities(X).T.tolist()
+        chances = model.probabilities(X).T.tolist()
         columns |= {f"probability_{label}": p for label, p in zip(labels, chances, strict=True)}
     if level is not None:
-        columns["lower"], columns["upper"] = (end.tolist() for end in model._interval(X, level))
+        columns["lower"], columns["upper"] = (end.tolist() for end in model.interval(X, level))
     return values, columns
 
 
@@ -118,10 +121,12 @@ def explain(
 
 
 def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = _COLUMNS) -> None:
-    told, predicted = model.explain(query, top), model.predict(query)[0]
-    shown = f"{predicted:.6g}" if model._target.labels is None else predicted
-    terminal.say(f"Row {row} is predicted as {model._target.name} = {shown}.")
-    terminal.say("  " + _cells(model._coder.shown(query).iloc[0], columns))
+    from mercer._records.storable import record_of
+
+    told, predicted, model = model.explain(query, top), model.predict(query)[0], record_of(model)
+    shown = f"{predicted:.6g}" if model.target.labels is None else predicted
+    terminal.say(f"Row {row} is predicted as {model.target.name} = {shown}.")
+    terminal.say("  " + _cells(model.coder.shown(query).iloc[0], columns))
     terminal.say()
     terminal.say(_meaning(model))
     totals = {"all rows for": told.total_for, "all rows against": told.total_against}
@@ -129,12 +134,12 @@ def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = 
         terminal.say(f"  {name:<18}{value[0]:+12.5g}")
 
     def example(number: int) -> tuple[str, str]:
-        cells = model._examples.iloc[model._cited.searchsorted(number)]
+        cells = model.examples.iloc[model.cited.searchsorted(number)]
         return cells.iloc[0], _cells(cells.iloc[1:], columns)
 
     terminal.say()
     terms = zip(told.contributions[0], told.indices[0], strict=True)
-    header = ["Training row", model._target.name, "Its cells"]
+    header = ["Training row", model.target.name, "Its cells"]
     terminal.table(["Largest terms", *header], [(f"{t:+.4g}", n, *example(n)) for t, n in terms])
     terminal.say()
     terminal.table(
@@ -152,17 +157,14 @@ def _cells(row: Any, columns: int) -> str:
 
 
 def _meaning(model: Any) -> str:
-    import numpy as np
+    from mercer._estimators.svm.votes import Votes
+    from mercer._records.storable import record_of
 
-    labels, sigmoids = model._target.labels, getattr(model._estimator, "_sigmoids", None)
+    labels, fit = model.target.labels, record_of(model.estimator)
     if labels is None:
         return "The score is the prediction: a sum over training rows, and an intercept."
     if len(labels) > 2:
         return "The score is the lead of the predicted class over its closest rival."
-    level = 0.0
-    if sigmoids is not None:
-        (slope, offset), costs = sigmoids[0], model._estimator._costs * np.ones(2)
-        if not slope:
-            return "The score told nothing of held-out rows, so it does not decide the class."
-        level = (np.log(costs[0] / costs[1]) - offset) / slope
-    return f"A score above {level:.3g} means {labels[1]}, and one below it {labels[0]}."
+    if math.isnan(threshold := fit.threshold() if isinstance(fit, Votes) else 0.0):
+        return "The score told nothing of held-out rows, so it does not decide the class."
+    return f"A score above {threshold:.3g} means {labels[1]}, and one below it {labels[0]}."

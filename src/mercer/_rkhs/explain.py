@@ -1,17 +1,50 @@
 """A prediction as a sum over training rows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from mercer._engine.operator import BLOCK_VALUES, batches
-from mercer._engine.patterns import Patterns, dense, take
-from mercer._results import Explanation
-from mercer._rkhs.expansion import KernelExpansion
+from mercer._data.patterns import Patterns, dense, take
+from mercer._records.record import stored
+from mercer._records.storable import Value
+from mercer._rkhs.expansion import Expansion
+from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer.kernels._functions import Precomputed
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation(Value):
+    """Predictions as sums over training rows, with one row of each array for each query.
+
+    `contributions.sum(1) + remainder + intercept == score`. The largest terms alone can point
+    the wrong way, so read them together with the totals and the nearest rows.
+
+    Attributes
+    ----------
+    score : (queries,)
+        The number explained: a prediction, a decision value or a lead in the vote.
+    indices, contributions : (queries, top)
+        The training rows with the largest terms, and those terms, largest magnitude first.
+    remainder : (queries,)
+        The sum of all other terms.
+    intercept : (queries,)
+    total_for, total_against : (queries,)
+        The sums of all positive terms and of all negative terms.
+    nearest : (queries, top)
+        The stored training rows most like the query, nearest first.
+    """
+
+    score: np.ndarray = stored("array")
+    indices: np.ndarray = stored("array")
+    contributions: np.ndarray = stored("array")
+    remainder: np.ndarray = stored("array")
+    intercept: np.ndarray = stored("array")
+    total_for: np.ndarray = stored("array")
+    total_against: np.ndarray = stored("array")
+    nearest: np.ndarray = stored("array")
 
 
 def check_top(top: Any) -> int:
@@ -49,7 +82,7 @@ def joined(parts: Iterable[Explanation], order: Any = slice(None)) -> Explanatio
 
 
 def explain_expansion(
-    f: KernelExpansion,
+    f: Expansion,
     X: Patterns,
     rows: np.ndarray,
     mix: Callable[[Patterns], np.ndarray],
@@ -59,7 +92,7 @@ def explain_expansion(
 
     `rows` gives each centre's number among the training rows.
     """
-    coef = f._coef if f._coef.ndim == 2 else f._coef[:, None]
+    coef = f.coef if f.coef.ndim == 2 else f.coef[:, None]
     metric = None
     if len(rows) and not isinstance(f.kernel, Precomputed):
         metric = f.kernel._ranking_operator(f.centers)
@@ -67,7 +100,7 @@ def explain_expansion(
     def batch(part: slice) -> Explanation:
         queries = take(X, part)
         mixture = mix(queries)
-        values = f._operator.against(queries).block() if len(rows) else mixture[:, :0]
+        values = f.operator.against(queries).block() if len(rows) else mixture[:, :0]
         remoteness = metric.against(queries).block() if metric else -values
         terms = values * dense(coef @ mixture.T).T
         return summarise(terms, remoteness, rows, mixture @ np.atleast_1d(f.intercept), top)

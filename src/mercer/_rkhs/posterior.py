@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from mercer._engine.memory import physical_memory
-from mercer._engine.operator import BLOCK_VALUES, Operator, batches
-from mercer._engine.patterns import Patterns
-from mercer._engine.stored import LARGEST_HELD
-from mercer._solvers.ridge import Factored, Iterative
+from mercer._data.patterns import Patterns
+from mercer._operators.operator import Operator
+from mercer._operators.stored import LARGEST_HELD
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.memory import physical_memory
+from mercer._solvers.linear.ridge import Factored, Iterative
 
 
 class Posterior:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mercer._engine.operator import BLOCK_VALUES, batches
-from mercer._engine.patterns import dense, typical_row
+from mercer._data.patterns import dense, typical_row
 from mercer._rkhs.expansion import KernelExpansion
+from mercer._runtime.batches import BLOCK_VALUES, batches
 
 _STEPS, _SETTLED = 200, 1e-8
 

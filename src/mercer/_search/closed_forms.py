@@ -15,15 +15,17 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.utils import _safe_indexing
 
-from mercer._base.inputs import check_numbers, check_weights
-from mercer._base.subclasses import overridden
-from mercer._base.voting import Voting
-from mercer._engine.memory import require_memory
-from mercer._engine.operator import Operator, finite
-from mercer._estimators.kernel_ridge import KernelRidge
+from mercer._data.held_out import LeftOut
+from mercer._data.validation import check_numbers
+from mercer._estimators.base import path_of
+from mercer._estimators.local.voting import Voting
+from mercer._estimators.machine import Training, training_of
+from mercer._estimators.regularised.kernel_ridge import KernelRidge
+from mercer._estimators.subclasses import overridden
+from mercer._operators.operator import Operator, finite
+from mercer._runtime.memory import require_memory
 from mercer._search.grams import same_in_every_fold
 from mercer._search.paths import Path, Trial
-from mercer._solvers.held_out import LeftOut
 
 # An eigendecomposition costs about as much as a dozen refits, and beyond this size far more.
 _REFITS, _MOST_ROWS = 12, 2500
@@ -95,12 +97,8 @@ def _is_exact_ridge(path: Path) -> bool:
     return exact and path.name is not None and 0 < path.values[0] <= path.values[-1] < np.inf
 
 
-def _prepared(trial: Trial, path: Path) -> tuple[Any, Any, np.ndarray, np.ndarray]:
-    model = clone(path.estimator)
-    model._validate_params()
-    X = model._training_patterns(trial.X)
-    y = check_numbers(model, trial.y, X.shape[0])
-    return model, X, y, check_weights(trial.fit_params.get("sample_weight"), len(y))
+def _training(trial: Trial, path: Path, y: Any) -> Training:
+    return training_of(path.estimator, trial.X, y, trial.fit_params.get("sample_weight"))
 
 
 def _outcome(trial: Trial, model: Any, rows: np.ndarray, seconds: float) -> dict[str, Any]:
@@ -119,11 +117,11 @@ def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list
         return None
     started, tests = time.perf_counter(), [np.asarray(test) for _, test in splits]
     try:
-        model, X, y, weights = _prepared(trial, path)
+        model, training = path.estimator, _training(trial, path, None)
+        y, weights = check_numbers(model, trial.y, count), training.sample.row_weights
         if not weights.all():
             return None
-        sample = model._sample(X, None, weights)
-        K = model._gram(sample).take(sample.owner)
+        K = training.gram.take(training.sample.owner)
         found = list(_residuals(K, y.reshape(count, -1), weights, model, path.values, tests))
     except (TypeError, ValueError):  # Refits will either cope, or report it as `error_score` asks.
         return None
@@ -141,12 +139,15 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
     if not trial.plain or trial.train_scores:
         raise ValueError("cv='loo' has no train scores, and needs scorers by name or make_scorer.")
     if isinstance(path.estimator, Voting) and path.name:
-        model = clone(path.estimator).fit(trial.X, trial.y, **trial.fit_params)
-        model._remember(None, path.values[-1])
-        each, rows = (time.perf_counter() - started) / len(path.values), np.arange(count)
+        model, rows, outcomes = clone(path.estimator), np.arange(count), []
+        refit = path_of(model, trial.X, trial.y, trial.fit_params, path.values[-1], [None])
         left_out = _LeftOut(model, lambda method: getattr(model, method)(None))
-        models = (model.set_params(n_neighbors=k) for k in path.values)
-        return [[_outcome(trial, left_out, rows, each) for _ in models]]
+        for k in path.values:
+            model.set_params(n_neighbors=k)
+            refit()
+            outcomes.append(_outcome(trial, left_out, rows, time.perf_counter() - started))
+            started = time.perf_counter()
+        return [outcomes]
     if isinstance(path.estimator, Voting | KernelRidge) and overridden(path.estimator):
         return [[_refitted(trial, path.estimator, count)]]
     if not _is_exact_ridge(path):
@@ -154,11 +155,11 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
             "cv='loo' is for an exact KernelRidge with alpha > 0, and for nearest neighbours. "
             "Other estimators take a number of folds, or LeaveOneOut()."
         )
-    model, X, y, weights = _prepared(trial, path)
-    sample = model._sample(X, y.reshape(count, -1), weights)
-    cases = LeftOut.of(sample.owner, weights, weights)
-    K, rows = model._gram(sample), np.flatnonzero(weights)
-    found = list(_residuals(K, sample.y, sample.weights, model, path.values, cases))
+    model, training = path.estimator, _training(trial, path, trial.y)
+    sample, y = training.sample, check_numbers(model, trial.y, count)
+    cases = LeftOut.of(sample.owner, sample.row_weights, sample.row_weights)
+    targets, rows = sample.y.reshape(len(sample.y), -1), np.flatnonzero(sample.row_weights)
+    found = list(_residuals(training.gram, targets, sample.weights, model, path.values, cases))
     each = (time.perf_counter() - started) / len(found)
     known = (y[rows] - residuals[cases.owner[rows]].reshape(y[rows].shape) for residuals in found)
     return [[_outcome(trial, _Known(predictions), rows, each) for predictions in known]]

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer._base.machine import KernelMachine
-from mercer._base.one_vs_one import OneVsOneMachine
-from mercer._base.subclasses import overridden
-from mercer._engine.formula import compute
-from mercer._engine.operator import finite
-from mercer._engine.stored import DEAR
+from mercer._estimators.machine import KernelMachine, training_of
+from mercer._estimators.subclasses import overridden
+from mercer._estimators.svm.one_vs_one import is_probabilistic
+from mercer._operators.formula import compute
+from mercer._operators.operator import finite
+from mercer._operators.stored import DEAR
 from mercer.kernels import Gaussian, Laplacian
 
 # The most rows whose Gram matrix is shared: 290 MB, and most of that again for each thread.
@@ -22,9 +22,7 @@ def same_in_every_fold(estimator: Any) -> bool:
     if not isinstance(estimator, KernelMachine) or getattr(estimator, "n_centers", None):
         return False
     # Calibration deals its folds by the patterns, which a Gram matrix does not show.
-    if overridden(estimator) or (
-        isinstance(estimator, OneVsOneMachine) and estimator._is_probabilistic()
-    ):
+    if overridden(estimator) or is_probabilistic(estimator):
         return False
     scaled = isinstance(gamma := getattr(estimator, "gamma", None), str) and gamma == "scale"
     named = isinstance(estimator.kernel, str)
@@ -40,14 +38,15 @@ class Grams:
     def precomputed(self, estimator: Any, count: int) -> tuple[Any, np.ndarray] | None:
         """The estimator for the Gram matrix, and that; or None if refitting is as quick."""
         predicts = hasattr(estimator, "predict") and same_in_every_fold(estimator)
-        if not predicts or count > _MOST_ROWS or estimator._precomputed:
+        if (
+            not predicts
+            or count > _MOST_ROWS
+            or getattr(estimator, "kernel", None) == "precomputed"
+        ):
             return None
-        probe = clone(estimator)
         try:
-            probe._validate_params()
-            X = probe._training_patterns(self._X)
-            probe._sample(X, None, np.ones(count))
-            kernel = probe.kernel_
+            training = training_of(estimator, self._X, None, None)
+            X, kernel = training.sample.source, training.kernel
             if kernel.is_psd is False or (kernel._on_vectors and kernel._operator(X).cost <= DEAR):
                 return None
             return clone(estimator).set_params(kernel="precomputed"), self._gram(kernel, X)

@@ -1,108 +1,24 @@
 """A grid chosen from the data, and its extension past an edge."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from mercer._base.resolve import NAMED
-from mercer._engine.patterns import as_matrix, as_patterns, spaced_rows
-from mercer._search.paths import last_step
-from mercer.kernels import Gaussian, Kernel, Laplacian
-from mercer.kernels._kernel import as_vectors, whole
-from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
+from mercer._estimators.axes import Axis
+from mercer._estimators.base import axes_of, last_step
 
-_STEP = 4.0
-# How many steps a grid may grow beyond each of its first edges.
-_GROWTH = 3
 # A grid of more axes than this would have thousands of points.
 _MOST_AT_ONCE = 4
-# Rows closer than this share of the data's diameter are copies.
-_HAIR = 1e-7
-_MEASURES: dict[Any, Any] = {"squared_distance": Gaussian, "manhattan_distance": Laplacian}
-_NEIGHBOURS = 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 150, 250, 400
-
-
-class Axis(NamedTuple):
-    """The values of one parameter: `ladder[low:high]` now, and at most the whole ladder."""
-
-    ladder: list[Any]
-    low: int
-    high: int
-
-    @classmethod
-    def about(cls, centre: float, low: int, high: int, step: float = _STEP) -> "Axis":
-        powers = range(low - _GROWTH, high + _GROWTH + 1)
-        centre = float(f"{centre:.2g}")  # Short numbers, which a change of units rarely moves.
-        return cls([centre * step**power for power in powers], _GROWTH, len(powers) - _GROWTH)
-
-    def pinned(self, value: Any = None) -> "Axis":
-        """The axis of one value, by default its middle one."""
-        return Axis([self.ladder[(self.low + self.high) // 2] if value is None else value], 0, 1)
-
-    @property
-    def values(self) -> list[Any]:
-        return self.ladder[self.low : self.high]
 
 
 def choose(estimator: Any, X: Any, y: Any, smallest_fit: int) -> dict[str, Axis]:
-    """The axes for the parameters that matter most."""
+    """The axes of an estimator, or of a pipeline's last."""
     prefix, last = last_step(estimator)
     if isinstance(estimator, Pipeline) and len(estimator) > 1:
         X = clone(estimator)[:-1].fit_transform(X, y)
-    has, axes = last.get_params(), {}
-    if "n_neighbors" in has:
-        ladder = [k for k in _NEIGHBOURS if k <= smallest_fit]
-        axes["n_neighbors"] = Axis(ladder, 0, min(len(ladder), 10))
-    elif "bandwidth" in has:
-        axes["degree"] = Axis([0, 1], 0, 2)
-    elif "C" in has:
-        axes["C"] = Axis.about((is_regressor(last) and np.std(np.asarray(y, float))) or 1.0, -1, 2)
-    elif "alpha" in has and is_regressor(last) | hasattr(last, "decision_function"):
-        axes["alpha"] = Axis.about(1.0, -5 if "basis" in has else -3, 1)
-    elif "nu" in has and y is not None:
-        axes["nu"] = Axis([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], 1, 5)
-    else:
-        raise ValueError(f"No grid is known for {type(last).__name__}. Pass a param_grid.")
-    kernel = has.get("kernel", "rbf" if "basis" in has else None)
-    if isinstance(kernel, Kernel):
-        axes |= _widths(kernel, "kernel__", as_patterns(X))
-    elif kernel in ("rbf", "laplacian", "chi2") and "gamma" in has:
-        axes |= _widths(NAMED[kernel](), "", as_matrix(X))
-    elif isinstance(has.get("metric"), Kernel):
-        widths = _widths(has["metric"], "metric__", as_patterns(X))
-        axes |= widths if len(widths) > 1 else {}  # One width alone changes no neighbour.
-    return {prefix + name: axis for name, axis in axes.items()}
-
-
-def _widths(kernel: Any, prefix: str, X: Any) -> dict[str, Axis]:
-    """An axis for each `gamma` and `length_scale` of a distance, about a typical distance."""
-    has = kernel.get_params(deep=False)
-    if parts := [name for name in ("k1", "k2") if isinstance(has.get(name), Kernel)]:
-        X = kernel._select(X) if "columns" in has else X
-        found = (_widths(has[name], f"{prefix}{name}__", X) for name in parts)
-        return {name: axis for axes in found for name, axis in axes.items()}
-    kind = ChiSquared if isinstance(kernel, ChiSquared) else _MEASURES.get(kernel.quantity)
-    if kind is None or not has.keys() & {"gamma", "length_scale"}:
-        return {}
-    gamma, rows = has.get("gamma", 1.0), spaced_rows(as_vectors(X, whole))
-    if kind is ChiSquared:
-        distances = -AdditiveChiSquared()(rows)
-    else:
-        distances = kind(gamma if np.ndim(gamma) else 1.0)._ranking_operator(rows).block()
-    # Copies say nothing of a scale, whether they are exact or differ by a hair.
-    apart = distances[
-        distances > _HAIR ** (1 + (kind is not Laplacian)) * np.quantile(distances, 0.99)
-    ]
-    typical = np.median(apart) if len(apart) else 1.0
-    if "gamma" not in has:
-        root = 1.0 if kind is Laplacian else 0.5
-        return {prefix + "length_scale": Axis.about(typical**root / 2, -1, 2, _STEP**root)}
-    axis = Axis.about(2 / typical, -2, 1)
-    if np.ndim(gamma):  # The features' widths keep their proportions.
-        axis = axis._replace(ladder=[tuple(np.multiply(gamma, g).tolist()) for g in axis.ladder])
-    return {prefix + "gamma": axis}
+    return {prefix + name: axis for name, axis in axes_of(last, X, y, smallest_fit).items()}
 
 
 def turns(axes: dict[str, Axis]) -> list[set[str]]:

@@ -1,38 +1,40 @@
 """Grid search that shares work across the grid."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import joblib
 import numpy as np
 from sklearn import config_context, get_config
-from sklearn.base import _fit_context, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.model_selection._validation import (
-    _insert_error_scores,
-    _warn_or_raise_about_fit_failures,
-)
 from sklearn.utils import indexable
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import _check_method_params, _num_samples, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
-from mercer._base.progress import monitored
-from mercer._engine.patterns import require_sound
-from mercer._engine.threads import in_parallel, limited, serial_blas, within_n_jobs
-from mercer._results import Explanation
+from mercer._data.patterns import require_sound
+from mercer._estimators.base import Estimator, Fitted, last_input, last_step
+from mercer._estimators.progress import monitored
+from mercer._records.record import Fields, record, require, stored
+from mercer._rkhs.explain import Explanation
+from mercer._runtime.sklearn_private import (
+    BaseSearchCV,
+    StrOptions,
+    check_method_params,
+    fit_context,
+    insert_error_scores,
+    is_plain,
+    num_samples,
+    report_failures,
+    scorers_of,
+)
+from mercer._runtime.threads import in_parallel, limited, serial_blas, within_n_jobs
 from mercer._search import closed_forms, grids
 from mercer._search.grams import Grams
-from mercer._search.paths import Path, Trial, configured, last_input, last_step, paths_of, walk
-
-# What a failed fit, or one with another `refit` or other input, must not keep from the last.
-_OPTIONAL = (
-    *("cv_results_", "best_index_", "best_params_", "best_score_", "best_estimator_"),
-    *("refit_time_", "feature_names_in_"),
-)
+from mercer._search.paths import Path, Trial, configured, paths_of, walk
 
 
 def _best_has(method: str) -> Callable[[Any], bool]:
@@ -44,7 +46,26 @@ def _best_has(method: str) -> Callable[[Any], bool]:
     return check
 
 
-class KernelSearchCV(BaseSearchCV):
+@record
+class Results(Fitted):
+    """The attributes of `GridSearchCV`, and the grid that was searched."""
+
+    cv_results_: Fields = stored("dict")
+    param_grid_: Fields | list[Fields] = stored("any")
+    n_splits_: int = stored("int")
+    multimetric_: bool = stored("bool")
+    best_index_: int | None = stored("?int", default=None)
+    best_params_: Fields | None = stored("?dict", default=None)
+    best_score_: float | None = stored("?floats[]", default=None)
+    best_estimator_: BaseEstimator | None = stored("?BaseEstimator", default=None)
+    refit_time_: float | None = stored("?floats[]", default=None)
+
+    def _check(self) -> None:
+        candidates = len(self.cv_results_["params"])
+        require(0 <= (self.best_index_ or 0) < candidates, "best_index_ is out of range")
+
+
+class KernelSearchCV(Estimator[Results], BaseSearchCV):
     """`GridSearchCV` for mercer's estimators, with the same results for less work.
 
     An SVM starts each C from the solution at the last, ridge gets every alpha and fold from one
@@ -79,6 +100,7 @@ class KernelSearchCV(BaseSearchCV):
     {'C': 1}
     """
 
+    _record_type = Results
     _parameter_constraints = {
         **BaseSearchCV._parameter_constraints,
         "param_grid": [dict, list, None],
@@ -105,49 +127,54 @@ class KernelSearchCV(BaseSearchCV):
         self.pre_dispatch = pre_dispatch
         self.error_score, self.return_train_score = error_score, return_train_score
 
-    @_fit_context(prefer_skip_nested_validation=False)
+    @fit_context(prefer_skip_nested_validation=False)
     @within_n_jobs
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate, and refit the best. `params` are routed as usual."""
-        for name in _OPTIONAL:
-            self.__dict__.pop(name, None)
+        self._forget()
         (scorer, metric), (X, y) = self._get_scorers(), indexable(require_sound(X), y)
-        routed = self._get_routed_params_for_fit(_check_method_params(X, params))
+        routed = self._get_routed_params_for_fit(check_method_params(X, params))
         splits = None
         if not isinstance(self.cv, str):
             cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
             splits = list(cv.split(X, y, **routed.splitter.split))
-        self.n_splits_ = 1 if splits is None else len(splits)
-        scorers = getattr(scorer, "_scorers", {"score": scorer})
-        plain = all(type(s).__module__ == "sklearn.metrics._scorer" for s in scorers.values())
-        options = scorer, plain, self.error_score, self.return_train_score
+        options = scorer, is_plain(scorer), self.error_score, self.return_train_score
         trial = Trial(X, y, routed.estimator.fit, routed.scorer.score, *options)
-        self.scorer_ = getattr(scorer, "_scorers", scorer)
+        self.scorer_ = scorers_of(scorer) or scorer
         with monitored(self, X, y, params.get("sample_weight"), 1.0) as monitor:
-            self._explore(trial, splits, monitor.show)
-            self._conclude(trial, metric)
+            self._adopt(self._conclude(self._explore(trial, splits, monitor.show), trial, metric))
         return self
 
-    def _axes(self, X: Any, y: Any, splits: list | None) -> dict[str, grids.Axis]:
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self._record is not None:
+            scorer = self._get_scorers()[0]
+            self.scorer_ = scorers_of(scorer) or scorer
+
+    def _grid_axes(self, X: Any, y: Any, splits: list | None) -> dict[str, grids.Axis]:
         if self.param_grid is not None:
             return {}
-        sizes = [len(train) for train, _ in splits] if splits else [_num_samples(X) // 2]
+        sizes = [len(train) for train, _ in splits] if splits else [num_samples(X) // 2]
         axes = grids.choose(self.estimator, X, y, min(sizes))
         return {name: axis for name, axis in axes.items() if name not in self._fixed}
 
-    def _explore(self, trial: Trial, splits: list | None, show: Any) -> None:
+    def _explore(self, trial: Trial, splits: list | None, show: Any) -> Results:
         """Evaluate the grid, and an automatic one's extensions."""
-        axes, tried, outcomes = self._axes(trial.X, trial.y, splits), list[dict](), list[dict]()
+        axes, tried, outcomes = (
+            self._grid_axes(trial.X, trial.y, splits),
+            list[dict](),
+            list[dict](),
+        )
         best, searched = dict[str, Any](), []
         for names in grids.turns(axes):
             now = {n: axis if n in names else axis.pinned(best.get(n)) for n, axis in axes.items()}
             while True:
                 grid = {name: axis.values for name, axis in now.items()} or self.param_grid
                 new = [candidate for candidate in ParameterGrid(grid) if candidate not in tried]
-                if not ((new or tried) and self.n_splits_):
+                if not ((new or tried) and _count(splits)):
                     raise ValueError("No fits were performed: the grid or the splits are empty.")
                 tried, outcomes = tried + new, outcomes + self._evaluate(trial, new, splits, show)
-                results = self._tabulate(tried, outcomes)
+                results = self._tabulate(tried, outcomes, splits)
                 scores = deciding_scores(results, self.refit)
                 before, now = now, grids.extended(now, tried, scores)
                 if now == before:
@@ -155,23 +182,27 @@ class KernelSearchCV(BaseSearchCV):
             axes |= {name: now[name] for name in names}
             best = tried[np.nan_to_num(scores, nan=-np.inf).argmax()]
             searched.append(grid)
-        self.cv_results_, self.param_grid_ = results, searched if len(searched) > 1 else grid
+        return Results(
+            cv_results_=results,
+            param_grid_=searched if len(searched) > 1 else grid,
+            n_splits_=_count(splits),
+            multimetric_=isinstance(outcomes[0]["test_scores"], dict),
+        )
 
-    def _tabulate(self, tried: list[dict], outcomes: list[dict]) -> dict[str, Any]:
-        _warn_or_raise_about_fit_failures(outcomes, self.error_score)
-        _insert_error_scores(outcomes, self.error_score)
-        self.multimetric_ = isinstance(outcomes[0]["test_scores"], dict)
-        return self._format_results(tried, self.n_splits_, outcomes)
+    def _tabulate(self, tried: list[dict], outcomes: list[dict], splits: list | None) -> Fields:
+        report_failures(outcomes, self.error_score)
+        insert_error_scores(outcomes, self.error_score)
+        return self._format_results(tried, _count(splits), outcomes)
 
     def _evaluate(self, trial: Trial, candidates: list, splits: list | None, show: Any) -> list:
         """The outcomes by candidate, then by fold."""
-        count, grams = _num_samples(trial.X), Grams(trial.X)
+        count, grams = num_samples(trial.X), Grams(trial.X)
         paths, outcomes, plain = paths_of(self.estimator, candidates), dict[int, tuple](), []
-        done = iter(range(1, len(paths) * self.n_splits_ + 1))
+        done = iter(range(1, len(paths) * _count(splits) + 1))
 
         def tick() -> None:
             if show:
-                show(completed=next(done) / (len(paths) * self.n_splits_))
+                show(completed=next(done) / (len(paths) * _count(splits)))
 
         def keep(path: Path, by_fold: list[list]) -> None:
             outcomes.update(zip(path.places, zip(*by_fold, strict=True), strict=True))
@@ -188,7 +219,7 @@ class KernelSearchCV(BaseSearchCV):
                 plain.append(path)
         walks = self._run([(trial, path, *split) for path in plain for split in splits or ()], tick)
         for number, path in enumerate(plain):
-            keep(path, walks[number * self.n_splits_ : (number + 1) * self.n_splits_])
+            keep(path, walks[number * _count(splits) : (number + 1) * _count(splits)])
         return [outcome for place in range(len(candidates)) for outcome in outcomes[place]]
 
     def _run(self, jobs: list[tuple], tick: Any) -> list:
@@ -206,23 +237,25 @@ class KernelSearchCV(BaseSearchCV):
         with serial_blas():
             return in_parallel(run, jobs)
 
-    def _conclude(self, trial: Trial, metric: str) -> None:
-        results = self.cv_results_
-        if callable(self.scoring) and self.multimetric_:
-            names = {key.removeprefix("mean_test_"): 0 for key in results if "mean_test_" in key}
+    def _conclude(self, found: Results, trial: Trial, metric: str) -> Results:
+        """Choose the best candidate, and refit it."""
+        table = found.cv_results_
+        if callable(self.scoring) and found.multimetric_:
+            names = {key.removeprefix("mean_test_"): 0 for key in table if "mean_test_" in key}
             self._check_refit_for_multimetric(names)
             metric = self.refit
-        if self.refit or not self.multimetric_:
-            self.best_index_ = self._select_best_index(self.refit, metric, results)
-            self.best_params_ = results["params"][self.best_index_]
-            if not callable(self.refit):
-                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
-        if self.refit:
-            started, best = time.perf_counter(), configured(self.estimator, self.best_params_)
-            self.best_estimator_ = best.fit(trial.X, trial.y, **trial.fit_params)
-            self.refit_time_ = time.perf_counter() - started
-            if hasattr(best, "feature_names_in_"):
-                self.feature_names_in_ = best.feature_names_in_
+        if self.refit or not found.multimetric_:
+            index = self._select_best_index(self.refit, metric, table)
+            score = None if callable(self.refit) else table[f"mean_test_{metric}"][index]
+            found = replace(
+                found, best_index_=index, best_params_=table["params"][index], best_score_=score
+            )
+        if not self.refit:
+            return found
+        started, best = time.perf_counter(), configured(self.estimator, found.best_params_ or {})
+        best.fit(trial.X, trial.y, **trial.fit_params)
+        seconds, columns = time.perf_counter() - started, getattr(best, "feature_names_in_", None)
+        return replace(found, best_estimator_=best, refit_time_=seconds, feature_names_in_=columns)
 
     @available_if(_best_has("explain"))
     def explain(self, X: Any, top: int = 5) -> Explanation:
@@ -239,8 +272,27 @@ class KernelSearchCV(BaseSearchCV):
         return estimator.predict_interval(X, level, kind=kind)
 
     def _last_step_and_input(self, X: Any) -> tuple[Any, Any]:
-        check_is_fitted(self, "best_estimator_")
+        check_is_fitted(self)
         return last_step(self.best_estimator_)[1], last_input(self.best_estimator_, X)
+
+
+def automatic_search(
+    estimator: BaseEstimator,
+    X: Any,
+    y: np.ndarray,
+    splits: list,
+    scoring: object,
+    fixed: Iterable[str],
+) -> KernelSearchCV | None:
+    """A search that leaves the `fixed` parameters alone, or None if it has nothing to do."""
+    search = KernelSearchCV(estimator, cv=splits, scoring=scoring, refit=False, error_score="raise")
+    search._fixed = frozenset(fixed)
+    return search if search._grid_axes(X, y, splits) else None
+
+
+def _count(splits: list | None) -> int:
+    """Leave-one-out is scored as one split."""
+    return 1 if splits is None else len(splits)
 
 
 def deciding_scores(results: dict[str, Any], refit: Any) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from mercer._engine.memory import require_memory
-from mercer._engine.operator import Operator, finite
-from mercer._engine.stored import held
-from mercer._engine.threads import serial_blas
-from mercer._solvers import low_rank
-from mercer._solvers.ridge import Report
+from mercer._operators.operator import Operator, finite
+from mercer._operators.stored import held
+from mercer._runtime.memory import require_memory
+from mercer._runtime.threads import serial_blas
+from mercer._solvers.linear import low_rank
+from mercer._solvers.result import Report
 
 # The factor's rank as a multiple of sqrt(n), where it costs about one product.
 _RANK = 3
@@ -79,7 +79,7 @@ class Search(NamedTuple):
     tol: float
     max_iter: int
     is_psd: bool | None
-    report: Report
+    report: Report | None
 
 
 def _dense(A: Centred, count: int, is_psd: bool | None) -> Spectrum:

@@ -4,10 +4,11 @@ import json
 import os
 from typing import Any
 
-from mercer._files import replacing
+from mercer._records.record import VERSION
+from mercer._runtime.files import replacing
 from mercer._store import arrays, values
 
-FORMAT, VERSION = "mercer", 1
+FORMAT = "mercer"
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
@@ -36,8 +37,8 @@ def load(path: str | os.PathLike) -> Any:
             document = json.loads(members.document())
             if document["format"] != FORMAT or type(document["version"]) is not int:
                 raise ValueError("it is of another format")
-            if document["version"] <= VERSION and list(document["model"]) == ["object"]:
-                return values.decode(document["model"], members)
+            if 1 <= document["version"] <= VERSION and list(document["model"]) == ["object"]:
+                return values.decode(document["model"], members, document["version"])
         except RecursionError:
             cause = f"it is nested more than {values.DEEPEST} deep"
         except Exception as error:  # A damaged file can trip any step of ZIP, JSON or NumPy.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.patterns import check_compressed, is_frame
+from mercer._data.patterns import check_compressed, is_frame
 from mercer._store import registry
 from mercer._store.arrays import KINDS, Members, check_shape
 
@@ -72,20 +72,22 @@ def _parts(value: Any) -> tuple[str, Any]:
     return "object", registry.take_apart(value)
 
 
-def decode(node: Any, members: Members, depth: int = 0, copied: bool = False) -> Any:
+def decode(node: Any, members: Members, version: int, depth: int = 0, copied: bool = False) -> Any:
     """The value that `Encoder` turned into `node`."""
     if depth > DEEPEST:
         raise ValueError(f"it is nested more than {DEEPEST} deep")
     if isinstance(node, list):
-        return [decode(item, members, depth + 1, copied) for item in node]
+        return [decode(item, members, version, depth + 1, copied) for item in node]
     if not isinstance(node, dict):
         return node
     ((tag, body),) = node.items()
     if tag in ("float", "array"):
         return float(body) if tag == "float" else members.array(body, copied=copied)
-    parts = decode(list(body), members, depth, tag in ("strings", "frame"))
+    parts = decode(list(body), members, version, depth, tag in ("strings", "frame"))
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](parts)
+    if tag == "object":
+        return registry.put_together(version, *parts)
     if tag in _SPARSE:
         return _sparse(_SPARSE[tag], *parts)
     if tag not in _BUILDERS:
@@ -140,7 +142,6 @@ _BUILDERS: dict[str, Any] = {
     "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
     "frame": _frame,
     "masked": np.ma.MaskedArray,
-    "object": registry.put_together,
     "objects": _objects,
     "random_state": _random_state,
     "scalar": _scalar,

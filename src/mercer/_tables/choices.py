@@ -1,5 +1,6 @@
 """What the user has decided about a table's fit, and the record of what was decided for them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ class Choices:
     tune_rows: int | None = None
     centers: int | None = None
     exact: bool = False
-    on_cluster: bool = False
+    #: Fits an estimator that can stream to arrays X and y, on other machines.
+    on_cluster: Callable[..., object] | None = None
     seed: int = 0
     #: The decimal and thousands marks that the file was said to have.
     marks: tuple[str | None, str | None] = (None, None)

@@ -9,7 +9,9 @@ import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import MinMaxScaler
 
-from mercer._engine.patterns import Patterns, as_matrix, dense, is_frame
+from mercer._data.patterns import Patterns, as_matrix, dense, is_frame
+from mercer._records.record import stored
+from mercer._records.storable import Value
 from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.columns import Column
@@ -42,11 +44,11 @@ class Coder:
 
 
 @dataclass(frozen=True)
-class ColumnCoder(Coder):
+class ColumnCoder(Coder, Value):
     """For a table with named columns."""
 
-    columns: list[Column]
-    missing: tuple[str, ...]
+    columns: list[Column] = stored("list")
+    missing: tuple[str, ...] = stored("tuple")
 
     def _check(self) -> None:
         if not all(isinstance(column, Column) for column in self.columns):
@@ -132,12 +134,12 @@ def _names(column: Column) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class SparseCoder(Coder):
+class SparseCoder(Coder, Value):
     """For LIBSVM's rows. The `used` features are multiplied by `scales`, which keeps the zeros."""
 
-    width: int
-    used: np.ndarray
-    scales: np.ndarray
+    width: int = stored("int=width")
+    used: np.ndarray = stored("index<width[used]")
+    scales: np.ndarray = stored("dense[used]")
 
     def learn(self, table: Any, choices: Choices) -> "SparseCoder":
         used = np.unique(table.indices).astype(np.int64)

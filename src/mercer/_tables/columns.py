@@ -8,6 +8,8 @@ import pandas as pd
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 
+from mercer._records.record import stored
+from mercer._records.storable import Value
 from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
 
@@ -23,20 +25,20 @@ _FEW = 20
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(Value):
     """A number becomes (its value or `fill` - `mean`) / `scale`.
 
     `categories` are the known ones, commonest first, and the first `encoded` get an indicator each.
     """
 
-    name: str
-    kind: str
-    reason: str = ""
-    fill: float = 0.0
-    mean: float = 0.0
-    scale: float = 1.0
-    categories: list[str] = field(default_factory=list)
-    encoded: int = 0
+    name: str = stored("str")
+    kind: str = stored("str")
+    reason: str = stored("str", default="")
+    fill: float = stored("dense[]", default=0.0)
+    mean: float = stored("dense[]", default=0.0)
+    scale: float = stored("positive[]", default=1.0)
+    categories: list[str] = field(default_factory=list, metadata={"declaration": "list"})
+    encoded: int = stored("int", default=0)
 
     def _check(self) -> None:
         if self.kind not in KINDS or not 0 <= self.encoded <= len(self.categories):

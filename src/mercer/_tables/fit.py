@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from mercer._base.sample import merge
-from mercer._engine.patterns import is_frame, take
+from mercer._data.patterns import is_frame, take
+from mercer._data.sample import merge
+from mercer._estimators.resolve import takes_vectors
 from mercer._tables import cells, columns, machines
 from mercer._tables import target as targets
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
-from mercer._tables.model import TableModel, citable, wants_vectors
+from mercer._tables.model import Table, TableModel, citable
 from mercer._tables.target import Target
 
 # Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
@@ -130,7 +131,7 @@ class Fitting:
         return estimator
 
     def _patterns(self, coder: Coder, rows: np.ndarray) -> Any:
-        vectors = wants_vectors(self.estimator)
+        vectors = takes_vectors(self.estimator)
         return coder.transform(take(self.table, rows), vectors=vectors, quiet=True)
 
     def _refuse_if_too_large(self) -> None:
@@ -226,8 +227,21 @@ class Fitting:
             "certificate": dataclasses.asdict(certificate) if certificate else None,
             "seconds": time.perf_counter() - self.started,
         }
-        parts = final.coder, final.target, estimator, summary
-        return TableModel(*parts, self.rows, cited, examples, errors)
+        parts: dict[str, Any] = {
+            "coder": final.coder,
+            "target": final.target,
+            "estimator": estimator,
+        }
+        return TableModel(
+            Table(
+                **parts,
+                summary=summary,
+                rows=self.rows,
+                cited=cited,
+                examples=examples,
+                errors=errors,
+            )
+        )
 
 
 def score_of(truth: np.ndarray, predicted: np.ndarray, classifies: bool) -> float:

@@ -9,22 +9,29 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import make_scorer
 
-import mercer
-from mercer._base.resolve import NAMED
-from mercer._engine.patterns import Patterns, take
-from mercer._search.search import KernelSearchCV
+from mercer._data.patterns import Patterns, take
+from mercer._estimators.local.nadaraya_watson import NadarayaWatson
+from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from mercer._estimators.regularised.kernel_ridge import KernelRidge
+from mercer._estimators.regularised.logistic import KernelLogisticRegression
+from mercer._estimators.regularised.rbf_network import RBFNetworkClassifier, RBFNetworkRegressor
+from mercer._estimators.regularised.streamed import can_stream
+from mercer._estimators.resolve import NAMED
+from mercer._estimators.svm.svc import SVC
+from mercer._estimators.svm.svr import SVR
+from mercer._search.search import automatic_search
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder
 from mercer.kernels import Kernel
 
 # For classification and for regression.
-_CLASSES = {
-    "svm": ("SVC", "SVR"),
-    "ridge": (None, "KernelRidge"),
-    "logistic": ("KernelLogisticRegression", None),
-    "knn": ("KNeighborsClassifier", "KNeighborsRegressor"),
-    "nw": (None, "NadarayaWatson"),
-    "rbf": ("RBFNetworkClassifier", "RBFNetworkRegressor"),
+_CLASSES: dict[str, tuple[Any, Any]] = {
+    "svm": (SVC, SVR),
+    "ridge": (None, KernelRidge),
+    "logistic": (KernelLogisticRegression, None),
+    "knn": (KNeighborsClassifier, KNeighborsRegressor),
+    "nw": (None, NadarayaWatson),
+    "rbf": (RBFNetworkClassifier, RBFNetworkRegressor),
 }
 # The distinct rows beyond which an exact fit takes more than a few minutes on a small machine.
 _MOST_EXACT = {"svm": 150_000, "ridge": 100_000, "logistic": 50_000, "nw": 100_000, "knn": 500_000}
@@ -56,7 +63,7 @@ def is_too_large(name: str, rows: int, choices: Choices) -> bool:
 
 def make(name: str, classifies: bool, coder: Coder, rows: int, choices: Choices) -> Any:
     """The untuned estimator."""
-    estimator = getattr(mercer, str(_CLASSES[name][not classifies]))()
+    estimator = _CLASSES[name][not classifies]()
     kernel, has = _kernel(coder, choices), estimator.get_params()
     if "kernel" not in has and kernel != "rbf":
         if name != "knn" or isinstance(kernel, str):
@@ -121,9 +128,12 @@ def tune(
     trial.set_params(**{key: value for key, value in lighter.items() if hasattr(trial, key)})
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
     scoring = make_scorer(_accuracy if classifies else _minus_squared_error)
-    search = KernelSearchCV(trial, cv=splits, scoring=scoring, refit=False, error_score="raise")
-    search._fixed = frozenset(choices.params)
-    if scarce or not search._axes(take(X, rows), y[rows], splits):
+    search = (
+        None
+        if scarce
+        else automatic_search(trial, take(X, rows), y[rows], splits, scoring, choices.params)
+    )
+    if search is None:
         said = "by leave-one-out" if name == "nw" else "too few rows" if scarce and most else "none"
         return None, Decision("tuning", said, flag)
     with warnings.catch_warnings():
@@ -144,10 +154,6 @@ def _short(value: Any) -> str:
 
 def train(estimator: Any, X: Patterns, y: np.ndarray, choices: Choices) -> Any:
     """Fit here, or on the cluster if the estimator can."""
-    if not (
-        choices.on_cluster and getattr(estimator, "_streams", False) and isinstance(X, np.ndarray)
-    ):
-        return estimator.fit(X, y)
-    import dask.array as da
-
-    return mercer.dask.fit(estimator, da.from_array(X, (1 << 16, -1)), da.from_array(y, 1 << 16))
+    if choices.on_cluster and can_stream(estimator) and isinstance(X, np.ndarray):
+        return choices.on_cluster(estimator, X, y)
+    return estimator.fit(X, y)

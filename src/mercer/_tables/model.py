@@ -1,23 +1,78 @@
 """An estimator together with all that turns a table's rows into its input."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
-from mercer._base.intervals import check_interval
-from mercer._base.resolve import takes_vectors
-from mercer._results import Explanation
+from mercer._data.patterns import Patterns
+from mercer._estimators.intervals import check_interval
+from mercer._estimators.machine import Machine
+from mercer._estimators.resolve import takes_vectors
+from mercer._records.record import Fields, Record, record, require, stored
+from mercer._records.storable import Storable, record_of
+from mercer._rkhs.explain import Explanation
 from mercer._tables.coders import Coder
 from mercer._tables.target import Target
 
 
-def wants_vectors(estimator: Any) -> bool:
-    return takes_vectors(getattr(estimator, "kernel", getattr(estimator, "metric", "")))
+@record
+class Table(Record):
+    """`rows` is the table's row for each of the estimator's, and `cited` those that are shown in
+    `examples`. `errors` holds the sizes of held-out errors, in order.
+    """
+
+    coder: Coder = stored("Coder")
+    target: Target = stored("Target")
+    estimator: BaseEstimator = stored("BaseEstimator")
+    summary: Fields = stored("dict")
+    rows: np.ndarray = stored("index[trained]")
+    cited: np.ndarray = stored("index[cited]")
+    examples: pd.DataFrame = stored("table[cited, _]")
+    errors: np.ndarray = stored("dense[_]")
+
+    def _check(self) -> None:
+        cited, labels = citable(self.estimator), self.target.labels
+        classes = getattr(self.estimator, "classes_", np.zeros(0, int))
+        known = np.isin(classes, np.arange(0 if labels is None else len(labels))).all()
+        inside = ((cited >= 0) & (cited < len(self.rows))).all()
+        fits = known and (labels is None) == (not len(classes)) and inside
+        require(fits, "the table model's labels or rows are out of range")
+
+    def patterns(self, frame: Patterns) -> Patterns:
+        """The estimator's input."""
+        return self.coder.transform(frame, vectors=takes_vectors(self.estimator))
+
+    def values(self, X: Patterns) -> np.ndarray:
+        """Numbers in the target's units, or the numbers of classes."""
+        return self.target.restore(self.estimator.predict(X))
+
+    def probabilities(self, X: Patterns) -> np.ndarray:
+        if not hasattr(self.estimator, "predict_proba"):
+            raise ValueError(
+                "This model has no probabilities. They need a classifier: logistic, knn, or svm "
+                "with --param probability=True."
+            )
+        return self.estimator.predict_proba(X)
+
+    def interval(self, X: Patterns, level: float) -> tuple[np.ndarray, np.ndarray]:
+        check_interval(level, "prediction")
+        if self.target.labels is not None:
+            raise ValueError("Intervals are for regression. A classifier has probabilities.")
+        if hasattr(self.estimator, "bandwidth_"):
+            low, high = map(self.target.restore, self.estimator.predict_interval(X, level))
+            return low, high
+        rank = int(np.ceil(level * (len(self.errors) + 1) - 1e-9))  # As in conformal prediction.
+        if rank > len(self.errors):
+            raise ValueError(
+                f"{len(self.errors)} held-out rows are too few for a level of {level}."
+            )
+        values = self.values(X)
+        return values - self.errors[rank - 1], values + self.errors[rank - 1]
 
 
-class TableModel:
+class TableModel(Storable[Table]):
     """What `fit_table` returns. It holds the column types, imputation, scaling and labels.
 
     Its methods take a DataFrame, whose columns are matched by name, whatever their order, case or
@@ -29,112 +84,64 @@ class TableModel:
         The decisions, the parameters, the held-out score with its baseline, and the certificate.
     """
 
-    def __init__(
-        self,
-        coder: Coder,
-        target: Target,
-        estimator: Any,
-        summary: dict[str, Any],
-        rows: np.ndarray,
-        cited: np.ndarray,
-        examples: pd.DataFrame,
-        errors: np.ndarray,
-    ) -> None:
-        self._coder, self._target, self._estimator, self._summary = (
-            coder,
-            target,
-            estimator,
-            summary,
-        )
-        # The table's row for each of the estimator's, and those of them that are in `examples`.
-        self._rows, self._cited, self._examples = rows, cited, examples
-        self._errors = errors  # The sizes of held-out errors, in order.
+    _record_type = Table
 
-    def _check(self) -> None:
-        cited, labels = citable(self._estimator), self._target.labels
-        classes = getattr(self._estimator, "classes_", np.zeros(0, int))
-        known = np.isin(classes, np.arange(0 if labels is None else len(labels))).all()
-        if not (
-            known and (labels is None) == (not len(classes)) and (cited < len(self._rows)).all()
-        ):
-            raise ValueError("the table model's labels or rows are out of range")
+    def __init__(self, table: Table) -> None:
+        self._adopt(table)
 
     @property
-    def summary_(self) -> dict[str, Any]:
-        return self._summary
+    def summary_(self) -> Fields:
+        return record_of(self).summary
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, as they were written."""
-        if self._target.labels is None:
+        if (labels := record_of(self).target.labels) is None:
             raise AttributeError("A regression model has no classes.")
-        return self._target.labels
+        return labels
 
-    def _patterns(self, frame: Any) -> Any:
-        return self._coder.transform(frame, vectors=wants_vectors(self._estimator))
-
-    def _values(self, X: Any) -> np.ndarray:
-        """Numbers in the target's units, or the numbers of classes."""
-        return self._target.restore(self._estimator.predict(X))
-
-    def predict(self, frame: Any) -> np.ndarray:
+    def predict(self, frame: Patterns) -> np.ndarray:
         """One prediction for each row, in order."""
-        values = self._values(self._patterns(frame))
-        return values if self._target.labels is None else self._target.labels[values]
+        table = record_of(self)
+        values = table.values(table.patterns(frame))
+        return values if table.target.labels is None else table.target.labels[values]
 
-    def predict_proba(self, frame: Any) -> np.ndarray:
+    def predict_proba(self, frame: Patterns) -> np.ndarray:
         """The probability of each of `classes_`."""
-        return self._probabilities(self._patterns(frame))
+        table = record_of(self)
+        return table.probabilities(table.patterns(frame))
 
-    def _probabilities(self, X: Any) -> np.ndarray:
-        if not hasattr(self._estimator, "predict_proba"):
-            raise ValueError(
-                "This model has no probabilities. They need a classifier: logistic, knn, or svm "
-                "with --param probability=True."
-            )
-        return self._estimator.predict_proba(X)
-
-    def predict_interval(self, frame: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(
+        self, frame: Patterns, level: float = 0.95
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends, as wide as that share of the held-out errors were.
 
         A Nadaraya-Watson model gives its own, which follow the local noise.
         """
-        return self._interval(self._patterns(frame), level)
+        table = record_of(self)
+        return table.interval(table.patterns(frame), level)
 
-    def _interval(self, X: Any, level: float) -> tuple[np.ndarray, np.ndarray]:
-        check_interval(level, "prediction")
-        if self._target.labels is not None:
-            raise ValueError("Intervals are for regression. A classifier has probabilities.")
-        if hasattr(self._estimator, "bandwidth_"):
-            low, high = map(self._target.restore, self._estimator.predict_interval(X, level))
-            return low, high
-        rank = int(np.ceil(level * (len(self._errors) + 1) - 1e-9))  # As in conformal prediction.
-        if rank > len(self._errors):
-            raise ValueError(
-                f"{len(self._errors)} held-out rows are too few for a level of {level}."
-            )
-        values = self._values(X)
-        return values - self._errors[rank - 1], values + self._errors[rank - 1]
-
-    def explain(self, frame: Any, top: int = 5) -> Explanation:
+    def explain(self, frame: Patterns, top: int = 5) -> Explanation:
         """The estimator's explanation, in the target's units and the training table's rows."""
-        told = self._estimator.explain(self._patterns(frame), top)
+        table = record_of(self)
+        told, target = table.estimator.explain(table.patterns(frame), top), table.target
         sums = "contributions", "remainder", "total_for", "total_against"
-        scaled = {name: getattr(told, name) * self._target.scale for name in sums}
-        intercept = told.intercept * self._target.scale + self._target.mean
+        scaled = {name: getattr(told, name) * target.scale for name in sums}
+        intercept = told.intercept * target.scale + target.mean
         return replace(
             told,
             score=scaled["contributions"].sum(axis=1) + scaled["remainder"] + intercept,
-            indices=self._rows[told.indices],
-            nearest=self._rows[told.nearest],
+            indices=table.rows[told.indices],
+            nearest=table.rows[told.nearest],
             intercept=intercept,
             **scaled,
         )
 
     def __repr__(self) -> str:
-        return f"<TableModel of {self._target.name!r}: {self._estimator!r}>"
+        return f"<TableModel of {record_of(self).target.name!r}: {record_of(self).estimator!r}>"
 
 
-def citable(estimator: Any) -> np.ndarray:
+def citable(estimator: BaseEstimator) -> np.ndarray:
     """The training rows that an explanation may name."""
-    return np.unique(estimator._center_rows if hasattr(estimator, "function_") else estimator._rows)
+    fit = record_of(estimator)
+    return np.unique(fit.center_rows if isinstance(fit, Machine) else fit.rows)

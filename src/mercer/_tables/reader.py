@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from mercer._files import OPENERS, reading
+from mercer._runtime.files import OPENERS, reading
 from mercer._tables import cells, marks
 
 FORMATS = "csv", "libsvm", "parquet", "xlsx"

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mercer._records.record import stored
+from mercer._records.storable import Value
 from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
 
@@ -16,14 +18,14 @@ MOST_CLASSES = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Target(Value):
     """`labels` is None for regression, where estimators see (y - `mean`) / `scale`."""
 
-    name: str
-    labels: np.ndarray | None
-    mean: float = 0.0
-    scale: float = 1.0
-    missing: tuple[str, ...] = ()
+    name: str = stored("str")
+    labels: np.ndarray | None = stored("?array[_]")
+    mean: float = stored("dense[]", default=0.0)
+    scale: float = stored("positive[]", default=1.0)
+    missing: tuple[str, ...] = stored("tuple", default=())
 
     def read(self, column: pd.Series) -> np.ndarray:
         """Each row's value or class number. NaN is missing, and -1 a class that is not known."""

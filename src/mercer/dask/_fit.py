@@ -8,14 +8,15 @@ import dask
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from mercer._base.classes import encode
-from mercer._base.inputs import check_labels, check_numbers, check_weights
-from mercer._base.progress import monitored
-from mercer._base.resolve import takes_vectors
-from mercer._base.streamed import StreamedMachine, chunks_of
-from mercer._base.subclasses import overridden
-from mercer._engine.patterns import take
-from mercer._solvers.ridge import TOL
+from mercer._data.classes import encode
+from mercer._data.patterns import take
+from mercer._data.survey import chunks_of
+from mercer._data.validation import check_labels, check_numbers, check_weights
+from mercer._estimators.progress import monitored
+from mercer._estimators.regularised.streamed import can_stream, checked_patterns, fit_stream
+from mercer._estimators.resolve import takes_vectors
+from mercer._estimators.subclasses import overridden
+from mercer._solvers.linear.ridge import TOL
 from mercer.dask._partitions import ClusterStream, aligned, shared, task
 
 
@@ -34,7 +35,7 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     >>> fit(KernelRidge(1e-6, n_centers=1), X + 1, 2 * X[:, 0] + 2).predict([[500]]).round(3)
     array([1000.])
     """
-    if not (isinstance(estimator, StreamedMachine) and estimator._streams):
+    if not can_stream(estimator):
         other = "KernelLogisticRegression" if is_classifier(estimator) else "KernelRidge"
         raise ValueError(
             f"{estimator!r} needs all its rows on one machine. Use {other}(n_centers=...) or an "
@@ -52,18 +53,17 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     used = [number for number, (_, head, _) in enumerate(facts) if head is not None]
     if not used:
         raise ValueError("X has no rows with any weight.")
-    estimator._training_patterns(facts[used[0]][1])
-    classes, outputs = None, facts[used[0]][2]
+    classes, (_, head, targets) = None, facts[used[0]]
     if is_classifier(estimator):
         labels, totals = map(np.concatenate, zip(*(facts[i][2] for i in used), strict=True))
-        classes, outputs = encode(labels, totals, getattr(estimator, "class_weight", None)), ()
-        estimator._set_classes(classes.labels, int(offsets[-1]))
+        classes = encode(labels, totals, getattr(estimator, "class_weight", None))
+        targets = classes.labels
     split = shared(functools.partial(_split, blank, classes))
     chunks = dask.persist(*(task(split, int(offsets[i]), *blocks[i]) for i in used))
     filled = dask.compute(*(task(shared(len), part) for part in chunks))
     stream = ClusterStream([part for part, count in zip(chunks, filled, strict=True) if count])
     with monitored(estimator, X, y, sample_weight, getattr(estimator, "tol", TOL)) as monitor:
-        monitor.once(estimator._fit_stream, stream, outputs)
+        monitor.once(fit_stream, estimator, head, stream, targets)
     return estimator
 
 
@@ -80,7 +80,7 @@ def _describe(estimator: Any, X: Any, y: Any, weights: Any = None) -> tuple[int,
 
 
 def _split(estimator: Any, classes: Any, offset: int, X: Any, y: Any, weights: Any = None) -> list:
-    X, count = clone(estimator)._training_patterns(X), X.shape[0]
+    X, count = checked_patterns(estimator, X), X.shape[0]
     weights = check_weights(weights, count)
     if classes is None:
         y = check_numbers(estimator, y, count).reshape(count, -1)
@@ -88,4 +88,4 @@ def _split(estimator: Any, classes: Any, offset: int, X: Any, y: Any, weights: A
         labels = check_labels(estimator, y, count)
         y = np.searchsorted(classes.labels, labels).clip(max=len(classes.labels) - 1)
         weights = weights * classes.factors[y] * (classes.labels[y] == labels)
-    return chunks_of(X, y, weights, offset, takes_vectors(estimator.kernel))
+    return chunks_of(X, y, weights, offset, takes_vectors(estimator))

@@ -10,8 +10,8 @@ import dask
 import numpy as np
 import pandas as pd
 
-from mercer._engine.threads import limited
-from mercer._solvers.stream import Stream
+from mercer._data.stream import Stream
+from mercer._runtime.threads import limited
 
 # The tasks after which a DataFrame's rows lie in the order that they happened to arrive.
 _UNORDERED = re.compile(r"diskshuffle|p2pshuffle|hashjoinp2p|hash-join")

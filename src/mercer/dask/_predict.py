@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from mercer._engine.patterns import take
+from mercer._data.patterns import take
 from mercer.dask._partitions import partitions, shared, shuffles, task
 
 _UNORDERED = (

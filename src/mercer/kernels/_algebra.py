@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.formula import Diagonal, Quantity, is_explicit
-from mercer._engine.patterns import Matrix, Patterns, as_patterns, is_frame
+from mercer._data.patterns import Matrix, Patterns, as_patterns, is_frame
+from mercer._operators.formula import Diagonal, Quantity, is_explicit
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
 from mercer.kernels._kernel import Kernel, View, whole
 

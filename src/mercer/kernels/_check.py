@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from mercer._engine.operator import finite
-from mercer._engine.patterns import dense, require_sound
+from mercer._data.patterns import dense, require_sound
+from mercer._operators.operator import finite
 
 
 class KernelCheck(NamedTuple):

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.memory import require_memory
-from mercer._engine.patterns import Matrix, dense, squared_norms
+from mercer._data.patterns import Matrix, dense, squared_norms
+from mercer._runtime.memory import require_memory
 
 
 def inverse_root(values: np.ndarray) -> np.ndarray:

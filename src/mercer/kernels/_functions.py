@@ -1,32 +1,26 @@
 """Kernels that the user supplies: as features, as a function, or as a finished matrix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.formula import Formula, Quantity
-from mercer._engine.operator import Operator, in_dense_tiles
-from mercer._engine.patterns import (
+from mercer._data.patterns import (
+    WIDEST_SPARSE,
     Matrix,
     Patterns,
     as_matrix,
     as_patterns,
     dense,
-    is_frame,
+    each,
     require_sound,
 )
-from mercer._engine.stored import MatrixOperator
+from mercer._data.sample import Sample
+from mercer._operators.formula import Formula, Quantity
+from mercer._operators.operator import Operator, in_dense_tiles
+from mercer._operators.stored import MatrixOperator
 from mercer.kernels._kernel import Kernel, View, vectors_like, whole
-
-
-def each(X: Any) -> Iterator[Any]:
-    """The patterns one by one. A row of a table or a sparse matrix comes as an array."""
-    X = as_patterns(X)
-    if sparse.issparse(X):
-        return (X[[i]].toarray()[0] for i in range(X.shape[0]))
-    return iter(X.to_numpy() if is_frame(X) else X)
 
 
 class FeatureMap(Kernel):
@@ -108,6 +102,7 @@ class Precomputed(Kernel):
     """
 
     size: int
+    _on_vectors = True
 
     def _patterns(self, X: Any) -> Patterns:
         X = dense(as_matrix(X))
@@ -127,8 +122,36 @@ class Precomputed(Kernel):
             raise ValueError("A centre's index is out of range.")
         return rows
 
+    def _stored(self, centres: Patterns) -> Patterns:
+        return self._given(centres)
+
+    def _gram_of(self, sample: Sample) -> Operator:
+        return MatrixOperator(sample.source).take(sample.rows)
+
+    def _centres(self, sample: Sample, used: np.ndarray | slice) -> Patterns:
+        return sample.rows[used]
+
+    def _width(self, centres: Patterns) -> int:
+        return self.size
+
+    def _check_loaded(self) -> None:
+        self._require_integer("size", 1, WIDEST_SPARSE)
+
     def _operator(self, X: Patterns) -> Operator:
         return MatrixOperator.awaiting_queries(X)
 
     def _declared(self, view: View = whole) -> Formula:
         raise ValueError("A precomputed kernel cannot be evaluated on patterns that it lacks.")
+
+
+def require_gram(K: np.ndarray) -> np.ndarray:
+    """Pass on a matrix that can be the Gram matrix of the training rows."""
+    if K.shape[0] != K.shape[1]:
+        raise ValueError(
+            "Precomputed matrix must be a square matrix. "
+            f"Input is a {K.shape[0]}x{K.shape[1]} matrix."
+        )
+    step = -(-len(K) // 64)  # Some whole rows against their columns: cheap beside the fit.
+    if np.abs(K[::step] - K[:, ::step].T).max() > 1e-5 * np.abs(K[::step]).max():
+        raise ValueError("The precomputed matrix is not symmetric, so it is not a Gram matrix.")
+    return K

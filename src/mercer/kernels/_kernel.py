@@ -8,12 +8,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from mercer._engine.formula import Formula, Kind, Opaque, Quantity, is_explicit
-from mercer._engine.generic import make_operator
-from mercer._engine.operator import Operator, batches, finite
-from mercer._engine.patterns import (
+from mercer._data.patterns import (
     Matrix,
     Patterns,
     as_matrix,
@@ -23,6 +19,13 @@ from mercer._engine.patterns import (
     require_sound,
     take,
 )
+from mercer._data.sample import Sample
+from mercer._operators.formula import Formula, Kind, Opaque, Quantity, is_explicit
+from mercer._operators.generic import make_operator
+from mercer._operators.operator import Operator, finite
+from mercer._records.storable import Storable
+from mercer._runtime.batches import batches
+from mercer._runtime.sklearn_private import Parameterised
 from mercer.kernels._metric import Ranking, ranking, squared_distance
 
 # A view picks out the part of the patterns that a kernel looks at.
@@ -33,17 +36,8 @@ def whole(X: Patterns) -> Patterns:
     return X
 
 
-class Parameterised(BaseEstimator):
-    """scikit-learn reads the constructor's signature at every clone and fit. Once is enough."""
-
-    @classmethod
-    @functools.cache
-    def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()
-
-
 @dataclass_transform(eq_default=False)
-class Kernel(Parameterised):
+class Kernel(Storable, Parameterised):
     """A similarity k(x, y) between two patterns.
 
     A subclass declares its parameters as annotated fields, and then either
@@ -182,6 +176,27 @@ class Kernel(Parameterised):
 
     def _operator(self, X: Patterns) -> Operator:
         return make_operator(self._formula(), X)
+
+    def _gram_of(self, sample: Sample) -> Operator:
+        """The Gram matrix of a sample's distinct rows."""
+        operator = self._operator(sample.X)
+        finite(operator.diag)
+        return operator
+
+    def _centres(self, sample: Sample, used: np.ndarray | slice) -> Patterns:
+        """What a function keeps of the distinct rows that it has `used`."""
+        return take(sample.X, used)
+
+    def _stored(self, centres: Patterns) -> Patterns:
+        """Centres from a fit or a file, as `_operator` takes them."""
+        return self._patterns(centres)
+
+    def _width(self, centres: Patterns) -> int | None:
+        """How many columns a query must have, if this kernel fixes that."""
+        return centres.shape[1] if self._on_vectors else None
+
+    def _check_loaded(self) -> None:
+        self._formula()  # It checks the parameters, and computes nothing.
 
     def _between(self, formula: Formula, X: Any, Y: Any) -> np.ndarray:
         X = self._given(X)

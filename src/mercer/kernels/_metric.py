@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._engine.embedded import Embedded
-from mercer._engine.formula import (
+from mercer._data.patterns import Patterns
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import (
     Call,
     Diagonal,
     Formula,
@@ -20,7 +21,6 @@ from mercer._engine.formula import (
     is_explicit,
     nodes,
 )
-from mercer._engine.patterns import Patterns
 
 # Values of k(x, x) that differ by less than this share are the same.
 _ROUNDING = 1e-14

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise
 
-from mercer._engine.formula import Call, Formula
-from mercer._engine.operator import in_dense_tiles
-from mercer._engine.patterns import as_matrix
+from mercer._data.patterns import as_matrix
+from mercer._operators.formula import Call, Formula
+from mercer._operators.operator import in_dense_tiles
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._vectors import WithGamma
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.formula import Diagonal, Formula, Quantity
-from mercer._engine.memory import require_memory
-from mercer._engine.patterns import Matrix, Patterns, as_column, as_patterns, is_frame
+from mercer._data.patterns import Matrix, Patterns, as_column, as_patterns, is_frame
+from mercer._operators.formula import Diagonal, Formula, Quantity
+from mercer._runtime.memory import require_memory
 from mercer.kernels._features import counted
 from mercer.kernels._kernel import Kernel, View, whole
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._engine import subsequences
-from mercer._engine.formula import Formula, Opaque, Quantity
-from mercer._engine.patterns import Matrix, Patterns, as_column
-from mercer._engine.subsequences import Text
+from mercer._data.patterns import Matrix, Patterns, as_column
+from mercer._operators.cpu import subsequences
+from mercer._operators.cpu.subsequences import Text
+from mercer._operators.formula import Formula, Opaque, Quantity
 from mercer.kernels._features import counted
 from mercer.kernels._kernel import Kernel, View, whole
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from mercer._engine.formula import Call, Formula, Quantity
-from mercer._engine.generic import make_operator
-from mercer._engine.operator import Operator
-from mercer._engine.patterns import Matrix, Patterns, as_matrix, typical_row
+from mercer._data.patterns import Matrix, Patterns, as_matrix, typical_row
+from mercer._operators.formula import Call, Formula, Quantity
+from mercer._operators.generic import make_operator
+from mercer._operators.operator import Operator
 from mercer.kernels._features import count_monomials, monomial_names, monomials
 from mercer.kernels._kernel import Kernel, View, column_names, vectors_like, whole
 

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from mercer._engine.memory import require_memory
-from mercer._files import OPENERS, reading
+from mercer._runtime.files import OPENERS, reading
+from mercer._runtime.memory import require_memory
 
 #: A weight vector with this many features takes 270 MB.
 LARGEST_INDEX = 2**25

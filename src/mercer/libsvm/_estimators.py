@@ -10,17 +10,20 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._base.classes import pairs_of
-from mercer._base.pairs import by_pair
-from mercer._base.subclasses import overridden
-from mercer._engine.patterns import dense
-from mercer._estimators.nu_svc import NuSVC
-from mercer._estimators.nu_svr import NuSVR
-from mercer._estimators.one_class import OneClassSVM
-from mercer._estimators.svc import SVC
-from mercer._estimators.svr import SVR
-from mercer._results import Certificate
-from mercer._rkhs.expansion import KernelExpansion
+from mercer._data.patterns import dense
+from mercer._estimators.subclasses import overridden
+from mercer._estimators.svm.nu_svc import NuSVC
+from mercer._estimators.svm.nu_svr import NuSVR
+from mercer._estimators.svm.one_class import OneClassSVM, Region
+from mercer._estimators.svm.pairs import by_pair
+from mercer._estimators.svm.support import SupportVectors
+from mercer._estimators.svm.svc import SVC
+from mercer._estimators.svm.svr import SVR
+from mercer._estimators.svm.votes import Votes
+from mercer._records.record import Fields
+from mercer._records.storable import record_of, with_record
+from mercer._rkhs.expansion import expansion_of
+from mercer._solvers.result import Certificate
 from mercer.kernels import Gaussian, Linear, Polynomial, Sigmoid
 from mercer.kernels._functions import Precomputed
 from mercer.libsvm import _data, _model
@@ -86,9 +89,10 @@ def from_estimator(estimator: Any) -> Model:
         raise ValueError(f"LIBSVM's class labels are 32-bit integers, not {labels.tolist()}.")
     sign = -1 if len(labels) == 2 else 1  # scikit-learn's single function favours the second class.
     model = replace(model, rho=sign * rho, coef=sign * coef, counts=estimator.n_support_)
-    if estimator._sigmoids is not None:
+    votes = record_of(estimator)
+    if votes.sigmoids is not None:
         model = replace(model, probA=estimator.probA_, probB=estimator.probB_)
-    return replace(model, labels=labels.astype(np.int64)).reordered(np.argsort(estimator._ranks))
+    return replace(model, labels=labels.astype(np.int64)).reordered(np.argsort(votes.ranks))
 
 
 def to_estimator(model: Model, size: int | None = None) -> Any:
@@ -96,52 +100,55 @@ def to_estimator(model: Model, size: int | None = None) -> Any:
     name = "poly" if model.kernel_type == "polynomial" else model.kernel_type
     estimator: Any = MACHINES[model.svm_type](kernel=name, **model.parameters)
     estimator._validate_params()
+    kind: type[SupportVectors] = Region if model.svm_type == "one_class" else SupportVectors
+    fields: Fields = {"n_support_": np.array([len(model.coef)], np.int32), "n_iter_": 0}
     if model.labels is not None:
-        ranks = np.argsort(model.labels)
-        model = _as_classifier(estimator, model.reordered(ranks), ranks)
-    else:
-        estimator.n_support_, estimator.n_iter_ = np.array([len(model.coef)], np.int32), 0
-    rows, centers = np.arange(len(model.coef)), model.vectors
+        kind, (model, fields) = Votes, _as_classifier(model)
+        estimator.probability = model.probA is not None
+    count, several = len(model.coef), len(model.rho) != 1
+    rows, centers = np.arange(count), model.vectors
     if name == "precomputed":
         rows = centers = _serial_numbers(model, size)
-        estimator.kernel_ = Precomputed(size or int(rows.max(initial=0)) + 1)
-        shape = (estimator.kernel_.size,) * 2
+        width = size or int(rows.max(initial=0)) + 1
+        kernel, shape = Precomputed(width), (width, width)
     else:
-        estimator.kernel_, shape = _KERNELS[model.kernel_type](**model.parameters), centers.shape
-        estimator.kernel_._formula()  # It checks the parameters.
-    if several := len(model.rho) != 1:
+        kernel, shape = _KERNELS[model.kernel_type](**model.parameters), centers.shape
+        kernel._formula()  # It checks the parameters.
+    if several:
         coef = by_pair(model.coef, np.repeat(np.arange(len(model.counts)), model.counts))
-        f = KernelExpansion._of(estimator.kernel_, centers, coef, -model.rho)
+        function = expansion_of(kernel, centers, coef, -model.rho)
     else:
-        f = KernelExpansion._of(estimator.kernel_, centers, model.coef[:, 0], -model.rho[0])
-    vars(estimator).update(
-        function_=f,
+        function = expansion_of(kernel, centers, model.coef[:, 0], -model.rho[0])
+    fitted = kind(
+        **fields,
+        function_=function,
         certificate_=_UNKNOWN,
-        _center_rows=rows,
+        center_rows=rows,
         support_=rows.astype(np.int32),
-        support_vectors_=np.empty((0, 0)) if name == "precomputed" else centers,
+        support_owner=np.arange(count),
         dual_coef_=model.coef.T.copy(),
-        intercept_=-model.rho,
         margin_=np.full(len(model.rho), np.nan) if several else math.nan,
         slack_=np.empty(0),
         shape_fit_=tuple(map(int, shape)),
         n_features_in_=int(shape[1]),
-        **({"offset_": model.rho} if model.svm_type == "one_class" else {}),
     )
-    return estimator
+    return with_record(estimator, fitted)
 
 
-def _as_classifier(estimator: Any, model: Model, ranks: np.ndarray) -> Model:
-    """Set what only a classifier has. Return the model with scikit-learn's signs."""
-    count = len(model.labels)
-    sign = -1 if count == 2 else 1
-    estimator.classes_, estimator.pairs_ = model.labels, model.labels[pairs_of(count)]
-    estimator.class_weight_, estimator.n_iter_ = np.ones(count), np.zeros(len(model.rho), int)
-    estimator.n_support_, estimator._ranks = model.counts.astype(np.int32), ranks
-    estimator.probability, estimator._sigmoids = model.probA is not None, None
-    if estimator.probability:
-        estimator._sigmoids = np.column_stack([-model.probA, -sign * model.probB])
-    return replace(model, rho=sign * model.rho, coef=sign * model.coef)
+def _as_classifier(model: Model) -> tuple[Model, Fields]:
+    """The model with scikit-learn's order and signs, and the fields that only a classifier has."""
+    count, ranks = len(model.labels), np.argsort(model.labels)
+    model, sign = model.reordered(ranks), -1 if count == 2 else 1
+    fields = {
+        "classes_": model.labels,
+        "class_weight_": np.ones(count),
+        "n_iter_": np.zeros(len(model.rho), int),
+        "n_support_": model.counts.astype(np.int32),
+        "ranks": ranks,
+    }
+    if model.probA is not None:
+        fields["sigmoids"] = np.column_stack([-model.probA, -sign * model.probB])
+    return replace(model, rho=sign * model.rho, coef=sign * model.coef), fields
 
 
 def _serial_numbers(model: Model, size: int | None) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer._files import replacing
+from mercer._runtime.files import replacing
 from mercer.libsvm import _data
 
 SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"

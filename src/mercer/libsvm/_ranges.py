@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._engine.operator import BLOCK_VALUES, batches
-from mercer._files import replacing
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.files import replacing
 from mercer.libsvm import _data
 from mercer.libsvm._data import Data, number
 

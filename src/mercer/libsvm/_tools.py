@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.utils.metaestimators import _safe_split
 
-from mercer._engine.memory import require_memory
-from mercer._engine.patterns import dense
+from mercer._data.patterns import dense
+from mercer._runtime.memory import require_memory
+from mercer._runtime.sklearn_private import safe_split
 from mercer.libsvm import _data, _estimators, _marks
 from mercer.libsvm._data import Data
 from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model
@@ -70,10 +70,8 @@ class Problem:
             if (only := self._only_class(self.y[train])) is not None:
                 predicted[test] = only
                 continue
-            estimator.fit(*_safe_split(estimator, self.X, self.y, train))
-            predicted[test] = estimator.predict(
-                _safe_split(estimator, self.X, None, test, train)[0]
-            )
+            estimator.fit(*safe_split(estimator, self.X, self.y, train))
+            predicted[test] = estimator.predict(safe_split(estimator, self.X, None, test, train)[0])
         return predicted
 
     def train(self) -> Model:
@@ -86,10 +84,10 @@ class Problem:
             labels, first = np.unique(self.y, return_index=True)
             first = first[np.isin(labels, estimator.classes_)]
             signs = estimator.classes_.tolist() == [-1, 1]
-            estimator._ranks = np.array([1, 0]) if signs else np.argsort(np.argsort(first))
+            order = np.array([1, 0]) if signs else np.argsort(first)
+            model = _estimators.from_estimator(estimator).reordered(order)
         else:
-            estimator.fit(self.X, self.y)
-        model = _estimators.from_estimator(estimator)
+            model = _estimators.from_estimator(estimator.fit(self.X, self.y))
         if self.serials is not None:
             rows = model.vectors.toarray()[:, 0].astype(int) - 1
             model = replace(model, vectors=sparse.csr_array(self.serials[rows, None] + 1.0))

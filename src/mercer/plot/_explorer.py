@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.backend_bases import MouseButton
 from matplotlib.widgets import Button, RadioButtons, Slider
 
-from mercer._estimators.svc import SVC
+from mercer._estimators.svm.svc import SVC
 from mercer.plot import _models, _style
 
 _KERNELS = "rbf", "linear", "poly", "laplacian", "sigmoid"

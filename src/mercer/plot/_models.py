@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from scipy.spatial import KDTree
 
-from mercer._engine.patterns import dense
-from mercer._search.paths import last_input, last_step
+from mercer._data.patterns import dense
+from mercer._estimators.base import last_input, last_step
 from mercer.plot import _style
 
 _GRID = 250

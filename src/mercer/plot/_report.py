@@ -11,8 +11,9 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from mercer._engine.patterns import take
-from mercer._estimators.kernel_pca import KernelPCA
+from mercer._data.patterns import take
+from mercer._estimators.spectral.kernel_pca import KernelPCA
+from mercer._records.storable import record_of
 from mercer._tables.fit import Fitting, Outcome
 from mercer.kernels import Kernel
 from mercer.plot import _models, _results
@@ -34,8 +35,9 @@ def _pictures(fitting: Fitting, outcome: Outcome) -> Iterator[tuple[str, str]]:
         what = "accuracy" if fitting.classifies else "minus the standardised squared error"
         yield f"The search: {what}", _png(lambda ax: _results.search(outcome.search, ax=ax))
     rows = np.random.RandomState(0).permutation(fitting.rows)[:_SCATTERED]
-    X, y = model._patterns(take(fitting.table, rows)), fitting.y[rows]
-    kernel = getattr(model._estimator, "kernel_", getattr(model._estimator, "metric", None))
+    X, y = record_of(model).patterns(take(fitting.table, rows)), fitting.y[rows]
+    estimator = record_of(model).estimator
+    kernel = getattr(estimator, "kernel_", getattr(estimator, "metric", None))
     pca = KernelPCA(2, kernel=kernel if isinstance(kernel, Kernel) else "linear").fit(X)
     y = y if labels is None else labels[y.astype(int)].astype(str)
     yield "The rows as the kernel sees them", _png(lambda ax: _models.components(pca, X, y, ax=ax))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import Rectangle
 
-from mercer._results import Explanation
+from mercer._rkhs.explain import Explanation
 from mercer._search.search import deciding_scores
 from mercer.plot import _style
 

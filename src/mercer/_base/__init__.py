@@ -1,1 +1,0 @@
-"""What estimators share: validation, weights, kernels by name, classes and progress."""

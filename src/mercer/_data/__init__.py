@@ -1,0 +1,1 @@
+"""Patterns, their validation, merged samples, and streams of rows."""

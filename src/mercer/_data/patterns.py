@@ -1,0 +1,204 @@
+"""Collections of patterns, whatever they hold: arrays, sparse matrices or DataFrames."""
+
+import copy
+import numbers
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+Patterns = Any  # An array with one pattern a row, a CSR array, or a DataFrame.
+Matrix = Any  # A float64 array, or a float64 CSR array in canonical form.
+
+#: Compiled code numbers the columns of a sparse matrix with 32 bits.
+WIDEST_SPARSE = 2**31 - 1
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X is a pandas DataFrame, without importing pandas."""
+    return hasattr(X, "iloc") and X.ndim == 2
+
+
+def as_patterns(X: Any) -> Patterns:
+    """Make rows of numbers a numeric array, and any other list a one-dimensional object array."""
+    if sparse.issparse(X):
+        return as_matrix(X)
+    if is_frame(X):
+        return X
+    if isinstance(X, str | bytes | set | frozenset | dict | numbers.Number):
+        raise ValueError(f"Expected a list of patterns, not one {type(X).__name__}: try [X].")
+    if hasattr(X, "__array__"):
+        array = np.asarray(X)
+        return array if array.dtype.kind in "biufcO" else array.astype(object)
+    items = np.fromiter(X, object)
+    rows = [item if isinstance(item, list | tuple | np.ndarray) else [item] for item in items]
+    numeric = all(isinstance(value, numbers.Real) for row in rows for value in row)
+    if numeric and len({len(row) for row in rows}) == 1:
+        return np.array(items.tolist())
+    return items
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Float64 vectors, one a row. The caller's data is never modified."""
+    if sparse.issparse(X):
+        matrix = sparse.csr_array(require_sound(X), dtype=np.float64)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+    else:
+        try:
+            matrix = np.asarray(X, dtype=np.float64, order="C")
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"This kernel compares vectors of numbers, but: {error}") from error
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D array with one vector a row, got shape {matrix.shape}. "
+            "Reshape your data with X.reshape(-1, 1) if it has a single feature."
+        )
+    return matrix
+
+
+def require_sound(X: Any) -> Any:
+    """Pass on X, unless it is a sparse matrix whose arrays contradict its shape.
+
+    SciPy builds such matrices without complaint, and compiled code, its own too, trusts them.
+    """
+    if not sparse.issparse(X):
+        return X
+    if X.shape[-1] > WIDEST_SPARSE:
+        raise ValueError(f"A sparse matrix may have {WIDEST_SPARSE:,} columns: {X.shape[-1]:,}.")
+    if X.format in ("csr", "csc", "bsr") and X.ndim == 2:
+        shape = np.array(X.shape) // getattr(X, "blocksize", 1)
+        lines, across = shape[::-1] if X.format == "csc" else shape
+        check_compressed(X.indptr, X.indices, len(X.data), lines, across)
+    elif X.format == "coo":
+        for indices, length in zip(X.coords, X.shape, strict=True):
+            check_compressed(np.array([0, len(indices)]), indices, len(X.data), 1, length)
+    elif X.format == "lil":
+        if [*map(len, X.rows)] != [*map(len, X.data)] or len(X.rows) != X.shape[0]:
+            raise ValueError("A sparse matrix has arrays of inconsistent lengths.")
+        require_sound(X.tocsr())
+    return X
+
+
+def check_compressed(starts: Any, indices: Any, values: int, lines: int, across: int) -> None:
+    """Raise `ValueError` unless these are `lines` compressed rows or columns, `across` long."""
+    if starts.dtype.kind + indices.dtype.kind != "ii" or not starts.ndim == indices.ndim == 1:
+        raise ValueError("A sparse matrix has arrays of the wrong types.")
+    if len(starts) != lines + 1 or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
+        raise ValueError("A sparse matrix has rows out of order, or not as many as its shape says.")
+    if not starts[-1] <= len(indices) == values:
+        raise ValueError("A sparse matrix has arrays of inconsistent lengths.")
+    used = indices[: starts[-1]]
+    if len(used) and not 0 <= used.min() <= used.max() < across:
+        raise ValueError(
+            f"A sparse matrix has an index out of range: they run from {used.min()} to "
+            f"{used.max()}, but its shape allows 0 to {across - 1}."
+        )
+
+
+def snapshot(X: Patterns) -> Patterns:
+    """A copy that nothing done to X can change. Objects of the user's own classes are shared."""
+    if is_frame(X):
+        X = X.copy()
+        for place in np.flatnonzero(X.dtypes == np.dtype(object)):
+            column = X.iloc[:, place]  # Given an array, pandas would infer another type.
+            X.isetitem(place, type(column)(snapshot(column.to_numpy()), X.index, object))
+        return X
+    if X.dtype != object:
+        return X.copy()
+    return np.fromiter(map(_copied, X.ravel()), object, X.size).reshape(X.shape)
+
+
+def _copied(pattern: Any) -> Any:
+    if type(pattern) in (list, tuple):
+        return type(pattern)(map(_copied, pattern))
+    if sparse.issparse(pattern):
+        return pattern.copy()
+    mutable = type(pattern) in (set, dict, bytearray, np.ndarray, Counter, defaultdict)
+    return copy.copy(pattern) if mutable else pattern
+
+
+def as_column(X: Patterns, what: str) -> list[Any]:
+    """The patterns of a list, or of a table that has one column."""
+    if sparse.issparse(X) or X.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"This kernel compares {what}, but X is a table of shape {X.shape}. "
+            "Name the column with kernel.on(column)."
+        )
+    return np.asarray(X).reshape(-1).tolist()
+
+
+def require_finite(X: Matrix) -> Matrix:
+    """Pass on a matrix that has no NaN or infinity."""
+    values = X.data if sparse.issparse(X) else X
+    if np.isnan(values).any():
+        raise ValueError("Input X contains NaN. Impute or drop the missing values first.")
+    if np.isinf(values).any():
+        raise ValueError("Input X contains infinity.")
+    return X
+
+
+def narrow_indices(X: Matrix) -> Matrix:
+    """X with the 32-bit indices that scikit-learn's compiled code asks of a sparse matrix."""
+    if not sparse.issparse(X):
+        return X
+    return sparse.csr_array((X.data, *(a.astype(np.int32) for a in (X.indices, X.indptr))), X.shape)
+
+
+def dense(X: Matrix) -> np.ndarray:
+    """X as an array."""
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def squared_norms(X: Matrix) -> np.ndarray:
+    """The squared length of each row, in float64."""
+    if not sparse.issparse(X):
+        return np.einsum("ij,ij->i", X, X, dtype=np.float64)
+    with np.errstate(over="ignore"):
+        squares = np.append(np.square(X.data, dtype=np.float64), 0.0)
+    return np.where(np.diff(X.indptr) > 0, np.add.reduceat(squares, X.indptr[:-1]), 0.0)
+
+
+def take(X: Patterns, rows: Any) -> Patterns:
+    """The patterns at `rows`, which is a slice or an array of positions."""
+    return X.iloc[rows] if is_frame(X) else X[rows]
+
+
+def spaced_rows(X: Matrix, most: int = 255) -> Matrix:
+    """An evenly spaced sample of rows, for statistics that only steer the method."""
+    return X[:: -(-X.shape[0] // most) or 1]
+
+
+def typical_row(X: Matrix) -> np.ndarray:
+    """A point amid the data that outliers do not move. Its coordinates are the data's own."""
+    sample, row = spaced_rows(X), np.zeros(X.shape[1])
+    count = sample.shape[0]
+    used: Any = slice(None)
+    if sparse.issparse(sample):  # The median of any other column is 0.
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        used = columns[2 * counts >= count]
+    if count:
+        row[used] = np.sort(dense(sample[:, used]), axis=0)[count // 2]
+    return row
+
+
+def concatenate(X: Patterns, Z: Patterns) -> Patterns:
+    """The patterns of X, then those of Z."""
+    if is_frame(X):
+        import pandas as pd
+
+        return pd.concat([X, Z], ignore_index=True)
+    if sparse.issparse(X) or sparse.issparse(Z):
+        return sparse.vstack([sparse.csr_array(X), sparse.csr_array(Z)], format="csr")
+    return np.concatenate([X, Z])
+
+
+def each(X: Any) -> Iterator[Any]:
+    """The patterns one by one. A row of a table or a sparse matrix comes as an array."""
+    X = as_patterns(X)
+    if sparse.issparse(X):
+        return (X[[i]].toarray()[0] for i in range(X.shape[0]))
+    return iter(X.to_numpy() if is_frame(X) else X)

@@ -1,0 +1,67 @@
+"""Training rows that are visited a chunk at a time, here or on other machines."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Patterns, as_matrix, take
+from mercer._runtime.batches import batches
+from mercer._runtime.threads import allowance, in_parallel, serial_blas
+
+Result = TypeVar("Result")
+
+#: A chunk has at most this many rows, and about this many values.
+CHUNK_ROWS, CHUNK_VALUES = 1 << 15, 1 << 22
+
+
+class Chunk(NamedTuple):
+    """The distinct `rows` of `source`, whose first row is number `offset` of the whole table."""
+
+    source: Patterns
+    offset: int
+    rows: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    vectors: bool
+
+    @property
+    def X(self) -> Patterns:
+        """A fresh copy, so that only the chunks in use are in memory."""
+        X = take(self.source, self.rows)
+        return as_matrix(X) if self.vectors and not sparse.issparse(X) else X
+
+
+def added(a: Sequence[Any], b: Sequence[Any]) -> tuple:
+    """Two tuples of sums as one."""
+    return tuple(x + y for x, y in zip(a, b, strict=True))
+
+
+class Stream:
+    """Chunks on this machine. A cluster overrides `reduce`."""
+
+    def __init__(self, chunks: Sequence[Any]) -> None:
+        self.chunks = chunks
+
+    def reduce(
+        self, function: Callable[[Chunk], Result], combine: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Combine `function` of every chunk, in an order that no thread count changes."""
+        total: list[Result] = []
+        with serial_blas():
+            for wave in batches(len(self.chunks), allowance()):
+                total = [
+                    functools.reduce(combine, total + in_parallel(function, self.chunks[wave]))
+                ]
+        return total[0]
+
+
+def rows_in_memory(stream: Stream) -> int:
+    """How many of a stream's rows one machine works on at once."""
+    return allowance() * stream.reduce(_length, max)
+
+
+def _length(chunk: Chunk) -> int:
+    return len(chunk.rows)

@@ -1,0 +1,107 @@
+"""Validation of what callers pass to `fit` and `predict`."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d, get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from mercer._data.patterns import (
+    Patterns,
+    as_matrix,
+    as_patterns,
+    is_frame,
+    require_sound,
+    snapshot,
+)
+
+#: scikit-learn's `random_state`.
+Seed = int | np.random.RandomState | None
+
+
+def check_patterns(estimator: Any, X: Any, *, vectors: bool, reset: bool) -> Patterns:
+    """X as patterns, with its width and column names recorded (`reset`) or checked."""
+    if vectors and _is_ready(estimator, X, reset):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        return X
+    if vectors:
+        formats = ["csr", "csc", "coo"]  # Others are converted, so that their values are checked.
+        X = validate_data(estimator, require_sound(X), reset=reset, accept_sparse=formats)
+        return as_matrix(X)
+    X = as_patterns(X)
+    if X.shape[0] == 0:
+        raise ValueError("X has no patterns, but at least one is required.")
+    if reset:
+        vars(estimator).pop("n_features_in_", None)
+        # Rows of numbers are copied when they are merged, but sets and lists would be shared.
+        X = snapshot(X) if is_frame(X) or X.dtype == object else X
+    return validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def _is_ready(estimator: Any, X: Any, reset: bool) -> bool:
+    """Whether X needs none of scikit-learn's validation, which would dominate a small call."""
+    plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    if not (plain and X.flags.c_contiguous) or hasattr(estimator, "feature_names_in_"):
+        return False
+    if not reset and X.shape[1] != getattr(estimator, "n_features_in_", None):
+        return False
+    return bool(np.isfinite(np.einsum("ij->", X)))
+
+
+def _check_presence(estimator: Any, y: Any, count: int, *, several: bool) -> np.ndarray:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise ValueError("y must be dense, not a sparse matrix.")
+    plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"
+    if not (plain and np.isfinite(y).all()):
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=estimator)
+        y = y if several else column_or_1d(y, warn=True)
+    if len(y) != count:
+        raise ValueError(f"Found inconsistent numbers of samples: {count} in X, {len(y)} in y.")
+    return y
+
+
+def check_numbers(estimator: Any, y: Any, count: int) -> np.ndarray:
+    """Regression targets as float64."""
+    several = np.ndim(y if isinstance(y, np.ndarray) else [[]]) > 1
+    several = several and get_tags(estimator).target_tags.multi_output
+    y = _check_presence(estimator, y, count, several=several).astype(np.float64, copy=False)
+    if not np.isfinite(y).all():
+        raise ValueError("Input y contains NaN or infinity.")
+    return y
+
+
+def check_labels(estimator: Any, y: Any, count: int, *, several: bool = False) -> np.ndarray:
+    """Class labels, in their own type."""
+    y = _check_presence(estimator, y, count, several=several)
+    if y.dtype.kind not in "biu":
+        check_classification_targets(y)
+    return y
+
+
+def seed_of(random_state: Seed) -> int:
+    """A seed from scikit-learn's `random_state`. None is the same as 0, so fits repeat."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(random_state or 0)
+
+
+def check_weights(sample_weight: Any, count: int) -> np.ndarray:
+    """One finite weight for each row, none negative and not all zero."""
+    if sample_weight is None:
+        return np.ones(count)
+    weights = np.asarray(sample_weight, np.float64)
+    if weights.shape not in ((), (count,)):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {count} samples.")
+    if not np.isfinite(weights).all():
+        raise ValueError("sample_weight contains NaN or infinity.")
+    if (weights < 0).any():
+        raise ValueError("sample_weight has negative values, but a weight counts copies of a row.")
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number: all are zero.")
+    return np.zeros(count) + weights

@@ -1,1 +1,0 @@
-"""Pairwise matrices that are never stored: SIMD tiles, reductions over them, and threads."""

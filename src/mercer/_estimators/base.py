@@ -1,0 +1,151 @@
+"""The contract of an estimator: parameters, one fitted record, and hooks for a search.
+
+`fit` begins with `_forget` and ends with `_adopt`, so a record is whole or absent. Other layers
+read it with `record_of`, and reach the hooks through the functions at the end of this file.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._data.patterns import Patterns
+from mercer._estimators.axes import Axis, usual_axes
+from mercer._estimators.subclasses import overridden
+from mercer._records.record import Fields, Record, attribute_names, attributes_of, record, stored
+from mercer._records.storable import Storable
+from mercer._runtime.sklearn_private import Parameterised
+
+Kind = TypeVar("Kind", bound=type)
+#: Leaves an estimator fitted with the parameters that it now has.
+Refit = Callable[[], object]
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True)
+def parameters(cls: Kind) -> Kind:
+    """Write the constructor that scikit-learn expects: annotated fields, stored unchanged."""
+    return dataclasses.dataclass(cls, eq=False, repr=False, kw_only=True)  # type: ignore[return-value]
+
+
+def positional(default: object) -> Any:
+    """A parameter that may also be given by position."""
+    return dataclasses.field(default=default, kw_only=False)
+
+
+@record
+class Fitted(Record):
+    """What every estimator learns. These two are filled in by `_adopt`."""
+
+    n_features_in_: int | None = stored("?int=features", default=None)
+    feature_names_in_: np.ndarray | None = stored("?array[features]", default=None)
+
+
+F = TypeVar("F", bound=Fitted)
+
+
+class Estimator(Storable[F], Parameterised):
+    """Its fitted attributes are those of its record."""
+
+    #: The parameter along which `_path` shares work, and the type of value that lets it.
+    _path_parameter: ClassVar[tuple[str, type] | None] = None
+
+    @property
+    def _fitted(self) -> F:
+        if self._record is None:
+            check_is_fitted(self)
+        assert self._record is not None
+        return self._record
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._record is not None
+
+    def _forget(self) -> None:
+        """Begin a fit. One that fails leaves the estimator unfitted, not half old and half new."""
+        for name in "_record", *self._attribute_names():
+            self.__dict__.pop(name, None)
+
+    def _adopt(self, record: F) -> None:
+        """End a fit."""
+        seen = {name: vars(self)[name] for name in attribute_names(Fitted) if name in vars(self)}
+        record = record._with(**seen)  # As the validation of X has left them.
+        self._forget()
+        self.__dict__.update(attributes_of(record), _record=record)
+
+    def _attribute_names(self) -> list[str]:
+        return attribute_names(self._record_type or Fitted)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Users relabel a model by setting `classes_`, so such a change must reach the record.
+        if self._record is not None and name.endswith("_") and name in vars(self._record):
+            self.__dict__["_record"] = self._record._with(**{name: value})
+        super().__setattr__(name, value)
+
+    def _settings(self) -> Fields:
+        fitted = self._attribute_names() if self._record else ()
+        return {name: value for name, value in super()._settings().items() if name not in fitted}
+
+    def _check_loaded(self) -> None:
+        if self._record is not None:
+            self._validate_params()
+
+    def _axes(self, X: Patterns, y: ArrayLike | None, smallest_fit: int) -> dict[str, Axis]:
+        """The grid that a search tries when it is given none."""
+        return usual_axes(self, X, y, smallest_fit)
+
+    def _path(
+        self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
+    ) -> Refit:
+        """Fits to one training set, for rising values of `_path_parameter` up to the `largest`.
+
+        Each will be asked about the `queries`, and nothing else.
+        """
+        return functools.partial(self.fit, X, y, **params)
+
+
+def axes_of(estimator: Any, X: Patterns, y: ArrayLike | None, smallest_fit: int) -> dict[str, Axis]:
+    """The automatic grid of any estimator, mercer's or not."""
+    own = estimator._axes if isinstance(estimator, Estimator) else None
+    return own(X, y, smallest_fit) if own else usual_axes(estimator, X, y, smallest_fit)
+
+
+def path_parameter(estimator: object) -> str | None:
+    """The name of the parameter along which this estimator's fits can share work."""
+    if not isinstance(estimator, Estimator) or not estimator._path_parameter:
+        return None
+    name, kind = estimator._path_parameter
+    return (
+        name if isinstance(getattr(estimator, name), kind) and not overridden(estimator) else None
+    )
+
+
+def path_of(
+    estimator: Any, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence
+) -> Refit:
+    """`Estimator._path`, or plain fits for what has none."""
+    if path_parameter(estimator) is None:
+        return functools.partial(estimator.fit, X, y, **params)
+    start = functools.cache(lambda: estimator._path(X, y, params, largest, queries))
+
+    def refit() -> None:
+        estimator._validate_params()
+        start()()
+
+    return refit
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """The prefix of a pipeline's final estimator's parameters, and that estimator."""
+    if isinstance(estimator, Pipeline):
+        return estimator.steps[-1][0] + "__", estimator.steps[-1][1]
+    return "", estimator
+
+
+def last_input(estimator: Any, X: Patterns) -> Patterns:
+    """X as it reaches the final estimator of a fitted pipeline."""
+    has_front = isinstance(estimator, Pipeline) and len(estimator) > 1
+    return estimator[:-1].transform(X) if has_front else X

@@ -1,0 +1,26 @@
+"""Centres placed by k-means."""
+
+import numpy as np
+
+from mercer._data.patterns import Matrix, as_matrix, dense, narrow_indices
+from mercer._operators.cpu.layout import is_too_large_dense
+from mercer._runtime.threads import serial_blas
+
+
+def kmeans_rows(count: int) -> int:
+    """More rows than this move `count` centres too little to repay the time."""
+    return max(20_000, 10 * count)
+
+
+def kmeans(X: Matrix, weights: np.ndarray, count: int, seed: int) -> Matrix:
+    """`count` centres for distinct rows, or the rows themselves if there are no more."""
+    from sklearn.cluster import KMeans
+
+    if X.shape[0] <= count:
+        return X
+    # Its dense and sparse code break ties differently, so the form must not follow the caller's.
+    X = X if is_too_large_dense(X) else dense(X)
+    clusters = KMeans(count, n_init=1, max_iter=50, random_state=seed)
+    with serial_blas():  # Its own limit on BLAS must lie within ours, or it could restore ours.
+        clusters.fit(narrow_indices(X), sample_weight=weights)
+    return as_matrix(clusters.cluster_centers_)

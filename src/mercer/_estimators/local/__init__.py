@@ -1,0 +1,1 @@
+"""Predictions from the nearby rows: nearest neighbours and Nadaraya-Watson."""

@@ -1,0 +1,256 @@
+"""Kernel regression: a weighted mean of the nearby targets."""
+
+import math
+import warnings
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from scipy.spatial.distance import cdist
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._data.held_out import relative
+from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._data.sample import merge
+from mercer._data.validation import check_numbers, check_patterns, check_weights
+from mercer._estimators.base import Estimator, parameters, positional
+from mercer._estimators.intervals import check_interval
+from mercer._estimators.local.rows import Rows, row_fields
+from mercer._records.record import record, require, stored
+from mercer._rkhs.explain import Explanation, joined, summarise
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.lazy import lazy
+from mercer._runtime.memory import require_memory
+from mercer._runtime.sklearn_private import Interval, Options, StrOptions, fit_context
+from mercer._spatial.smoother import Smoother, spreads
+from mercer._spatial.windows import LOG_MASS, SQUARES, WINDOWS, Smoothed
+
+
+@record
+class Smoothing(Rows):
+    """`shares` divides each distinct row's weight among the caller's copies of it."""
+
+    X: np.ndarray = stored("dense[distinct, features]")
+    bandwidth_: np.ndarray = stored("positive[features]")
+    shares: np.ndarray = stored("dense[rows]")
+    loo_error: float | None = stored("?floats[]", default=None)
+
+    @lazy
+    def smoothers(self) -> dict[str, Smoother]:
+        """The tree of the rows, by the name of its window."""
+        return {}
+
+    @lazy
+    def noise(self) -> dict[tuple[str, int], np.ndarray]:
+        """The rows' squared residuals, by window and degree."""
+        return {}
+
+    def _check(self) -> None:
+        super()._check()
+        require(self.n_features_in_ == self.X.shape[1], "n_features_in_ is inconsistent with X")
+
+    @property
+    def is_one_copy(self) -> bool:
+        return bool(len(self.y) == 1 and self.left_out.removed[0] >= self.weights[0])
+
+
+@parameters
+class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
+    """The mean of y given x under a kernel estimate of their joint density.
+
+        f(x) = sum_n q_n(x) y_n,  q_n(x) = w((x - x_n) / h) / sum_m w((x - x_m) / h)
+
+    Where a compact window holds no row, the nearest rows are used, with a warning.
+
+    Parameters
+    ----------
+    bandwidth : "loo", float, or one for each feature
+        h. "loo" is the multiple of each feature's standard deviation that has the least
+        leave-one-out error.
+    window : "gaussian", "epanechnikov", "tricube" or "box"
+        At a distance u, w is exp(-u^2 / 2); or up to u = 1 it is 1 - u^2, (1 - u^3)^3 or 1.
+    degree : 0 or 1
+        1 fits a local line, which is not biased at the edges. It is flat in any direction in
+        which the nearby rows do not vary.
+
+    Attributes
+    ----------
+    bandwidth_ : (features,)
+    loo_error_ : float
+        The mean squared error when each row is left out in turn. Any copies of it stay in.
+
+    Examples
+    --------
+    >>> NadarayaWatson(0.1).fit([[0], [1], [2]], [10, 20, 30]).predict([[0.5], [7]])
+    array([15., 30.])
+
+    References
+    ----------
+    Nadaraya, On estimating regression (1964). Watson, Smooth regression analysis (1964).
+    """
+
+    bandwidth: str | ArrayLike = positional("loo")
+    window: str = "gaussian"
+    degree: int = 0
+
+    _record_type = Smoothing
+    _parameter_constraints = {
+        "bandwidth": [StrOptions({"loo"}), Interval(Real, 0, None, closed="neither"), "array-like"],
+        "window": [StrOptions(set(WINDOWS))],
+        "degree": [Options(Integral, {0, 1})],
+    }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Store the rows, and choose the bandwidth.
+
+        A weight counts as copies of its row. Weights that all lie below 1 are shares.
+        """
+        self._forget()
+        X = check_patterns(self, X, vectors=True, reset=True)
+        require_memory(48 * X.shape[0] * X.shape[1], "Dense copies of X")
+        y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        sample, h = merge(dense(X), y, relative(weights)), np.ones(X.shape[1])
+        if not isinstance(self.bandwidth, str):
+            given = np.asarray(self.bandwidth, np.float64)
+            if given.shape not in ((), h.shape) or not ((given > 0) & (given < np.inf)).all():
+                raise ValueError(f"bandwidth must be one positive number, or {len(h)}: {given}.")
+            h *= given
+        shares = sample.share(np.ones(len(sample.y)))
+        fit = Smoothing(**row_fields(sample, weights), bandwidth_=h, shares=shares)
+        smoother = self._smoother_of(fit)
+        if (
+            isinstance(self.bandwidth, str) and len(fit.y) > 1
+        ):  # Or any bandwidth predicts the same.
+            h, error = smoother.best_bandwidth(fit.Y, self.degree, fit.left_out)
+            fit = fit._with(bandwidth_=h, loo_error=error)
+        self._adopt(fit)
+        return self
+
+    def _vectors(self, X: Patterns) -> Matrix:
+        check_is_fitted(self)
+        return check_patterns(self, X, vectors=True, reset=False)
+
+    def _smoother_of(self, fit: Smoothing) -> Smoother:
+        if self.window not in fit.smoothers:
+            units = (
+                spreads(fit.X, fit.weights) if isinstance(self.bandwidth, str) else fit.bandwidth_
+            )
+            fit.smoothers[self.window] = Smoother(fit.X, fit.weights, self.window, units)
+        return fit.smoothers[self.window]
+
+    @property
+    def _smoother(self) -> Smoother:
+        return self._smoother_of(self._fitted)
+
+    @property
+    def loo_error_(self) -> float:
+        """It is computed when first asked for, unless the fit has found it."""
+        fit = self._fitted
+        if fit.is_one_copy:
+            return math.nan
+        if (error := fit.loo_error) is None:
+            error = self._smoother.error(fit.Y, fit.bandwidth_, self.degree, fit.left_out)
+            self._adopt(fit._with(loo_error=error))
+        return error
+
+    def _smooth(self, X: Matrix, **asked: bool) -> Smoothed:
+        out = self._smoother.fit(self._fitted.Y, self.bandwidth_, X, self.degree, **asked)
+        if empty := np.count_nonzero(out.facts[:, LOG_MASS] == -np.inf):
+            message = f"{empty} of the queries have no row within the bandwidth, so they take the "
+            warnings.warn(message + "nearest rows' targets.", stacklevel=3)
+        return out
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """The local fit."""
+        return self._smooth(self._vectors(X)).means.reshape(-1, *self._fitted.y.shape[1:])
+
+    def weights(self, X: Patterns) -> np.ndarray:
+        """q_n(x) for each query and training row. They sum to 1; a local line's may be negative."""
+        X = self._vectors(X)
+        require_memory(16 * X.shape[0] * len(self._fitted.owner), "These weights")
+        return self._smooth(X, weights=True).weights[:, self._fitted.owner] * self._fitted.shares
+
+    def density(self, X: Patterns, y: ArrayLike | None = None) -> np.ndarray:
+        """The estimate of p(x), or of p(x, y), whose mean given x is the fit of degree 0.
+
+        The window on y is Gaussian, and as wide as Silverman's rule says.
+        """
+        X, Y, total = self._vectors(X), self._fitted.Y, self._fitted.weights.sum()
+        volume = _log_volume(self.window, X.shape[1]) + np.log(self.bandwidth_).sum()
+        mass = self._smoother.fit(Y, self.bandwidth_, X).facts[:, LOG_MASS]
+        density = np.exp(mass - volume) / total
+        if y is None:
+            return density
+        y = check_numbers(self, y, X.shape[0]).reshape(X.shape[0], -1)
+        if y.shape[1] != Y.shape[1]:
+            raise ValueError(f"y has {y.shape[1]} outputs, but {Y.shape[1]} are expected.")
+        widths = 1.06 * spreads(Y, self._fitted.weights) * total**-0.2
+        for part in batches(X.shape[0], BLOCK_VALUES // len(Y)):
+            q = self._smoother.fit(Y, self.bandwidth_, X[part], weights=True).weights
+            g = np.exp(-cdist((y[part] - Y[0]) / widths, (Y - Y[0]) / widths, "sqeuclidean") / 2)
+            density[part] *= (q * g).sum(axis=1) / (math.sqrt(2 * math.pi) * widths).prod()
+        return density
+
+    def _noise(self) -> np.ndarray:
+        """Each row's squared leave-one-out residual, less the part due to the fit's variance."""
+        fit, key = self._fitted, (self.window, self.degree)
+        if key not in fit.noise:
+            cases, noise = fit.left_out, np.zeros(fit.Y.shape)
+            out = self._smoother.fit(fit.Y, fit.bandwidth_, cases, self.degree, squares=True)
+            squares = (fit.Y[cases.rows] - out.means) ** 2 / (1 + out.facts[:, SQUARES, None])
+            np.add.at(
+                noise, cases.rows, squares * (cases.weights / fit.weights[cases.rows])[:, None]
+            )
+            fit.noise[key] = noise
+        return fit.noise[key]
+
+    def predict_interval(
+        self, X: Patterns, level: float = 0.95, *, kind: str = "prediction"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends for a new target, or with kind="confidence" for its mean.
+
+        The noise is a local mean of squared residuals, and Student's t allows for how few rows
+        that rests on. The bias of smoothing is not allowed for.
+        """
+        X, _ = self._vectors(X), check_interval(level, kind)
+        if self._fitted.is_one_copy:
+            raise ValueError("An interval needs more than one training row.")
+        fit = self._smooth(X, squares=True)
+        noise = self._smoother.fit(self._noise(), self.bandwidth_, X, squares=True)
+        quantile = special.stdtrit(
+            np.maximum(1 / noise.facts[:, SQUARES, None], 1), (1 + level) / 2
+        )
+        variance = noise.means.clip(0) * (fit.facts[:, SQUARES, None] + (kind == "prediction"))
+        half, shape = quantile * np.sqrt(variance), (-1, *self._fitted.y.shape[1:])
+        return (fit.means - half).reshape(shape), (fit.means + half).reshape(shape)
+
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+        """Break each prediction (of the first output) into the terms q_n y_n."""
+        X = self._vectors(X)
+
+        def batch(part: slice) -> Explanation:
+            terms = self._smooth(X[part], weights=True).weights * self._fitted.Y[:, 0]
+            remoteness = cdist(dense(X[part]), self._fitted.X, "sqeuclidean", w=self.bandwidth_**-2)
+            return summarise(terms, remoteness, self._fitted.rows, np.zeros(1), top)
+
+        return joined(
+            map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(self._fitted.X) + X.shape[1])))
+        )
+
+
+def _log_volume(window: str, d: int) -> float:
+    """The logarithm of the window's integral over d dimensions."""
+    if window == "gaussian":
+        return d / 2 * math.log(2 * math.pi)
+    mean = {"box": 1, "epanechnikov": 2 / (d + 2), "tricube": 162 / ((d + 3) * (d + 6) * (d + 9))}
+    return d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1) + math.log(mean[window])

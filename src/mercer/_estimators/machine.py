@@ -1,0 +1,252 @@
+"""Estimators whose model is a `KernelExpansion`: their records, training sets and base class."""
+
+import functools
+import warnings
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.callback import CallbackSupportMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from mercer._data.classes import Classes, encode
+from mercer._data.patterns import Patterns, concatenate, take
+from mercer._data.sample import Sample, merge
+from mercer._data.validation import check_labels, check_numbers, check_patterns, check_weights
+from mercer._estimators import resolve
+from mercer._estimators.base import Estimator, Fitted
+from mercer._estimators.resolve import KernelChoice, Spread
+from mercer._operators.operator import Operator
+from mercer._records.record import Fields, record, require, stored
+from mercer._records.storable import record_of
+from mercer._rkhs.expansion import Expansion, KernelExpansion, expansion_of
+from mercer._rkhs.explain import Explanation, explain_expansion
+from mercer._runtime.lazy import lazy
+from mercer._runtime.sklearn_private import Interval, StrOptions
+from mercer._solvers.result import Certificate
+from mercer.kernels import Kernel, Pairwise
+from mercer.kernels._functions import GramFunction, Precomputed, require_gram
+
+KERNEL_CONSTRAINTS = {
+    "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
+    "degree": [Interval(Integral, 0, None, closed="left")],
+    "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left"), "array-like"],
+    "coef0": [Interval(Real, None, None, closed="neither")],
+}
+#: Those of the classes whose namesakes call a kernel function on one pair of patterns at a time.
+PAIRWISE_CONSTRAINTS = {
+    **KERNEL_CONSTRAINTS,
+    "gamma": [*KERNEL_CONSTRAINTS["gamma"], None],
+    "degree": [Interval(Real, 0, None, closed="left")],
+    "kernel_params": [dict, None],
+}
+
+
+@record
+class Function(Fitted):
+    """A fitted function."""
+
+    function_: KernelExpansion = stored("KernelExpansion")
+
+    @property
+    def kernel_(self) -> Kernel:
+        return self.function_.kernel
+
+    @property
+    def expansion(self) -> Expansion:
+        return record_of(self.function_)
+
+    @classmethod
+    def _sizes(cls, fields: Fields) -> Fields:
+        if not isinstance(function := fields.get("function_"), KernelExpansion):
+            return {}
+        centres, *outputs = record_of(function).coef.shape
+        return {"centres": centres, "*outputs": tuple(outputs), "width": (*outputs, 1)[0]}
+
+    def _check(self) -> None:
+        width = self.kernel_._width(self.function_.centers)
+        require(width in (None, self.n_features_in_), "n_features_in_ is not that of the centres")
+
+
+@record
+class Machine(Function):
+    """The solution of a problem. `center_rows` numbers the centres among the caller's rows."""
+
+    center_rows: np.ndarray = stored("index[centres]")
+    certificate_: Certificate = stored("Certificate")
+
+    def mixture(self, X: Patterns) -> np.ndarray:
+        """For each query, the weight of each output of the function in the score to explain."""
+        mixture = np.zeros((X.shape[0], np.size(self.function_.intercept)))
+        mixture[:, 0] = 1.0
+        return mixture
+
+
+@record
+class MachineWithRows(Machine):
+    """The caller's row r is the centre `owner[r]`, or for -1 the next of the `others`."""
+
+    owner: np.ndarray = stored("owner<centres[fitted]")
+    others: Patterns = stored("patterns")
+
+    @lazy
+    def X_fit_(self) -> Patterns:
+        missing, centres = self.owner < 0, self.function_.centers
+        if missing.all():
+            return self.others
+        places = np.where(missing, centres.shape[0] + np.cumsum(missing) - 1, self.owner)
+        return take(concatenate(centres, self.others) if missing.any() else centres, places)
+
+    def _check(self) -> None:
+        super()._check()
+        require((self.owner < 0).sum() == self.others.shape[0], "the other rows are inconsistent")
+
+
+@dataclass(frozen=True)
+class Training:
+    """The distinct rows and their kernel. A classifier's `sample.y` numbers its `classes`."""
+
+    sample: Sample
+    kernel: Kernel
+    classes: Classes | None = None
+
+    @lazy
+    def gram(self) -> Operator:
+        """The Gram matrix of the distinct rows."""
+        return self.kernel._gram_of(self.sample)
+
+    def machine(
+        self, used: np.ndarray | slice, coef: Any, intercept: ArrayLike, certificate: Certificate
+    ) -> Fields:
+        """The fields of a `Machine` whose centres are the distinct rows at `used`."""
+        function = expansion_of(
+            self.kernel, self.kernel._centres(self.sample, used), coef, intercept
+        )
+        rows = self.sample.rows[used]
+        return {"function_": function, "center_rows": rows, "certificate_": certificate}
+
+    def rows(self) -> Fields:
+        """The further fields of a `MachineWithRows` that has every distinct row as a centre."""
+        owner, X = self.sample.owner, self.sample.source
+        if isinstance(self.kernel, Precomputed):
+            return {"owner": np.full(len(owner), -1), "others": X}
+        return {"owner": owner, "others": take(X, np.flatnonzero(owner < 0))}
+
+
+M = TypeVar("M", bound=Function)
+
+
+class KernelMachine(CallbackSupportMixin, Estimator[M]):
+    """Checks the data, resolves the kernel, and evaluates the fitted function."""
+
+    kernel: KernelChoice
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.sparse = not self._precomputed
+        return tags
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(kernel := getattr(self, "kernel", None), str) and kernel == "precomputed"
+
+    def _patterns(self, X: Patterns) -> Patterns:
+        """Begin a fit, and check its X."""
+        self._forget()
+        resolve.refuse_ambiguous(self, X)
+        if self._precomputed and sparse.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
+        X = check_patterns(self, X, vectors=resolve.takes_vectors(self), reset=True)
+        return require_gram(X) if self._precomputed else X
+
+    def _training(
+        self, X: Patterns, y: np.ndarray | None, weights: np.ndarray, classes: Classes | None = None
+    ) -> Training:
+        """Merge checked rows. With `classes`, the weights are multiplied by their costs."""
+        costly = weights if classes is None else classes.weights
+        sample = merge(X, y, costly, gram=self._precomputed, copies=weights)
+        return Training(sample, self._kernel_for(sample), classes)
+
+    def _unlabelled(self, X: Patterns, sample_weight: ArrayLike | None) -> Training:
+        """Begin a fit that has no targets."""
+        X = self._patterns(X)
+        return self._training(X, None, check_weights(sample_weight, X.shape[0]))
+
+    def _with_targets(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None) -> Training:
+        """Begin a regression."""
+        X = self._patterns(X)
+        targets = check_numbers(self, y, X.shape[0])
+        return self._training(X, targets, check_weights(sample_weight, X.shape[0]))
+
+    def _classes(
+        self, y: ArrayLike, sample_weight: ArrayLike | None, count: int
+    ) -> tuple[Classes, np.ndarray]:
+        """A classifier's classes, and the sample weights alone."""
+        labels, weights = check_labels(self, y, count), check_weights(sample_weight, count)
+        return encode(labels, weights, getattr(self, "class_weight", None)), weights
+
+    def _kernel_for(self, data: Spread) -> Kernel:
+        """The kernel object that the parameters stand for, on rows of this width and variance."""
+        if self._precomputed:
+            return Precomputed(data.width)
+        if isinstance(self.kernel, Kernel):
+            return resolve.own_copy(self)
+        if isinstance(self.kernel, str):
+            return resolve.by_name(self.kernel, data, **self._kernel_parameters())
+        if hasattr(self, "kernel_params"):  # As in scikit-learn, those call it on pairs.
+            return Pairwise(functools.partial(self.kernel, **(self.kernel_params or {})))
+        return GramFunction(self.kernel)
+
+    def _kernel_parameters(self) -> Fields:
+        return {name: getattr(self, name, None) for name in ("gamma", "degree", "coef0")}
+
+    def _finish(self, machine: M) -> None:
+        """End a fit, with a warning if it has not converged."""
+        self._adopt(machine)
+        if isinstance(machine, Machine):
+            self._warn_unless_converged(machine.certificate_)
+
+    def _warn_unless_converged(self, certificate: Certificate) -> None:
+        if not certificate.converged:
+            gap, measure = certificate.duality_gap, f"violation {certificate.kkt_violation:.2g}"
+            if gap is not None and certificate.primal:
+                measure += f", relative duality gap {abs(gap / certificate.primal):.2g}"
+            message = f"{type(self).__name__} did not converge ({measure}): {certificate.reason}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    def _queries(self, X: Patterns) -> Patterns:
+        kernel = self._fitted.kernel_
+        return kernel._patterns(check_patterns(self, X, vectors=kernel._on_vectors, reset=False))
+
+    def _evaluate(self, X: Patterns) -> np.ndarray:
+        return self._fitted.function_(self._queries(X))
+
+
+class Explains:
+    """For a kernel machine that predicts, and so has predictions to explain."""
+
+    def explain(self: Any, X: Patterns, top: int = 5) -> Explanation:
+        """Break each prediction into one term for each stored training row.
+
+        The score is the prediction or the binary decision value. With more classes it is the lead
+        of the predicted class over its closest rival, and with several outputs it is the first.
+        """
+        fit: Machine = self._fitted
+        return explain_expansion(fit.expansion, self._queries(X), fit.center_rows, fit.mixture, top)
+
+
+def training_of(
+    estimator: KernelMachine, X: Patterns, y: ArrayLike | None, sample_weight: ArrayLike | None
+) -> Training:
+    """The training set that a fit would make, for a search to share. Any y holds numbers."""
+    probe = clone(estimator)
+    probe._validate_params()
+    if y is None:
+        return probe._unlabelled(X, sample_weight)
+    return probe._with_targets(X, y, sample_weight)

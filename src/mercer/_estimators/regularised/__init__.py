@@ -1,0 +1,1 @@
+"""A loss and a penalty: ridge, logistic regression, other losses and RBF networks."""

@@ -1,0 +1,147 @@
+"""Kernel logistic regression."""
+
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+
+from mercer._data.patterns import Patterns
+from mercer._data.stream import Stream, rows_in_memory
+from mercer._data.validation import Seed
+from mercer._estimators.base import parameters, positional
+from mercer._estimators.machine import (
+    Training,
+)
+from mercer._estimators.progress import monitored
+from mercer._estimators.regularised.convex import CONVEX_CONSTRAINTS, CountsSteps, newton_options
+from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
+from mercer._estimators.regularised.streamed import CENTER_CONSTRAINTS, StreamedMachine
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._records.record import record
+from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer._solvers.result import Fit, Report
+from mercer._solvers.smooth import newton, reduced
+from mercer._solvers.smooth.losses import Logistic, Loss, Softmax
+
+
+@record
+class Logits(Scores):
+    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return log_softmax(scores if scores.ndim == 2 else np.c_[0 * scores, scores], axis=1)
+
+    def winners(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_probabilities(scores)).argmax(axis=1)  # Ties fall as they do there.
+
+
+@parameters
+class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Logits, np.ndarray]):
+    """Class probabilities whose logarithms lie in a kernel's Hilbert space.
+
+        minimise  |f|^2 / 2 - C sum_i log P(y_i | x_i),  P(. | x) = softmax(f(x) + b)
+
+    Two classes have a single f, the log-odds of the second.
+
+    Parameters
+    ----------
+    C : float
+    kernel : str, Kernel or callable
+        As in `SVC`, and so are `gamma`, `degree`, `coef0`, `class_weight` and `verbose`. The
+        kernel must be positive semi-definite.
+    n_centers, random_state
+        As in `KernelRidge`.
+    tol : float
+        The root of the relative duality gap to reach.
+    max_iter : int
+        The most Newton steps, or with `n_centers` passes over the rows.
+
+    Attributes
+    ----------
+    function_ : KernelExpansion
+    certificate_ : Certificate
+    kernel_ : Kernel
+    classes_, n_iter_
+
+    Examples
+    --------
+    >>> model = KernelLogisticRegression(kernel="linear").fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+    >>> model.predict_proba([[2], [4]]).round(2)
+    array([[0.5 , 0.5 ],
+           [0.12, 0.88]])
+
+    References
+    ----------
+    Zhu and Hastie, Kernel logistic regression and the import vector machine, JCGS 14 (2005).
+    """
+
+    C: float = positional(1.0)
+    kernel: KernelChoice = positional("rbf")
+    gamma: Gamma = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    class_weight: dict | str | None = None
+    n_centers: int | None = None
+    tol: float = 1e-5
+    max_iter: int = 500
+    random_state: Seed = None
+    verbose: bool = False
+
+    _record_type = Logits
+    _parameter_constraints = {
+        **CONVEX_CONSTRAINTS,
+        **CENTER_CONSTRAINTS,
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+    }
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the probabilities. A weight counts as copies of its row."""
+        patterns = self._patterns(X)
+        classes, weights = self._classes(y, sample_weight, patterns.shape[0])
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            if self.n_centers:
+                stream = self._stream(patterns, classes.codes, classes.weights)
+                self._finish(monitor.once(self._fit_stream, stream, classes.labels))
+            else:
+                training = self._training(patterns, classes.codes, weights, classes)
+                self._finish(monitor.once(self._fit_exactly, training, classes.labels))
+        return self
+
+    def _fit_exactly(self, training: Training, labels: np.ndarray, report: Report | None) -> Logits:
+        sample, outputs = training.sample, outputs_for(labels)
+        require_room(labels, len(sample.y))
+        options, costs = newton_options(self, training.kernel, report), self.C * sample.weights
+        fit = _centred(newton.solve(training.gram, sample.y, costs, *_problem(labels), **options))
+        coef, intercept = fit.coef.reshape(-1, *outputs), fit.intercept.reshape(outputs)
+        return Logits(
+            **training.machine(slice(None), coef, intercept, fit.certificate), classes_=labels
+        )
+
+    def _fit_stream(self, stream: Stream, targets: np.ndarray, report: Report | None) -> Logits:
+        require_room(targets, rows_in_memory(stream))
+        centres, (loss, start) = self._draw_centres(stream)[1], _problem(targets)
+        options = newton_options(self, centres.kernel, report)
+        fit = reduced.solve(stream, centres.kernel, centres.X, loss, self.C, start, **options)
+        return Logits(**centres.machine(_centred(fit), outputs_for(targets)), classes_=targets)
+
+    def predict_log_proba(self, X: Patterns) -> np.ndarray:
+        """The logarithm of `predict_proba`, which does not underflow."""
+        fit = self._fitted
+        return fit.expansion.reduced(self._queries(X), fit.log_probabilities, fit.classes_.shape)
+
+    def predict_proba(self, X: Patterns) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        logarithms = self.predict_log_proba(X)
+        return np.exp(logarithms, out=logarithms)
+
+
+def _problem(labels: np.ndarray) -> tuple[Loss, np.ndarray]:
+    """The loss, and the intercepts to start from."""
+    return (Logistic(), np.zeros(1)) if len(labels) == 2 else (Softmax(), np.zeros(len(labels)))
+
+
+def _centred(fit: Fit) -> Fit:
+    """A softmax ignores what all its intercepts share, so they are made to sum to zero."""
+    return fit._replace(intercept=fit.intercept - (len(fit.intercept) > 1) * fit.intercept.mean())

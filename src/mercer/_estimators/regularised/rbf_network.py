@@ -1,0 +1,205 @@
+"""Networks of radial basis functions."""
+
+import functools
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_array
+
+from mercer._data.patterns import Matrix, Patterns, as_matrix
+from mercer._data.stream import Chunk, Stream, rows_in_memory
+from mercer._data.survey import Survey, draw, survey
+from mercer._data.validation import Seed, check_numbers, check_weights, seed_of
+from mercer._estimators.base import parameters, positional
+from mercer._estimators.landmarks import kmeans, kmeans_rows
+from mercer._estimators.machine import (
+    KERNEL_CONSTRAINTS,
+    Explains,
+    M,
+    Machine,
+)
+from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
+from mercer._estimators.regularised.streamed import Centres, StreamedMachine, Targets
+from mercer._estimators.resolve import Gamma, resolve_gamma
+from mercer._records.record import Fields, record
+from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer._solvers.linear import least_squares
+from mercer._solvers.result import Report
+from mercer.kernels import Gaussian, Kernel
+from mercer.kernels._radial import InverseMultiquadric, Radial, Wendland
+
+_BASES = {"gaussian": Gaussian, "inverse_multiquadric": InverseMultiquadric, "wendland": Wendland}
+
+
+class _HasCentres:
+    @property
+    def centers_(self: Any) -> Matrix:
+        return self.function_.centers
+
+
+@record
+class Network(_HasCentres, Machine):
+    """`center_rows` holds the training row nearest to each centre."""
+
+
+@record
+class NetworkScores(_HasCentres, Scores):
+    """The same, for classes."""
+
+
+@parameters
+class _Network(StreamedMachine[M, Targets]):
+    n_centers: int = positional(100)
+    centers: str | ArrayLike = "kmeans"
+    basis: str | Callable[[np.ndarray], np.ndarray] = "gaussian"
+    gamma: Gamma = "scale"
+    alpha: float = 1e-3
+    random_state: Seed = None
+
+    _parameter_constraints = {
+        "n_centers": [Interval(Integral, 1, None, closed="left")],
+        "centers": [StrOptions({"kmeans", "all"}), "array-like"],
+        "basis": [StrOptions(set(_BASES)), callable],
+        "gamma": KERNEL_CONSTRAINTS["gamma"],
+        "alpha": [Interval(Real, 0, None, closed="left")],
+        "random_state": ["random_state"],
+    }
+
+    def _fit_network(
+        self, stream: Stream, targets: Callable[[np.ndarray], np.ndarray], outputs: tuple[int, ...]
+    ) -> Fields:
+        summary = survey(stream)
+        basis = (
+            functools.partial(Radial, self.basis) if callable(self.basis) else _BASES[self.basis]
+        )
+        kernel, centers = basis(resolve_gamma(self.gamma, summary)), self._place(stream, summary)
+        fit = least_squares.solve(stream, kernel, centers, targets, self.alpha)
+        return Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers)).machine(
+            fit, outputs
+        )
+
+    def _place(self, stream: Stream, summary: Survey) -> Matrix:
+        if not isinstance(self.centers, str):
+            centers = as_matrix(check_array(self.centers, copy=True, input_name="centers"))
+            if centers.shape[1] != summary.width:
+                raise ValueError(f"centers has {centers.shape[1]} features, and X {summary.width}.")
+            return centers
+        seed = seed_of(self.random_state)
+        if self.centers == "all":
+            return draw(stream, summary.low, np.iinfo(np.int32).max, 0).X
+        drawn = draw(stream, summary.low, kmeans_rows(self.n_centers), seed)
+        least_squares.require_room(min(self.n_centers, len(drawn.rows)))  # Before a slow k-means.
+        return kmeans(drawn.X, drawn.weights, self.n_centers, seed)
+
+
+class RBFNetworkRegressor(
+    MultiOutputMixin, RegressorMixin, Explains, _Network[Network, tuple[int, ...]]
+):
+    """A sum of localised functions, f(x) = sum_j a_j h(sqrt(gamma) |x - c_j|) + b.
+
+        minimise  sum_i (y_i - f(x_i))^2 + alpha |a|^2
+
+    Parameters
+    ----------
+    n_centers : int
+        How many centres k-means finds, among at most 20,000 distinct rows or ten for each.
+    centers : "kmeans", "all" or an array
+        With all rows as centres and an alpha of 0, the network interpolates.
+    basis : "gaussian", "inverse_multiquadric", "wendland" or callable
+        h(r) is exp(-r^2), 1 / sqrt(1 + r^2), (1 - r)^4 (4 r + 1) up to r = 1, or the user's
+        function of an array.
+    gamma : float, "scale", or one for each feature
+    alpha : float
+    random_state : int or RandomState
+        Seeds k-means. None is the same as 0.
+
+    Attributes
+    ----------
+    function_ : KernelExpansion
+    certificate_ : Certificate
+    centers_ : (centres, features)
+        `explain` names each by the training row nearest to it.
+
+    Examples
+    --------
+    >>> network = RBFNetworkRegressor(centers="all", alpha=0).fit([[0], [1], [2]], [3, 1, 4])
+    >>> network.predict([[1], [2]]).round(6)
+    array([1., 4.])
+
+    References
+    ----------
+    Broomhead and Lowe, Multivariable functional interpolation and adaptive networks (1988).
+    """
+
+    _record_type = Network
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the centres, and fit each column of y. A weight counts as copies of its row."""
+        X = self._patterns(X)
+        y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        stream = self._stream(X, y.reshape(len(y), -1), weights)
+        self._finish(self._fit_stream(stream, y.shape[1:], None))
+        return self
+
+    def _fit_stream(
+        self, stream: Stream, targets: tuple[int, ...], report: Report | None
+    ) -> Network:
+        return Network(**self._fit_network(stream, np.asarray, targets))
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """f(x)."""
+        return self._evaluate(X)
+
+
+class RBFNetworkClassifier(ScoreClassifier, _Network[NetworkScores, np.ndarray]):
+    """An `RBFNetworkRegressor` for each class, with the target 1 on it and -1 elsewhere.
+
+    Examples
+    --------
+    >>> RBFNetworkClassifier(2).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"]).predict([[7]])
+    array(['b'], dtype='<U1')
+    """
+
+    _record_type = NetworkScores
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the centres, and fit the scores. A weight counts as copies of its row."""
+        X = self._patterns(X)
+        classes = self._classes(y, sample_weight, X.shape[0])[0]
+        stream = self._stream(X, classes.codes, classes.weights)
+        self._finish(self._fit_stream(stream, classes.labels, None))
+        return self
+
+    def _fit_stream(
+        self, stream: Stream, targets: np.ndarray, report: Report | None
+    ) -> NetworkScores:
+        require_room(targets, rows_in_memory(stream))
+        signs = 2 * np.eye(len(targets))[:, int(len(targets) == 2) :] - 1
+        fields = self._fit_network(
+            stream, functools.partial(np.take, signs, axis=0), outputs_for(targets)
+        )
+        return NetworkScores(**fields, classes_=targets)
+
+
+def nearest_rows(stream: Stream, kernel: Kernel, centres: Patterns) -> np.ndarray:
+    """The training row closest to each centre."""
+    return stream.reduce(functools.partial(_nearest, kernel, centres), _nearer)[1]
+
+
+def _nearest(kernel: Kernel, centres: Patterns, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    D = kernel._ranking_operator(centres).against(chunk.X)
+    found = []
+    for rows in np.array_split(np.arange(D.shape[0]), D.shape[0] // 1024 + 1):
+        block = D.block(rows)
+        found.append((block.min(axis=0), chunk.offset + chunk.rows[rows[block.argmin(axis=0)]]))
+    return functools.reduce(_nearer, found)
+
+
+def _nearer(a: tuple, b: tuple) -> tuple[np.ndarray, np.ndarray]:
+    return np.minimum(a[0], b[0]), np.where(b[0] < a[0], b[1], a[1])

@@ -1,0 +1,141 @@
+"""Regression with any convex loss."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from mercer._data.patterns import Patterns
+from mercer._data.sample import moments
+from mercer._estimators.base import parameters, positional
+from mercer._estimators.machine import (
+    Explains,
+    KernelMachine,
+    Machine,
+    Training,
+)
+from mercer._estimators.progress import monitored
+from mercer._estimators.regularised.convex import CONVEX_CONSTRAINTS, CountsSteps, newton_options
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._records.record import Fields
+from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer._solvers.linear import ridge
+from mercer._solvers.linear.conjugate import IndefiniteError
+from mercer._solvers.qp import blocks
+from mercer._solvers.qp.dual import Dual
+from mercer._solvers.qp.solution import Settings
+from mercer._solvers.result import GAP_PER_TOL, Fit, Report, rescaled
+from mercer._solvers.smooth import newton
+from mercer._solvers.smooth.losses import Huber, Loss, Secant
+
+
+@parameters
+class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[Machine]):
+    """The function in a kernel's Hilbert space that best trades a convex loss against its norm.
+
+        minimise  sum_i loss(y_i, f(x_i) + b) + alpha |f|^2
+
+    By the representer theorem it is a sum of kernel functions at the training rows.
+
+    Parameters
+    ----------
+    loss : "squared", "huber", "quantile" or callable
+        A callable takes arrays `(y, f)` and returns each row's loss. It must be convex in f, and
+        may have kinks. No derivative is needed.
+    alpha : float
+    kernel : str, Kernel or callable
+        As in `SVC`, and so are `gamma`, `degree`, `coef0` and `verbose`. The kernel must be
+        positive semi-definite.
+    delta : float
+        The error, in the units of y, beyond which Huber's loss grows only linearly.
+    quantile : float in (0, 1)
+        The share of the targets that a quantile fit leaves below it.
+    tol : float
+        The root of the relative duality gap to reach. For a quantile it is the KKT violation, as
+        in `SVR`, in standard deviations of y. The squared loss is solved as by `KernelRidge`.
+    max_iter : int
+        The most Newton steps.
+
+    Attributes
+    ----------
+    function_ : KernelExpansion
+    certificate_ : Certificate
+    kernel_ : Kernel
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 100]
+    >>> RepresenterRegressor("quantile", 1e-3, "linear").fit(X, y).predict([[4]]).round(3)
+    array([4.])
+
+    References
+    ----------
+    Schoelkopf, Herbrich and Smola, A generalized representer theorem, COLT (2001).
+    Takeuchi, Le, Sears and Smola, Nonparametric quantile estimation, JMLR 7 (2006).
+    """
+
+    loss: str | Callable[[np.ndarray, np.ndarray], np.ndarray] = positional("squared")
+    alpha: float = positional(1.0)
+    kernel: KernelChoice = positional("rbf")
+    gamma: Gamma = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    delta: float = 1.0
+    quantile: float = 0.5
+    tol: float = 1e-5
+    max_iter: int = 500
+    verbose: bool = False
+
+    _record_type = Machine
+    _parameter_constraints = {
+        **CONVEX_CONSTRAINTS,
+        "loss": [StrOptions({"squared", "huber", "quantile"}), callable],
+        "alpha": [Interval(Real, 0, None, closed="neither")],
+        "delta": [Interval(Real, 0, None, closed="neither")],
+        "quantile": [Interval(Real, 0, 1, closed="neither")],
+    }
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the function. A weight counts as copies of its row."""
+        training = self._with_targets(X, y, sample_weight)
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            coef, intercept, certificate = monitor.once(self._solve, training)
+            certificate = rescaled(certificate, 2 * self.alpha)
+            self._finish(
+                Machine(**training.machine(slice(None), coef[:, 0], intercept[0], certificate))
+            )
+        return self
+
+    def _solve(self, training: Training, report: Report | None) -> Fit:
+        sample, is_psd = training.sample, training.kernel.is_psd
+        K, y, weights = training.gram, sample.y[:, None], sample.weights / (2 * self.alpha)
+        level, spread = np.sort(y, axis=0)[len(y) // 2], moments(y, weights)[1] ** 0.5 or 1.0
+        options = newton_options(self, training.kernel, report)
+        if self.loss == "squared":  # Newton's one step is then a ridge fit.
+            known: Fields = {"intercept": True, "is_psd": is_psd, "report": report}
+            fit = ridge.solve(K, y, sample.weights, self.alpha, **known)
+            if fit.certificate.duality_gap is None:
+                raise IndefiniteError("The kernel is not positive semi-definite on this data.")
+            return fit._replace(certificate=rescaled(fit.certificate, 0.5 / self.alpha))
+        if self.loss != "quantile":
+            return newton.solve(K, y, weights, self._loss(spread), level, **options)
+        # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
+        problem = Dual(sample.y - level, (self.quantile - 1) * weights, self.quantile * weights)
+        settings = Settings(
+            self.tol * spread, is_psd=is_psd, report=report, gap=GAP_PER_TOL * self.tol
+        )
+        solution = blocks.solve(K, problem, settings)
+        return Fit(solution.coef[:, None], solution.levels + level, solution.certificate)
+
+    def _loss(self, spread: float) -> Loss:
+        if callable(self.loss):
+            return Secant(self.loss, spread / 10)
+        return Huber(self.delta)
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """f(x) + b."""
+        return self._evaluate(X)

@@ -1,0 +1,97 @@
+"""The base of the machines that can learn from more rows than memory holds."""
+
+from numbers import Integral
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import validate_data
+
+from mercer._data import stream as streams
+from mercer._data.patterns import Patterns
+from mercer._data.stream import Stream
+from mercer._data.survey import Survey, chunks_of, draw, survey
+from mercer._data.validation import seed_of
+from mercer._estimators import resolve
+from mercer._estimators.machine import KernelMachine, M
+from mercer._records.record import Fields
+from mercer._rkhs.expansion import expansion_of
+from mercer._runtime.sklearn_private import Interval
+from mercer._solvers.result import Fit, Report
+from mercer.kernels import Kernel
+
+CENTER_CONSTRAINTS = {
+    "n_centers": [Interval(Integral, 1, None, closed="left"), None],
+    "random_state": ["random_state"],
+}
+
+
+class Centres(NamedTuple):
+    """The span that a streamed fit is confined to. `rows` numbers them among the caller's."""
+
+    kernel: Kernel
+    X: Patterns
+    rows: np.ndarray
+
+    def machine(self, fit: Fit, outputs: tuple[int, ...]) -> Fields:
+        """The fields of a `Machine` whose targets have the shape `outputs`."""
+        coef, intercept = fit.coef.reshape(-1, *outputs), fit.intercept.reshape(outputs)
+        function = expansion_of(self.kernel, self.X, coef, intercept)
+        return {"function_": function, "center_rows": self.rows, "certificate_": fit.certificate}
+
+
+#: The labels of a classifier's classes, or the shape in which a regression was given one target.
+Targets = TypeVar("Targets", np.ndarray, tuple[int, ...])
+
+
+class StreamedMachine(KernelMachine[M], Generic[M, Targets]):
+    """With `n_centers`, its `_fit_stream` sees the rows a chunk at a time, here or on a cluster."""
+
+    n_centers: int | None
+
+    def _fit_stream(self, stream: Stream, targets: Targets, report: Report | None) -> M:
+        """The record for chunks of class numbers, or of targets with a column for each output."""
+        raise NotImplementedError
+
+    def _patterns(self, X: Patterns) -> Patterns:
+        if self.n_centers and self._precomputed:
+            raise ValueError(
+                "n_centers avoids the Gram matrix, so it cannot use a precomputed one."
+            )
+        plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix | np.ma.MaskedArray)
+        plain = plain and X.ndim == 2 and X.size > streams.CHUNK_VALUES and X.dtype.kind in "biuf"
+        if not (self.n_centers and plain):
+            return super()._patterns(X)
+        self._forget()
+        resolve.refuse_ambiguous(self, X)
+        return validate_data(self, X, skip_check_array=True)  # Each chunk is checked as it is read.
+
+    def _stream(self, X: Patterns, y: np.ndarray, weights: np.ndarray) -> Stream:
+        return Stream(chunks_of(X, y, weights, 0, resolve.takes_vectors(self)))
+
+    def _draw_centres(self, stream: Stream) -> tuple[Survey, Centres]:
+        assert self.n_centers is not None
+        summary = survey(stream)
+        drawn = draw(stream, summary.low, self.n_centers, seed_of(self.random_state))
+        return summary, Centres(self._kernel_for(summary), drawn.X, drawn.rows)
+
+
+def can_stream(estimator: object) -> bool:
+    return isinstance(estimator, StreamedMachine) and estimator.n_centers is not None
+
+
+def checked_patterns(estimator: StreamedMachine, X: Patterns) -> Patterns:
+    """Some of the rows of a streamed fit, as it would see them."""
+    return clone(estimator)._patterns(X)
+
+
+def fit_stream(
+    estimator: StreamedMachine[M, Targets],
+    head: Patterns,
+    stream: Stream,
+    targets: Targets,
+    report: Report | None,
+) -> None:
+    """Fit to rows that lie elsewhere. `head` is one of them, which shows their columns."""
+    estimator._patterns(head)
+    estimator._finish(estimator._fit_stream(stream, targets, report))

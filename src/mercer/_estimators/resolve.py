@@ -1,0 +1,106 @@
+"""From scikit-learn's `kernel`, `gamma`, `degree` and `coef0` to a kernel object."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mercer._data.patterns import Patterns
+from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
+from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
+
+NAMED: dict[str, Any] = {
+    "linear": Linear,
+    "poly": Polynomial,
+    "polynomial": Polynomial,
+    "rbf": Gaussian,
+    "laplacian": Laplacian,
+    "sigmoid": Sigmoid,
+    "cosine": Cosine,
+    "chi2": ChiSquared,
+    "additive_chi2": AdditiveChiSquared,
+}
+
+
+#: A name, a kernel object, or a function.
+KernelChoice = str | Kernel | Callable[..., object]
+#: "scale", "auto", one number, or one for each feature.
+Gamma = str | ArrayLike
+
+
+class Spread(Protocol):
+    """What a named kernel needs to know of the training rows."""
+
+    @property
+    def width(self) -> int: ...
+    @property
+    def variance(self) -> float: ...
+
+
+def _choice(estimator: object) -> object:
+    """An estimator's `kernel` or `metric`. One that has neither takes vectors, as a name does."""
+    return getattr(estimator, "kernel", getattr(estimator, "metric", ""))
+
+
+def takes_vectors(estimator: object) -> bool:
+    """Whether this estimator needs a numeric matrix."""
+    return is_on_vectors(_choice(estimator))
+
+
+def is_on_vectors(kernel: object) -> bool:
+    return isinstance(kernel, str) or (isinstance(kernel, Kernel) and kernel._on_vectors)
+
+
+def refuse_ambiguous(estimator: object, X: Patterns) -> None:
+    """Let an estimator's kernel look at the training patterns as they were given."""
+    if isinstance(kernel := _choice(estimator), Kernel):
+        kernel._refuse_ambiguous(X)
+
+
+def own_copy(estimator: Any) -> Kernel:
+    """The estimator's kernel object, which must be the only source of its parameters."""
+    for name, default in _defaults(estimator.__class__).items():
+        if not np.array_equal(getattr(estimator, name), default):
+            raise ValueError(
+                f"{name}={getattr(estimator, name)!r} would be ignored, because kernel is an "
+                f"object with parameters of its own. Set kernel__{name} instead."
+            )
+    return copy.deepcopy(estimator.kernel)
+
+
+@functools.cache
+def _defaults(estimator_type: type) -> dict[str, Any]:
+    parameters = inspect.signature(estimator_type).parameters
+    names = "gamma", "degree", "coef0", "kernel_params"
+    return {name: parameters[name].default for name in names if name in parameters}
+
+
+def by_name(name: str, data: Spread, **parameters: Any) -> Kernel:
+    """The kernel that scikit-learn calls `name`. A parameter of None takes its default there."""
+    wanted = getattr(NAMED[name], "__dataclass_fields__", ())
+    values = {key: parameters.get(key) for key in wanted}
+    if "gamma" in values:
+        unit = name == "chi2" and values["gamma"] is None
+        values["gamma"] = 1.0 if unit else resolve_gamma(values["gamma"], data)
+    if "degree" in values:
+        degree = 3 if values["degree"] is None else values["degree"]
+        values["degree"] = int(degree) if degree == int(degree) else degree
+    if "coef0" in values and values["coef0"] is None:
+        values["coef0"] = 1.0
+    return NAMED[name](**values)
+
+
+def resolve_gamma(gamma: Any, data: Spread) -> Any:
+    """For "scale", 1 / (`data.width` `data.variance`); for "auto" or None, 1 / `data.width`."""
+    if gamma is not None and not isinstance(gamma, str):
+        return copy.copy(gamma)
+    variance = float(data.variance) if gamma == "scale" else 1.0
+    if not np.isfinite(variance):
+        raise ValueError("The variance of X overflows float64. Scale the data.")
+    gamma = 1 / (data.width * variance) if variance > 0 else 1.0
+    # Its last digits depend on how X is stored and summed, and the model should not.
+    return float(f"{gamma:.12g}") if variance != 1 else gamma

@@ -1,0 +1,132 @@
+"""An explicit feature map for a stationary kernel, from its Fourier transform."""
+
+from numbers import Integral
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from mercer._data.patterns import Patterns, typical_row
+from mercer._data.sample import merge
+from mercer._data.validation import Seed, check_patterns, seed_of
+from mercer._estimators import resolve
+from mercer._estimators.base import Estimator, Fitted, parameters, positional
+from mercer._estimators.machine import (
+    KERNEL_CONSTRAINTS,
+)
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._records.record import record, stored
+from mercer._runtime.memory import require_memory
+from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer.kernels import Kernel
+
+
+@record
+class Frequencies(Fitted):
+    """Angles are measured from the `origin`."""
+
+    kernel_: Kernel = stored("Kernel")
+    random_weights_: np.ndarray = stored("dense[features, width]")
+    random_offset_: np.ndarray = stored("dense[width]")
+    origin: np.ndarray = stored("dense[features]")
+
+
+@parameters
+class RandomFourierFeatures(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Frequencies]
+):
+    """Sines and cosines whose inner product estimates k(x, y) = E cos <w, x - y> without bias.
+
+    The frequencies w are drawn from the kernel's Fourier transform (Bochner's theorem). The error
+    falls as 1 / sqrt(n_components).
+
+    Parameters
+    ----------
+    kernel : "rbf", "laplacian", or a Gaussian, Laplacian or Matern object
+    gamma : float, "scale", or one for each feature
+        The parameter of a named kernel.
+    n_components : int
+    random_state : int or RandomState
+        None is the same as 0.
+
+    Attributes
+    ----------
+    random_weights_ : (features, components)
+    random_offset_ : (components,)
+    kernel_ : Kernel
+
+    Examples
+    --------
+    >>> F = RandomFourierFeatures(n_components=20000).fit_transform([[0], [1]])
+    >>> (F @ F.T).round(1)
+    array([[1. , 0.4],
+           [0.4, 1. ]])
+
+    References
+    ----------
+    Rahimi and Recht, Random features for large-scale kernel machines, NIPS (2007).
+    """
+
+    kernel: KernelChoice = positional("rbf")
+    gamma: Gamma = 1.0
+    n_components: int = 100
+    random_state: Seed = None
+
+    _record_type = Frequencies
+    _parameter_constraints = {
+        "kernel": [StrOptions({"rbf", "laplacian"}), Kernel],
+        "gamma": KERNEL_CONSTRAINTS["gamma"],
+        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+    }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike | None = None) -> Self:
+        """Draw the frequencies. y is ignored."""
+        self._forget()
+        X = check_patterns(self, X, vectors=True, reset=True)
+        sample, count = merge(X, None, np.ones(X.shape[0])), self.n_components
+        if isinstance(self.kernel, str):
+            kernel = resolve.by_name(self.kernel, sample, gamma=self.gamma)
+        else:
+            kernel = resolve.own_copy(self)
+        kernel(X[:1])  # It checks its parameters.
+        require_memory(16 * X.shape[1] * count, "These frequencies")
+        random = np.random.RandomState(seed_of(self.random_state))
+        frequencies = kernel._frequencies(random, ((count + 1) // 2, X.shape[1]))
+        # Each frequency serves twice, a quarter turn apart, which lowers the variance.
+        phases = random.uniform(0, 2 * np.pi, (len(frequencies), 1)) + np.array([0, np.pi / 2])
+        weights, offsets = (
+            np.repeat(frequencies, 2, axis=0)[:count].T.copy(),
+            phases.ravel()[:count],
+        )
+        origin = typical_row(sample.X)
+        self._adopt(
+            Frequencies(
+                kernel_=kernel, random_weights_=weights, random_offset_=offsets, origin=origin
+            )
+        )
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.random_offset_)
+
+    def transform(self, X: Patterns) -> np.ndarray:
+        """The features. Angles are measured from amid the training rows, to keep their digits."""
+        fit = self._fitted
+        X, W = check_patterns(self, X, vectors=True, reset=False), fit.random_weights_
+        require_memory(8 * X.shape[0] * W.shape[1], "These features")
+        angles = X @ W - fit.origin @ W if sparse.issparse(X) else (X - fit.origin) @ W
+        angles += fit.random_offset_
+        np.cos(angles, out=angles)
+        angles *= np.sqrt(2 / W.shape[1])
+        return angles

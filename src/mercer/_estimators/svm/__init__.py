@@ -1,0 +1,1 @@
+"""The five support vector machines."""

@@ -1,0 +1,108 @@
+"""Support vector regression that finds the width of its own tube."""
+
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from mercer._data.patterns import Patterns
+from mercer._estimators.base import parameters
+from mercer._estimators.machine import (
+    KernelMachine,
+)
+from mercer._estimators.progress import monitored
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.svm.support import (
+    NU_CONSTRAINT,
+    SVM_CONSTRAINTS,
+    SupportVectorAttributes,
+    SupportVectors,
+    filled,
+)
+from mercer._estimators.svm.tube import fit_tube
+from mercer._operators.operator import Operator
+from mercer._runtime.sklearn_private import Interval, fit_context
+from mercer._solvers.qp.blocks import solve
+from mercer._solvers.qp.dual import Dual
+from mercer._solvers.qp.solution import Settings, Solution
+
+
+@parameters
+class NuSVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVectors]):
+    """Regression with at most a fraction nu of the rows outside the tube.
+
+        minimise    |w|^2 / 2 + C (nu n epsilon + sum_i xi_i)
+        subject to  |<w, phi(x_i)> + b - y_i| <= epsilon + xi_i,  xi_i >= 0
+
+    Parameters
+    ----------
+    nu : float in (0, 1]
+    C : float
+        The price of slack, which must be finite.
+
+    The other parameters, and the attributes, are those of `SVR`.
+
+    Examples
+    --------
+    >>> NuSVR(kernel="linear", C=10).fit([[0], [1], [2]], [0, 2, 4]).predict([[3]]).round(2)
+    array([6.])
+
+    References
+    ----------
+    Schoelkopf, Smola, Williamson and Bartlett, New support vector algorithms, Neural
+    Computation 12 (2000).
+    """
+
+    nu: float = 0.5
+    C: float = 1.0
+    kernel: KernelChoice = "rbf"
+    degree: int = 3
+    gamma: Gamma = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool = False
+    max_iter: int = -1
+
+    _record_type = SupportVectors
+    _parameter_constraints = {
+        **SVM_CONSTRAINTS,
+        **NU_CONSTRAINT,
+        "C": [Interval(Real, 0, None, closed="neither")],
+    }
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the machine. A weight counts as copies of its row."""
+        training = self._with_targets(X, y, sample_weight)
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            self._finish(fit_tube(self, training, self._solve_tube, monitor)[0])
+        return self
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """The centre of the tube."""
+        return self._evaluate(X)
+
+    def _solve_tube(
+        self, K: Operator, y: np.ndarray, bounds: np.ndarray, settings: Settings
+    ) -> tuple[float, Solution]:
+        # Each row has one variable for pulling the function up and one for pulling it down.
+        count, none = len(y), np.zeros(len(y))
+        start = filled(bounds, self.nu * bounds.sum() / 2)
+        problem = Dual(
+            target=np.tile(y, 2),
+            lower=np.concatenate([none, -bounds]),
+            upper=np.concatenate([bounds, none]),
+            start=np.concatenate([start, -start]),
+            group=np.arange(2 * count) >= count,
+        )
+        fit = solve(K.take(np.tile(np.arange(count), 2)), problem, settings)
+        top, bottom = fit.levels
+        return (top - bottom) / 2, fit._replace(
+            coef=fit.coef[:count] + fit.coef[count:],
+            gradient=np.where(fit.coef[:count] != 0, fit.gradient[:count], fit.gradient[count:]),
+            levels=np.array([(top + bottom) / 2]),
+        )

@@ -1,0 +1,137 @@
+"""The support vector estimate of where the data lies."""
+
+import warnings
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OutlierMixin
+
+from mercer._data.patterns import Patterns
+from mercer._estimators.base import parameters
+from mercer._estimators.machine import (
+    KernelMachine,
+)
+from mercer._estimators.progress import monitored
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.svm.support import (
+    NU_CONSTRAINT,
+    SVM_CONSTRAINTS,
+    SupportVectorAttributes,
+    SupportVectors,
+    filled,
+    settings_of,
+    single_fields,
+)
+from mercer._operators.operator import Operator
+from mercer._records.record import record
+from mercer._runtime.sklearn_private import fit_context
+from mercer._solvers.qp.blocks import solve
+from mercer._solvers.qp.dual import Dual
+from mercer._solvers.qp.solution import Solution
+from mercer._solvers.result import Report
+
+_NO_MARGIN = (
+    "The rows surround or touch the origin of this kernel's feature space, so no hyperplane parts "
+    "them from it, and every decision value is about 0. Raise nu, or use a kernel such as 'rbf'."
+)
+
+
+@record
+class Region(SupportVectors):
+    @property
+    def offset_(self) -> np.ndarray:
+        return -self.intercept_
+
+
+@parameters
+class OneClassSVM(OutlierMixin, SupportVectorAttributes, KernelMachine[Region]):
+    """The hyperplane that parts all but a fraction nu of the rows from the origin.
+
+        minimise    |w|^2 / 2 - nu n rho + sum_i xi_i
+        subject to  <w, phi(x_i)> >= rho - xi_i,  xi_i >= 0
+
+    Rows on the hyperplane are inliers, so at most nu n training rows are flagged.
+
+    Parameters
+    ----------
+    nu : float in (0, 1]
+    tol : float
+        The KKT violation to reach, multiplied by nu n if that is below 1.
+
+    The other parameters are those of `SVC`.
+
+    Attributes
+    ----------
+    offset_ : (1,)
+        rho.
+    margin_ : float
+        rho / |w|, the hyperplane's distance from the origin.
+
+    The other attributes are those of `SVR`.
+
+    Examples
+    --------
+    >>> OneClassSVM(nu=0.1, gamma=0.5).fit([[0], [0.5], [1]]).predict([[0.5], [9]])
+    array([ 1, -1])
+
+    References
+    ----------
+    Schoelkopf, Platt, Shawe-Taylor, Smola and Williamson, Estimating the support of a
+    high-dimensional distribution, Neural Computation 13 (2001).
+    """
+
+    kernel: KernelChoice = "rbf"
+    degree: int = 3
+    gamma: Gamma = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    nu: float = 0.5
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool = False
+    max_iter: int = -1
+
+    _record_type = Region
+    _parameter_constraints = {**SVM_CONSTRAINTS, **NU_CONSTRAINT}
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(
+        self, X: Patterns, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Find the region. A weight counts as copies of its row, and y is ignored."""
+        training = self._unlabelled(X, sample_weight)
+        bounds, total = training.sample.weights, self.nu * training.sample.weights.sum()
+        problem = Dual(0 * bounds, 0 * bounds, bounds, start=filled(bounds, total), balanced=False)
+
+        def fit_region(K: Operator, report: Report | None) -> Solution:
+            fit = solve(K, problem, replace(settings_of(self, training, total), report=report))
+            # The intercept flags no row below its bound, and rounding in `predict` must not.
+            lengths = np.sqrt(np.abs(K.diag))
+            rounding = 1e-12 * lengths.max() * (fit.coef @ lengths)
+            if fit.certificate.converged and abs(fit.norm) <= rounding * total:
+                warnings.warn(_NO_MARGIN, stacklevel=2)
+            return fit.restated(problem, fit.levels[0] + rounding)
+
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            fit = monitor.once(fit_region, training.gram)
+            fields, rho = (
+                single_fields(training, fit, bounds, fit.gradient - fit.levels[0]),
+                -fit.levels[0],
+            )
+            fields["margin_"] = float(fields["margin_"] * rho) if rho else 0.0
+            self._finish(Region(**fields))
+        return self
+
+    def decision_function(self, X: Patterns) -> np.ndarray:
+        """Negative for an outlier."""
+        return self._evaluate(X)
+
+    def score_samples(self, X: Patterns) -> np.ndarray:
+        """<w, phi(x)>: the decision value without the offset."""
+        return self._evaluate(X) + self._fitted.offset_
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """1 for an inlier and -1 for an outlier."""
+        return np.where(self._evaluate(X) >= 0, 1, -1)

@@ -1,0 +1,109 @@
+"""Support vector classification of any number of classes, one pair at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer._data.classes import pairs_of
+from mercer._data.folds import projection
+from mercer._data.validation import seed_of
+from mercer._estimators.machine import Training
+from mercer._estimators.progress import SILENT, Monitor
+from mercer._estimators.svm.calibration import calibrate
+from mercer._estimators.svm.pairs import Pair, by_pair
+from mercer._estimators.svm.support import margin, settings_of, support_fields
+from mercer._estimators.svm.votes import Votes
+from mercer._operators.operator import Operator
+from mercer._runtime.memory import require_memory
+from mercer._runtime.threads import serial_blas
+from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.result import Report, combined
+from mercer.kernels._functions import Precomputed
+
+#: From K, signs and weights to the bounds of a `soft_margin` problem, and its solution.
+PairSolver = Callable[[Operator, np.ndarray, np.ndarray, Settings], tuple[np.ndarray, Solution]]
+
+
+def is_probabilistic(model: Any) -> bool:
+    """scikit-learn's own default for `probability` is a string, which means False."""
+    asked = getattr(model, "probability", False)
+    return not isinstance(asked, str) and bool(asked)
+
+
+def fit_pairs(
+    model: Any,
+    training: Training,
+    solve: PairSolver,
+    monitor: Monitor = SILENT,
+    previous: Sequence[Solution] = (),
+) -> tuple[Votes, list[Solution]]:
+    """The fitted record, and the solutions that a larger C can start from."""
+    sample, K, settings = training.sample, training.gram, settings_of(model, training)
+    codes = pairs_of(sample.y.max() + 1)
+
+    def fit_pair(index: int, report: Report | None) -> Pair:
+        rows = np.flatnonzero((sample.y == codes[index, 0]) | (sample.y == codes[index, 1]))
+        signs = np.where(sample.y[rows] == codes[index, 0], 1.0, -1.0)
+        own = replace(settings, report=report, warm=previous[index] if previous else None)
+        return Pair(rows, signs, *solve(K.take(rows), signs, sample.weights[rows], own))
+
+    with serial_blas():
+        pairs = monitor.run(fit_pair, range(len(codes)))
+        votes = _laid_out(training, pairs)
+        if is_probabilistic(model):
+            keys = _fold_keys(training, np.random.RandomState(seed_of(model.random_state)))
+            sigmoids = calibrate(K, sample, pairs, settings, keys)
+            votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
+    return votes, [pair.solution for pair in pairs]
+
+
+def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
+    sample = training.sample
+    if not isinstance(training.kernel, Precomputed):
+        return projection(sample.X, random)
+    # Columns come in the rows' order, so the direction is a mixture of the classes instead.
+    return training.gram.matmul(sample.weights * random.normal(size=sample.y.max() + 1)[sample.y])
+
+
+def _laid_out(training: Training, pairs: list[Pair]) -> Votes:
+    """The results as LIBSVM keeps them: for each row, one column for each other class."""
+    assert training.classes is not None
+    sample, count = training.sample, len(training.classes.labels)
+    solutions = [pair.solution for pair in pairs]
+    dual, capacity, slack = np.zeros((3, len(sample.y), count - 1))
+    for (one, other), (rows, signs, bounds, solution) in zip(pairs_of(count), pairs, strict=True):
+        at = rows, np.where(signs > 0, other - (other > one), one - (one > other))
+        dual[at], capacity[at] = solution.coef, bounds
+        slack[at] = np.maximum(signs * (solution.gradient - solution.levels[0]), 0.0)
+    dealt, labels = sample.deal(dual, capacity), sample.y[sample.owner]
+    support, used = np.flatnonzero(dealt.any(axis=1)), np.flatnonzero(dual.any(axis=1))
+    support = support[np.argsort(labels[support], kind="stable")]
+    used = used[np.argsort(sample.y[used], kind="stable")]
+    counts = np.bincount(labels[support], minlength=count)
+    outputs: Any = 0 if count == 2 else slice(None)  # Two classes have a single function.
+    coef = dual[used, 0] if count == 2 else by_pair(dual[used], sample.y[used])
+    intercepts = np.array([solution.levels[0] for solution in solutions])
+    certificate = combined([solution.certificate for solution in solutions])
+    return Votes(
+        **training.machine(used, coef, intercepts[outputs], certificate),
+        **support_fields(training, used, support, dealt[support].T, counts),
+        n_iter_=np.array([solution.certificate.n_iter for solution in solutions]),
+        margin_=margin(solutions[0]) if count == 2 else np.array([*map(margin, solutions)]),
+        slack_=sample.spread(slack[:, outputs]),
+        classes_=training.classes.labels,
+        class_weight_=training.classes.factors,
+        ranks=np.arange(count),
+    )
+
+
+def require_room(classes: int, rows: int, probability: bool) -> None:
+    """Each pair of classes keeps its solution, and each row some numbers for each other class."""
+    pairs = classes * (classes - 1) // 2
+    size = pairs * (2000 + 32 * min(rows, 2000) * probability) + 130 * rows * (classes - 1)
+    require_memory(
+        size,
+        f"The {pairs:,} pairs of {classes:,} classes in {rows:,} rows",
+        "If y holds quantities or identifiers, this is no classification.",
+    )

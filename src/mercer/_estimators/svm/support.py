@@ -1,0 +1,165 @@
+"""What the five support vector machines share: settings, and scikit-learn's fitted attributes."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, Patterns, dense, take
+from mercer._estimators.base import Refit
+from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, Machine, Training
+from mercer._operators.cpu.explicit import ExplicitOperator
+from mercer._records.record import Fields, record, require, stored
+from mercer._runtime.lazy import lazy
+from mercer._runtime.sklearn_private import Interval, aligned_sparse
+from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.result import GAP_PER_TOL
+from mercer.kernels import Linear
+from mercer.kernels._functions import Precomputed
+
+SVM_CONSTRAINTS = {
+    **KERNEL_CONSTRAINTS,
+    "tol": [Interval(Real, 0, None, closed="neither")],
+    "shrinking": ["boolean"],
+    "cache_size": [Interval(Real, 0, None, closed="neither")],
+    "verbose": ["verbose"],
+    "max_iter": [Interval(Integral, -1, None, closed="left")],
+}
+C_CONSTRAINT = {"C": [Interval(Real, 0, None, closed="right")]}
+NU_CONSTRAINT = {"nu": [Interval(Real, 0, 1, closed="right")]}
+
+
+@record
+class SupportVectors(Machine):
+    """Support vector i is the caller's row `support_[i]`, and the centre `support_owner[i]`."""
+
+    shape_fit_: tuple[int, ...] = stored("tuple")
+    support_: np.ndarray = stored("index[support]")
+    support_owner: np.ndarray = stored("owner<centres[support]")
+    dual_coef_: Matrix = stored("real[others, support]")
+    n_support_: np.ndarray = stored("index[groups]")
+    n_iter_: int | np.ndarray = stored("ints[*outputs]")
+    margin_: float | np.ndarray = stored("floats[*outputs]")
+    slack_: np.ndarray = stored("floats")
+
+    @lazy
+    def support_vectors_(self) -> Patterns:
+        if isinstance(self.kernel_, Precomputed):
+            return np.empty((0, 0))
+        vectors = take(self.function_.centers, self.support_owner)
+        return type(self.dual_coef_)(vectors) if sparse.issparse(self.dual_coef_) else vectors
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return np.array(self.function_.intercept, ndmin=1)
+
+    def _check(self) -> None:
+        super()._check()
+        inside = (self.support_ >= 0) & (self.support_ < self.shape_fit_[0])
+        require(inside.all(), "support_ has an index out of range")
+        known = isinstance(self.kernel_, Precomputed) or (self.support_owner >= 0).all()
+        require(known, "a support vector is none of the centres")
+
+
+S = TypeVar("S", bound=SupportVectors)
+
+
+class SupportVectorAttributes(Explains):
+    """The attributes of scikit-learn's SVMs that are computed on demand."""
+
+    @property
+    def fit_status_(self: Any) -> int:
+        """0 if the fit converged and 1 if not. `certificate_` says more."""
+        return int(not self._fitted.certificate_.converged)
+
+    @property
+    def coef_(self: Any) -> Matrix:
+        """The weight vector w of a linear kernel, one row for each pair of classes."""
+        fit: SupportVectors = self._fitted
+        operator, coef = fit.expansion.operator, fit.expansion.coef
+        if not (fit.kernel_._acts_as(Linear) and isinstance(operator, ExplicitOperator)):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
+        is_sparse = sparse.issparse(fit.function_.centers)
+        w = aligned_sparse(sparse.csr_array(w)) if is_sparse else dense(w)
+        np.asarray(w.data if is_sparse else w).flags.writeable = False
+        return w
+
+
+def settings_of(model: Any, training: Training, scale: float = 1.0) -> Settings:
+    """The solver's settings, with `tol` tightened for a function smaller than 1 in `scale`."""
+    tol = model.tol * (scale if 0 < scale < 1 else 1.0)
+    options = model.max_iter, model.cache_size, model.shrinking, training.kernel.is_psd
+    return Settings(tol, *options, gap=GAP_PER_TOL * model.tol)
+
+
+def only_weights(sample_weight: ArrayLike | None = None) -> ArrayLike | None:
+    """The weights among a fit's keywords. Any other is an error, as it is in `fit`."""
+    return sample_weight
+
+
+def warm_path(
+    model: Any,
+    training: Training,
+    fit: Callable[..., tuple[S, list[Solution]]],
+    finish: Callable[[S], None],
+) -> Refit:
+    """Fits for a rising C, each of which starts from the `previous` one's solutions."""
+    previous: list[Solution] = []
+
+    def refit() -> None:
+        fitted, solutions = fit(previous=previous)
+        # Where a fit is cut short or has several optima, its start would change its result.
+        if model.max_iter < 0 and training.kernel.is_psd is not False:
+            previous[:] = solutions
+        finish(fitted)
+
+    return refit
+
+
+def support_fields(
+    training: Training, used: np.ndarray, support: np.ndarray, dual: np.ndarray, counts: ArrayLike
+) -> Fields:
+    """The caller's rows `support` and their `dual` coefficients. `used` are distinct rows."""
+    sample, places = training.sample, np.full(len(training.sample.y), -1)
+    places[used] = np.arange(len(used))
+    is_sparse = sparse.issparse(sample.source)
+    return {
+        "shape_fit_": tuple(sample.source.shape),
+        "support_": support.astype(np.int32),
+        "support_owner": places[sample.owner[support]],
+        "dual_coef_": aligned_sparse(sparse.csr_array(dual)) if is_sparse else dual.copy(),
+        "n_support_": np.asarray(counts, np.int32),
+    }
+
+
+def single_fields(
+    training: Training, solution: Solution, bounds: np.ndarray, slack: np.ndarray
+) -> Fields:
+    """Those of a machine with one function. `bounds` limit each coefficient's size."""
+    dealt = training.sample.deal(solution.coef[:, None], bounds[:, None])
+    used, support = np.flatnonzero(solution.coef), np.flatnonzero(dealt)
+    return {
+        **training.machine(used, solution.coef[used], solution.levels[0], solution.certificate),
+        **support_fields(training, used, support, dealt[support].T, [len(support)]),
+        "n_iter_": solution.certificate.n_iter,
+        "margin_": margin(solution),
+        "slack_": training.sample.spread(np.maximum(slack, 0.0)),
+    }
+
+
+def margin(solution: Solution) -> float:
+    """1 / |w|, which an indefinite kernel may leave undefined."""
+    if solution.norm > 0:
+        return solution.norm**-0.5
+    return np.nan if solution.certificate.duality_gap is None else np.inf
+
+
+def filled(capacity: np.ndarray, total: float) -> np.ndarray:
+    """A feasible start: the first variables at their `capacity`, until they sum to `total`."""
+    start = np.clip(total - (np.cumsum(capacity) - capacity), 0.0, capacity)
+    start = np.where(start > capacity * (1 - 1e-12), capacity, start)
+    return np.where(start > total * 1e-14, start, 0.0)

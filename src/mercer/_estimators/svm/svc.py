@@ -1,0 +1,136 @@
+"""The soft-margin support vector classifier."""
+
+import functools
+from collections.abc import Sequence
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mercer._data.patterns import Patterns
+from mercer._data.validation import Seed
+from mercer._estimators.base import Refit, parameters
+from mercer._estimators.progress import monitored
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
+from mercer._estimators.svm.one_vs_one import fit_pairs
+from mercer._estimators.svm.pairs import soft_margin
+from mercer._estimators.svm.support import (
+    C_CONSTRAINT,
+    only_weights,
+    warm_path,
+)
+from mercer._operators.operator import Operator
+from mercer._records.record import Fields
+from mercer._runtime.sklearn_private import fit_context
+from mercer._solvers.qp.blocks import solve
+from mercer._solvers.qp.solution import Settings, Solution
+
+
+@parameters
+class SVC(SupportVectorClassifier):
+    """The hyperplane in feature space with the widest margin between two classes.
+
+        minimise    |w|^2 / 2 + C sum_i xi_i
+        subject to  y_i (<w, phi(x_i)> + b) >= 1 - xi_i,  xi_i >= 0
+
+    More classes are handled by a vote of all pairs.
+
+    Parameters
+    ----------
+    C : float
+        The price of slack. `inf` is the hard margin, which may raise `NotSeparableError`.
+    kernel : str, Kernel or callable
+        A name from scikit-learn, "precomputed", a kernel object, or a function that takes two
+        collections of patterns and returns their Gram matrix.
+    degree, gamma, coef0
+        The parameters of a named kernel. `gamma` may also be "scale" or "auto".
+    shrinking : bool
+        Whether to set aside variables that look settled. It changes only the speed.
+    probability : bool
+        Whether to calibrate probabilities by cross-validation. `predict` is then the argmax of
+        `class_weight_ * predict_proba`.
+    tol : float
+        The KKT violation to reach, in LIBSVM's measure. The duality gap must also fall to ten
+        times this share of the objective.
+    cache_size : float
+        Megabytes for kernel rows that are dear to compute, for each pair being fitted.
+    class_weight : dict or "balanced"
+        The cost of an error in each class. It multiplies the sample weights in the fit, but not
+        in the probabilities.
+    verbose : bool
+        Whether to show a progress bar.
+    max_iter : int
+        The most solver steps for each pair of classes; -1 sets no limit.
+    decision_function_shape : "ovr" or "ovo"
+    break_ties : bool
+        Whether confidence decides a tied vote. Otherwise the first class wins.
+    random_state : int or RandomState
+        Seeds the folds for `probability`. None is the same as 0.
+
+    Attributes
+    ----------
+    function_ : KernelExpansion
+        The decision function, with one output for each row of `pairs_` if there are several.
+    certificate_ : Certificate
+    kernel_ : Kernel
+    pairs_ : (pairs, 2)
+        The class that each output favours when positive, and when negative.
+    margin_ : float or (pairs,)
+        1 / |w|.
+    slack_ : (rows,) or (rows, classes - 1)
+        xi, against each other class in order.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in scikit-learn, and so are `n_iter_`, `fit_status_` and `shape_fit_`.
+
+    Examples
+    --------
+    >>> model = SVC(kernel="linear", C=10).fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+    >>> model.decision_function([[0], [4]]), model.support_, model.margin_
+    (array([-2.,  2.]), array([1, 2], dtype=int32), 1.0)
+
+    References
+    ----------
+    Cortes and Vapnik, Support-vector networks, Machine Learning 20 (1995).
+    """
+
+    C: float = 1.0
+    kernel: KernelChoice = "rbf"
+    degree: int = 3
+    gamma: Gamma = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    probability: bool = False
+    tol: float = 1e-3
+    cache_size: float = 200
+    class_weight: dict | str | None = None
+    verbose: bool = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Seed = None
+
+    _path_parameter = "C", Real
+    _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **C_CONSTRAINT}
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the machine. A weight counts as copies of its row."""
+        training = self._with_labels(X, y, sample_weight)
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            self._finish(fit_pairs(self, training, self._solve_pair, monitor)[0])
+        return self
+
+    def _solve_pair(
+        self, K: Operator, signs: np.ndarray, weights: np.ndarray, settings: Settings
+    ) -> tuple[np.ndarray, Solution]:
+        bounds = self.C * weights
+        return bounds, solve(K, soft_margin(signs, bounds), settings)
+
+    def _path(
+        self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
+    ) -> Refit:
+        training = self._with_labels(X, y, only_weights(**params))
+        fit = functools.partial(fit_pairs, self, training, self._solve_pair)
+        return warm_path(self, training, fit, self._finish)

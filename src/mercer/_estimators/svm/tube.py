@@ -1,0 +1,42 @@
+"""What the two support vector regressors share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer._data.sample import moments
+from mercer._estimators.machine import Training
+from mercer._estimators.progress import SILENT, Monitor
+from mercer._estimators.svm.support import SupportVectors, settings_of, single_fields
+from mercer._operators.operator import Operator
+from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.result import Report
+
+#: From K, targets and bounds to the tube's half-width, and a solution with a variable for each row.
+TubeSolver = Callable[[Operator, np.ndarray, np.ndarray, Settings], tuple[float, Solution]]
+
+
+def fit_tube(
+    model: Any,
+    training: Training,
+    solve: TubeSolver,
+    monitor: Monitor = SILENT,
+    previous: Sequence[Solution] = (),
+) -> tuple[SupportVectors, list[Solution]]:
+    """The fitted record, and the solution that a larger C can start from."""
+    sample = training.sample
+    # The intercept absorbs any offset of the targets, so none reaches the solver.
+    offset = np.sort(sample.y)[len(sample.y) // 2]
+    targets, bounds = sample.y - offset, model.C * sample.weights
+    settings = settings_of(model, training, moments(targets[:, None], sample.weights)[1] ** 0.5)
+
+    def watched(report: Report | None) -> tuple[float, Solution]:
+        warm = previous[0] if previous else None
+        return solve(training.gram, targets, bounds, replace(settings, report=report, warm=warm))
+
+    epsilon, solution = monitor.once(watched)
+    slack = np.abs(solution.gradient - solution.levels[0]) - epsilon
+    shifted = solution._replace(levels=solution.levels + offset)
+    return SupportVectors(**single_fields(training, shifted, bounds, slack)), [solution]

@@ -1,0 +1,1 @@
+"""Kernel matrices that are never stored: the contract, formulas, and generic operators."""

@@ -1,0 +1,87 @@
+"""The operator of a kernel whose features are at hand, so that products go through w."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
+from mercer._operators.cpu.program import Program
+from mercer._operators.cpu.tiled import TiledOperator
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Quantity
+from mercer._runtime.batches import BLOCK_VALUES
+
+
+class ExplicitOperator(TiledOperator):
+    """K = X Z', so K a = X (Z' a) costs as much as reading the data twice."""
+
+    def __init__(self, program: Program, data: Embedded) -> None:
+        super().__init__(program, data)
+        self._centre = _centre(self.col_side.matrices[0])
+        self._shift, self.most_rank = np.zeros_like(self._centre), len(self._centre)
+
+    def weight_vector(
+        self, coef: Any, cols: np.ndarray | None = None, features: np.ndarray | None = None
+    ) -> Matrix:
+        """w = sum_j a_j z_j, one column for each output. `cols` are positions in the data.
+
+        It is summed about the centre of the data. A sum of coefficients that is zero up to
+        rounding is taken as zero, or a distant origin would magnify what rounding left.
+        """
+        Z = self.col_side.matrices[0][self._cols if cols is None else cols]
+        Z, centre = (
+            (Z, self._centre) if features is None else (Z[:, features], self._centre[features])
+        )
+        if not centre.any():
+            return Z.T @ coef
+        coef = dense(coef)
+        total = coef.sum(axis=0)
+        total = total * (np.abs(total) > 1e-13 * np.abs(coef).sum(axis=0))
+        return _minus(Z, centre).T @ coef + np.multiply.outer(centre, total)
+
+    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        X, Z, used = self.row_side.matrices[0], self.col_side.matrices[0], None
+        size = Z.shape[1] * math.prod(coef.shape[1:])
+        if sparse.issparse(Z) and Z.shape[1] > Z.nnz and size > BLOCK_VALUES:
+            used = np.unique(Z.indices)  # Most features have no weight in any output.
+            X = X[:, used]
+        w = self.weight_vector(coef, cols, used)
+        if 2 * len(rows) < X.shape[0]:
+            return dense(X[rows] @ w)
+        return dense(X @ w)[rows]
+
+    def _bind(self, *sides: Any) -> None:
+        super()._bind(*sides)
+        self.cost = min(self.cost, 16.0)  # Products go through w, and blocks are seldom needed.
+
+    def translated(self) -> Self:
+        if not self._centre.any():
+            return self
+        features = _minus(self.col_side.matrices[0], self._centre)
+        leaf = Quantity("inner_product", lambda _: lambda X: X)
+        other = type(self)(self.program._replace(leaves=[leaf]), Embedded(leaf, features))
+        other._rows, other._cols = self._rows, self._cols
+        other._centre, other._shift = np.zeros_like(self._centre), self._centre
+        return other
+
+    def offset(self, coef: np.ndarray) -> Any:
+        return self._shift @ self.weight_vector(coef) if self._shift.any() else 0.0
+
+
+def _centre(X: Matrix) -> np.ndarray:
+    """A typical row, but 0 in each feature that is often 0, so that sparse data stays sparse."""
+    if not sparse.issparse(X):
+        return typical_row(X)
+    sample = spaced_rows(X)
+    full = np.flatnonzero(np.bincount(sample.indices) == sample.shape[0])
+    centre = np.zeros(X.shape[1])
+    centre[full] = typical_row(sample[:, full])
+    return centre
+
+
+def _minus(X: Matrix, row: np.ndarray) -> Matrix:
+    if not sparse.issparse(X):
+        return X - row
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(row[None])

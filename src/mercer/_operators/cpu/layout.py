@@ -1,0 +1,169 @@
+"""How each term of a formula is stored and computed: dense or sparse, expanded or direct."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, dense, spaced_rows, squared_norms, typical_row
+from mercer._operators.cpu.quantities import ABSOLUTES, EXPANDED, PRODUCTS, SQUARES, Stored
+from mercer._operators.formula import Quantity
+from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.simd import peek, store
+
+# A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
+_SPARSE_BELOW, _SPARSE_FROM_WIDTH = 0.3, 20
+# Sparse distances by direct differences are scalar code, where a stored value costs about as much
+# as this many dense ones. So a fuller matrix is made dense, unless that takes too many values.
+MERGE_COST, _DENSIFY_VALUES = 50, 1 << 24
+
+# Expanding |x - z|^2 multiplies the rounding error of a kernel value by the `curvature` below, and
+# rounding the coordinates to float32 multiplies it by the `slope`. These limits keep it to about
+# 1e-13 in float64 and 1e-5 in float32.
+_EXPAND_64, _EXPAND_32, _DIRECT_32 = 1e3, 1e2, 1e3
+#: Squared lengths up to this leave float32 room for the sums of a distance.
+LARGEST_SCREENED = 1e36
+
+_DISTANCES = np.append(0.0, np.geomspace(1e-6, 2.0, 40))  # As multiples of the data's radius.
+
+
+class Term(NamedTuple):
+    """The treatment of one leaf. `centre` is subtracted from the patterns first."""
+
+    method: int
+    is_sparse: bool = False
+    centre: np.ndarray | None = None
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether it walks two sparse rows side by side, one value at a time."""
+        return self.is_sparse and self.method in (SQUARES, ABSOLUTES)
+
+
+def _amplification(quantity: Quantity, squared_radius: float) -> tuple[float, float]:
+    """The profile's steepest change with r^2 and with r, in units of the data's radius."""
+    if quantity.profile is None or not np.isfinite(squared_radius):
+        return np.inf, np.inf
+    r = _DISTANCES * np.sqrt(squared_radius)
+    with np.errstate(all="ignore"):
+        values = quantity.profile(r * r if quantity.kind == "squared_distance" else r)
+        change = np.abs(values[1:] - values[:-1]) / (np.abs(values).max() or 1.0)
+    step = _DISTANCES[1:] - _DISTANCES[:-1]
+    slope = change / step
+    return (slope / (_DISTANCES[1:] + _DISTANCES[:-1])).max(), slope.max()
+
+
+def _is_sparse(X: Matrix) -> bool:
+    if X.shape[1] < _SPARSE_FROM_WIDTH:
+        return False
+    sample = spaced_rows(X)
+    stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
+    return stored < _SPARSE_BELOW * sample.shape[0] * X.shape[1]
+
+
+def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
+    """The quickest treatment that is accurate to float64. It never moves the data."""
+    if quantity.kind == "inner_product":
+        return Term(PRODUCTS, _is_sparse(X))
+    manhattan = quantity.kind == "manhattan_distance"
+    if not manhattan and _amplification(quantity, norms.max(initial=0.0))[0] <= _EXPAND_64:
+        return Term(EXPANDED, _is_sparse(X))
+    merged = is_too_large_dense(X) or (sparse.issparse(X) and _is_nearly_empty(X))
+    return Term(ABSOLUTES if manhattan else SQUARES, merged)
+
+
+def _is_nearly_empty(X: Matrix) -> bool:
+    return MERGE_COST * max(X.nnz, X.shape[0]) < X.shape[0] * X.shape[1]
+
+
+def is_too_large_dense(X: Matrix) -> bool:
+    """Whether X is a sparse matrix that must stay one."""
+    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and _is_sparse(X)
+
+
+def must_stay_sparse(queries: Matrix, term: Term) -> bool:
+    """Whether a dense term would take memory out of all proportion to these queries."""
+    wasteful = not term.is_sparse and is_too_large_dense(queries) and _is_nearly_empty(queries)
+    return wasteful and term.centre is None
+
+
+def rough_term(quantity: Quantity, X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
+    """The quickest treatment in float32, or None if the data is too spread out for any."""
+    if exact.method == PRODUCTS:
+        return exact
+    squared_radius = norms.max(initial=0.0)
+    if exact.method == EXPANDED and _amplification(quantity, squared_radius)[0] <= _EXPAND_32:
+        return exact
+    if exact.is_sparse:
+        return None
+    centre = typical_row(X)
+    curvature, slope = _amplification(quantity, squared_norms(X - centre).max(initial=0.0))
+    if exact.method != ABSOLUTES and curvature <= _EXPAND_32:
+        return Term(EXPANDED, False, centre)
+    direct = ABSOLUTES if exact.method == ABSOLUTES else SQUARES
+    return Term(direct, False, centre) if slope <= _DIRECT_32 else None
+
+
+def screening_term(X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
+    """The quickest treatment of a distance in float32, for a caller that bounds its error."""
+    if not norms.max(initial=0.0) < LARGEST_SCREENED:
+        return None
+    if exact.method == ABSOLUTES:
+        return None if exact.is_sparse else Term(ABSOLUTES, False, typical_row(X))
+    return Term(EXPANDED, True) if _is_sparse(X) else Term(EXPANDED, False, typical_row(X))
+
+
+@compiled
+def _compress(X: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray) -> None:
+    count = 0
+    for i in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            value = peek(X, i * X.shape[1] + k)
+            if value != 0:
+                store(values, count, value)
+                store(columns, count, k)
+                count += 1
+        starts[i + 1] = count
+
+
+def arrange(X: Matrix, term: Term) -> Matrix:
+    """X as a dense or a sparse matrix, whichever `term` computes with."""
+    if not term.is_sparse:
+        return dense(X)
+    if sparse.issparse(X):
+        return X
+    # Room for the worst case is only address space until it is written.
+    values, columns = np.empty(X.size), np.empty(X.size, np.int32)
+    starts = np.zeros(len(X) + 1, np.int64)
+    _compress(frozen(X), values, columns, starts)
+    return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), X.shape)
+
+
+def stack(
+    terms: list[Term], matrices: list[Matrix], norms: list[np.ndarray], dtype: type
+) -> Stored:
+    """Put one arranged matrix per term end to end. A single float64 matrix is not copied."""
+    values, columns, starts, lengths = [], [], [], []
+    used = 0
+    for term, X, norm in zip(terms, matrices, norms, strict=True):
+        if term.centre is not None:
+            X = np.subtract(X, term.centre, out=np.empty(X.shape, dtype), casting="same_kind")
+            norm = squared_norms(X)
+        if term.is_sparse:
+            columns.append((used, X.indices))
+        values.append(X.data if term.is_sparse else X.reshape(-1))
+        row_starts = X.indptr if term.is_sparse else X.shape[1] * np.arange(len(X) + 1)
+        starts.append(row_starts + np.int64(used))
+        lengths.append(norm)
+        used += len(values[-1])
+    all_columns = np.empty(used if columns else 0, np.uint32)
+    for at, indices in columns:
+        all_columns[at : at + len(indices)] = indices
+    all_norms: np.ndarray = np.zeros((len(terms), len(starts[0])), dtype)  # Laid out like `starts`.
+    all_norms[:, :-1] = lengths
+    return Stored(
+        frozen(values[0] if len(values) == 1 else np.concatenate(values), dtype),
+        frozen(all_columns),
+        frozen(starts, np.int64),
+        frozen(all_norms),
+    )

@@ -1,0 +1,140 @@
+"""Translation of a formula into instructions for the tile interpreter."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mercer._operators.cpu.tiles import ADD, COPY, EXP2, LOG2, MULTIPLY, RECIPROCAL, SQRT
+from mercer._operators.formula import Call, Diagonal, Formula, Quantity
+
+_LOG2_E = 1 / math.log(2)
+
+
+class Program(NamedTuple):
+    """The leaves of a formula, which fill the first tiles, and what to do with them."""
+
+    leaves: list[Formula]
+    instructions: np.ndarray
+    constants: np.ndarray
+    tiles: int
+
+
+class _Value(NamedTuple):
+    """a v + b, for the numbered value v. Scaling and shifting ride on the next instruction."""
+
+    v: int
+    a: float = 1.0
+    b: float = 0.0
+
+    def affine(self, a: float, b: float = 0.0) -> "_Value":
+        return _Value(self.v, a * self.a, a * self.b + b)
+
+
+class _Untranslatable(Exception):
+    pass
+
+
+def translate(formula: Formula) -> Program | None:
+    """The program for `formula`, or None if it needs something that the interpreter lacks."""
+    writer = _Writer()
+    try:
+        result = writer.plain(writer.value(formula))
+    except _Untranslatable:
+        return None
+    return writer.allocate(result)
+
+
+class _Writer:
+    """Numbers each leaf and each result, then assigns tiles to the numbers."""
+
+    def __init__(self) -> None:
+        self.known: dict[int, _Value] = {}
+        self.leaves: dict[int, Formula] = {}
+        self.lines: dict[int, tuple[int, _Value, int]] = {}
+
+    def _number(self) -> int:
+        return len(self.leaves) + len(self.lines)
+
+    def emit(self, operation: int, x: _Value, y: _Value | None = None) -> _Value:
+        other = x.v if y is None else self.plain(y)
+        self.lines[number := self._number()] = operation, x, other
+        return _Value(number)
+
+    def plain(self, x: _Value) -> int:
+        return x.v if (x.a, x.b) == (1, 0) else self.emit(COPY, x).v
+
+    def value(self, node: Any) -> Any:
+        if isinstance(node, float):
+            return node
+        if id(node) not in self.known:
+            if isinstance(node, Quantity | Diagonal):
+                self.leaves[number := self._number()] = node
+                self.known[id(node)] = _Value(number)
+            elif isinstance(node, Call):
+                self.known[id(node)] = self.call(node.function, *map(self.value, node.arguments))
+            else:
+                raise _Untranslatable
+        return self.known[id(node)]
+
+    def call(self, function: Any, x: Any, y: Any = None) -> _Value:
+        if function in (np.add, np.multiply) and isinstance(x, float):
+            x, y = y, x
+        number = isinstance(y, float)
+        match function:
+            case np.add:
+                return x.affine(1, y) if number else self.emit(ADD, x, y)
+            case np.multiply:
+                return x.affine(y) if number else self.emit(MULTIPLY, x, y)
+            case np.subtract:
+                return self.call(np.add, x, -y if number else y.affine(-1))
+            case np.divide:
+                return self.call(np.multiply, x, 1 / y if number else self.emit(RECIPROCAL, y))
+            case np.negative:
+                return x.affine(-1)
+            case np.sqrt:
+                return self.emit(SQRT, x)
+            case np.exp:
+                return self.emit(EXP2, x.affine(_LOG2_E))
+            case np.log:
+                return self.emit(LOG2, x).affine(1 / _LOG2_E)
+            case np.tanh:  # 1 - 2 / (e^2x + 1)
+                growth = self.emit(EXP2, x.affine(2 * _LOG2_E))
+                return self.emit(RECIPROCAL, growth.affine(1, 1)).affine(-2, 1)
+            case np.square:
+                return self.power(x, 2.0)
+            case np.power if number:
+                return self.power(x, y)
+        raise _Untranslatable
+
+    def power(self, x: _Value, exponent: float) -> _Value:
+        if not exponent.is_integer():
+            return self.emit(EXP2, self.emit(LOG2, x).affine(exponent))
+        if exponent < 0:
+            return self.emit(RECIPROCAL, self.power(x, -exponent))
+        if exponent <= 1:
+            return x if exponent else x.affine(0, 1)
+        x = _Value(self.plain(x))
+        half = self.power(x, exponent // 2)
+        square = self.emit(MULTIPLY, half, half)
+        return self.emit(MULTIPLY, square, x) if exponent % 2 else square
+
+    def allocate(self, result: int) -> Program:
+        """Reuse a tile once its value has had its last reading, to stay within the cache."""
+        last_read = {v: line for line, (_, x, y) in self.lines.items() for v in (x.v, y)}
+        tile = {v: index for index, v in enumerate(self.leaves)}
+        count, free = len(tile), set()
+        instructions, constants = [], []
+        for line, (operation, x, y) in self.lines.items():
+            free |= {tile[v] for v in (x.v, y) if last_read[v] == line}
+            tile[line] = 0 if line == result else min(free, default=count)
+            free.discard(tile[line])
+            count = max(count, tile[line] + 1)
+            instructions.append((operation, tile[line], tile[x.v], tile[y]))
+            constants.append((x.a, x.b))
+        return Program(
+            list(self.leaves.values()),
+            np.array(instructions, np.int64).reshape(-1, 4),
+            np.array(constants, np.float64).reshape(-1, 2),
+            count,
+        )

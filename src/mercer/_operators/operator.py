@@ -1,0 +1,137 @@
+"""The seam between kernels and solvers: a matrix of kernel values that is never stored."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.memory import require_memory
+
+Indices = np.ndarray | None  # Positions in an operator; None is all of them.
+
+# Steps of another library's scalar code between checks for Ctrl-C.
+_TILE_WORK = 1 << 25
+
+
+class Operator:
+    """K[i, j] = k(x_i, z_j) for queries x and stored patterns z, which are at first the same.
+
+    A subclass supplies `_block_into`, `_diag` and `against`, in terms of positions in its own data.
+    Products are derived from blocks unless it has a quicker way.
+    """
+
+    dtype: type = np.float64
+    #: The largest rounding error seen in an entry, if `dtype` is float32.
+    error = 0.0
+    #: Roughly how many multiply-adds one entry of a product takes.
+    cost = 1000.0
+    #: A bound on the rank, if the features are finitely many.
+    most_rank: int | None = None
+
+    def __init__(self, n_rows: int, n_cols: int) -> None:
+        self._rows, self._cols = np.arange(n_rows), np.arange(n_cols)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self._rows), len(self._cols)
+
+    @property
+    def diag(self) -> np.ndarray:
+        """k(x_i, x_i) for each row, in float64."""
+        return self._diag()[self._rows]
+
+    def block(self, rows: Indices = None, cols: Indices = None) -> np.ndarray:
+        """K[rows][:, cols]."""
+        rows, cols = self._locate(rows, cols)
+        require_memory(8 * len(rows) * len(cols), f"A {len(rows):,} x {len(cols):,} kernel matrix")
+        return self._block(rows, cols)
+
+    def block_into(self, out: np.ndarray, slots: np.ndarray, rows: Indices, cols: Indices) -> None:
+        """out[slots, :len(cols)] = K[rows][:, cols]."""
+        self._block_into(out, slots, *self._locate(rows, cols))
+
+    def matmul(self, coef: Any, rows: Indices = None, cols: Indices = None) -> np.ndarray:
+        """K[rows][:, cols] @ coef in float64, for a vector or a dense or sparse matrix."""
+        rows, cols = self._locate(rows, cols)
+        if not (len(rows) and len(cols)):
+            return np.zeros((len(rows), *coef.shape[1:]))
+        return self._matmul(coef, rows, cols)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The square operator of a subset of the patterns. No data is copied."""
+        subset = copy.copy(self)
+        subset._rows, subset._cols = self._locate(rows, rows)
+        return subset
+
+    def against(self, queries: Patterns) -> "Operator":
+        """The operator with `queries` as its rows and the same columns."""
+        raise NotImplementedError
+
+    def rough(self) -> "Operator":
+        """A float32 twin that is about twice as fast, or this operator if none is safe."""
+        return self
+
+    def translated(self) -> "Operator":
+        """A better conditioned operator that differs from this one by a shift of the features.
+
+        For coefficients that sum to zero, its products fall short by the constant `offset`.
+        """
+        return self
+
+    def offset(self, coef: np.ndarray) -> Any:
+        """What a translated operator's product with `coef` lacks."""
+        return 0.0
+
+    def _locate(self, rows: Indices, cols: Indices) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            self._rows if rows is None else self._rows[rows],
+            self._cols if cols is None else self._cols[cols],
+        )
+
+    def _diag(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def _block(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        out: np.ndarray = np.empty((len(rows), len(cols)), self.dtype)
+        self._block_into(out, np.arange(len(rows)), rows, cols)
+        return out
+
+    def _block_into(
+        self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
+    ) -> None:
+        raise NotImplementedError
+
+    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        out = np.empty((len(rows), *coef.shape[1:]))
+        for part in batches(len(rows), BLOCK_VALUES // len(cols)):
+            block = self._block(rows[part], cols)
+            out[part] = (coef.T @ block.T).T if sparse.issparse(coef) else block @ coef
+        return out
+
+
+def in_dense_tiles(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], X: Matrix, Z: Matrix
+) -> np.ndarray:
+    """`function(X, Z)`, a value for each pair of rows, from tiles that are small as arrays."""
+    out, width = np.empty((X.shape[0], Z.shape[0])), max(X.shape[1], 1)
+    for cols in batches(Z.shape[0], BLOCK_VALUES // width):
+        stored = dense(Z[cols])
+        for rows in batches(
+            X.shape[0], min(_TILE_WORK // max(stored.size, 1), BLOCK_VALUES // width)
+        ):
+            out[rows, cols] = function(dense(X[rows]), stored)
+    return out
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """Pass on numbers made from kernel values, or say why they are not finite."""
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The kernel's values are not finite: they overflow float64 or are undefined. "
+            "Scale the data, or lower gamma or the degree."
+        )
+    return values

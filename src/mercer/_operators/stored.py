@@ -1,0 +1,158 @@
+"""Operators that read kernel values from memory: a given matrix, or a cache of rows."""
+
+import copy
+import functools
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Patterns
+from mercer._operators.operator import Operator
+from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
+from mercer._runtime.threads import together
+
+# Rows summed in registers before the sum is widened: few enough for the prefetcher to follow.
+_ROWS_AT_ONCE = 8
+# Columns that a thread claims at a time, and the values that repay waking it.
+_SPAN, _VALUES_PER_THREAD = 2048, 500_000
+#: Entries dearer than this many multiply-adds are quicker to read back from memory.
+DEAR = 100
+#: The most rows whose Gram matrix is ever stored unasked: it takes 1.2 GB.
+LARGEST_HELD = 12_000
+# A matrix of this many rows stays in the last cache.
+_SMALL = 1000
+
+
+@compiled
+def _combine(
+    matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, out: np.ndarray, counter: np.ndarray
+) -> None:
+    lanes, width = strip_lanes(matrix), matrix.shape[1]
+    while True:
+        left = claim(counter) * _SPAN
+        if left >= len(out):
+            return
+        right = min(left + _SPAN, len(out))
+        whole = right - (right - left) % lanes
+        for top in range(0, len(rows), _ROWS_AT_ONCE):
+            bottom = min(top + _ROWS_AT_ONCE, len(rows))
+            for j in range(left, whole, lanes):
+                total = fill_strip(matrix, 0.0)
+                for i in range(top, bottom):
+                    total = fma(load_strip(matrix, peek(rows, i) * width + j), peek(coef, i), total)
+                accumulate(out, j, total)
+            for i in range(top, bottom):
+                for j in range(whole, right):
+                    out[j] += peek(coef, i) * peek(matrix, peek(rows, i) * width + j)
+
+
+def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, width: int) -> np.ndarray:
+    """coef @ matrix[rows, :width] in float64, without copying the rows."""
+    out = np.zeros(width)
+    job = frozen(matrix), rows, frozen(coef, matrix.dtype), out, np.zeros(1, np.int64)
+    together(functools.partial(_combine, *job), len(rows) * width // _VALUES_PER_THREAD)
+    return out
+
+
+@compiled
+def _gather(
+    matrix: np.ndarray, rows: np.ndarray, cols: np.ndarray, out: np.ndarray, slots: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        source, target = matrix[rows[i]], out[slots[i]]
+        for j in range(len(cols)):
+            target[j] = peek(source, peek(cols, j))
+
+
+class MatrixOperator(Operator):
+    """A Gram matrix that is already in memory."""
+
+    cost = 4.0
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        super().__init__(*matrix.shape)
+        self._matrix, self._symmetric = frozen(matrix), True
+        self.dtype = matrix.dtype.type
+
+    @classmethod
+    def awaiting_queries(cls, cols: np.ndarray) -> Self:
+        """The operator that will read the columns `cols` of the matrix given to `against`."""
+        operator = cls(np.empty((0, 0)))
+        operator._cols, operator._symmetric = cols.astype(np.int64), False
+        return operator
+
+    def against(self, queries: Patterns) -> Self:
+        other = copy.copy(self)
+        other._matrix, other._symmetric = frozen(queries, np.float64), False
+        other._rows = np.arange(len(queries))
+        return other
+
+    def _diag(self) -> np.ndarray:
+        if not self._symmetric:
+            raise ValueError("A precomputed kernel does not give k(x, x) for the queries.")
+        return self._matrix.diagonal().astype(np.float64)
+
+    def _block_into(
+        self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
+    ) -> None:
+        _gather(self._matrix, rows, cols, out, slots)
+
+    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        if self._symmetric and coef.shape[1:] in ((), (1,)):
+            product = combine_rows(self._matrix, cols, coef.ravel(), len(self._matrix))
+            return product[rows].reshape(len(rows), *coef.shape[1:])
+        if sparse.issparse(coef) or 8 * len(rows) * len(cols) < self._matrix.size:
+            return super()._matmul(coef, rows, cols)
+        spread = np.zeros((self._matrix.shape[1], *coef.shape[1:]))  # Cheaper than gathering K.
+        np.add.at(spread, cols, coef)
+        return (self._matrix @ spread)[rows]
+
+
+def held(operator: Operator, *, dear_only: bool = False) -> Operator:
+    """A square operator for many products: its matrix, if that is small or dear to recompute."""
+    dear = operator.cost > DEAR
+    if operator.shape[0] <= (LARGEST_HELD if dear else 0 if dear_only else _SMALL):
+        return MatrixOperator(operator.block())
+    return operator
+
+
+class RowCache:
+    """Products with a square operator whose entries cost more to compute than to read back."""
+
+    def __init__(self, operator: Operator, megabytes: float) -> None:
+        count = operator.shape[0]
+        capacity = min(count, int(megabytes * 2**20) // (count * np.dtype(operator.dtype).itemsize))
+        self._operator = operator
+        self._memory: np.ndarray = np.empty((capacity, count), operator.dtype)
+        self._slot_of = np.full(count + 1, -1)  # The last entry belongs to the empty slots.
+        self._owner = np.full(capacity, count)
+        self._last_use = np.zeros(capacity, np.int64)
+        self._clock = 0
+
+    def matmul(self, coef: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """K[rows][:, cols] @ coef."""
+        count = self._operator.shape[0]
+        self._clock += 1
+        slots = self._slot_of[cols]
+        self._last_use[slots[slots >= 0]] = self._clock
+        # A whole row is computed in place of a part only if the part is much of it.
+        if 3 * len(rows) >= count:
+            self._admit(cols[slots < 0])
+            slots = self._slot_of[cols]
+        held = slots >= 0
+        product = combine_rows(self._memory, slots[held], coef[held], count)[rows]
+        return product + self._operator.matmul(coef[~held], rows, cols[~held])
+
+    def _admit(self, wanted: np.ndarray) -> None:
+        slots = np.argsort(self._last_use, kind="stable")[: len(wanted)]
+        slots = slots[self._last_use[slots] < self._clock]
+        wanted = wanted[: len(slots)]
+        self._slot_of[self._owner[slots]] = -1
+        self._operator.block_into(self._memory, slots, wanted, None)
+        self._slot_of[wanted], self._owner[slots], self._last_use[slots] = (
+            slots,
+            wanted,
+            self._clock,
+        )

@@ -1,0 +1,162 @@
+"""From the fields that an earlier release saved to today's records.
+
+Version 1 was each object's own attributes, and held some training rows twice.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._data.patterns import Patterns, concatenate, take
+from mercer._data.sample import pattern_ranks
+from mercer._records.record import VERSION, Fields
+
+
+def _owners(fields: Fields, X: Patterns, rows: np.ndarray) -> np.ndarray:
+    """The centre that equals each of the patterns X, which are the caller's `rows`, or -1."""
+    centres, count = fields["function_"].centers, len(fields["center_rows"])
+    if type(fields["function_"].kernel).__name__ == "Precomputed":
+        return np.full(len(rows), -1)
+    if (centres.shape[0], *centres.shape[1:], len(rows)) != (count, *X.shape[1:], X.shape[0]):
+        raise ValueError("its centres, rows and n_features_in_ have an inconsistent shape")
+    ranks = pattern_ranks(concatenate(centres, X)).tolist() if len(rows) else []
+    by_value = dict(zip(ranks[:count], range(count), strict=False))
+    by_row = dict(zip(fields["center_rows"].tolist(), range(count), strict=True))
+    found = zip(rows.tolist(), ranks[count:], strict=True)
+    return np.array([by_value.get(rank, by_row.get(row, -1)) for row, rank in found], np.int64)
+
+
+def _support_vectors(fields: Fields) -> None:
+    vectors = fields.pop("support_vectors_")
+    fields["support_owner"] = _owners(fields, vectors, fields["support_"])
+
+
+def _training_rows(fields: Fields) -> None:
+    X = fields.pop("X_fit_")
+    fields["owner"] = _owners(fields, X, np.arange(X.shape[0]))
+    fields["others"] = take(X, np.flatnonzero(fields["owner"] < 0))
+
+
+def _ridge(fields: Fields) -> None:
+    if fields["weights"] is None:  # With centres. Any scale was left by an earlier fit.
+        fields["scale"], X = None, fields.pop("X_fit_")
+        fields["owner"], fields["others"] = np.arange(X.shape[0]), take(X, slice(0))
+    else:
+        _training_rows(fields)
+
+
+def _components(fields: Fields) -> None:
+    _training_rows(fields)
+    if fields["inverse"] is None:  # Any that it has were left by an earlier fit.
+        fields["X_transformed_fit_"] = fields["dual_coef_"] = None
+
+
+def _classes_by_output(fields: Fields) -> None:
+    classes = fields.pop("classes_")
+    fields["classes"] = classes if fields["outputs_2d_"] else [classes]
+
+
+def _landmarks(fields: Fields) -> None:
+    rows = fields.pop("components_")
+    precomputed = type(fields["function_"].kernel).__name__ == "Precomputed"
+    fields["kernel_rows"] = rows if precomputed else None
+
+
+def _smoother(fields: Fields) -> None:
+    fields["loo_error"] = fields.pop("loo_error_", None)
+
+
+class _First(NamedTuple):
+    """A class's attributes in version 1. The first of them is there only if it was fitted.
+
+    Those that are `kept` lose any leading underscore. Those that are `derived` today are dropped.
+    """
+
+    kept: str
+    derived: str = ""
+    finish: Callable[[Fields], None] = lambda fields: None
+
+
+_INPUT = " n_features_in_ feature_names_in_ "
+_MACHINE = "function_ certificate_ _center_rows" + _INPUT
+_SVM = (
+    _MACHINE + "shape_fit_ support_ support_vectors_ dual_coef_ n_support_ n_iter_ margin_ slack_"
+)
+_PAIRS = _SVM + " classes_ class_weight_ _ranks _sigmoids _costs"
+_ROWS = " _X _y _weights _rows _owner _row_weights" + _INPUT
+_NEIGHBOURS = _ROWS + "_idle effective_metric_ effective_metric_params_ loo_errors_"
+_SPECTRUM = "X_fit_ eigenvalues_ eigenvectors_ explained_variance_ratio_ gamma_ _shares _inverse"
+_BEST = "best_index_ best_params_ best_score_ best_estimator_ refit_time_ feature_names_in_"
+
+_VERSION_1 = {
+    "SVC": _First(_PAIRS, "kernel_ intercept_ pairs_", _support_vectors),
+    "NuSVC": _First(_PAIRS, "kernel_ intercept_ pairs_", _support_vectors),
+    "SVR": _First(_SVM, "kernel_ intercept_", _support_vectors),
+    "NuSVR": _First(_SVM, "kernel_ intercept_", _support_vectors),
+    "OneClassSVM": _First(_SVM, "kernel_ intercept_ offset_", _support_vectors),
+    "KernelRidge": _First(
+        _MACHINE + "X_fit_ dual_coef_ _alphas _weights _scale", "kernel_ intercept_", _ridge
+    ),
+    "KernelLogisticRegression": _First(_MACHINE + "classes_", "kernel_"),
+    "RepresenterRegressor": _First(_MACHINE, "kernel_"),
+    "RBFNetworkRegressor": _First(_MACHINE, "kernel_ centers_"),
+    "RBFNetworkClassifier": _First(_MACHINE + "classes_", "kernel_ centers_"),
+    "KernelPCA": _First(
+        _MACHINE + _SPECTRUM + " X_transformed_fit_ dual_coef_", "kernel_", _components
+    ),
+    "Nystroem": _First(
+        "function_ component_indices_ components_" + _INPUT,
+        "kernel_ normalization_",
+        _landmarks,
+    ),
+    "RandomFourierFeatures": _First("random_weights_ random_offset_ kernel_ _origin" + _INPUT),
+    "KNeighborsRegressor": _First(_NEIGHBOURS, "n_samples_fit_"),
+    "KNeighborsClassifier": _First(
+        _NEIGHBOURS + " classes_ outputs_2d_", "n_samples_fit_", _classes_by_output
+    ),
+    "NadarayaWatson": _First("bandwidth_ loo_error_ _shares" + _ROWS, "", _smoother),
+    "KernelSearchCV": _First("cv_results_ param_grid_ n_splits_ multimetric_ " + _BEST),
+    "KernelExpansion": _First("_kernel _centers _coef intercept"),
+    "TableModel": _First("_coder _target _estimator _summary _rows _cited _examples _errors"),
+}
+
+
+def _from_version_1(name: str, old: Fields) -> Fields:
+    if name not in _VERSION_1:
+        return old
+    kept, derived, finish = _VERSION_1[name]
+    fields = {
+        key.removeprefix("_") if key in kept.split() else key: value
+        for key, value in old.items()
+        if key not in derived.split()
+    }
+    try:
+        finish(fields)
+    except KeyError as error:
+        raise ValueError(f"{name} lacks the field {error}") from None
+    return fields
+
+
+#: For each version, what turns a class's fields into those of the next.
+MIGRATIONS: dict[int, Callable[[str, Fields], Fields]] = {1: _from_version_1}
+
+
+def migrated(name: str, fields: Fields, version: int) -> Fields:
+    """Today's fields of the class `name`, from those of any version."""
+    if version > VERSION:
+        raise ValueError(
+            f"This {name} has format version {version}, and this mercer reads up to {VERSION}. "
+            "Upgrade mercer to open it."
+        )
+    for step in range(version, VERSION):
+        fields = MIGRATIONS[step](name, fields)
+    return fields
+
+
+def from_first_pickle(name: str, state: Fields) -> Fields:
+    """Take an object's fields out of all its attributes, as the first release pickled them."""
+    kept, derived = (names.split() for names in _VERSION_1.get(name, _First(""))[:2])
+    if not kept or kept[0] not in state:
+        return {}
+    return migrated(name, {key: state.pop(key) for key in kept + derived if key in state}, 1)

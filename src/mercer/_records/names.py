@@ -1,0 +1,41 @@
+"""The stable names by which files and pickles refer to classes, wherever those now live."""
+
+import importlib
+
+#: The module of each class that is not a public kernel. `mercer` adds its own exports.
+HOMES = {
+    **dict.fromkeys(
+        ("Constant", "Sum", "Product", "Power", "Normalized", "OnColumns"), "kernels._algebra"
+    ),
+    **dict.fromkeys(
+        ("InverseMultiquadric", "Wendland", "Radial", "ChiSquared", "AdditiveChiSquared"),
+        "kernels._radial",
+    ),
+    **dict.fromkeys(("Precomputed", "GramFunction"), "kernels._functions"),
+    **dict.fromkeys(("ColumnCoder", "SparseCoder"), "_tables.coders"),
+    "Column": "_tables.columns",
+    "Target": "_tables.target",
+}
+
+
+def class_named(name: str) -> type | None:
+    """mercer's class of this name, if it has one."""
+    module = importlib.import_module(f"mercer.{HOMES.get(name, 'kernels')}")
+    found = vars(module).get(name)
+    return found if isinstance(found, type) else None
+
+
+def is_named(kind: type) -> bool:
+    """Whether this is one of mercer's own classes, and not a user's subclass."""
+    return kind.__module__.startswith("mercer.") and class_named(kind.__name__) is kind
+
+
+def _blank(name: str) -> object:
+    """An empty object for a pickle to fill. Pickles call it as `mercer._blank`, for ever."""
+    if (kind := class_named(name)) is None:
+        raise ValueError(f"This mercer has no {name}. Upgrade it to open this pickle.")
+    return object.__new__(kind)
+
+
+_blank.__module__ = "mercer"
+blank = _blank

@@ -1,0 +1,1 @@
+"""Compiling, SIMD, threads, memory and files, and what is private in Numba and scikit-learn."""

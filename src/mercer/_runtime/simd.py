@@ -1,0 +1,305 @@
+"""A vector type for compiled code, with arithmetic that maps one to one onto LLVM instructions.
+
+A vector is one panel or one strip wide, and LLVM splits it over the host's registers. Scalars
+in an expression are broadcast. Offsets count elements from the start of a C-ordered array, and
+are not checked.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from mercer._runtime.target import PANEL_BYTES, STRIP_BYTES
+
+Vector = Any  # How annotations name a value of `VectorType`.
+
+
+class VectorType(types.Type):
+    """`lanes` floats side by side, or as many flags from a comparison."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _widen(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+    """Broadcast a scalar to `vector`. A vector passes through."""
+    if isinstance(kind, VectorType):
+        return value
+    scalar = context.cast(builder, value, kind, vector.dtype)
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None)
+    return builder.shuffle_vector(first, blank, lane_zero)
+
+
+def _vector_among(*kinds: Any) -> Any:
+    return next((k for k in kinds if isinstance(k, VectorType) and k.dtype != types.boolean), None)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn `emit(builder, *vectors)` into a Numba code generator that also takes scalars."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = _vector_among(*signature.args)
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_widen(context, builder, *pair, vector) for pair in pairs))
+
+    return generate
+
+
+def _bits(vector: Any) -> int:
+    return 32 if isinstance(vector.type.element, ir.FloatType) else 64
+
+
+def _llvm(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    name = f"llvm.{name}.v{kind.count}f{_bits(values[0])}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def _define(symbol: Any, emit: Callable[..., Any], *, flags: bool = False) -> None:
+    def result(a: Any, b: Any) -> Any:
+        vector = _vector_among(a, b)
+        return VectorType(types.boolean, vector.lanes) if vector and flags else vector
+
+    type_callable(symbol)(lambda _: result)
+    for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+        lower_builtin(symbol, *kinds)(_lanewise(emit))
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), flags=True)
+_define(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), flags=True)
+_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), flags=True)
+
+
+def _address(context: Any, builder: Any, kind: Any, values: Any, to: Any) -> Any:
+    array, offset = values[:2]
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
+
+
+def _accessors(size: int) -> tuple[Any, Any, Any]:
+    """`lanes(array)`, `load(array, offset)` and `fill(array, value)` for `size`-byte vectors."""
+
+    def vector_of(array: Any) -> VectorType:
+        return VectorType(array.dtype, 8 * size // array.dtype.bitwidth)
+
+    def lanes(_: Any, array: Any) -> Any:
+        count = vector_of(array).lanes
+        return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind = context.get_value_type(signature.return_type)
+            return builder.load(_address(context, builder, array, values, kind), align=1)
+
+        return vector_of(array)(array, types.intp), generate
+
+    def fill(_: Any, array: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _widen(context, builder, values[1], value, signature.return_type)
+
+        return vector_of(array)(array, value), generate
+
+    return intrinsic(lanes), intrinsic(load), intrinsic(fill)
+
+
+panel_lanes, load_panel, fill_panel = _accessors(PANEL_BYTES)
+strip_lanes, load_strip, fill_strip = _accessors(STRIP_BYTES)
+half_lanes, load_half, _ = _accessors(STRIP_BYTES // 2)
+
+
+@intrinsic
+def peek(_: Any, array: Any, offset: Any) -> Any:
+    """One element, without the test for a negative index that `array[offset]` pays for."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(array.dtype)
+        return builder.load(_address(context, builder, array, values, kind))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write a vector, or a scalar of the array's type, at `offset`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values, values[2].type)
+        builder.store(values[2], address, align=1)
+
+    kind = value if isinstance(value, VectorType) else array.dtype
+    return types.void(array, types.intp, kind), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset`, which need not lie within the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, i32 = _address(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, i32(0), i32(2), i32(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def accumulate(_: Any, sums: Any, offset: Any, vector: Any) -> Any:
+    """Add a vector of either precision to the float64 `sums` at `offset`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.VectorType(ir.DoubleType(), vector.lanes)
+        term = values[2] if values[2].type == kind else builder.fpext(values[2], kind)
+        address = _address(context, builder, sums, values, kind)
+        builder.store(builder.fadd(builder.load(address, align=1), term), address, align=1)
+
+    return types.void(sums, types.intp, vector), generate
+
+
+@intrinsic
+def claim(_: Any, counter: Any) -> Any:
+    """Atomically take the next number from `counter[0]`, which threads share."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), generate
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused where the CPU can."""
+    emit = _lanewise(lambda builder, *values: _llvm(builder, "fmuladd", *values))
+    return _vector_among(a, b, c)(a, b, c), emit
+
+
+@intrinsic
+def absolute(_: Any, x: Any) -> Any:
+    """|x| in each lane."""
+    return x(x), _lanewise(lambda builder, value: _llvm(builder, "fabs", value))
+
+
+@intrinsic
+def sqrt(_: Any, x: Any) -> Any:
+    """The square root of each lane."""
+    return x(x), _lanewise(lambda builder, value: _llvm(builder, "sqrt", value))
+
+
+@intrinsic
+def where(_: Any, flags: Any, a: Any, b: Any) -> Any:
+    """`a` in the flagged lanes and `b` in the others."""
+    return _vector_among(a, b)(flags, a, b), _lanewise(ir.IRBuilder.select)
+
+
+def _clamp(builder: Any, beyond: str, x: Any, limit: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(beyond, limit, x), limit, x)
+
+
+@intrinsic
+def at_least(_: Any, x: Any, floor: Any) -> Any:
+    """The larger of the two in each lane. A NaN in `x` stays."""
+    return x(x, floor), _lanewise(lambda builder, *values: _clamp(builder, ">", *values))
+
+
+def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(builder: Any, value: Any) -> Any:
+        while (half := value.type.count // 2) > 0:
+            kind = ir.VectorType(ir.IntType(32), half)
+            halves = (kind(list(range(first, first + half))) for first in (0, half))
+            value = combine(builder, *(builder.shuffle_vector(value, value, h) for h in halves))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return _lanewise(emit)
+
+
+@intrinsic
+def largest(_: Any, x: Any) -> Any:
+    """The largest lane, as a scalar."""
+    return x.dtype(x), _across_lanes(lambda builder, *halves: _clamp(builder, ">", *halves))
+
+
+@intrinsic
+def lane_sum(_: Any, x: Any) -> Any:
+    """The sum of the lanes, as a scalar."""
+    return x.dtype(x), _across_lanes(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def bitmask(_: Any, flags: Any) -> Any:
+    """Up to 64 flags as the bits of an integer, lane 0 lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(flags.lanes)), ir.IntType(64))
+
+    return types.uint64(flags), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.uint64), generate
+
+
+@functools.cache
+def _exp2_polynomial(degree: int) -> list[float]:
+    """Coefficients of 2^r on [-1/2, 1/2], highest first, that give exactly 1 at r = 0."""
+    # The long Taylor series is economised in the Chebyshev basis, which loses no digits.
+    taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    short = taylor.convert(domain=[-0.5, 0.5], kind=np.polynomial.Chebyshev).truncate(degree)
+    return [*short.convert(kind=np.polynomial.Polynomial).coef[::-1], 1.0]
+
+
+@intrinsic
+def exp2(_: Any, x: Any) -> Any:
+    """2^x to a few units in the last place: 0 on underflow, infinite on overflow, NaN for NaN.
+
+    With x = n + r for an integer n, 2^r is a polynomial and 2^n is built in the exponent field.
+    Clamping n to the ends of that field makes 2^n exactly 0 or infinity.
+    """
+    mantissa, bias, degree = (23, 127, 5) if x.dtype.bitwidth == 32 else (52, 1023, 10)
+
+    def emit(builder: Any, value: Any) -> Any:
+        def constant(number: float) -> Any:
+            return value.type([float(number)] * x.lanes)
+
+        value = _clamp(builder, ">", value, constant(-bias))
+        value = _clamp(builder, "<", value, constant(bias + 1))
+        rounder = constant(1.5 * 2**mantissa + bias)  # Adding it leaves n + bias in the low bits.
+        rounded = builder.fadd(value, rounder)
+        r = builder.fsub(value, builder.fsub(rounded, rounder))
+        power, *rest = map(constant, _exp2_polynomial(degree))
+        for coefficient in rest:
+            power = _llvm(builder, "fmuladd", power, r, coefficient)
+        integers = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
+        exponent = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * x.lanes))
+        return builder.fmul(power, builder.bitcast(exponent, value.type))
+
+    return x(x), _lanewise(emit)

@@ -1,0 +1,84 @@
+"""All that mercer takes from scikit-learn's private modules, which a new version may change."""
+
+import functools
+
+from sklearn.base import BaseEstimator
+from sklearn.base import _fit_context as fit_context
+from sklearn.metrics._scorer import _BaseScorer, _PassthroughScorer
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._validation import _insert_error_scores as insert_error_scores
+from sklearn.model_selection._validation import _score as score
+from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures as report_failures
+from sklearn.utils._metadata_requests import SIMPLE_METHODS
+from sklearn.utils._param_validation import Hidden, Interval, Options, RealNotInt, StrOptions
+from sklearn.utils._sparse import _align_api_if_sparse as aligned_sparse
+from sklearn.utils.metaestimators import _safe_split as safe_split
+from sklearn.utils.validation import _check_method_params as check_method_params
+from sklearn.utils.validation import _num_samples as num_samples
+
+__all__ = [
+    "BaseSearchCV",
+    "Hidden",
+    "Interval",
+    "Options",
+    "Parameterised",
+    "RealNotInt",
+    "StrOptions",
+    "aligned_sparse",
+    "check_method_params",
+    "configure",
+    "fit_context",
+    "insert_error_scores",
+    "is_plain",
+    "num_samples",
+    "report_failures",
+    "safe_split",
+    "score",
+    "scorers_of",
+    "settings_of",
+]
+
+
+class Parameterised(BaseEstimator):
+    """scikit-learn reads the constructor's signature at every clone and fit. Once is enough."""
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
+
+def scorers_of(scorer: object) -> dict[str, object] | None:
+    """The scorers by name, if this one stands for several."""
+    return getattr(scorer, "_scorers", None)
+
+
+def is_plain(scorer: object) -> bool:
+    """Whether a scorer, or each of several, looks at nothing but predictions."""
+    parts = (scorers_of(scorer) or {"score": scorer}).values()
+    return all(isinstance(part, _BaseScorer | _PassthroughScorer) for part in parts)
+
+
+def settings_of(estimator: BaseEstimator) -> dict[str, object]:
+    """What `set_output` and the `set_*_request` methods were told."""
+    settings = {"output": vars(estimator).get("_sklearn_output_config", {}).get("transform")}
+    if "_metadata_request" in vars(estimator):
+        methods = ((name, getattr(estimator._metadata_request, name)) for name in SIMPLE_METHODS)
+        settings["requests"] = {name: dict(m.requests) for name, m in methods if m.requests}
+    return {key: value for key, value in settings.items() if value}
+
+
+def configure(
+    estimator: BaseEstimator, output: str | None = None, requests: dict | None = None
+) -> None:
+    """The reverse of `settings_of`, for settings from a file."""
+    if output is not None:
+        if output not in ("default", "pandas", "polars"):
+            raise ValueError(f"it asks for output of the unknown kind {output!r:.80}")
+        estimator._sklearn_output_config = {"transform": output}
+    for method, aliases in (requests or {}).items():
+        if method not in SIMPLE_METHODS:
+            raise ValueError(f"it routes metadata to the unknown method {method!r:.80}")
+        estimator._metadata_request = request = estimator._get_metadata_request()
+        for parameter, alias in aliases.items():
+            getattr(request, method).add_request(param=parameter, alias=alias)

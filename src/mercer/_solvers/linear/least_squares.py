@@ -1,0 +1,68 @@
+"""Linear least squares on the values of basis functions, by a streamed QR factorisation.
+
+    minimise  sum_i w_i |y_i - sum_j a_j h_j(x_i) - b|^2 + alpha |a|^2
+
+Only the triangle R of [1, H, y] is kept. Unlike the normal equations it does not square the
+condition number, which overlapping basis functions make large.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from mercer._data.patterns import Patterns
+from mercer._data.stream import Chunk, Stream
+from mercer._operators.operator import finite
+from mercer._runtime.batches import batches
+from mercer._runtime.memory import require_memory
+from mercer._solvers.linear.ridge import TOL
+from mercer._solvers.result import Fit, certified
+
+# Directions this much weaker than the strongest are rounding.
+_RCOND = 1e-13
+
+
+def _stacked(*parts: np.ndarray) -> Any:
+    return np.linalg.qr(np.vstack(parts), mode="r")
+
+
+def _triangle(kernel: Any, centres: Patterns, targets: Any, chunk: Chunk) -> np.ndarray:
+    K, parts = kernel._operator(centres).against(chunk.X), list[np.ndarray]()
+    for part in batches(K.shape[0], max(4 * K.shape[1], 2048)):
+        H = finite(K.block(np.arange(part.start, part.stop)))
+        rows = np.column_stack([np.ones(len(H)), H, targets(chunk.y[part])])
+        parts = [_stacked(*parts, rows * np.sqrt(chunk.weights[part])[:, None])]
+    return parts[0]
+
+
+def require_room(count: int) -> None:
+    """Refuse a number of centres whose triangle would not fit in memory."""
+    require_memory(100 * count**2, f"A network of {count:,} centres", "Use fewer centres.")
+
+
+def solve(stream: Stream, kernel: Any, centres: Patterns, targets: Any, alpha: float) -> Fit:
+    """The fit to `targets(chunk.y)` that has the shortest coefficients."""
+    count = centres.shape[0]
+    require_room(count)
+    R = stream.reduce(functools.partial(_triangle, kernel, centres, targets), _stacked)
+    # The first row holds the means, so the others are the centred problem.
+    A = np.vstack([R[1:, 1 : count + 1], np.sqrt(alpha) * np.eye(count)])
+    B = np.vstack([R[1:, count + 1 :], np.zeros((count, R.shape[1] - count - 1))])
+    coef, _, rank, _ = linalg.lstsq(A, B, cond=_RCOND, lapack_driver="gelsy")
+    intercept = (R[0, count + 1 :] - R[0, 1 : count + 1] @ coef) / R[0, 0]
+    residual = B - A @ coef
+    slope, primal = np.linalg.norm(A.T @ residual), float((residual**2).sum())
+    violation = float(slope / (np.linalg.norm(A) * np.linalg.norm(B) or 1.0))
+    # All that other coefficients could gain is the part of the residual in the range of A.
+    gap = min(float(((linalg.qr_multiply(A, residual.T)[0]) ** 2).sum()), primal)
+    failure = (
+        f"the basis is ill-conditioned: its {count} functions have numerical rank {rank}, so the "
+        "fit may not be exact. Raise gamma or alpha"
+    )
+    rounding = (
+        _RCOND * (np.linalg.norm(A) * np.linalg.norm(coef) + np.linalg.norm(R[:, count + 1 :]))
+    ) ** 2
+    tol = TOL if rank >= count - 1 else -1.0  # The intercept may stand in for one centre.
+    return Fit(coef, intercept, certified(primal, gap, violation, tol, 1, failure, rounding))

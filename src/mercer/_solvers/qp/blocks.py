@@ -1,0 +1,232 @@
+"""The solver for the dual programme: choose a block of variables, optimise it, repeat.
+
+It starts in the quickest way that may work, and falls back on slower and surer ones:
+
+1. SMO on blocks of float32 kernel values;
+2. the same in float64, once rounding matters;
+3. the active-set method on each block, once SMO crawls.
+
+Whatever happens, it ends on a fresh float64 check of the coefficients that it returns. The duality
+gap is about C times the violation, so with a large C it goes on below the tolerance.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mercer._operators.cpu.tiled import aligned
+from mercer._operators.operator import Operator, finite
+from mercer._runtime.target import PANEL_BYTES
+from mercer._runtime.threads import checkpoint, serial_blas
+from mercer._solvers.qp import active_set, smo
+from mercer._solvers.qp.certify import (
+    OUT_OF_STEPS,
+    STALLED,
+    certify,
+    next_tolerance,
+    rounding_error,
+)
+from mercer._solvers.qp.dual import Dual, NotSeparableError, Slopes
+from mercer._solvers.qp.iterate import Iterate
+from mercer._solvers.qp.solution import Settings, Solution, stretched
+from mercer._solvers.result import STOPPED
+
+# A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
+_SMALL, _LARGEST = 256, 3072
+# A problem within this multiple of the block that it needs is taken whole.
+_WHOLE = 2.5
+# Blocks start at this multiple of sqrt(n), where the square tile costs less than the update.
+_BLOCK = 6
+# In multiply-adds: the Python of one round, and writing and reading one entry of a block.
+_ROUND_COST, _STORE_COST = 2e7, 24
+# The share of a block that goes to free variables of the last one, which prevents zigzags.
+_CARRIED = 0.4
+# The operator's error is that of its worst entry, and a typical one is this many times smaller.
+_COARSE = 100
+# A block is left once its violation is this fraction of the whole problem's: a smaller one while
+# most variables lie outside it, since the update that follows is then the dear part.
+_DEEP, _SHALLOW = 0.05, 0.2
+# Aiming a little below the tolerance leaves room for float32's error.
+_AIM = 0.9
+# Sleepers are woken once at this multiple of the tolerance, to catch those put to sleep too soon.
+_EARLY_WAKING = 10
+# Shrinking copies every array, so it waits until only this share of the variables would stay.
+_SHRINK_TO = 0.8
+# Steps for each variable without halving the violation: SMO crawls, or any method has stalled.
+_CRAWL, _STALL = 100, 5000
+
+_INSEPARABLE = (
+    "No hyperplane in this kernel's feature space separates the classes, at least within "
+    "float64 precision, so there is no hard margin. Use a finite C."
+)
+
+
+def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
+    """Solve the dual programme with the Gram matrix `operator`, and certify the result."""
+    with serial_blas():
+        return _Solver(
+            operator.translated() if problem.balanced else operator, problem, settings
+        ).run()
+
+
+def _first_block_size(count: int, cost: float) -> int:
+    even = (
+        _ROUND_COST / (cost + _STORE_COST)
+    ) ** 0.5  # Its tile costs as much as a round's Python.
+    if count <= max(_SMALL, 3 * even):
+        return count
+    return int(min(max(_BLOCK * count**0.5, even), _LARGEST))
+
+
+class _Solver:
+    def __init__(self, exact: Operator, problem: Dual, settings: Settings) -> None:
+        self.exact, self.problem, self.settings = exact, problem, settings
+        self.diag = np.abs(exact.diag)
+        count = len(self.diag)
+        self.hard = problem.upper.max() == np.inf
+        self.steps, self.pivoting, self.tol = 0, False, settings.tol
+        self.size = _first_block_size(count, exact.cost)
+        self.memory, self.held = np.empty(0), np.empty(0)  # And the rows whose block is in it.
+        self.point = Iterate(problem, np.zeros(count), problem.target.copy())
+        self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
+        if settings.warm:
+            self.resume(settings.warm)
+        elif problem.start is not None:
+            self.point.move(self.point.rows, problem.start)
+
+    def resume(self, warm: Solution) -> None:
+        """Start from a multiple of `warm`, whose gradient follows without any kernel value."""
+        (factor, coef), target = stretched(warm, self.problem), self.problem.target
+        values = target - warm.gradient - self.exact.offset(warm.coef)
+        self.point.jump(coef, target - factor * values, factor * warm.drift)
+        self.grow(np.count_nonzero(self.point.slopes().free))
+
+    def run(self) -> Solution:
+        point, failed_checks = self.point, 0
+        while True:
+            reason = self.descend(_AIM * self.tol)
+            point.verify(self.exact)
+            finite(point.gradient)
+            if not reason and point.slopes().violation > self.tol and failed_checks < 6:
+                failed_checks += 1
+                if failed_checks == 2:
+                    self.use_float64()
+                continue
+            solution = certify(self.exact, self.problem, self.settings, point, self.steps, reason)
+            tighter = next_tolerance(solution, self.settings, self.problem)
+            if reason or failed_checks == 6 or not tighter < self.tol:
+                return solution
+            self.tol = tighter
+            if self.float32_is_too_coarse():
+                self.use_float64()
+
+    def use_float64(self) -> None:
+        if self.point.operator is not self.exact:
+            self.point.refresh(self.exact)
+            self.point.use(self.exact, self.settings.cache_size)
+
+    def descend(self, goal: float) -> str | None:
+        """Optimise blocks until the violation is at most `goal`, or say what prevents that."""
+        point, settings = self.point, self.settings
+        carried, waking = np.empty(0, np.int64), _EARLY_WAKING * goal
+        record, since = np.inf, self.steps
+        while True:
+            checkpoint()
+            slopes = point.slopes()
+            if slopes.violation <= waking and not point.all_awake:
+                carried, waking = point.rows[carried], goal
+                point.wake()
+                continue
+            if slopes.violation <= goal:
+                return None
+            if settings.report and settings.report(slopes.violation):
+                return STOPPED
+            if 0 <= settings.max_iter <= self.steps:
+                return OUT_OF_STEPS.format(settings.max_iter)
+            if slopes.violation < record / 2:
+                record, since = slopes.violation, self.steps
+            effort = (self.steps - since) / max(len(point.rows), _SMALL)
+            if effort > (_CRAWL if self.pivoting else _STALL):
+                return STALLED
+            if settings.shrinking and len(point.rows) > self.size:
+                stay = slopes.clearance() <= 0
+                if np.count_nonzero(stay) < _SHRINK_TO * len(stay):
+                    carried = (np.cumsum(stay) - 1)[carried[stay[carried]]]
+                    point.shrink(stay)
+                    slopes = point.slopes()
+            block = self.choose(slopes, carried)
+            reduction = _DEEP if len(point.rows) > 10 * len(block) else _SHALLOW
+            healthy = self.optimise(block, slopes, max(goal, reduction * slopes.violation))
+            free = point.slopes().free
+            carried = block[free[block]][: int(self.size * _CARRIED)]
+            crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
+            if self.pivoting and not healthy:
+                return STALLED
+            self.grow((1 + self.pivoting) * np.count_nonzero(free))
+            if not self.pivoting and (crawling or self.float32_is_too_coarse()):
+                carried = point.rows[carried]
+                point.wake()
+                self.pivoting = crawling and point.operator is self.exact
+                self.use_float64()
+                record, since = np.inf, self.steps
+
+    def grow(self, free: Any) -> None:
+        """Free variables settle only together, so the block grows to hold them.
+
+        If that is most of a modest problem, one block of all of it costs less than many rounds.
+        """
+        count, self.size = len(self.diag), max(self.size, min(int(free), _LARGEST))
+        if count <= min(_WHOLE * self.size, 1.5 * _LARGEST):
+            self.size = count
+
+    def float32_is_too_coarse(self) -> bool:
+        """Whether its errors, which add up like a random walk, are near the tolerance."""
+        point = self.point
+        return point.operator.error * np.sqrt(point.coef @ point.coef) > _COARSE * self.tol
+
+    def choose(self, slopes: Slopes, carried: np.ndarray) -> np.ndarray:
+        """The free variables of the last block, and the steepest others in each direction."""
+        count = len(slopes.up)
+        if count <= self.size:
+            return np.arange(count)
+        each_way = (self.size - len(carried)) // 2
+        chosen = carried
+        for flatness in slopes.level - slopes.up, slopes.down - slopes.level:
+            flatness[chosen] = np.inf
+            steepest = np.argpartition(flatness, each_way)[:each_way]
+            chosen = np.concatenate([steepest[flatness[steepest] < np.inf], chosen])
+        return chosen
+
+    def optimise(self, block: np.ndarray, slopes: Slopes, goal: float) -> bool:
+        """Improve the variables at `block`. Say whether the method in use made proper progress."""
+        point, groups = self.point, self.problem.groups
+        K, box, coef = self.gram(point.rows[block]), point.box.take(block), point.coef[block]
+        gradient = (point.gradient - slopes.level)[block]
+        if len(block) == len(point.rows) and (point.all_awake or self.pivoting):
+            goal = _AIM * self.tol
+        budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
+        if self.settings.max_iter >= 0:
+            allowed = min(budget, self.settings.max_iter - self.steps)
+        method = active_set.pivot if self.pivoting else smo.sweep
+        steps = method(K, box, coef, gradient, groups, goal, allowed)
+        if steps == active_set.UNBOUNDED or (
+            self.hard and rounding_error(self.diag, coef, point.rows[block]) > 0.1
+        ):
+            raise NotSeparableError(_INSEPARABLE)
+        self.steps += max(steps, 1)
+        return point.move(block, coef) > 0 and (self.pivoting or steps < budget)
+
+    def gram(self, rows: np.ndarray) -> np.ndarray:
+        """The square block of kernel values, its rows padded to whole panels."""
+        operator, count = self.point.operator, len(rows)
+        lanes = PANEL_BYTES // np.dtype(operator.dtype).itemsize
+        width = -(-count // lanes) * lanes
+        if self.memory.size < count * width or self.memory.dtype != operator.dtype:
+            # Room to grow is only address space until it is written.
+            side = max(count, min(2 * self.size, _LARGEST, len(self.diag))) + lanes
+            self.memory, self.held = aligned(side**2, operator.dtype), np.empty(0)
+        K = self.memory[: count * width].reshape(count, width)
+        if not np.array_equal(rows, self.held):
+            K[:, count:], self.held = 0.0, rows
+            operator.block_into(K, np.arange(count), rows, rows)
+        return K

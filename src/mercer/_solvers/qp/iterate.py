@@ -1,0 +1,118 @@
+"""A point of the dual programme and its gradient, kept current only where it matters.
+
+Variables that look settled are put to sleep (LIBSVM's shrinking), and their gradients go stale.
+Each batch of sleepers remembers the coefficients that it last saw, so waking it costs only the
+variables that have moved since.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._operators.operator import Operator
+from mercer._operators.stored import DEAR, RowCache
+from mercer._solvers.qp.dual import Dual, Slopes
+
+
+class _Sleepers(NamedTuple):
+    rows: np.ndarray
+    others: np.ndarray  # The variables left awake, and their values then.
+    seen: np.ndarray
+
+
+class Iterate:
+    """`coef`, `gradient` and `box` describe the waking variables, whose numbers are `rows`."""
+
+    def __init__(self, problem: Dual, coef: np.ndarray, gradient: np.ndarray) -> None:
+        self.problem = problem
+        self._all = np.arange(len(coef)), coef, gradient, problem.box
+        self.rows, self.coef, self.gradient, self.box = self._all
+        self._asleep: list[_Sleepers] = []
+        self._slopes: Slopes | None = None
+        #: A bound on the error that float32 has left in any gradient.
+        self.drift = 0.0
+        self._moved = self._fresh = False
+
+    def use(self, operator: Operator, cache_size: float) -> None:
+        """Take kernel values from `operator` from now on."""
+        self.operator = operator
+        dear = operator.cost > DEAR
+        self._products = RowCache(operator, cache_size) if dear else operator
+
+    @property
+    def all_awake(self) -> bool:
+        return not self._asleep
+
+    def slopes(self) -> Slopes:
+        if self._slopes is None:
+            self._slopes = Slopes(self.box, self.coef, self.gradient, self.problem.groups)
+        return self._slopes
+
+    def move(self, block: np.ndarray, values: np.ndarray) -> float:
+        """Set the waking variables at `block` to `values`. Return the length of the move."""
+        # A first move in float64 computes the gradient from the coefficients, as a check would.
+        self._fresh = self.all_awake and not (self.operator.error or self._moved)
+        self._moved, change = True, values - self.coef[block]
+        moved = np.flatnonzero(change)
+        self.coef[block], self._slopes = values, None
+        self.gradient -= self._products.matmul(change[moved], self.rows, self.rows[block[moved]])
+        length = float(np.abs(change).sum())
+        self.drift += self.operator.error * length
+        return length
+
+    def jump(self, coef: np.ndarray, gradient: np.ndarray, drift: float) -> None:
+        """Begin at a point whose gradient is known."""
+        self.coef[:], self.gradient[:], self.drift, self._moved = coef, gradient, drift, True
+
+    def shrink(self, stay: np.ndarray) -> None:
+        """Put to sleep the variables for which `stay` is false."""
+        self._write_back()
+        keep, sleepers = np.flatnonzero(stay), self.rows[~stay]
+        self.rows, self.coef, self.gradient = self.rows[keep], self.coef[keep], self.gradient[keep]
+        self.box, self._slopes = self.box.take(keep), None
+        self._asleep.append(_Sleepers(sleepers, self.rows, self.coef.copy()))
+
+    def wake(self) -> None:
+        """Bring every gradient up to date."""
+        if self.all_awake:
+            return
+        self._write_back()
+        self.rows, self.coef, self.gradient, self.box = self._all
+        for rows, others, seen in self._asleep:
+            change = self.coef[others] - seen
+            moved = np.flatnonzero(change)
+            self.gradient[rows] -= self._products.matmul(change[moved], rows, others[moved])
+        self._asleep, self._slopes = [], None
+
+    def verify(self, exact: Operator) -> None:
+        """Recompute the gradient from the coefficients in float64.
+
+        A zero coefficient whose row is further from the margin than `drift` affects neither the
+        violation nor the objectives, so its row is skipped, unless the others belie that bound.
+        """
+        self.wake()
+        if self.operator.error:
+            doubtful = (self.coef != 0) | (self.slopes().clearance() <= 2 * self.drift)
+            rows = np.flatnonzero(doubtful)
+            if self._recompute(exact, rows) > self.drift:
+                self._recompute(exact, np.flatnonzero(~doubtful))
+        elif not self._fresh:
+            self._recompute(exact, self.rows)
+
+    def refresh(self, exact: Operator) -> None:
+        """Recompute every gradient, and so clear the drift."""
+        self.wake()
+        self._recompute(exact, self.rows)
+        self.drift = 0.0
+
+    def _recompute(self, exact: Operator, rows: np.ndarray) -> float:
+        support = np.flatnonzero(self.coef)
+        fresh = self.problem.target[rows] - exact.matmul(self.coef[support], rows, support)
+        correction = np.abs(fresh - self.gradient[rows]).max(initial=0.0)
+        self.gradient[rows], self._slopes = fresh, None
+        return correction
+
+    def _write_back(self) -> None:
+        if self._asleep:
+            _, coef, gradient, _ = self._all
+            coef[self.rows], gradient[self.rows] = self.coef, self.gradient

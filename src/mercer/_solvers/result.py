@@ -1,0 +1,100 @@
+"""What every solver hands back, and how it reports on the way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._records.record import stored
+from mercer._records.storable import Value
+
+#: What a solver calls after each step with its violation. True asks it to stop.
+Report = Callable[[float], bool]
+
+CONVERGED = "the optimality conditions hold to the tolerance"
+STOPPED = "a callback stopped the fit"
+#: A fit has converged only once its duality gap, as a share of its objective, is this many `tol`.
+GAP_PER_TOL = 10
+
+
+@dataclass(frozen=True)
+class Certificate(Value):
+    """Evidence of how close a fit is to its optimum, computed in float64 from its coefficients.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether `kkt_violation` is within the tolerance, and `duality_gap` is at most ten times
+        the tolerance as a share of the objective, or else too small to tell from rounding.
+    reason : str
+        Why the solver stopped, and what to try if it did not converge.
+    primal, dual : float
+        The objective and its dual. The optimum lies between them.
+    duality_gap : float or None
+        `primal - dual`, or None for an indefinite kernel, where it would prove nothing.
+    kkt_violation : float
+        The largest violation of the optimality conditions. For an SVM it is the maximal
+        violating pair, as in LIBSVM. Other machines give a relative residual or gradient.
+    n_iter : int
+        The solver's steps.
+    """
+
+    converged: bool = stored("bool")
+    reason: str = stored("str")
+    primal: float = stored("floats[]")
+    dual: float = stored("floats[]")
+    duality_gap: float | None = stored("?floats[]")
+    kkt_violation: float = stored("floats[]")
+    n_iter: int = stored("int")
+
+
+class Fit(NamedTuple):
+    """One column of coefficients, and one intercept, for each output."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    certificate: Certificate
+
+
+def is_close(primal: float, gap: float, share: float, rounding: float = 0.0) -> bool:
+    """Whether a duality gap is within `share` of both objectives, or within `rounding`."""
+    return bool(gap <= max(share * min(abs(primal), abs(primal - gap)), rounding))
+
+
+def certified(
+    primal: float,
+    gap: float,
+    violation: float,
+    tol: float,
+    steps: int,
+    failure: str | None,
+    rounding: float = 0.0,
+) -> Certificate:
+    """The certificate of a convex problem. `failure` is the reason if it has not converged."""
+    primal, gap = float(primal), float(gap)
+    converged = bool(violation <= tol) and is_close(primal, gap, GAP_PER_TOL * tol, rounding)
+    reason = CONVERGED if converged else str(failure)
+    return Certificate(converged, reason, primal, primal - gap, gap, float(violation), steps)
+
+
+def rescaled(certificate: Certificate, factor: float) -> Certificate:
+    """The certificate of the same fit, with the objective multiplied by `factor`."""
+    primal, dual, gap = certificate.primal, certificate.dual, certificate.duality_gap
+    gap = None if gap is None else factor * gap
+    return replace(certificate, primal=factor * primal, dual=factor * dual, duality_gap=gap)
+
+
+def combined(certificates: Sequence[Certificate]) -> Certificate:
+    """One certificate for independent problems: objectives add up, and the worst one speaks."""
+    worst = max(certificates, key=lambda c: (not c.converged, c.kkt_violation))
+    gaps = [c.duality_gap for c in certificates if c.duality_gap is not None]
+    return Certificate(
+        converged=worst.converged,
+        reason=worst.reason,
+        primal=sum(c.primal for c in certificates),
+        dual=sum(c.dual for c in certificates),
+        duality_gap=sum(gaps) if len(gaps) == len(certificates) else None,
+        kkt_violation=max(c.kkt_violation for c in certificates),
+        n_iter=sum(c.n_iter for c in certificates),
+    )

@@ -1,0 +1,1 @@
+"""Newton's and quasi-Newton methods for convex losses."""

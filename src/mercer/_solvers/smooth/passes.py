@@ -1,0 +1,86 @@
+"""One pass of the reduced problem over a chunk of rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mercer._data.patterns import Patterns
+from mercer._data.stream import Chunk
+from mercer._operators.operator import finite
+from mercer._runtime.batches import batches
+from mercer._solvers.smooth.losses import Loss
+
+# Kernel values in a block: 4 MB, so that its later uses find it in cache.
+_BLOCK = 1 << 19
+# Rows wait until there are this many, since adding to a Hessian costs m^2 however few they are.
+_HESSIAN_ROWS = 1024
+
+
+class Pass(NamedTuple):
+    """What a chunk needs to make its sums. This is all that travels to a worker.
+
+    `least` is the curvature from which a row is sure to be in the Hessian; None asks for none.
+    `head` is the first columns of L, and `whitener` the inverse transpose of its square part.
+    With `thinning`, about one row in that many stands for all.
+    """
+
+    kernel: Any
+    centres: Patterns
+    loss: Loss
+    C: float
+    coef: np.ndarray
+    level: np.ndarray
+    least: float | None = None
+    head: Any = None
+    whitener: Any = None
+    thinning: float = 1.0
+
+    def sums(self, chunk: Chunk) -> tuple:
+        """The loss, its gradient, the total curvature, and a Hessian for each column of that."""
+        if self.thinning > 1:
+            taken, weights = _sampled(chunk.weights, self.thinning * np.median(chunk.weights))
+            chunk = chunk._replace(rows=chunk.rows[taken], y=chunk.y[taken], weights=weights)
+        K, waiting = self.kernel._operator(self.centres).against(chunk.X), []
+        sums: list[Any] = [0.0] * 4
+        for part in batches(K.shape[0], max(_BLOCK // K.shape[1], _HESSIAN_ROWS)):
+            B = K.block(np.arange(part.start, part.stop))
+            y, weights = chunk.y[part], self.C * chunk.weights[part]
+            f = finite(B @ self.coef + self.level)
+            pull = weights[:, None] * self.loss.slope(y, f)
+            bend = weights[:, None] * self.loss.curvature(y, f).diagonal
+            sums[0] += weights @ self.loss.value(y, f)
+            sums[1] += np.vstack([(pull.T @ B).T, pull.sum(axis=0)])
+            sums[2] += bend.sum(axis=0)
+            if self.least is not None:
+                waiting.append(self._chosen(B, bend))
+                if part.stop == K.shape[0] or sum(len(B) for B, _ in waiting) >= _HESSIAN_ROWS:
+                    sums[3] += self._hessians(*map(_joined, zip(*waiting, strict=True)))
+                    waiting = []
+        return tuple(sums)
+
+    def _chosen(self, B: np.ndarray, bend: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.least:
+            return B, bend
+        taken, totals = _sampled(bend.sum(axis=1), self.least)
+        return B[taken], bend[taken] * (totals / bend[taken].sum(axis=1))[:, None]
+
+    def _hessians(self, B: np.ndarray, bend: np.ndarray) -> np.ndarray:
+        count, features = self.head.shape[1], np.ones((len(B), B.shape[1] + 1))
+        first = features[:, :count] = B[:, :count] @ self.whitener
+        np.subtract(B[:, count:], first @ self.head[count:].T, out=features[:, count:-1])
+        hessians = np.empty((bend.shape[1], *features.shape[1:] * 2))
+        for hessian, column in zip(hessians, bend.T, strict=True):
+            root = features * np.sqrt(column)[:, None]
+            np.matmul(root.T, root, out=hessian)
+        return hessians
+
+
+def _joined(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.vstack(parts)
+
+
+def _sampled(weights: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Systematic sampling by weight: the rows taken, and the weights that make it unbiased."""
+    chance = np.minimum(weights / least, 1.0)
+    taken = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
+    return taken, np.maximum(weights[taken], least)

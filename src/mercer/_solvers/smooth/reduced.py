@@ -1,0 +1,254 @@
+"""A convex loss over the span of m centres, without storing the n x m kernel matrix.
+
+    minimise  |theta|^2 / 2 + sum_i c_i loss(y_i, <theta, phi(x_i)> + b)
+
+phi(x) = L^-1 k(centres, x) are Nystroem's features, where L L' is the centres' Gram matrix.
+Each step of L-BFGS is one pass over the rows. Its first guess at the Hessian is
+
+- the streamed normal equations for a squared loss, so that one step lands on the answer;
+- the Hessian of a sample of the rows, drawn by curvature, for other losses;
+- with many centres, that of the centres themselves (Falkon: Rudi, Carratino and Rosasco, 2017).
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from mercer._data.patterns import Patterns, take
+from mercer._data.stream import Chunk, Stream, added
+from mercer._operators.operator import finite
+from mercer._runtime.memory import require_memory
+from mercer._runtime.threads import serial_blas
+from mercer._solvers.linear.conjugate import IndefiniteError, Map
+from mercer._solvers.linear.low_rank import cholesky_of_rank
+from mercer._solvers.result import STOPPED, Fit, Report, certified
+from mercer._solvers.smooth.losses import Loss, Squared
+from mercer._solvers.smooth.passes import Pass
+
+# Beyond this many entries in the Hessians, Falkon's extra passes are cheaper than forming them.
+_MOST_ENTRIES = 4000**2
+# A centre is dropped when all but this share of its squared length lies in the span of the rest.
+_DEPENDENT = 1e-11
+# The rounding allowed in a Hessian, as a share of the penalty.
+_BLUR = 1e-2
+# Rows in a sampled Hessian, for each centre.
+_SAMPLE = 16
+# The pairs of steps and gradient changes that L-BFGS remembers.
+_MEMORY = 30
+# A first fit is to one row in this many, and to this violation.
+_THINNING, _ROUGH = 8, 0.3
+
+_TOO_MANY = "it made {} passes. Raise the penalty, or allow more"
+
+
+class _Point(NamedTuple):
+    """`x` is theta above a last row of intercepts."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    bend: np.ndarray
+    hessians: Any
+
+
+class _Objective:
+    def __init__(self, stream: Stream, job: Pass, L: np.ndarray, intercept: bool) -> None:
+        self.stream, self.job, self.L, self.intercept = stream, job, L, intercept
+        self.passes = 0
+
+    def prepare(self, bend: float) -> None:
+        """Decide how many features are made row by row, given the loss's total curvature.
+
+        Applying L^-1 to the sums instead halves the work, but magnifies their rounding. Taking
+        the first few features out of each row leaves sums small enough to bear that.
+        """
+        pivots = self.L.diagonal() ** 2
+        count = int((1e-16 * bend * pivots * pivots.max() > _BLUR * pivots.min()).sum())
+        inverse = linalg.solve_triangular(self.L, np.eye(len(self.L)), lower=True)
+        whitener = inverse[:count, :count].T.copy()
+        self.job = self.job._replace(head=self.L[:, :count].copy(), whitener=whitener)
+        self._rest = linalg.block_diag(np.eye(count), inverse[count:, count:], 1.0)
+
+    def coef(self, x: np.ndarray) -> np.ndarray:
+        return linalg.solve_triangular(self.L, x[:-1], lower=True, trans="T", check_finite=False)
+
+    def at(self, x: np.ndarray, least: float | None = None) -> _Point:
+        job = self.job._replace(coef=self.coef(x), level=x[-1], least=least)
+        job = job._replace(head=None, whitener=None) if least is None else job  # Less to send.
+        loss, gradient, bend, hessians = self.stream.reduce(job.sums, added)
+        self.passes += 1
+        gradient[:-1] = x[:-1] + linalg.solve_triangular(self.L, gradient[:-1], lower=True)
+        gradient[-1] *= self.intercept
+        if least is not None:
+            hessians = [self._rest @ H @ self._rest.T for H in hessians]
+        return _Point(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, bend, hessians)
+
+    def falkon(self, point: _Point) -> Map:
+        features = np.column_stack([self.L, np.ones(len(self.L))])
+        return self.inverse([features.T @ features * (point.bend.mean() / len(self.L))])
+
+    def inverse(self, hessians: Any) -> Map:
+        """The preconditioner, from one Hessian of the loss for each output or one for all."""
+        factors = []
+        for H in hessians:
+            if not self.intercept:
+                H[-1] = H[:, -1] = 0.0
+            penalty = np.append(np.ones(len(H) - 1), 1e-8 * H[-1, -1] or 1.0)
+            H.flat[:: len(H) + 1] += penalty + 1e-12 * H.diagonal()
+            factors.append(linalg.cho_factor(H, overwrite_a=True))
+
+        def apply(G: np.ndarray) -> np.ndarray:
+            parts = zip(factors, np.hsplit(G, len(factors)), strict=True)
+            return np.hstack([linalg.cho_solve(f, g, check_finite=False) for f, g in parts])
+
+        return apply
+
+
+def independent(kernel: Any, centres: Patterns) -> tuple[np.ndarray, np.ndarray]:
+    """The centres that the others do not span, and the Cholesky factor of their Gram matrix."""
+    count = centres.shape[0]
+    require_memory(40 * count**2, f"A fit with {count:,} centres", "Lower n_centers.")
+    gram = finite(kernel._operator(centres).block())
+    lengths = np.sqrt(np.abs(gram.diagonal()))
+    lengths[lengths == 0] = 1.0
+    gram /= lengths * lengths[:, None]
+    kept, L = cholesky_of_rank(gram, _DEPENDENT)
+    rest = np.setdiff1d(np.arange(count), kept)
+    spanned = linalg.solve_triangular(L, gram[np.ix_(kept, rest)], lower=True)
+    if not len(kept) or (gram[rest, rest] - (spanned**2).sum(axis=0) < -1e-4).any():
+        raise IndefiniteError("The kernel is zero or not positive semi-definite on the centres.")
+    return kept, L * lengths[kept, None]
+
+
+def solve(
+    stream: Stream,
+    kernel: Any,
+    centres: Patterns,
+    loss: Loss,
+    C: float,
+    level: np.ndarray,
+    *,
+    intercept: bool = True,
+    falkon: bool | None = None,
+    tol: float,
+    max_iter: int,
+    report: Report | None = None,
+) -> Fit:
+    """Minimise from the constant `level`. Dependent centres get coefficients of zero."""
+    kept, L = independent(kernel, centres)
+    x = np.vstack([np.zeros((len(kept), len(level))), level])
+    job = Pass(kernel, take(centres, kept), loss, C, x[:-1], level)
+    objective, squared = _Objective(stream, job, L, intercept), isinstance(loss, Squared)
+    if falkon is None:
+        falkon = len(kept) ** 2 * (1 if squared else len(level)) > _MOST_ENTRIES
+    weight, rows, smallest = stream.reduce(_sizes, _pooled)
+    bend = C * weight * loss.curvature(x[-1:], x[-1:]).diagonal.sum()
+    if not falkon:
+        objective.prepare(bend)
+    many = rows > _THINNING * _SAMPLE * len(kept) and smallest >= _THINNING
+    if many and max_iter > 1 and not (squared or falkon):
+        # The long way from the start to near the optimum is gone on a few of the rows.
+        objective.job = objective.job._replace(thinning=_THINNING)
+        rough = _descend(objective, x, bend, falkon, _ROUGH, max_iter // 2, None)[0]
+        objective.job, x, bend = objective.job._replace(thinning=1.0), rough.x, rough.bend.sum()
+    point, violation, failure = _descend(objective, x, bend, falkon, tol, max_iter, report)
+    coef = np.zeros((centres.shape[0], len(level)))
+    coef[kept] = objective.coef(point.x)
+    gap = violation**2 * point.value
+    certificate = certified(point.value, gap, violation, tol, objective.passes, failure)
+    return Fit(coef, point.x[-1], certificate)
+
+
+def _sizes(chunk: Chunk) -> tuple:
+    return chunk.weights.sum(), len(chunk.rows), len(chunk.rows)
+
+
+def _pooled(a: tuple, b: tuple) -> tuple:
+    return a[0] + b[0], a[1] + b[1], min(a[2], b[2])
+
+
+@serial_blas()
+def _descend(
+    objective: _Objective,
+    x: np.ndarray,
+    bend: float,
+    falkon: bool,
+    tol: float,
+    most: int,
+    report: Report | None,
+) -> tuple[_Point, float, str | None]:
+    """L-BFGS from x, where the total curvature is about `bend`. Returns why it stopped short."""
+    squared = isinstance(objective.job.loss, Squared)
+    point = objective.at(x, None if falkon else 0.0 if squared else bend / (_SAMPLE * len(x)))
+    precondition = objective.falkon(point) if falkon else objective.inverse(point.hessians)
+    exact, history = precondition if squared and not falkon else None, list[tuple]()
+    for steps in itertools.count():
+        if (violation := _violation(point, exact)) <= tol:
+            break
+        if objective.passes >= most:
+            return point, violation, _TOO_MANY.format(most)
+        if report and report(violation):
+            return point, violation, STOPPED
+        renew = not (squared or falkon) and (steps < 12 or steps % 4 == 0)
+        least = point.bend.sum() / (_SAMPLE * len(x)) if renew else None
+        step = _direction(point.gradient, history, precondition, rescale=falkon)
+        better = _search(
+            functools.partial(objective.at, least=least), point, step, most - objective.passes
+        )
+        if better is None and objective.passes >= most:
+            return point, violation, _TOO_MANY.format(most)
+        if better is None:
+            return point, violation, "rounding hides any further progress. Raise the penalty"
+        if renew and better.bend.sum() < 0.9 * point.bend.sum():
+            history = []  # It describes a curvature that has gone.
+        elif np.vdot(*(pair := (better.x - point.x, better.gradient - point.gradient))) > 0:
+            history = [*history[1 - _MEMORY :], pair]
+        point = better
+        precondition = objective.inverse(point.hessians) if renew else precondition
+    return point, violation, None
+
+
+def _violation(point: _Point, inverse_hessian: Map | None) -> float:
+    """The root of the relative duality gap. A quadratic's own Hessian gives the tightest one."""
+    slope = point.gradient
+    if inverse_hessian:
+        gap = abs(np.vdot(slope, inverse_hessian(slope))) / 2
+    else:
+        level = (slope[-1] ** 2 / np.maximum(point.bend, 1e-300)).sum()
+        gap = (np.vdot(slope[:-1], slope[:-1]) + level) / 2
+    return float(np.sqrt(gap / point.value)) if point.value > 0 else 0.0
+
+
+def _direction(gradient: np.ndarray, history: list, precondition: Map, rescale: bool) -> np.ndarray:
+    """The two-loop recursion (Nocedal and Wright, Numerical Optimization, algorithm 7.4)."""
+    step, shares = -gradient, []
+    for moved, turned in reversed(history):
+        shares.append(np.vdot(moved, step) / np.vdot(moved, turned))
+        step = step - shares[-1] * turned
+    step = precondition(step)
+    if rescale and history:
+        moved, turned = history[-1]
+        step *= np.vdot(moved, turned) / np.vdot(turned, precondition(turned))
+    for (moved, turned), share in zip(history, reversed(shares), strict=True):
+        step = step + (share - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
+    return step
+
+
+def _search(
+    at: Callable[[np.ndarray], _Point], point: _Point, step: np.ndarray, passes: int
+) -> _Point | None:
+    """Shorten the step, by the secant of the slopes, until the objective falls."""
+    slope, length = np.vdot(point.gradient, step), 1.0
+    for _ in range(min(12, passes) if slope < 0 else 0):
+        trial = at(point.x + length * step)
+        there = np.vdot(trial.gradient, step)
+        # Near the optimum the slopes still show the descent that rounding hides in the values.
+        level = abs(trial.value - point.value) <= 1e-10 * point.value and there < -0.9 * slope
+        if level or trial.value <= point.value + 1e-4 * length * slope:
+            return trial
+        length *= np.clip(slope / (slope - there), 1e-3, 0.5) if there > 0 else 0.5
+    return None

@@ -1,0 +1,1 @@
+"""Who is near whom: trees, screens and windows."""

@@ -1,0 +1,140 @@
+"""From scikit-learn's `metric`, `p` and `metric_params` to an index of the stored rows."""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import pairwise_distances
+
+from mercer._data.patterns import Matrix, Patterns, squared_norms
+from mercer._operators.cpu import sparse_distances
+from mercer._operators.formula import Kind, Quantity
+from mercer._operators.generic import make_operator
+from mercer._operators.operator import in_dense_tiles
+from mercer._spatial.nearest import BlockIndex, VectorIndex
+from mercer.kernels import Kernel, Pairwise
+from mercer.kernels._features import unit_rows
+from mercer.kernels._kernel import vectors_like, whole
+
+Index = BlockIndex | VectorIndex
+_UNDEFINED = float(np.finfo(np.float64).max)
+
+# The quantity that ranks each tuned metric, and the way from that to the metric.
+_TUNED: dict[str, tuple[Kind, Any]] = {
+    "euclidean": ("squared_distance", np.sqrt),
+    "sqeuclidean": ("squared_distance", np.positive),
+    "manhattan": ("manhattan_distance", np.positive),
+    "cosine": ("squared_distance", lambda r2: r2 / 2),
+}
+_SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "p": "minkowski"}
+_SYNONYMS |= {"infinity": "chebyshev"}
+NAMES = {*_TUNED, *_SYNONYMS, "precomputed", "minkowski", "haversine", "nan_euclidean"} | {
+    *("braycurtis", "canberra", "chebyshev", "correlation", "dice", "hamming", "jaccard"),
+    *("jensenshannon", "mahalanobis", "rogerstanimoto", "russellrao", "seuclidean"),
+    *("sokalsneath", "yule"),
+}
+
+
+def effective(metric: Any, p: float | None, parameters: dict | None) -> tuple[Any, dict]:
+    """The metric under its plainest name, and its keywords."""
+    parameters = dict(parameters or {})
+    if not isinstance(metric, str):
+        return metric, parameters
+    metric = _SYNONYMS.get(metric, metric)
+    if metric == "minkowski":
+        p = parameters.pop("p", 2 if p is None else p)
+        special = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+        if parameters.get("w") is not None or p not in special:
+            return metric, {"p": p, **parameters}
+        metric = special[p]
+        parameters.pop("w", None)
+    if metric == "mahalanobis" and "V" in parameters:
+        parameters["VI"] = np.linalg.inv(parameters.pop("V"))
+    if metric in ("mahalanobis", "seuclidean") and not parameters.keys() & {"V", "VI"}:
+        what = "variances" if metric == "seuclidean" else "covariance matrix"
+        raise ValueError(
+            f"The {metric} metric needs the features' {what}: metric_params={{'V': ...}}."
+        )
+    if metric in _TUNED and parameters:
+        raise ValueError(f"The {metric} metric takes no metric_params, got {parameters}.")
+    return metric, parameters
+
+
+def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None) -> Index:
+    """The index of X. For a precomputed metric, X holds the stored columns' numbers."""
+    count = X.shape[0]
+    if isinstance(metric, Kernel):
+        return _induced(metric, X, use_tree)
+    if callable(metric):
+        pairs = Pairwise(functools.partial(metric, **parameters))
+        return BlockIndex(lambda queries: pairs(queries, X), count)
+    if metric == "precomputed":
+        return BlockIndex(lambda distances: _filled(distances)[:, X], count)
+    if metric not in _TUNED:
+        # SciPy reads as much of this matrix as the rows are wide, whatever its size.
+        if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
+            raise ValueError(f"The covariance matrix must have the shape {X.shape[1:] * 2}.")
+        _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
+        return BlockIndex(
+            functools.partial(_checked, metric, parameters, X), count, _undefined_as_nan
+        )
+    kind, finish = _TUNED[metric]
+    embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
+    operator: Any = make_operator(Quantity(kind, embedding), X)
+    return VectorIndex(operator, finish, use_tree)
+
+
+def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
+    """SciPy's distances. An undefined one, such as a flat row's correlation, is the furthest."""
+    if sparse.issparse(stored) and metric in sparse_distances.NAMES and {"p"} >= parameters.keys():
+        found = sparse_distances.distances(metric, sparse.csr_array(queries), stored, **parameters)
+    else:
+        tile = functools.partial(pairwise_distances, metric=metric, **parameters)
+        found = in_dense_tiles(tile, queries, stored)
+    return np.where(np.isnan(found), _UNDEFINED, found)
+
+
+def _checked(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
+    distances = _untuned(metric, parameters, stored, queries)
+    if (distances == _UNDEFINED).all(axis=1).any():
+        message = f"The {metric} distance is undefined for some queries, so to them all rows are "
+        warnings.warn(message + "equally near.", stacklevel=2)
+    return distances
+
+
+def _undefined_as_nan(distances: np.ndarray) -> np.ndarray:
+    return np.where(distances == _UNDEFINED, np.nan, distances)
+
+
+def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:
+    if kernel.is_psd is False:
+        raise ValueError(f"{kernel!r} is indefinite, so it induces no distance.")
+    formula, distance = kernel._ranking(X)
+    operator: Any = make_operator(formula, X)
+    if isinstance(formula, Quantity):
+        return VectorIndex(operator, distance, use_tree)
+    return BlockIndex(lambda Z: operator.against(Z).block(), X.shape[0], distance)
+
+
+def _directions(stored: Matrix) -> Any:
+    """Unit vectors. A zero vector gets an axis of its own, so it is at 1 from all others."""
+
+    def embed(X: Matrix) -> Matrix:
+        axes = np.zeros((X.shape[0], 2))
+        axes[:, int(X is stored)] = squared_norms(X) == 0
+        if sparse.issparse(X):
+            return sparse.hstack([unit_rows(X), sparse.csr_array(axes)], format="csr")
+        return np.hstack([unit_rows(X), axes])
+
+    return embed
+
+
+def _filled(distances: Matrix) -> np.ndarray:
+    """A sparse graph as a matrix in which the pairs that it lacks are infinitely far apart."""
+    if not sparse.issparse(distances):
+        return distances
+    filled, graph = np.full(distances.shape, np.inf), distances.tocoo()
+    filled[graph.row, graph.col] = graph.data
+    return filled

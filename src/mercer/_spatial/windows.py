@@ -1,0 +1,276 @@
+"""The weighted-mean reduction: local constant and local linear fits, on the leaves of a tree.
+
+It works on distances u in units of the bandwidth. A Gaussian window is taken relative to the
+nearest row, so it never underflows, and leaves that are too far to matter are never read.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._data.patterns import Matrix, dense
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.loops import dot
+from mercer._runtime.simd import (
+    Vector,
+    at_least,
+    exp2,
+    fill_panel,
+    fma,
+    lane_sum,
+    largest,
+    load_panel,
+    panel_lanes,
+    peek,
+    sqrt,
+    store,
+    where,
+)
+from mercer._runtime.threads import in_parallel
+from mercer._spatial import tree as leaves
+from mercer._spatial.tree import LANES, Leaves, Walk
+
+WINDOWS = "gaussian", "epanechnikov", "tricube", "box"
+_GAUSSIAN, _EPANECHNIKOV, _TRICUBE, _BOX, _NEAREST = range(5)
+# The columns of the facts about each query.
+LOG_MASS, SQUARES = range(2)
+# Pairs in one thread's batch: about a hundredth of a second.
+_PAIRS = 4e6
+# A feature is left out of a local line if the others explain all but this share of it.
+_COLLINEAR = 1e-11
+# The rows whose offsets stay in cache while all pairs of their features are multiplied.
+_ROWS = 256
+_SHIFT = LANES.bit_length() - 1
+
+
+class Window(NamedTuple):
+    """`weights` and `targets` are laid out like the tree's points, the weights padded with zeros.
+
+    A Gaussian ignores rows whose u^2 exceeds the least by `reach`. A local line leaves out a
+    feature whose local variance, in squared bandwidths, is below its entry in `floors`.
+    """
+
+    kind: int
+    linear: bool
+    reach: float
+    floors: np.ndarray
+    weights: np.ndarray
+    targets: np.ndarray
+
+
+class _Scratch(NamedTuple):
+    """`q` holds u^2 and then the weights of the `visited` leaves, one strip after another."""
+
+    visited: np.ndarray
+    q: np.ndarray
+    centre: np.ndarray
+    system: np.ndarray
+    offsets: np.ndarray
+
+
+@inlined
+def _gather(
+    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: _Scratch
+) -> tuple[int, float, int]:
+    """Measure the leaves in range. Return how many values that makes, the least, and where the
+    `own` row's is if any of that row is `kept`.
+    """
+    size, least, own_at, q = 0, np.inf, -1, work.q
+    leaves.begin(tree, walk, x)
+    while True:
+        limit = least + window.reach if window.kind == _GAUSSIAN else max(least, 1.0) * (1 + 1e-12)
+        leaf = leaves.advance(tree, walk, x, limit)
+        if leaf < 0:
+            return size, least, own_at
+        work.visited[size // LANES] = leaf
+        store(q, size, leaves.distances(tree, walk, x, leaf))
+        if own // LANES == leaf and kept > 0:
+            own_at = size + own % LANES
+        elif own // LANES == leaf:
+            q[size + own % LANES] = np.inf
+        for lane in range(len(tree.order) - leaf * LANES, LANES):
+            q[size + lane] = np.inf
+        nearest = fill_panel(q, -least)
+        for at in range(size, size + LANES, panel_lanes(q)):
+            nearest = at_least(nearest, 0.0 - load_panel(q, at))
+        size, least = size + LANES, -largest(nearest)
+
+
+@inlined
+def _stored(work: _Scratch, table: np.ndarray, column: int, at: int) -> Vector:
+    """The panel of a table of the tree that belongs with `q[at:]`."""
+    leaf = peek(work.visited, at >> _SHIFT)
+    return load_panel(table, (leaf * table.shape[1] + column) * LANES + (at & (LANES - 1)))
+
+
+@inlined
+def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -> None:
+    """Turn u^2 into weights."""
+    q, one = work.q, fill_panel(work.q, 1.0)
+    for at in range(0, size, panel_lanes(q)):
+        u2 = load_panel(q, at)
+        if kind == _GAUSSIAN:
+            value = exp2((least - u2) * (0.5 / np.log(2.0)))
+        elif kind == _EPANECHNIKOV:
+            value = at_least(1.0 - u2, 0.0)
+        elif kind == _TRICUBE:
+            value = at_least(1.0 - u2 * sqrt(u2), 0.0)
+            value = value * value * value
+        else:
+            value = where(u2 > (1.0 if kind == _BOX else least) * (1 + 1e-12), 0.0, one)
+        store(q, at, value * _stored(work, window.weights, 0 * at, at))
+
+
+@inlined
+def _mass(q: np.ndarray, size: int) -> float:
+    total = fill_panel(q, 0.0)
+    for at in range(0, size, panel_lanes(q)):
+        total = total + load_panel(q, at)
+    return lane_sum(total)
+
+
+@inlined
+def _offset(tree: Leaves, walk: Walk, x: np.ndarray, work: _Scratch, k: int, at: int) -> Vector:
+    """Feature k in bandwidths, from the local mean."""
+    return (_stored(work, tree.points, k, at) - peek(x, k)) * walk.scales[k] - work.centre[k]
+
+
+@inlined
+def _tilt(
+    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, work: _Scratch, size: int, mass: float
+) -> None:
+    """Turn weights q into those of a local line, q (1 - m' C^-1 (u - m)).
+
+    Here m and C are the local mean and covariance of the offsets u from the query.
+    """
+    q, A, width, step = work.q, work.system, len(x), panel_lanes(work.q)
+    for k in range(width):
+        work.centre[k], total = 0.0, fill_panel(q, 0.0)
+        for at in range(0, size, step):
+            total = fma(load_panel(q, at), _offset(tree, walk, x, work, k, at), total)
+        A[width, k] = work.centre[k] = lane_sum(total) / mass
+        for j in range(k + 1):
+            A[k, j] = 0.0
+    offsets, weighted = work.offsets, work.offsets[width]
+    for first in range(0, size, _ROWS):
+        count = min(_ROWS, size - first)
+        for k in range(width):
+            for at in range(0, count, step):
+                offset = _offset(tree, walk, x, work, k, first + at)
+                store(offsets[k], at, offset)
+                store(weighted, at, offset * load_panel(q, first + at))
+            for j in range(k + 1):
+                A[k, j] += dot(weighted, offsets[j], count) / mass
+    _solve(A, window.floors)
+    for at in range(0, size, step):
+        factor = fill_panel(q, 1.0)
+        for k in range(width):
+            factor = fma(_offset(tree, walk, x, work, k, at), -A[width, k], factor)
+        store(q, at, load_panel(q, at) * factor)
+
+
+@inlined
+def _solve(A: np.ndarray, floors: np.ndarray) -> None:
+    """Cholesky in place on the lower triangle, with the right-hand side as the last row."""
+    width = len(floors)
+    for k in range(width):
+        floor = max(floors[k], _COLLINEAR * A[k, k], 1e-24 * A[width, k] ** 2)
+        for i in range(k, width + 1):
+            for j in range(k):
+                A[i, k] -= A[i, j] * A[k, j]
+            if i > k:
+                A[i, k] /= A[k, k]
+            else:
+                A[k, k] = np.sqrt(A[k, k]) if A[k, k] > floor else np.inf
+    for k in range(width - 1, -1, -1):
+        for i in range(k + 1, width):
+            A[width, k] -= A[i, k] * A[width, i]
+        A[width, k] /= A[k, k]
+
+
+@inlined
+def _sum(work: _Scratch, size: int, table: np.ndarray, column: int) -> float:
+    total = fill_panel(work.q, 0.0)
+    for at in range(0, size, panel_lanes(work.q)):
+        total = fma(load_panel(work.q, at), _stored(work, table, column, at), total)
+    return lane_sum(total)
+
+
+class Smoothed(NamedTuple):
+    """`facts` has the log of the window's mass, and the sum of each copy's squared weight.
+
+    `weights` has a column for each stored row, or none if they were not asked for.
+    """
+
+    means: np.ndarray
+    facts: np.ndarray
+    weights: np.ndarray
+
+
+@compiled
+def _smooth(
+    tree: Leaves,
+    walk: Walk,
+    window: Window,
+    X: np.ndarray,
+    own: np.ndarray,
+    kept: np.ndarray,
+    work: _Scratch,
+    out: Smoothed,
+    squares: bool,
+) -> None:
+    q = work.q
+    for i in range(len(X)):
+        size, least, own_at = _gather(tree, walk, window, X[i], own[i], kept[i], work)
+        empty = window.kind != _GAUSSIAN and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
+        _weigh(_NEAREST if empty else window.kind, window, work, size, least)
+        if own_at >= 0:
+            q[own_at] *= kept[i]
+        mass = _mass(q, size)
+        shift = least / 2 if window.kind == _GAUSSIAN else np.inf if empty else 0.0
+        out.facts[i, LOG_MASS] = np.log(mass) - shift
+        if window.linear and not empty:
+            _tilt(tree, walk, window, X[i], work, size, mass)
+        for column in range(out.means.shape[1]):
+            out.means[i, column] = _sum(work, size, window.targets, column) / mass
+        for at in range(size if squares or out.weights.shape[1] else 0):
+            place = work.visited[at >> _SHIFT] * LANES + (at & (LANES - 1))
+            if q[at] != 0:
+                copies = peek(window.weights, place) * (kept[i] if at == own_at else 1.0)
+                out.facts[i, SQUARES] += (q[at] / mass) ** 2 / copies
+                if out.weights.shape[1]:
+                    out.weights[i, tree.order[place]] = q[at] / mass
+
+
+def smooth(
+    tree: Leaves,
+    window: Window,
+    scales: np.ndarray,
+    X: Matrix,
+    own: np.ndarray,
+    kept: np.ndarray,
+    *,
+    squares: bool = False,
+    weights: bool = False,
+) -> Smoothed:
+    """The local fit at each row of X.
+
+    `own` is the place in the tree of a row to hold out, or -1. The share `kept` of it stays.
+    """
+    (count, width), stored = X.shape, len(tree.order)
+    shapes = window.targets.shape[1], 2, stored * weights
+    out = Smoothed(*(np.zeros((count, columns)) for columns in shapes))
+
+    def run(part: slice) -> None:
+        visited = np.empty(len(tree.points), int)
+        line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
+        work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
+        queries = frozen(dense(X[part])), own[part], kept[part]
+        job = tree, leaves.new_walk(tree, scales), window, *queries, work
+        _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
+
+    cost = (stored + LANES) * (1 + width / 64 + width**2 * window.linear / 8)
+    most = min(max(_PAIRS / cost, 1 if window.linear else 8), BLOCK_VALUES / width)
+    in_parallel(run, list(batches(count, int(min(most, max(count / 2, 256))))))
+    return out

@@ -1,0 +1,119 @@
+"""What must not change a model, and what a certificate must equal."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracles import gaussian, svc_certificate
+from sklearn.base import clone, is_classifier
+from support import blobs, seeds, wave
+from threadpoolctl import threadpool_limits
+
+from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from mercer._solvers.qp.iterate import Iterate
+from mercer.kernels import Gaussian, Linear
+
+machines = pytest.mark.parametrize(
+    "model",
+    [SVC(class_weight="balanced", probability=True), NuSVC(), SVR(), NuSVR(), OneClassSVM()],
+    ids=lambda model: type(model).__name__,
+)
+sizes = st.sampled_from([45, 450])
+quick = settings(max_examples=6)
+
+
+def data(model, seed, count):
+    return blobs(seed, count, classes=3) if is_classifier(model) else wave(seed, count)
+
+
+def answers(model, X, y, queries, weights=None):
+    model = clone(model).fit(X, y, sample_weight=weights)
+    return (
+        model.predict_proba(queries)
+        if hasattr(model, "predict_proba")
+        else model.function_(queries)
+    )
+
+
+@machines
+@quick
+@given(seeds, sizes)
+def test_weights_are_copies_in_any_order(model, seed, count):
+    (X, y), rng = data(model, seed, count), np.random.default_rng(seed)
+    weights = rng.choice([0, 1, 2, 3], count, p=[0.1, 0.4, 0.4, 0.1])
+    copies = rng.permutation(np.repeat(np.arange(count), weights))
+    expected = answers(model, X, y, X, weights)
+    np.testing.assert_array_equal(answers(model, X[copies], y[copies], X), expected)
+
+
+@machines
+@quick
+@given(seeds, sizes, st.sampled_from([1e3, -1e6, 2.0**30]))
+def test_shifts_change_nothing(model, seed, count, shift):
+    X, y = data(model, seed, count)
+    X = (X + shift) - shift  # The shifted data must be the same data, after rounding.
+    model = clone(model).set_params(gamma=0.5, tol=1e-8)
+    np.testing.assert_allclose(
+        answers(model, X + shift, y, X + shift), answers(model, X, y, X), atol=1e-5
+    )
+
+
+@machines
+def test_the_thread_count_changes_no_bit(model):
+    X, y = data(model, 0, 2400)
+    with threadpool_limits(1):
+        alone = answers(model, X, y, X)
+    np.testing.assert_array_equal(answers(model, X, y, X), alone)
+
+
+def test_the_thread_count_changes_no_bit_when_rows_are_cached():
+    X, y = blobs(0, 1500, 130, classes=3)
+    X += 4 * np.random.default_rng(1).normal(size=X.shape)
+    with threadpool_limits(1):
+        alone = answers(SVC(cache_size=1), X, y, X)
+    np.testing.assert_array_equal(answers(SVC(cache_size=1), X, y, X), alone)
+
+
+@pytest.mark.parametrize("model", [SVC(gamma=0.5, tol=1e-8), SVR(gamma=0.5, tol=1e-8)])
+@quick
+@given(seeds, sizes)
+def test_only_support_vectors_matter(model, seed, count):
+    X, y = blobs(seed, count) if is_classifier(model) else wave(seed, count)
+    support = clone(model).fit(X, y).support_
+    np.testing.assert_allclose(
+        answers(model, X[support], y[support], X), answers(model, X, y, X), atol=1e-5
+    )
+
+
+@given(seeds, st.sampled_from([40, 1200]), st.sampled_from([0.1, 10.0]), st.booleans())
+def test_the_certificate_equals_a_naive_one(seed, count, C, shrinking):
+    X, y = blobs(seed, count)
+    X[::5], y[::5] = X[1], y[1]  # Copies must each respect their own bound.
+    K = gaussian(X, X, 0.4) + 0.1 * X @ X.T  # Its diagonal is not 1.
+    model = SVC(kernel=Gaussian(0.4) + 0.1 * Linear(), C=C, shrinking=shrinking).fit(X, y)
+    certificate = model.certificate_
+    reported = certificate.kkt_violation, certificate.primal, certificate.dual
+    assert svc_certificate(model, K, y, C) == pytest.approx(reported, abs=1e-9)
+    assert certificate.kkt_violation <= model.tol
+    assert certificate.duality_gap == pytest.approx(certificate.primal - certificate.dual)
+
+
+def test_a_corrupted_gradient_cannot_pass_the_final_check(monkeypatch):
+    X, y = blobs(0, 300)
+    move = Iterate.move
+
+    def faulty(self, block, values):
+        length = move(self, block, values)
+        if self.operator.error:
+            self.gradient[::7] += 0.01 * length**0.5
+        return length
+
+    monkeypatch.setattr(Iterate, "move", faulty)
+    model = SVC(gamma=0.5).fit(X, y)
+    assert svc_certificate(model, gaussian(X, X, 0.5), y, 1.0)[0] <= model.tol
+
+
+def test_a_well_scaled_regression_stays_in_float32(monkeypatch):
+    monkeypatch.delattr("mercer._solvers.qp.blocks._Solver.use_float64")
+    X, y = wave(0, 3000, 5)
+    assert SVR(C=10).fit(X, y).certificate_.converged

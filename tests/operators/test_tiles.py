@@ -1,0 +1,130 @@
+"""The tuned operators against direct float64 arithmetic."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracles import gaussian
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from support import seeds
+
+from mercer._data.ordering import row_ranks
+from mercer._data.patterns import as_matrix
+from mercer._operators.cpu import layout
+from mercer._operators.cpu.tiled import TiledOperator
+from mercer._operators.stored import MatrixOperator, RowCache
+from mercer._runtime.compiler import compiled
+from mercer._runtime.simd import exp2, load_panel, panel_lanes, store
+from mercer._runtime.target import register_file
+from mercer._runtime.threads import limited
+from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
+
+
+@compiled
+def powers_of_two(x):
+    for at in range(0, len(x), panel_lanes(x)):
+        store(x, at, exp2(load_panel(x, at)))
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 120), (np.float64, 1000)])
+def test_exp_is_accurate_and_handles_the_ends(dtype, limit):
+    x = np.linspace(-limit, limit, 4096).astype(dtype)
+    x[:7] = [0, -np.inf, -1e30, -2 * limit, np.nan, 2 * limit, np.inf]
+    result = x.copy()
+    powers_of_two(result)
+    np.testing.assert_array_equal(result[:7], [1, 0, 0, 0, np.nan, np.inf, np.inf])
+    exact = np.exp2(x[7:].astype(float))
+    np.testing.assert_allclose(result[7:], exact, rtol=5 * np.finfo(dtype).eps)
+
+
+@given(seeds, st.integers(1, 200), st.integers(1, 130), st.integers(1, 50), st.booleans())
+def test_blocks_and_products_of_any_shape(seed, count, queries, width, is_sparse):
+    rng = np.random.default_rng(seed)
+    X, Q = (rng.normal(size=(n, width)) for n in (count, queries))
+    if is_sparse:
+        X, Q = (Z * (rng.random(Z.shape) < 0.1) for Z in (X, Q))
+    kernel = Gaussian(0.1) * Laplacian(0.05) + 0.5 * Polynomial(2, 0.1, 1.0)
+    expected = gaussian(Q, X, 0.1) * np.exp(-0.05 * cdist(Q, X, "cityblock"))
+    expected += 0.5 * (0.1 * Q @ X.T + 1) ** 2
+    operator = kernel._operator(as_matrix(sparse.csr_array(X) if is_sparse else X))
+    assert isinstance(operator, TiledOperator)
+    coef = rng.normal(size=(count, 3)) * (rng.random((count, 3)) < 0.5)
+    for precision, tol in (operator, 1e-12), (operator.rough(), 1e-4):
+        cross = precision.against(Q)
+        np.testing.assert_allclose(cross.block(), expected, atol=tol)
+        for a in coef, coef[:, 0], sparse.csc_array(coef):
+            np.testing.assert_allclose(cross.matmul(a), expected @ a, atol=10 * tol)
+
+
+@pytest.mark.parametrize(
+    ("gap", "dtype", "method"),
+    [
+        (1, np.float32, layout.EXPANDED),
+        (1e2, np.float32, layout.SQUARES),
+        (1e5, np.float64, layout.SQUARES),
+        (1e9, np.float64, layout.SQUARES),
+    ],
+)
+def test_precision_follows_the_spread_of_the_data(gap, dtype, method):
+    X = np.random.default_rng(0).normal(size=(300, 4)) + 1e4
+    X[::2, 0] += gap
+    rough = Gaussian(0.5)._operator(X).rough()
+    assert (rough.dtype, rough.terms[0].method) == (dtype, method)
+    assert np.abs(rough.block() - gaussian(X, X, 0.5)).max() <= max(3 * rough.error, 1e-14)
+    assert rough.error < 2e-5
+
+
+def test_wide_sparse_distances_do_not_cancel():
+    X = sparse.random_array((80, 400_000), density=2e-5, format="lil", rng=0)
+    X[:, 7] = 1.7e9 + np.arange(80)[:, None] / 4
+    X = X.tocsr()
+    used = X[:, np.unique(X.indices)].toarray()
+    assert Gaussian()._operator(X).terms[0].is_sparse
+    np.testing.assert_allclose(Gaussian(0.3)(X), gaussian(used, used, 0.3), atol=1e-14)
+    np.testing.assert_allclose(Laplacian(1)(X), np.exp(-cdist(used, used, "cityblock")), atol=1e-14)
+
+
+def test_float32_is_refused_when_it_would_overflow_or_vanish():
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    for scale in 1e-25, 1e25:
+        assert Gaussian(scale**-2)._operator(X * scale).rough().dtype == np.float64
+    assert (Linear() + 1)._operator(X * 1e25).rough().dtype == np.float64
+
+
+def test_products_have_the_same_bits_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    operator, coef = Gaussian(0.1)._operator(rng.normal(size=(3000, 9))), rng.normal(size=3000)
+    for each in operator, operator.rough():
+        with limited(1):
+            alone = each.matmul(coef)
+        np.testing.assert_array_equal(each.matmul(coef), alone)
+
+
+@given(seeds, st.sampled_from([0.0001, 0.05, 10]))
+def test_the_row_cache_changes_no_product(seed, megabytes):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(150, 3))
+    K = X @ X.T
+    cache = RowCache(MatrixOperator(K), megabytes)
+    for _ in range(8):
+        rows, cols = (rng.permutation(150)[: rng.integers(1, 150)] for _ in range(2))
+        coef = rng.normal(size=len(cols))
+        np.testing.assert_allclose(
+            cache.matmul(coef, rows, cols), K[rows][:, cols] @ coef, atol=1e-11
+        )
+
+
+@given(seeds)
+def test_rows_are_ranked_as_numpy_ranks_them(seed):
+    X = np.random.default_rng(seed).integers(-1, 2, size=(70, 4)).astype(float)
+    expected = np.unique(X, axis=0, return_inverse=True)[1].ravel()
+    np.testing.assert_array_equal(row_ranks(X), expected)
+    np.testing.assert_array_equal(row_ranks(sparse.csr_array(X)), expected)
+
+
+def test_register_files():
+    assert register_file("+avx,+avx2,+avx512f", "x86_64") == (64, 32)
+    assert register_file("+avx,+avx2,-avx512f", "x86_64") == (32, 16)
+    assert register_file("", "x86_64") == (16, 16)
+    assert register_file("+neon", "arm64") == (16, 32)

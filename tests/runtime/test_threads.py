@@ -1,0 +1,207 @@
+import multiprocessing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from joblib import Parallel, delayed, parallel_config
+from sklearn.model_selection import cross_val_score
+from support import blobs, run_python
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import mercer
+from mercer import SVC
+from mercer._runtime import threads
+from mercer._solvers.qp import smo
+from mercer.kernels import Gaussian
+
+
+def blas_threads():
+    return [
+        library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"
+    ]
+
+
+def decisions(_=None):
+    X, y = blobs(0, 2400, 5, classes=3)
+    return SVC().fit(X, y).decision_function(X)
+
+
+def allowance_in_worker():
+    return threads.allowance()
+
+
+@pytest.mark.parametrize("api", ["blas", "openmp", None])
+def test_threadpoolctl_limits_the_allowance(api):
+    with threadpool_limits(1, user_api=api):
+        assert threads.allowance() == 1
+
+
+def test_joblib_workers_share_the_cores():
+    code = (
+        "from mercer._runtime.threads import allowance; from mercer import SVC; print(allowance())"
+    )
+    assert run_python(code, OMP_NUM_THREADS=1) == "1"
+    shares = Parallel(n_jobs=2)(delayed(allowance_in_worker)() for _ in range(2))
+    assert max(shares) <= max(threads.allowance() // 2, 1)
+
+
+def test_nested_calls_run_inline():
+    def outer(_):
+        return {
+            threading.get_ident(),
+            *threads.in_parallel(lambda _: threading.get_ident(), "abcd"),
+        }
+
+    assert [len(idents) for idents in threads.in_parallel(outer, range(6))] == [1] * 6
+
+
+def test_an_interrupt_in_one_worker_stops_the_others():
+    def work(item):
+        if item == 0:
+            time.sleep(0.05)
+            raise KeyboardInterrupt
+        for _ in range(10_000):
+            threads.checkpoint()
+            time.sleep(0.001)
+        finished.append(item)
+
+    finished = []
+    with pytest.raises(KeyboardInterrupt):
+        threads.in_parallel(work, range(4))
+    assert finished == []
+
+
+def test_blas_is_held_at_one_thread_only_while_solving(monkeypatch):
+    before, allowance, seen, sweep = blas_threads(), threads.allowance(), [], smo.sweep
+
+    def spy(*arguments):
+        seen.append((max(blas_threads()), threads.allowance()))
+        return sweep(*arguments)
+
+    monkeypatch.setattr(smo, "sweep", spy)
+    SVC().fit(*blobs(0))
+    assert set(seen) == {(1, allowance)}
+    assert blas_threads() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_forked_child_can_fit():
+    expected = decisions()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(decisions).get(timeout=120), expected)
+
+
+def test_eight_threads_fit_at_once():
+    before, expected = blas_threads(), decisions()
+    with ThreadPoolExecutor(8) as pool:
+        for result in pool.map(decisions, range(8)):
+            np.testing.assert_array_equal(result, expected)
+    assert blas_threads() == before
+
+
+def test_the_last_fit_to_end_restores_blas_on_any_thread():
+    before = blas_threads()
+    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+
+    def second():
+        first_is_in.wait()
+        with threads.serial_blas():
+            second_is_in.set()
+            first_is_out.wait()
+
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(second)
+        with threads.serial_blas():
+            first_is_in.set()
+            second_is_in.wait()
+        first_is_out.set()
+        done.result()
+        assert blas_threads() == before
+    with parallel_config("threading"):
+        cross_val_score(SVC(), *blobs(0, 2400), n_jobs=2)
+        cross_val_score(mercer.RBFNetworkClassifier(20), *blobs(0, 2400), n_jobs=2)
+    assert blas_threads() == before
+    with threadpool_limits(1):  # No thread of ours has kept the right to set the limit.
+        assert max(blas_threads()) == 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        mercer.KernelPCA(2, fit_inverse_transform=True),
+        mercer.Nystroem(n_components=5),
+        mercer.KernelSearchCV(SVC(), {"C": [1]}, 2),
+        mercer.KNeighborsClassifier(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_one_job_is_one_thread_of_every_kind(model):
+    seen, (X, y) = set(), blobs(0, 20)
+
+    class Watched(Gaussian):
+        def profile(self, r2):
+            seen.add(max(threads.allowance(), *(lib["num_threads"] for lib in threadpool_info())))
+            return super().profile(r2)
+
+    name = next(key for key in model.get_params() if key.endswith(("kernel", "metric")))
+    model.set_params(n_jobs=1, **{name: Watched()}).fit(X, y)
+    if hasattr(model, "denoise"):
+        model.denoise(X)
+    assert seen == {1}
+
+
+FIT = """
+    import os, signal, threading
+    import numpy as np
+    import mercer
+    X = np.random.default_rng(0).normal(size=(4000, 5))
+    def fit():
+        print(mercer.SVC().fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.9, flush=True)
+"""
+
+
+def test_a_fit_may_outlive_the_main_thread():
+    late = "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()"
+    assert run_python(f"{FIT}\n    {late}") == "True"
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_fork_while_another_thread_compiles():
+    script = f"""{FIT}
+    import time
+    from mercer._runtime import compiler
+    loading, load = threading.Event(), compiler._DiskCache.load_overload
+    def slowly(*arguments):
+        if not loading.is_set():
+            loading.set()
+            time.sleep(1)
+        return load(*arguments)
+    compiler._DiskCache.load_overload = slowly
+    threading.Thread(target=fit).start()
+    loading.wait()
+    if not os.fork():
+        signal.alarm(100)
+        fit()
+        os._exit(0)
+    os.wait()
+    """
+    assert run_python(script).split() == ["True", "True"]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_fork_while_another_thread_imports():
+    script = f"""{FIT}
+    import sys, time
+    signal.alarm(100)
+    threading.Thread(target=lambda: mercer.SVC).start()
+    while not hasattr(sys.modules.get("mercer._runtime.compiler"), "_DiskCache"):
+        time.sleep(0.001)
+    if not os.fork():
+        fit()
+        os._exit(0)
+    os.wait()
+    """
+    assert run_python(script) == "True"
