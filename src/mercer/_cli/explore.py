@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mercer._cli import inputs, terminal
+from mercer._tables.layout import Layout
 
 # More points than this would make the sliders lag.
 _MOST_POINTS = 1000
@@ -58,10 +59,10 @@ def _points(path: Path, encoding: str | None, target: str | None, axes: list[Any
     from mercer._tables.choices import Choices
     from mercer._tables.target import decide
 
-    first, given = next(inputs.batches(path, (None, encoding), []))
+    first, given = next(inputs.batches(path, Layout(encoding=encoding), []))
     if given is not None:
         raise ValueError("explore needs a table with named columns.")
-    table, labels = inputs.whole_table(path, (None, encoding), target or first.columns[-1])
+    table, labels = inputs.whole_table(path, Layout(encoding=encoding), target or first.columns[-1])
     if None in axes:
         numeric = [c.name for c in columns.decide(table, Choices()) if c.kind == "numeric"]
         spare = (name for name in numeric if name not in axes)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from mercer._cli import inputs, terminal
+from mercer._tables.layout import Layout
 
 
 def _columns(help: str) -> Any:
@@ -62,7 +63,7 @@ def fit(
 
     if report:
         from mercer.plot import _report  # Now, so that a missing extra costs no fit.
-    layout = format, encoding, delimiter, decimal, thousands, sheet
+    layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
     table, labels = inputs.whole_table(data, layout, target)
     named = {"numeric": numeric, "categorical": categorical, "text": text, "sequence": sequence}
     choices = Choices(

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from mercer._tables.layout import Layout
+
 Data = Annotated[Path, Argument(help="CSV or TSV (may be compressed), Parquet, xlsx or LIBSVM.")]
 ModelFile = Annotated[Path, Argument(help="A file written by mercer fit.")]
 Format = Annotated[
@@ -23,19 +25,18 @@ Sheet = Annotated[str | None, Option(help="A workbook's sheet, if not the first.
 _TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
-def batches(path: Path, layout: tuple, expected: list[str]) -> Iterator[tuple[Any, Any]]:
+def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[tuple[Any, Any]]:
     """Batches of rows, each with its labels if the file is in LIBSVM's format, or else None."""
     import pandas as pd
 
     from mercer._tables import reader
 
-    told = reader.Layout(*layout)
-    if reader.format_of(path, told) != "libsvm":
-        yield from ((frame, None) for frame in reader.batches(path, told, expected))
+    if reader.format_of(path, layout) != "libsvm":
+        yield from ((frame, None) for frame in reader.batches(path, layout, expected))
         return
     from mercer.libsvm import _data
 
-    for X, y, lines, _ in _data.chunks(path, 50_000, told.encoding):
+    for X, y, lines, _ in _data.chunks(path, 50_000, layout.encoding):
         whole = (y == y.round()).all() and abs(y).max() < 2**53
         yield (
             X,
@@ -43,7 +44,7 @@ def batches(path: Path, layout: tuple, expected: list[str]) -> Iterator[tuple[An
         )
 
 
-def whole_table(path: Path, layout: tuple, target: str | None) -> tuple[Any, Any]:
+def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any]:
     """The features and the target of a whole file."""
     import numpy as np
     import pandas as pd

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from mercer._cli import inputs, terminal
+from mercer._tables.layout import Layout
 
 # An explanation shows this many of a wide table's columns, and so much of a long cell.
 _COLUMNS, _LETTERS = 12, 70
@@ -66,7 +67,8 @@ def predict(
 
     fitted, names = _load(model)
     score = RunningScore(record_of(fitted).target)
-    layout = format, encoding, delimiter, *_marks(fitted, decimal, thousands), sheet
+    decimal, thousands = _marks(fitted, decimal, thousands)
+    layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
     cell = terminal.visible if not output and sys.stdout.isatty() else str
     with replacing(output, text=True) if output else contextlib.nullcontext(sys.stdout) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -112,7 +114,8 @@ def explain(
 ) -> None:
     """Show the training rows behind one prediction."""
     (fitted, names), passed = _load(model), 0
-    layout = format, encoding, delimiter, *_marks(fitted, decimal, thousands), sheet
+    decimal, thousands = _marks(fitted, decimal, thousands)
+    layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
     for table, _ in inputs.batches(data, layout, names):
         if row < passed + table.shape[0]:
             return show_explanation(fitted, table[row - passed : row - passed + 1], row, top)

@@ -1,6 +1,6 @@
-"""Folds that are dealt copies of rows, so that a merged row's weight is split among them.
+"""Folds for held-out scores. A merged row's copies are split among them.
 
-They are dealt in the order of a random projection of the patterns. Unlike a shuffle, that order
+Copies are dealt in the order of a random projection of the patterns. Unlike a shuffle, that order
 ignores how the table is sorted, and whether a row's copies are exact or differ by a hair.
 """
 
@@ -44,3 +44,11 @@ def deal(sample: Sample, order: np.ndarray, folds: int) -> np.ndarray:
     queue = queue[fractions[queue] > 0]
     np.add.at(dealt, (np.arange(len(queue)) % folds, owner[queue]), fractions[queue])
     return dealt
+
+
+def shuffled_folds(y: np.ndarray, count: int, seed: int, *, stratified: bool) -> np.ndarray:
+    """The fold of each row of a table. Classes are dealt round in turn, however small they are."""
+    order = np.random.RandomState(seed).permutation(len(y))
+    if stratified:
+        order = order[np.argsort(y[order], kind="stable")]
+    return np.argsort(order) % count

@@ -1,8 +1,9 @@
 """The seam between kernels and solvers: a matrix of kernel values that is never stored."""
 
+import abc
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -17,13 +18,15 @@ Indices = np.ndarray | None  # Positions in an operator; None is all of them.
 _TILE_WORK = 1 << 25
 
 
-class Operator:
+class Operator(abc.ABC):
     """K[i, j] = k(x_i, z_j) for queries x and stored patterns z, which are at first the same.
 
-    A subclass supplies `_block_into`, `_diag` and `against`, in terms of positions in its own data.
-    Products are derived from blocks unless it has a quicker way.
+    Its members come in three groups: those that every operator has, those that a subclass must
+    supply, and those that it may. The private ones take positions in the operator's own data, which
+    `take` does not renumber. `tests/operators/test_contract.py` holds each to its dense matrix.
     """
 
+    #: That of its blocks. Products and the diagonal are always float64.
     dtype: type = np.float64
     #: The largest rounding error seen in an entry, if `dtype` is float32.
     error = 0.0
@@ -34,6 +37,8 @@ class Operator:
 
     def __init__(self, n_rows: int, n_cols: int) -> None:
         self._rows, self._cols = np.arange(n_rows), np.arange(n_cols)
+
+    # Every operator has these.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -54,7 +59,7 @@ class Operator:
         """out[slots, :len(cols)] = K[rows][:, cols]."""
         self._block_into(out, slots, *self._locate(rows, cols))
 
-    def matmul(self, coef: Any, rows: Indices = None, cols: Indices = None) -> np.ndarray:
+    def matmul(self, coef: Matrix, rows: Indices = None, cols: Indices = None) -> np.ndarray:
         """K[rows][:, cols] @ coef in float64, for a vector or a dense or sparse matrix."""
         rows, cols = self._locate(rows, cols)
         if not (len(rows) and len(cols)):
@@ -67,9 +72,46 @@ class Operator:
         subset._rows, subset._cols = self._locate(rows, rows)
         return subset
 
+    def product_error(self, coef: np.ndarray) -> float:
+        """An estimate of the rounding error in an entry of `matmul(coef)`.
+
+        Errors of random sign add up like a random walk. Each is taken to be as large as the worst.
+        """
+        return self.error * float(np.linalg.norm(coef))
+
+    def within(self, budget: float, coef: np.ndarray) -> "Operator":
+        """The quickest form of this operator whose `product_error(coef)` is below `budget`."""
+        rough = self.rough()
+        return rough if rough.product_error(coef) < budget else self
+
+    def _locate(self, rows: Indices, cols: Indices) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            self._rows if rows is None else self._rows[rows],
+            self._cols if cols is None else self._cols[cols],
+        )
+
+    def _block(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        out: np.ndarray = np.empty((len(rows), len(cols)), self.dtype)
+        self._block_into(out, np.arange(len(rows)), rows, cols)
+        return out
+
+    # A subclass must supply these.
+
+    @abc.abstractmethod
     def against(self, queries: Patterns) -> "Operator":
         """The operator with `queries` as its rows and the same columns."""
-        raise NotImplementedError
+
+    @abc.abstractmethod
+    def _diag(self) -> np.ndarray:
+        """k(x, x) for all the rows in its data."""
+
+    @abc.abstractmethod
+    def _block_into(
+        self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
+    ) -> None:
+        """As `block_into`."""
+
+    # A subclass may supply these.
 
     def rough(self) -> "Operator":
         """A float32 twin that is about twice as fast, or this operator if none is safe."""
@@ -82,30 +124,16 @@ class Operator:
         """
         return self
 
-    def offset(self, coef: np.ndarray) -> Any:
+    def offset(self, coef: np.ndarray) -> np.ndarray | float:
         """What a translated operator's product with `coef` lacks."""
         return 0.0
 
-    def _locate(self, rows: Indices, cols: Indices) -> tuple[np.ndarray, np.ndarray]:
-        return (
-            self._rows if rows is None else self._rows[rows],
-            self._cols if cols is None else self._cols[cols],
-        )
+    def weight_vector(self, coef: Matrix) -> Matrix:
+        """w = sum_j a_j phi(z_j), a column for each output. It needs a `most_rank`."""
+        raise ValueError("This kernel has no finite feature map, and so no weight vector.")
 
-    def _diag(self) -> np.ndarray:
-        raise NotImplementedError
-
-    def _block(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        out: np.ndarray = np.empty((len(rows), len(cols)), self.dtype)
-        self._block_into(out, np.arange(len(rows)), rows, cols)
-        return out
-
-    def _block_into(
-        self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
-    ) -> None:
-        raise NotImplementedError
-
-    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """As `matmul`. This one goes through blocks."""
         out = np.empty((len(rows), *coef.shape[1:]))
         for part in batches(len(rows), BLOCK_VALUES // len(cols)):
             block = self._block(rows[part], cols)

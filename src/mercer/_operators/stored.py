@@ -2,12 +2,12 @@
 
 import copy
 import functools
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
@@ -99,9 +99,9 @@ class MatrixOperator(Operator):
     ) -> None:
         _gather(self._matrix, rows, cols, out, slots)
 
-    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         if self._symmetric and coef.shape[1:] in ((), (1,)):
-            product = combine_rows(self._matrix, cols, coef.ravel(), len(self._matrix))
+            product = combine_rows(self._matrix, cols, dense(coef).ravel(), len(self._matrix))
             return product[rows].reshape(len(rows), *coef.shape[1:])
         if sparse.issparse(coef) or 8 * len(rows) * len(cols) < self._matrix.size:
             return super()._matmul(coef, rows, cols)

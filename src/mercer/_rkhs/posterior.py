@@ -4,10 +4,8 @@ import numpy as np
 
 from mercer._data.patterns import Patterns
 from mercer._operators.operator import Operator
-from mercer._operators.stored import LARGEST_HELD
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.memory import physical_memory
-from mercer._solvers.linear.ridge import Factored, Iterative
+from mercer._solvers.linear.system import Factored, Iterative, is_best_factored
 
 
 class Posterior:
@@ -19,10 +17,8 @@ class Posterior:
     def __init__(
         self, K: Operator, weights: np.ndarray, alpha: float, intercept: bool, queries: int
     ) -> None:
-        count, self._K, self._root = len(weights), K, np.sqrt(weights)[:, None]
-        # Each query costs some dozens of products, so many queries repay a factorisation.
-        repaid = 100 * queries > count and 32 * count**2 < physical_memory()
-        factored = count <= LARGEST_HELD or alpha == 0 or repaid
+        self._K, self._root = K, np.sqrt(weights)[:, None]
+        factored = is_best_factored(K, alpha, queries, kept=True)
         self._system = (Factored if factored else Iterative)(K, self._root[:, 0], alpha)
         self._unit = self._system.solve(self._root) if intercept else None
 

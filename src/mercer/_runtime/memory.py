@@ -1,7 +1,9 @@
-"""Refusal, before any work is done, of a request that cannot fit in memory."""
+"""Aligned arrays, and the refusal of a request that cannot fit in memory."""
 
 import functools
 import os
+
+import numpy as np
 
 
 @functools.cache
@@ -19,3 +21,11 @@ def require_memory(size: float, what: str, advice: str = "") -> None:
             f"{what} would take {size / 1e9:,.1f} GB, and this machine has "
             f"{physical_memory() / 1e9:,.1f} GB. {advice}".strip()
         )
+
+
+def aligned(count: int, dtype: type) -> np.ndarray:
+    """An uninitialised array that starts on a cache line."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    skip = -memory.ctypes.data % 64
+    return memory[skip : skip + size].view(dtype)

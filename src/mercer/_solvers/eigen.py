@@ -26,8 +26,9 @@ _SMALL, _FEW = 400, 25
 _LARGEST_TRIED = 50_000
 # How many components are tried first for a share of the variance.
 _FIRST_TRY = 16
-# An operator's error is that of its worst entry, and a typical one is this many times smaller.
-_TYPICAL = 3
+# The error budget, as a multiple of the tolerance. An operator's estimate is pessimistic, but the
+# precision is chosen once and for all, so there is little slack.
+_BUDGET = 3
 
 
 class Centred:
@@ -154,9 +155,7 @@ def _davidson(A: Centred, guess: Spectrum, count: int, search: Search) -> Spectr
     # At least one random vector joins in, to find what the factor has missed altogether.
     block = guess.vectors[:, : width - 1]
     block = np.hstack([block, np.random.RandomState(0).normal(size=(size, width - block.shape[1]))])
-    rough, last = A.K.rough(), guess.values[count - 1 : count].sum()
-    # Errors of random sign add up to about their typical size times sqrt(n).
-    K = rough if rough.error * np.linalg.norm(A.weights) < _TYPICAL * tol * last else A.K
+    K = A.K.within(_BUDGET * tol * guess.values[count - 1 : count].sum(), A.weights)
     V = AV = np.empty((size, 0))
     for steps in range(1, search.max_iter + 1):  # noqa: B007
         block = _orthonormal(A.project(block), V)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from mercer._data.folds import shuffled_folds
 from mercer._data.patterns import is_frame, take
 from mercer._data.sample import merge
 from mercer._estimators.resolve import takes_vectors
@@ -17,6 +18,7 @@ from mercer._tables import target as targets
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
 from mercer._tables.model import Table, TableModel, citable
+from mercer._tables.scoring import score_of
 from mercer._tables.target import Target
 
 # Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
@@ -179,7 +181,9 @@ class Fitting:
 
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
         """Score on held-out rows, and then fit all. `progress` gets a step and the share done."""
-        fold = machines.folds(self.y[self.rows], self.classifies, self.choices.seed)
+        fold = shuffled_folds(
+            self.y[self.rows], machines.FOLDS, self.choices.seed, stratified=self.classifies
+        )
         turns, held = machines.FOLDS if len(fold) <= _NESTED_UP_TO else 1, []
         for turn in range(turns + 1):
 
@@ -242,10 +246,3 @@ class Fitting:
                 errors=errors,
             )
         )
-
-
-def score_of(truth: np.ndarray, predicted: np.ndarray, classifies: bool) -> float:
-    """The accuracy, or the root mean squared error."""
-    return float(
-        np.mean(truth == predicted) if classifies else np.mean((truth - predicted) ** 2) ** 0.5
-    )

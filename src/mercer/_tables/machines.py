@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import make_scorer
 
+from mercer._data.folds import shuffled_folds
 from mercer._data.patterns import Patterns, take
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
 from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -22,6 +23,7 @@ from mercer._estimators.svm.svr import SVR
 from mercer._search.search import automatic_search
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder
+from mercer._tables.scoring import accuracy, squared_error
 from mercer.kernels import Kernel
 
 # For classification and for regression.
@@ -95,23 +97,6 @@ def _kernel(coder: Any, choices: Choices) -> Any:
     return functools.reduce(operator.add, strings)
 
 
-def folds(y: np.ndarray, classifies: bool, seed: int) -> np.ndarray:
-    """Each row's fold. Classes are dealt round in turn, however small they are."""
-    order = np.random.RandomState(seed).permutation(len(y))
-    if classifies:
-        order = order[np.argsort(y[order], kind="stable")]
-    return np.argsort(order) % FOLDS
-
-
-# scikit-learn's metrics take longer to check their input than a small fit takes.
-def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return float(np.mean(truth == predicted))
-
-
-def _minus_squared_error(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return -float(np.mean((truth - predicted) ** 2))
-
-
 def tune(
     estimator: Any, name: str, X: Patterns, y: np.ndarray, choices: Choices
 ) -> tuple[Any, Decision]:
@@ -121,13 +106,16 @@ def tune(
         np.sort(np.random.RandomState(choices.seed).permutation(len(y))[:most]),
         is_classifier(estimator),
     )
-    fold, flag = folds(y[rows], classifies, choices.seed), "--param, --tune-rows"
+    fold = shuffled_folds(y[rows], FOLDS, choices.seed, stratified=classifies)
+    flag = "--param, --tune-rows"
     scarce = len(rows) < 4 * FOLDS or (classifies and (np.bincount(y[rows]) >= 2).sum() < 2)
     trial = clone(estimator)
     lighter = {"probability": False, "n_centers": None if name != "rbf" else trial.n_centers}
     trial.set_params(**{key: value for key, value in lighter.items() if hasattr(trial, key)})
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
-    scoring = make_scorer(_accuracy if classifies else _minus_squared_error)
+    scoring = (
+        make_scorer(accuracy) if classifies else make_scorer(squared_error, greater_is_better=False)
+    )
     search = (
         None
         if scarce

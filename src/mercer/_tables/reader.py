@@ -12,12 +12,13 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from mercer._runtime.files import OPENERS, reading
 from mercer._tables import cells, marks
+from mercer._tables.layout import Layout
 
 FORMATS = "csv", "libsvm", "parquet", "xlsx"
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
@@ -28,17 +29,6 @@ _HEAD = 500
 _BATCH_CELLS, _LONGEST_CELL = 1_000_000, 2**24
 
 Row = tuple[int, list[str]]
-
-
-class Layout(NamedTuple):
-    """What the user has said about a file. None is for the reader to work out."""
-
-    format: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    sheet: str | None = None
 
 
 def format_of(path: Path, layout: Layout) -> str:

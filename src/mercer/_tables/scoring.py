@@ -1,4 +1,4 @@
-"""The score of predictions that arrive a batch at a time."""
+"""Scores of predictions. scikit-learn's take longer to check their input than a small fit takes."""
 
 import warnings
 from typing import Any
@@ -7,6 +7,19 @@ import numpy as np
 
 from mercer._tables import cells
 from mercer._tables.target import Target
+
+
+def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean(truth == predicted))
+
+
+def squared_error(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean((truth - predicted) ** 2))
+
+
+def score_of(truth: np.ndarray, predicted: np.ndarray, classifies: bool) -> float:
+    """The accuracy, or the root mean squared error."""
+    return accuracy(truth, predicted) if classifies else squared_error(truth, predicted) ** 0.5
 
 
 class RunningScore:

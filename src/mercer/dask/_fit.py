@@ -16,7 +16,7 @@ from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.streamed import can_stream, checked_patterns, fit_stream
 from mercer._estimators.resolve import takes_vectors
 from mercer._estimators.subclasses import overridden
-from mercer._solvers.linear.ridge import TOL
+from mercer._solvers.linear.system import TOL
 from mercer.dask._partitions import ClusterStream, aligned, shared, task
 
 

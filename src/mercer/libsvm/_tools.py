@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
+from mercer._data.folds import shuffled_folds
 from mercer._data.patterns import dense
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import safe_split
@@ -61,12 +62,10 @@ class Problem:
         """Cross-validated predictions, in folds that are seeded and that spread each class."""
         if (count := len(self.y)) < 2:
             raise ValueError("Cross-validation needs at least two rows.")
-        order = np.random.RandomState(0).permutation(count)
-        if self.kind.endswith("svc"):
-            order = order[np.argsort(self.y[order], kind="stable")]
+        fold = shuffled_folds(self.y, min(folds, count), 0, stratified=self.kind.endswith("svc"))
         predicted = np.empty_like(self.y)
-        for test in (order[fold::folds] for fold in range(min(folds, count))):
-            train, estimator = np.setdiff1d(order, test), clone(self.estimator)
+        for test in (np.flatnonzero(fold == number) for number in range(min(folds, count))):
+            train, estimator = np.setdiff1d(np.arange(count), test), clone(self.estimator)
             if (only := self._only_class(self.y[train])) is not None:
                 predicted[test] = only
                 continue

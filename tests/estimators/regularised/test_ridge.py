@@ -100,7 +100,7 @@ def test_the_deviation_is_a_gaussian_process_posterior(intercept):
 def test_variances_without_the_gram_matrix(monkeypatch):
     X, y = wave(0, 700)
     expected = KernelRidge(kernel="rbf").fit(X, y).predict_interval(X[:3])
-    monkeypatch.setattr("mercer._rkhs.posterior.LARGEST_HELD", 0)
+    monkeypatch.setattr("mercer._solvers.linear.system.LARGEST_HELD", 0)
     np.testing.assert_allclose(
         KernelRidge(kernel="rbf").fit(X, y).predict_interval(X[:3]), expected
     )

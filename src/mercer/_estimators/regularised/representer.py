@@ -119,7 +119,7 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
             known: Fields = {"intercept": True, "is_psd": is_psd, "report": report}
             fit = ridge.solve(K, y, sample.weights, self.alpha, **known)
             if fit.certificate.duality_gap is None:
-                raise IndefiniteError("The kernel is not positive semi-definite on this data.")
+                raise IndefiniteError()
             return fit._replace(certificate=rescaled(fit.certificate, 0.5 / self.alpha))
         if self.loss != "quantile":
             return newton.solve(K, y, weights, self._loss(spread), level, **options)

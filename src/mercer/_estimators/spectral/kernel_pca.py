@@ -21,7 +21,6 @@ from mercer._estimators.machine import (
 )
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._operators.cpu.explicit import ExplicitOperator
 from mercer._records.record import Fields, record, stored
 from mercer._rkhs.expansion import KernelExpansion, expansion_of
 from mercer._rkhs.preimage import gaussian_preimages
@@ -244,7 +243,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         if scores.shape[1] != self._n_features_out:
             raise ValueError(f"X has {scores.shape[1]} components, not {self._n_features_out}.")
         f = fit.expansion
-        if f.kernel._acts_as(Linear) and isinstance(f.operator, ExplicitOperator):
+        if f.kernel._acts_as(Linear):
             return scores @ dense(f.operator.weight_vector(f.coef)).T + fit.shares @ f.centers
         if fit.inverse is None:
             raise NotFittedError("Fit with fit_inverse_transform=True to learn the way back.")

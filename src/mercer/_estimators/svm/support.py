@@ -11,7 +11,6 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, Patterns, dense, take
 from mercer._estimators.base import Refit
 from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, Machine, Training
-from mercer._operators.cpu.explicit import ExplicitOperator
 from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, aligned_sparse
@@ -80,7 +79,7 @@ class SupportVectorAttributes(Explains):
         """The weight vector w of a linear kernel, one row for each pair of classes."""
         fit: SupportVectors = self._fitted
         operator, coef = fit.expansion.operator, fit.expansion.coef
-        if not (fit.kernel_._acts_as(Linear) and isinstance(operator, ExplicitOperator)):
+        if not fit.kernel_._acts_as(Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
         w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
         is_sparse = sparse.issparse(fit.function_.centers)

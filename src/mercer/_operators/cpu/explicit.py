@@ -1,14 +1,14 @@
 """The operator of a kernel whose features are at hand, so that products go through w."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.tiled import TiledOperator
+from mercer._operators.cpu.tiled import Side, TiledOperator
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
 from mercer._runtime.batches import BLOCK_VALUES
@@ -22,15 +22,16 @@ class ExplicitOperator(TiledOperator):
         self._centre = _centre(self.col_side.matrices[0])
         self._shift, self.most_rank = np.zeros_like(self._centre), len(self._centre)
 
-    def weight_vector(
-        self, coef: Any, cols: np.ndarray | None = None, features: np.ndarray | None = None
-    ) -> Matrix:
-        """w = sum_j a_j z_j, one column for each output. `cols` are positions in the data.
+    def weight_vector(self, coef: Matrix) -> Matrix:
+        return self._weight_vector(coef, self._cols, None)
+
+    def _weight_vector(self, coef: Matrix, cols: np.ndarray, features: np.ndarray | None) -> Matrix:
+        """w for the patterns at `cols` in the data, and only these `features` if any are given.
 
         It is summed about the centre of the data. A sum of coefficients that is zero up to
         rounding is taken as zero, or a distant origin would magnify what rounding left.
         """
-        Z = self.col_side.matrices[0][self._cols if cols is None else cols]
+        Z = self.col_side.matrices[0][cols]
         Z, centre = (
             (Z, self._centre) if features is None else (Z[:, features], self._centre[features])
         )
@@ -41,18 +42,18 @@ class ExplicitOperator(TiledOperator):
         total = total * (np.abs(total) > 1e-13 * np.abs(coef).sum(axis=0))
         return _minus(Z, centre).T @ coef + np.multiply.outer(centre, total)
 
-    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         X, Z, used = self.row_side.matrices[0], self.col_side.matrices[0], None
         size = Z.shape[1] * math.prod(coef.shape[1:])
         if sparse.issparse(Z) and Z.shape[1] > Z.nnz and size > BLOCK_VALUES:
             used = np.unique(Z.indices)  # Most features have no weight in any output.
             X = X[:, used]
-        w = self.weight_vector(coef, cols, used)
+        w = self._weight_vector(coef, cols, used)
         if 2 * len(rows) < X.shape[0]:
             return dense(X[rows] @ w)
         return dense(X @ w)[rows]
 
-    def _bind(self, *sides: Any) -> None:
+    def _bind(self, *sides: Side) -> None:
         super()._bind(*sides)
         self.cost = min(self.cost, 16.0)  # Products go through w, and blocks are seldom needed.
 
@@ -66,7 +67,7 @@ class ExplicitOperator(TiledOperator):
         other._centre, other._shift = np.zeros_like(self._centre), self._centre
         return other
 
-    def offset(self, coef: np.ndarray) -> Any:
+    def offset(self, coef: np.ndarray) -> np.ndarray | float:
         return self._shift @ self.weight_vector(coef) if self._shift.any() else 0.0
 
 

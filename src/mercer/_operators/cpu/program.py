@@ -14,7 +14,7 @@ _LOG2_E = 1 / math.log(2)
 class Program(NamedTuple):
     """The leaves of a formula, which fill the first tiles, and what to do with them."""
 
-    leaves: list[Formula]
+    leaves: list[Quantity | Diagonal]
     instructions: np.ndarray
     constants: np.ndarray
     tiles: int
@@ -50,7 +50,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.known: dict[int, _Value] = {}
-        self.leaves: dict[int, Formula] = {}
+        self.leaves: dict[int, Quantity | Diagonal] = {}
         self.lines: dict[int, tuple[int, _Value, int]] = {}
 
     def _number(self) -> int:

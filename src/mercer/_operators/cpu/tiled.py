@@ -19,6 +19,7 @@ from mercer._operators.formula import Diagonal, Quantity
 from mercer._operators.operator import Operator
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
+from mercer._runtime.memory import aligned
 from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
 from mercer._runtime.threads import together
 
@@ -31,14 +32,6 @@ _INSTRUCTION_COST = 12
 _ERROR_SAMPLE = 64
 # With more dense outputs than this, the product matters more than the kernel, and BLAS does it.
 _MANY_OUTPUTS = 64
-
-
-def aligned(count: int, dtype: Any) -> np.ndarray:
-    """An uninitialised array that starts on a cache line."""
-    size = count * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    skip = -memory.ctypes.data % 64
-    return memory[skip : skip + size].view(dtype)
 
 
 class Side:
@@ -137,11 +130,9 @@ class TiledOperator(Operator):
         ]
         if any(term is None for term in terms):
             return None
-        twin = copy.copy(self)
-        twin.dtype, twin.terms, twin._twin = np.float32, terms, [None]
         side = copy.copy(side)
         side.stored = layout.stack(terms, side.matrices, side.norms, np.float32)
-        twin._bind(side, side)
+        twin = self._in_float32(terms, side)
         longest = np.argsort(side.stored.norms[:, :-1].sum(axis=0))[-_ERROR_SAMPLE:]
         exact = self._block(longest, longest)
         seen = np.abs(twin._block(longest, longest) - exact).max()
@@ -154,9 +145,11 @@ class TiledOperator(Operator):
         term = layout.screening_term(side.matrices[0], side.norms[0], self.terms[0])
         if term is None:
             return None
+        return self._in_float32([term], Side(side.data, self.program, [term], np.float32))
+
+    def _in_float32(self, terms: list[Term], side: Side) -> Self:
         twin = copy.copy(self)
-        twin.dtype, twin.terms, twin._twin = np.float32, [term], [None]
-        side = Side(side.data, self.program, [term], np.float32)
+        twin.dtype, twin.terms, twin._twin = np.float32, terms, [None]
         twin._bind(side, side)
         return twin
 
@@ -195,7 +188,7 @@ class TiledOperator(Operator):
         for part in batches(len(rows), self._batch_size(len(cols))):
             self.spread(part.stop - part.start, len(cols), functools.partial(work, part))
 
-    def _matmul(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         if not sparse.issparse(coef) and coef.size > _MANY_OUTPUTS * len(coef):
             return super()._matmul(coef.astype(self.dtype, copy=False), rows, cols)
         # A call must have strips enough for all threads, so it may not get all the columns.
@@ -204,7 +197,7 @@ class TiledOperator(Operator):
             return functools.reduce(np.add, (self._multiply(coef[p], rows, cols[p]) for p in parts))
         return self._multiply(coef, rows, cols)
 
-    def _multiply(self, coef: Any, rows: np.ndarray, cols: np.ndarray) -> Any:
+    def _multiply(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         streamed, packed = self.col_side.stored, self.row_side.stored
         compressed = _compress(coef, self.dtype)
         outputs = len(compressed[0]) - 1
@@ -220,13 +213,13 @@ class TiledOperator(Operator):
         return out.reshape(len(rows), *coef.shape[1:])
 
 
-def _exact_term(leaf: Any, data: Embedded) -> Term:
+def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:
     if isinstance(leaf, Diagonal):
         return Term(quantities.OF_PACKED if leaf.side else quantities.OF_STREAMED)
     return layout.exact_term(leaf, data.matrices[id(leaf)], data.norms[id(leaf)])
 
 
-def _compress(coef: Any, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _compress(coef: Matrix, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if sparse.issparse(coef):
         coef = coef.tocsc()
         coef.sort_indices()

@@ -12,6 +12,11 @@ Map = Callable[[np.ndarray], np.ndarray]
 class IndefiniteError(ValueError):
     """A direction of negative curvature has turned up."""
 
+    def __init__(
+        self, message: str = "The kernel is not positive semi-definite on this data."
+    ) -> None:
+        super().__init__(message)
+
 
 def iterates(
     multiply: Map, precondition: Map, B: np.ndarray, *, coupled: bool = False
@@ -34,7 +39,7 @@ def iterates(
         image = multiply(direction)
         curvature = dot(direction, image)
         if not (curvature >= 0).all():
-            raise IndefiniteError("The kernel is not positive semi-definite on this data.")
+            raise IndefiniteError()
         step = ratio(dot(R, direction), curvature)
         X, R = X + step * direction, R - step * image
         yield X, R

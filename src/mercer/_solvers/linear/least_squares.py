@@ -7,7 +7,8 @@ condition number, which overlapping basis functions make large.
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
@@ -17,18 +18,21 @@ from mercer._data.stream import Chunk, Stream
 from mercer._operators.operator import finite
 from mercer._runtime.batches import batches
 from mercer._runtime.memory import require_memory
-from mercer._solvers.linear.ridge import TOL
+from mercer._solvers.linear.system import TOL
 from mercer._solvers.result import Fit, certified
+from mercer.kernels import Kernel
 
 # Directions this much weaker than the strongest are rounding.
 _RCOND = 1e-13
 
 
-def _stacked(*parts: np.ndarray) -> Any:
-    return np.linalg.qr(np.vstack(parts), mode="r")
+def _stacked(*parts: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
 
 
-def _triangle(kernel: Any, centres: Patterns, targets: Any, chunk: Chunk) -> np.ndarray:
+def _triangle(
+    kernel: Kernel, centres: Patterns, targets: Callable[[np.ndarray], np.ndarray], chunk: Chunk
+) -> np.ndarray:
     K, parts = kernel._operator(centres).against(chunk.X), list[np.ndarray]()
     for part in batches(K.shape[0], max(4 * K.shape[1], 2048)):
         H = finite(K.block(np.arange(part.start, part.stop)))
@@ -42,7 +46,13 @@ def require_room(count: int) -> None:
     require_memory(100 * count**2, f"A network of {count:,} centres", "Use fewer centres.")
 
 
-def solve(stream: Stream, kernel: Any, centres: Patterns, targets: Any, alpha: float) -> Fit:
+def solve(
+    stream: Stream,
+    kernel: Kernel,
+    centres: Patterns,
+    targets: Callable[[np.ndarray], np.ndarray],
+    alpha: float,
+) -> Fit:
     """The fit to `targets(chunk.y)` that has the shortest coefficients."""
     count = centres.shape[0]
     require_room(count)
@@ -64,5 +74,7 @@ def solve(stream: Stream, kernel: Any, centres: Patterns, targets: Any, alpha: f
     rounding = (
         _RCOND * (np.linalg.norm(A) * np.linalg.norm(coef) + np.linalg.norm(R[:, count + 1 :]))
     ) ** 2
-    tol = TOL if rank >= count - 1 else -1.0  # The intercept may stand in for one centre.
-    return Fit(coef, intercept, certified(primal, gap, violation, tol, 1, failure, rounding))
+    certificate = certified(primal, gap, violation, TOL, 1, failure, rounding)
+    if rank < count - 1:  # The intercept may stand in for one centre.
+        certificate = replace(certificate, converged=False, reason=failure)
+    return Fit(coef, intercept, certificate)

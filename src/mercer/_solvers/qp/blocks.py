@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from mercer._operators.cpu.tiled import aligned
 from mercer._operators.operator import Operator, finite
+from mercer._runtime.memory import aligned
 from mercer._runtime.target import PANEL_BYTES
 from mercer._runtime.threads import checkpoint, serial_blas
 from mercer._solvers.qp import active_set, smo
@@ -41,7 +41,8 @@ _BLOCK = 6
 _ROUND_COST, _STORE_COST = 2e7, 24
 # The share of a block that goes to free variables of the last one, which prevents zigzags.
 _CARRIED = 0.4
-# The operator's error is that of its worst entry, and a typical one is this many times smaller.
+# Float32 is given up once its estimated error is this many times the tolerance. The estimate is
+# pessimistic, and float64 checks and finishes the work in any case.
 _COARSE = 100
 # A block is left once its violation is this fraction of the whole problem's: a smaller one while
 # most variables lie outside it, since the update that follows is then the dear part.
@@ -180,9 +181,7 @@ class _Solver:
             self.size = count
 
     def float32_is_too_coarse(self) -> bool:
-        """Whether its errors, which add up like a random walk, are near the tolerance."""
-        point = self.point
-        return point.operator.error * np.sqrt(point.coef @ point.coef) > _COARSE * self.tol
+        return self.point.operator.product_error(self.point.coef) > _COARSE * self.tol
 
     def choose(self, slopes: Slopes, carried: np.ndarray) -> np.ndarray:
         """The free variables of the last block, and the steepest others in each direction."""

@@ -113,7 +113,7 @@ class _Point:
         f, square = self.f + self.level, np.vdot(gradient, values)
         longest = ((np.sqrt(np.abs(self.K.diag)) @ np.abs(gradient)) ** 2).sum()
         if square < -1e-9 * longest:
-            raise IndefiniteError("The kernel is not positive semi-definite on this data.")
+            raise IndefiniteError()
         primal = np.vdot(self.coef, self.f) / 2 + self.weights @ self.loss.value(self.y, f)
         return primal, abs(square) / 2, self.weights @ self.loss.excess(self.y, f)
 
@@ -142,8 +142,7 @@ class _Point:
             return step, 0 * self.level
         K, S, bend = self.K.take(rows), S.take(rows), bend[rows]
         constant = _FREEDOM * (np.abs(K.diag).mean() + 1 / bend.sum())
-        rough = K.rough()
-        quick = rough if rough.error * np.linalg.norm(bend) < forcing else K
+        quick = K.within(forcing, bend)
 
         def multiply(U: np.ndarray) -> np.ndarray:
             V = S.times(U)

@@ -1,0 +1,110 @@
+"""The linear system S K S + alpha I, with S = diag(root), and the choice of how to solve it."""
+
+import itertools
+
+import numpy as np
+from scipy import linalg
+
+from mercer._operators.operator import Operator, finite
+from mercer._operators.stored import LARGEST_HELD
+from mercer._runtime.memory import physical_memory, require_memory
+from mercer._runtime.threads import serial_blas
+from mercer._solvers.linear import low_rank
+from mercer._solvers.linear.conjugate import iterates
+from mercer._solvers.result import Report
+
+#: The relative residual to reach.
+TOL = 1e-6
+# The preconditioner's rank as a multiple of sqrt(n), where it costs a few products, and its bytes.
+_RANK, _FACTOR_BYTES = 13, 8e8
+# The most conjugate gradient steps in one solve.
+_ITERATIONS = 200
+
+
+class Factored:
+    """Solves the system by Cholesky, or in the least-squares sense if it is not definite."""
+
+    def __init__(self, K: Operator, root: np.ndarray, alpha: float) -> None:
+        advice = "Use solver='cg' with alpha > 0, or n_centers."
+        require_memory(8 * len(root) ** 2, f"The kernel matrix of {len(root):,} rows", advice)
+        self.steps, self.definite = 1, True
+        try:
+            self._factor = linalg.cho_factor(_matrix(K, root, alpha), overwrite_a=True)
+        except linalg.LinAlgError:
+            self._inverse, self.definite = linalg.pinvh(_matrix(K, root, alpha)), False
+
+    def solve(
+        self, B: np.ndarray, reduction: float = TOL, report: Report | None = None
+    ) -> np.ndarray:
+        if not self.definite:
+            return self._inverse @ B
+        return linalg.cho_solve(self._factor, B, check_finite=False)
+
+
+def _matrix(K: Operator, root: np.ndarray, alpha: float) -> np.ndarray:
+    M = finite(K.block())
+    if (root != 1).any():
+        M *= root
+        M *= root[:, None]
+    M.flat[:: len(M) + 1] += alpha
+    return M.T  # LAPACK's order, so that it is not copied.
+
+
+class Iterative:
+    """Solves the system by conjugate gradients, preconditioned with a low-rank factor of K."""
+
+    definite = True
+
+    def __init__(self, K: Operator, root: np.ndarray, alpha: float) -> None:
+        if not alpha > 0:
+            raise ValueError("Conjugate gradients need alpha > 0. Use solver='cholesky'.")
+        self._root, self._alpha, self.steps = root[:, None], alpha, 0
+        self._K = K.within(0.1 * alpha, root**2)  # Or the system might not be definite.
+        source = self._K if 1e-7 * root**2 @ K.diag < 0.1 * alpha else K
+        room = _FACTOR_BYTES / (len(root) * np.dtype(source.dtype).itemsize)
+        with serial_blas():
+            rank = int(min(_RANK * len(root) ** 0.5, room))
+            self._F = F = low_rank.factorise(source, root**2 / alpha, rank, enough=1.0).F
+            F *= self._root.astype(F.dtype)
+            core = low_rank.transposed_product(F, F)
+            core.flat[:: len(core) + 1] += alpha + 4 * np.finfo(F.dtype).eps * core.diagonal()
+            self._core = linalg.cho_factor(core)
+
+    def _multiply(self, U: np.ndarray) -> np.ndarray:
+        return self._root * self._K.matmul(self._root * U) + self._alpha * U
+
+    def _precondition(self, R: np.ndarray) -> np.ndarray:
+        """(F F' + alpha I)^-1 R up to a factor, by Woodbury's identity."""
+        inner = linalg.cho_solve(self._core, low_rank.transposed_product(self._F, R), False, False)
+        return R - low_rank.product(self._F, inner)
+
+    def solve(
+        self, B: np.ndarray, reduction: float = TOL, report: Report | None = None
+    ) -> np.ndarray:
+        sizes = np.linalg.norm(B, axis=0)
+        sizes[sizes == 0] = 1.0  # Unit columns keep float32 clear of underflow.
+        with serial_blas():
+            steps = iterates(self._multiply, self._precondition, B / sizes)
+            for X, R in itertools.islice(steps, _ITERATIONS):  # noqa: B007
+                self.steps += 1
+                left = np.linalg.norm(R, axis=0).max()
+                if left <= reduction or (report and report(left * TOL / reduction)):
+                    break
+        return X * sizes
+
+
+System = Factored | Iterative
+
+
+def is_best_factored(K: Operator, alpha: float, columns: int, *, kept: bool = False) -> bool:
+    """Whether Cholesky beats conjugate gradients for so many right-hand sides.
+
+    Its n^3 / 3 is set against some dozens of products for each solve. A system that is `kept` will
+    be solved again.
+    """
+    count = K.shape[0]
+    if alpha == 0:
+        return True
+    if count <= LARGEST_HELD:
+        return kept or count <= max(150 * (K.cost + columns), 2000)
+    return kept and 100 * columns > count and 32 * count**2 < physical_memory()
