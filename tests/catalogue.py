@@ -49,6 +49,18 @@ def fitted(model, patterns, y=None, **options):
     return lambda: model.fit(patterns, y, **options), patterns
 
 
+def edited(model, y=None, deleted=(), **changes):
+    def make():
+        model.fit(X, y)
+        for name in deleted:
+            delattr(model, name)
+        for name, value in changes.items():
+            setattr(model, name, value)
+        return model
+
+    return make, X
+
+
 def as_it_is(value, patterns):
     return lambda: value, patterns
 
@@ -116,6 +128,8 @@ CATALOGUE = {
         X,
         Y,
     ),
+    "OneClassSVM-edited": edited(m.OneClassSVM(), offset_=np.array([0.5])),
+    "KNeighborsClassifier-edited": edited(m.KNeighborsClassifier(), LABELS, classes_=ROWS[:3]),
     "KernelExpansion": as_it_is(m.KernelExpansion(k.Linear(), X[:2], [[1, 2], [3, 4]], [5, 6]), X),
     "kernels": as_it_is(
         ((2 * k.Sigmoid() + k.Laplacian() * k.Cosine()) ** 2 + k.Polynomial(2)).normalized(), X
@@ -140,6 +154,13 @@ PICKLED = CATALOGUE | {
     "own-profile": fitted(m.SVR(kernel=own.Profiled(2.0) + k.Linear()), X, Y),
     "own-call": fitted(m.KernelRidge(kernel=own.Called(2.0)), X, Y),
     "own-subclass": fitted(own.Counting(), X, ROWS % 2),
+    "own-intercept": fitted(own.Shifted(), X, Y),
+    "own-getstate": fitted(own.GivesItsDictionary(), X, LABELS),
+    "own-setstate": fitted(own.TakesADictionary(), X, Y),
+    "own-slim": fitted(own.Slim(), X, LABELS),
+    "SVR-slim": edited(m.SVR(), Y, ["slack_"], support_vectors_=None),
+    "KernelRidge-slim": edited(m.KernelRidge(), Y, ["X_fit_"]),
+    "KernelSearchCV-slim": edited(m.KernelSearchCV(m.SVR(), {"C": [1]}), Y, ["cv_results_"]),
     "own-gram": fitted(m.SVC(kernel=own.quadratic), X, LABELS),
     "own-pairs": fitted(m.KernelRidge(kernel=np.dot), X, Y),
     "own-features": fitted(m.SVR(kernel=k.FeatureMap(np.sin) + k.Pairwise(np.dot)), X, Y),
@@ -189,5 +210,5 @@ if __name__ == "__main__":
     for name, (make, patterns) in PICKLED.items():
         if not (path := folder / f"{name}.pickle").exists():
             held = pickle.dumps(model := make(), protocol=4)
-            recorded = answers(model, patterns) | attributes(model)
+            recorded = answers(model, patterns) | attributes(pickle.loads(held))
             path.write_bytes(held + pickle.dumps(recorded, protocol=4))

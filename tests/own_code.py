@@ -40,3 +40,30 @@ def bump(r):
 
 def squared(y, f):
     return (y - f) ** 2
+
+
+class Shifted(mercer.KernelRidge):
+    def fit(self, X, y):
+        super().fit(X, y - y.mean())
+        self.intercept_, self._fitted = y.mean(), True
+        return self
+
+    def predict(self, X):
+        return super().predict(X) + self.intercept_
+
+
+class GivesItsDictionary(mercer.SVC):
+    def __getstate__(self):
+        return self.__dict__.copy()
+
+
+class TakesADictionary(mercer.SVR):
+    def __setstate__(self, state):
+        self.__dict__.update(state)
+
+
+class Slim(mercer.SVC):
+    def __getstate__(self):
+        state = dict(super().__getstate__())
+        state.pop("slack_", None)
+        return state

@@ -17,7 +17,7 @@ from mercer._operators.stored import MatrixOperator, RowCache
 from mercer._runtime.compiler import compiled
 from mercer._runtime.simd import exp2, load_panel, panel_lanes, store
 from mercer._runtime.target import register_file
-from mercer._runtime.threads import limited
+from mercer._runtime.threads import _pool_at_most, limited
 from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
 
 
@@ -98,7 +98,8 @@ def test_products_have_the_same_bits_on_any_number_of_threads():
     for each in operator, operator.rough():
         with limited(1):
             alone = each.matmul(coef)
-        np.testing.assert_array_equal(each.matmul(coef), alone)
+        with _pool_at_most(3):  # Whatever the number of cores.
+            np.testing.assert_array_equal(each.matmul(coef), alone)
 
 
 @given(seeds, st.sampled_from([0.0001, 0.05, 10]))

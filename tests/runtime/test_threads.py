@@ -188,7 +188,7 @@ def test_a_fork_while_another_thread_compiles():
         os._exit(0)
     os.wait()
     """
-    assert run_python(script).split() == ["True", "True"]
+    assert run_python(script).count("True") == 2  # The two processes' lines may interleave.
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")

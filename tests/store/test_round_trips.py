@@ -115,6 +115,35 @@ def test_a_pickle_names_no_module_that_could_move(name):
         assert b"mercer." not in pickle.dumps(pickle.load(file))
 
 
+def test_a_table_keeps_its_index_in_a_pickle():
+    frame = pd.DataFrame({"u": np.arange(20.0) % 7}, index=np.arange(100, 120))
+    options, y, weights = {"kernel": Gaussian().on(["u"])}, frame.u**2, np.arange(20) % 4
+    ridge = pickle.loads(pickle.dumps(mercer.KernelRidge(**options).fit(frame, y, weights)))
+    pd.testing.assert_frame_equal(ridge.X_fit_, frame)
+    svr = pickle.loads(pickle.dumps(mercer.SVR(**options).fit(frame, y)))
+    pd.testing.assert_frame_equal(svr.support_vectors_, frame.iloc[svr.support_])
+
+
+@pytest.mark.parametrize("kind", [mercer.SVR, mercer.KernelRidge])
+def test_a_replaced_function_is_pickled(kind):
+    model = kind().fit(BASE_X, BASE_Y)
+    model.function_ = mercer.KernelExpansion(Gaussian(), BASE_X[:1], [7.0])
+    assert pickle.loads(pickle.dumps(model)).predict(BASE_X[:1]) == [7.0]
+
+
+def test_deleted_column_names_stay_deleted():
+    model = mercer.SVC().fit(pd.DataFrame(BASE_X).add_prefix("x"), BASE_Y)
+    del model.feature_names_in_
+    assert not hasattr(pickle.loads(pickle.dumps(model)), "feature_names_in_")
+
+
+@pytest.mark.parametrize("kind", [mercer.SVR, mercer.KernelRidge, mercer.KernelPCA])
+def test_each_row_is_stored_once(kind, tmp_path):
+    X = np.random.default_rng(0).normal(size=(20, 2000))
+    mercer.save(model := kind(kernel="rbf").fit(X, X[:, 0]), tmp_path / "model")
+    assert max(len(pickle.dumps(model)), (tmp_path / "model").stat().st_size) < 1.1 * X.nbytes
+
+
 def test_an_unfitted_model_stays_unfitted(tmp_path):
     mercer.save(mercer.SVC(C=3, kernel=Gaussian(2)), tmp_path / "model")
     assert_same(mercer.load(tmp_path / "model"), mercer.SVC(C=3, kernel=Gaussian(2)))

@@ -16,12 +16,12 @@ Matrix = Any  # A float64 array, or a float64 CSR array in canonical form.
 WIDEST_SPARSE = 2**31 - 1
 
 
-def is_frame(X: Any) -> bool:
+def is_frame(X: Patterns) -> bool:
     """Whether X is a pandas DataFrame, without importing pandas."""
     return hasattr(X, "iloc") and X.ndim == 2
 
 
-def as_patterns(X: Any) -> Patterns:
+def as_patterns(X: Patterns) -> Patterns:
     """Make rows of numbers a numeric array, and any other list a one-dimensional object array."""
     if sparse.issparse(X):
         return as_matrix(X)
@@ -40,7 +40,7 @@ def as_patterns(X: Any) -> Patterns:
     return items
 
 
-def as_matrix(X: Any) -> Matrix:
+def as_matrix(X: Patterns) -> Matrix:
     """Float64 vectors, one a row. The caller's data is never modified."""
     if sparse.issparse(X):
         matrix = sparse.csr_array(require_sound(X), dtype=np.float64)
@@ -60,7 +60,7 @@ def as_matrix(X: Any) -> Matrix:
     return matrix
 
 
-def require_sound(X: Any) -> Any:
+def require_sound(X: Patterns) -> Any:
     """Pass on X, unless it is a sparse matrix whose arrays contradict its shape.
 
     SciPy builds such matrices without complaint, and compiled code, its own too, trusts them.
@@ -196,9 +196,24 @@ def concatenate(X: Patterns, Z: Patterns) -> Patterns:
     return np.concatenate([X, Z])
 
 
-def each(X: Any) -> Iterator[Any]:
+def each(X: Patterns) -> Iterator[Any]:
     """The patterns one by one. A row of a table or a sparse matrix comes as an array."""
     X = as_patterns(X)
     if sparse.issparse(X):
         return (X[[i]].toarray()[0] for i in range(X.shape[0]))
     return iter(X.to_numpy() if is_frame(X) else X)
+
+
+def is_same(a: Patterns, b: Patterns) -> bool:
+    """Whether two arrays, matrices or tables have the same form and values, or are one object."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if is_frame(a):
+        return a.equals(b)
+    if sparse.issparse(a):
+        return a.shape == b.shape and not (a != b).nnz
+    if isinstance(a, np.ndarray) and a.dtype == object:
+        return a.shape == b.shape and all(map(is_same, a.flat, b.flat))
+    if isinstance(a, np.ndarray):
+        return np.array_equal(a, b)
+    return isinstance(a, int | float | str | set | frozenset) and a == b

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -126,7 +126,7 @@ def _joined(count: int, a: Drawn, b: Drawn) -> Drawn:
     return Drawn(*map(concatenate, a, b)).first(count)
 
 
-def _vector_hashes(X: Any, low: np.ndarray, rounded: bool) -> np.ndarray:
+def _vector_hashes(X: Patterns, low: np.ndarray, rounded: bool) -> np.ndarray:
     def bits(values: np.ndarray) -> np.ndarray:
         if rounded:
             return (values + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
@@ -21,7 +23,9 @@ from mercer._data.patterns import (
 Seed = int | np.random.RandomState | None
 
 
-def check_patterns(estimator: Any, X: Any, *, vectors: bool, reset: bool) -> Patterns:
+def check_patterns(
+    estimator: BaseEstimator, X: Patterns, *, vectors: bool, reset: bool
+) -> Patterns:
     """X as patterns, with its width and column names recorded (`reset`) or checked."""
     if vectors and _is_ready(estimator, X, reset):
         if reset:
@@ -41,7 +45,7 @@ def check_patterns(estimator: Any, X: Any, *, vectors: bool, reset: bool) -> Pat
     return validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
-def _is_ready(estimator: Any, X: Any, reset: bool) -> bool:
+def _is_ready(estimator: BaseEstimator, X: Patterns, reset: bool) -> bool:
     """Whether X needs none of scikit-learn's validation, which would dominate a small call."""
     plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     if not (plain and X.flags.c_contiguous) or hasattr(estimator, "feature_names_in_"):
@@ -66,7 +70,7 @@ def _check_presence(estimator: Any, y: Any, count: int, *, several: bool) -> np.
     return y
 
 
-def check_numbers(estimator: Any, y: Any, count: int) -> np.ndarray:
+def check_numbers(estimator: BaseEstimator, y: ArrayLike, count: int) -> np.ndarray:
     """Regression targets as float64."""
     several = np.ndim(y if isinstance(y, np.ndarray) else [[]]) > 1
     several = several and get_tags(estimator).target_tags.multi_output
@@ -76,7 +80,9 @@ def check_numbers(estimator: Any, y: Any, count: int) -> np.ndarray:
     return y
 
 
-def check_labels(estimator: Any, y: Any, count: int, *, several: bool = False) -> np.ndarray:
+def check_labels(
+    estimator: BaseEstimator, y: ArrayLike, count: int, *, several: bool = False
+) -> np.ndarray:
     """Class labels, in their own type."""
     y = _check_presence(estimator, y, count, several=several)
     if y.dtype.kind not in "biu":

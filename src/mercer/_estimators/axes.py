@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, is_regressor
 from mercer._data.patterns import Patterns, as_matrix, as_patterns, spaced_rows
 from mercer._estimators.resolve import NAMED
 from mercer.kernels import Gaussian, Kernel, Laplacian
-from mercer.kernels._kernel import as_vectors, whole
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
+from mercer.kernels._views import as_vectors, whole
 
 _STEP = 4.0
 # How many steps a grid may grow beyond each of its first edges.
@@ -77,7 +77,7 @@ def usual_axes(
     return axes
 
 
-def _widths(kernel: Any, prefix: str, X: Any) -> dict[str, Axis]:
+def _widths(kernel: Any, prefix: str, X: Patterns) -> dict[str, Axis]:
     """An axis for each `gamma` and `length_scale` of a distance, about a typical distance."""
     has = kernel.get_params(deep=False)
     if parts := [name for name in ("k1", "k2") if isinstance(has.get(name), Kernel)]:

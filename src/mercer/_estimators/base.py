@@ -11,13 +11,23 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, is_same
 from mercer._estimators.axes import Axis, usual_axes
 from mercer._estimators.subclasses import overridden
-from mercer._records.record import Fields, Record, attribute_names, attributes_of, record, stored
+from mercer._records.names import is_named
+from mercer._records.record import (
+    Fields,
+    Record,
+    attribute_names,
+    attributes_of,
+    optional_fields,
+    record,
+    stored,
+)
 from mercer._records.storable import Storable
 from mercer._runtime.sklearn_private import Parameterised
 
@@ -55,7 +65,7 @@ class Estimator(Storable[F], Parameterised):
     _path_parameter: ClassVar[tuple[str, type] | None] = None
 
     @property
-    def _fitted(self) -> F:
+    def _learnt(self) -> F:
         if self._record is None:
             check_is_fitted(self)
         assert self._record is not None
@@ -73,21 +83,39 @@ class Estimator(Storable[F], Parameterised):
         """End a fit."""
         seen = {name: vars(self)[name] for name in attribute_names(Fitted) if name in vars(self)}
         record = record._with(**seen)  # As the validation of X has left them.
-        self._forget()
-        self.__dict__.update(attributes_of(record), _record=record)
+        attributes = attributes_of(record)
+        self.__dict__.update(attributes, _record=record)
+        for name in set(self._attribute_names()) - attributes.keys():
+            self.__dict__.pop(name, None)
 
     def _attribute_names(self) -> list[str]:
         return attribute_names(self._record_type or Fitted)
 
+    # Users edit fitted attributes: they relabel `classes_`, or move a threshold. An edit to a field
+    # goes into the record, and any other is kept beside it.
+
     def __setattr__(self, name: str, value: object) -> None:
-        # Users relabel a model by setting `classes_`, so such a change must reach the record.
         if self._record is not None and name.endswith("_") and name in vars(self._record):
             self.__dict__["_record"] = self._record._with(**{name: value})
         super().__setattr__(name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if self._record is not None and name in optional_fields(type(self._record)):
+            setattr(self, name, None)
+        super().__delattr__(name)
+
     def _settings(self) -> Fields:
-        fitted = self._attribute_names() if self._record else ()
-        return {name: value for name, value in super()._settings().items() if name not in fitted}
+        settings = super()._settings()
+        if self._record is None or not is_named(
+            type(self)
+        ):  # A subclass's hooks may want them all.
+            return settings
+        derived = attributes_of(dataclasses.replace(self._record), edited=True)
+        same = {name for name in derived if is_same(derived[name], settings.get(name))}
+        return {name: value for name, value in settings.items() if name not in same}
+
+    def _adopt_unpickled(self, record: F) -> None:
+        self.__dict__.update(attributes_of(record, edited=True) | vars(self), _record=record)
 
     def _check_loaded(self) -> None:
         if self._record is not None:
@@ -107,7 +135,9 @@ class Estimator(Storable[F], Parameterised):
         return functools.partial(self.fit, X, y, **params)
 
 
-def axes_of(estimator: Any, X: Patterns, y: ArrayLike | None, smallest_fit: int) -> dict[str, Axis]:
+def axes_of(
+    estimator: BaseEstimator, X: Patterns, y: ArrayLike | None, smallest_fit: int
+) -> dict[str, Axis]:
     """The automatic grid of any estimator, mercer's or not."""
     own = estimator._axes if isinstance(estimator, Estimator) else None
     return own(X, y, smallest_fit) if own else usual_axes(estimator, X, y, smallest_fit)
@@ -124,7 +154,12 @@ def path_parameter(estimator: object) -> str | None:
 
 
 def path_of(
-    estimator: Any, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence
+    estimator: BaseEstimator,
+    X: Patterns,
+    y: ArrayLike,
+    params: Fields,
+    largest: float,
+    queries: Sequence,
 ) -> Refit:
     """`Estimator._path`, or plain fits for what has none."""
     if path_parameter(estimator) is None:
@@ -138,14 +173,14 @@ def path_of(
     return refit
 
 
-def last_step(estimator: Any) -> tuple[str, Any]:
+def last_step(estimator: BaseEstimator) -> tuple[str, Any]:
     """The prefix of a pipeline's final estimator's parameters, and that estimator."""
     if isinstance(estimator, Pipeline):
         return estimator.steps[-1][0] + "__", estimator.steps[-1][1]
     return "", estimator
 
 
-def last_input(estimator: Any, X: Patterns) -> Patterns:
+def last_input(estimator: BaseEstimator, X: Patterns) -> Patterns:
     """X as it reaches the final estimator of a fitted pipeline."""
     has_front = isinstance(estimator, Pipeline) and len(estimator) > 1
     return estimator[:-1].transform(X) if has_front else X

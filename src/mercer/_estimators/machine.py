@@ -1,8 +1,7 @@
-"""Estimators whose model is a `KernelExpansion`: their records, training sets and base class."""
+"""The base of estimators whose model is a `KernelExpansion`."""
 
 import functools
 import warnings
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -15,18 +14,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from mercer._data.classes import Classes, encode
-from mercer._data.patterns import Patterns, concatenate, take
-from mercer._data.sample import Sample, merge
+from mercer._data.patterns import Patterns
+from mercer._data.sample import merge
 from mercer._data.validation import check_labels, check_numbers, check_patterns, check_weights
 from mercer._estimators import resolve
-from mercer._estimators.base import Estimator, Fitted
+from mercer._estimators.base import Estimator
+from mercer._estimators.functions import Function, Machine
 from mercer._estimators.resolve import KernelChoice, Spread
-from mercer._operators.operator import Operator
-from mercer._records.record import Fields, record, require, stored
-from mercer._records.storable import record_of
-from mercer._rkhs.expansion import Expansion, KernelExpansion, expansion_of
+from mercer._estimators.training import Training
+from mercer._records.record import Fields
 from mercer._rkhs.explain import Explanation, explain_expansion
-from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, StrOptions
 from mercer._solvers.result import Certificate
 from mercer.kernels import Kernel, Pairwise
@@ -45,97 +42,6 @@ PAIRWISE_CONSTRAINTS = {
     "degree": [Interval(Real, 0, None, closed="left")],
     "kernel_params": [dict, None],
 }
-
-
-@record
-class Function(Fitted):
-    """A fitted function."""
-
-    function_: KernelExpansion = stored("KernelExpansion")
-
-    @property
-    def kernel_(self) -> Kernel:
-        return self.function_.kernel
-
-    @property
-    def expansion(self) -> Expansion:
-        return record_of(self.function_)
-
-    @classmethod
-    def _sizes(cls, fields: Fields) -> Fields:
-        if not isinstance(function := fields.get("function_"), KernelExpansion):
-            return {}
-        centres, *outputs = record_of(function).coef.shape
-        return {"centres": centres, "*outputs": tuple(outputs), "width": (*outputs, 1)[0]}
-
-    def _check(self) -> None:
-        width = self.kernel_._width(self.function_.centers)
-        require(width in (None, self.n_features_in_), "n_features_in_ is not that of the centres")
-
-
-@record
-class Machine(Function):
-    """The solution of a problem. `center_rows` numbers the centres among the caller's rows."""
-
-    center_rows: np.ndarray = stored("index[centres]")
-    certificate_: Certificate = stored("Certificate")
-
-    def mixture(self, X: Patterns) -> np.ndarray:
-        """For each query, the weight of each output of the function in the score to explain."""
-        mixture = np.zeros((X.shape[0], np.size(self.function_.intercept)))
-        mixture[:, 0] = 1.0
-        return mixture
-
-
-@record
-class MachineWithRows(Machine):
-    """The caller's row r is the centre `owner[r]`, or for -1 the next of the `others`."""
-
-    owner: np.ndarray = stored("owner<centres[fitted]")
-    others: Patterns = stored("patterns")
-
-    @lazy
-    def X_fit_(self) -> Patterns:
-        missing, centres = self.owner < 0, self.function_.centers
-        if missing.all():
-            return self.others
-        places = np.where(missing, centres.shape[0] + np.cumsum(missing) - 1, self.owner)
-        return take(concatenate(centres, self.others) if missing.any() else centres, places)
-
-    def _check(self) -> None:
-        super()._check()
-        require((self.owner < 0).sum() == self.others.shape[0], "the other rows are inconsistent")
-
-
-@dataclass(frozen=True)
-class Training:
-    """The distinct rows and their kernel. A classifier's `sample.y` numbers its `classes`."""
-
-    sample: Sample
-    kernel: Kernel
-    classes: Classes | None = None
-
-    @lazy
-    def gram(self) -> Operator:
-        """The Gram matrix of the distinct rows."""
-        return self.kernel._gram_of(self.sample)
-
-    def machine(
-        self, used: np.ndarray | slice, coef: Any, intercept: ArrayLike, certificate: Certificate
-    ) -> Fields:
-        """The fields of a `Machine` whose centres are the distinct rows at `used`."""
-        function = expansion_of(
-            self.kernel, self.kernel._centres(self.sample, used), coef, intercept
-        )
-        rows = self.sample.rows[used]
-        return {"function_": function, "center_rows": rows, "certificate_": certificate}
-
-    def rows(self) -> Fields:
-        """The further fields of a `MachineWithRows` that has every distinct row as a centre."""
-        owner, X = self.sample.owner, self.sample.source
-        if isinstance(self.kernel, Precomputed):
-            return {"owner": np.full(len(owner), -1), "others": X}
-        return {"owner": owner, "others": take(X, np.flatnonzero(owner < 0))}
 
 
 M = TypeVar("M", bound=Function)
@@ -221,11 +127,11 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     def _queries(self, X: Patterns) -> Patterns:
-        kernel = self._fitted.kernel_
+        kernel = self._learnt.kernel_
         return kernel._patterns(check_patterns(self, X, vectors=kernel._on_vectors, reset=False))
 
     def _evaluate(self, X: Patterns) -> np.ndarray:
-        return self._fitted.function_(self._queries(X))
+        return self._learnt.function_(self._queries(X))
 
 
 class Explains:
@@ -237,7 +143,7 @@ class Explains:
         The score is the prediction or the binary decision value. With more classes it is the lead
         of the predicted class over its closest rival, and with several outputs it is the first.
         """
-        fit: Machine = self._fitted
+        fit: Machine = self._learnt
         return explain_expansion(fit.expansion, self._queries(X), fit.center_rows, fit.mixture, top)
 
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from mercer._runtime.threads import in_parallel
 from mercer._solvers.result import Report
 
@@ -13,7 +15,7 @@ from mercer._solvers.result import Report
 class Monitor:
     """Turns the violations of one or several problems into a share of the work done."""
 
-    def __init__(self, estimator: Any, context: Any, tol: float, show: Any) -> None:
+    def __init__(self, estimator: BaseEstimator, context: Any, tol: float, show: Any) -> None:
         self._estimator, self._context, self._tol, self.show = estimator, context, tol, show
         self._done: list[float] = []
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns
 from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
@@ -61,7 +62,7 @@ def refuse_ambiguous(estimator: object, X: Patterns) -> None:
         kernel._refuse_ambiguous(X)
 
 
-def own_copy(estimator: Any) -> Kernel:
+def own_copy(estimator: BaseEstimator) -> Kernel:
     """The estimator's kernel object, which must be the only source of its parameters."""
     for name, default in _defaults(estimator.__class__).items():
         if not np.array_equal(getattr(estimator, name), default):

@@ -1,12 +1,13 @@
 """Shortcuts that bypass an estimator's methods are wrong for a subclass that changes them."""
 
 import inspect
-from typing import Any
+
+from sklearn.base import BaseEstimator
 
 _LIBRARIES = "mercer.", "sklearn."
 
 
-def overridden(estimator: Any) -> list[str]:
+def overridden(estimator: BaseEstimator) -> list[str]:
     """The methods of mercer's or scikit-learn's classes that the user's class defines anew."""
     bases = type(estimator).__mro__[:-1]
     inherited = {

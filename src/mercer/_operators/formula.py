@@ -6,7 +6,7 @@ comes back is run by the tile interpreter if it knows every operation, and by Nu
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -29,6 +29,10 @@ class Formula(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise TypeError("A profile is applied to whole arrays, so it cannot branch on a value.")
+
+
+#: What a profile is given and returns: an array, or the symbol that records its formula.
+Values = Formula | np.ndarray
 
 
 @dataclass(eq=False)
@@ -68,7 +72,7 @@ class Diagonal(Formula):
     function: Callable[[np.ndarray], np.ndarray] = np.positive
 
 
-def is_explicit(formula: Any) -> bool:
+def is_explicit(formula: Formula | float) -> TypeGuard[Quantity]:
     """Whether a formula is a plain inner product of features."""
     return isinstance(formula, Quantity) and formula.kind == "inner_product"
 

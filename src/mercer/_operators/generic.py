@@ -1,7 +1,7 @@
 """The operator of any formula at all, and the choice between it and the tuned ones."""
 
 import copy
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class GenericOperator(Operator):
     def _evaluate(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         (queries, of_rows), (stored, of_cols) = self._sides
 
-        def leaf(node: Any) -> np.ndarray:
+        def leaf(node: Formula | float) -> np.ndarray:
             if isinstance(node, Opaque):
                 return node.gram(take(queries.patterns, rows), take(stored.patterns, cols))
             if isinstance(node, Diagonal):

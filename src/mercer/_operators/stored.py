@@ -17,10 +17,10 @@ from mercer._runtime.threads import together
 _ROWS_AT_ONCE = 8
 # Columns that a thread claims at a time, and the values that repay waking it.
 _SPAN, _VALUES_PER_THREAD = 2048, 500_000
-#: Entries dearer than this many multiply-adds are quicker to read back from memory.
-DEAR = 100
+#: Entries that cost more than this many multiply-adds are quicker to read back from memory.
+COSTLY = 100
 #: The most rows whose Gram matrix is ever stored unasked: it takes 1.2 GB.
-LARGEST_HELD = 12_000
+LARGEST_STORED = 12_000
 # A matrix of this many rows stays in the last cache.
 _SMALL = 1000
 
@@ -110,10 +110,10 @@ class MatrixOperator(Operator):
         return (self._matrix @ spread)[rows]
 
 
-def held(operator: Operator, *, dear_only: bool = False) -> Operator:
-    """A square operator for many products: its matrix, if that is small or dear to recompute."""
-    dear = operator.cost > DEAR
-    if operator.shape[0] <= (LARGEST_HELD if dear else 0 if dear_only else _SMALL):
+def stored_if_cheaper(operator: Operator, *, costly_only: bool = False) -> Operator:
+    """A square operator for many products: its matrix, if that is small or costly to recompute."""
+    costly = operator.cost > COSTLY
+    if operator.shape[0] <= (LARGEST_STORED if costly else 0 if costly_only else _SMALL):
         return MatrixOperator(operator.block())
     return operator
 
@@ -141,9 +141,9 @@ class RowCache:
         if 3 * len(rows) >= count:
             self._admit(cols[slots < 0])
             slots = self._slot_of[cols]
-        held = slots >= 0
-        product = combine_rows(self._memory, slots[held], coef[held], count)[rows]
-        return product + self._operator.matmul(coef[~held], rows, cols[~held])
+        cached = slots >= 0
+        product = combine_rows(self._memory, slots[cached], coef[cached], count)[rows]
+        return product + self._operator.matmul(coef[~cached], rows, cols[~cached])
 
     def _admit(self, wanted: np.ndarray) -> None:
         slots = np.argsort(self._last_use, kind="stable")[: len(wanted)]

@@ -1,6 +1,7 @@
 """From the fields that an earlier release saved to today's records.
 
-Version 1 was each object's own attributes, and held some training rows twice.
+Version 1 was each object's own attributes, and held some training rows twice. A pickle may lack
+those, if its owner deleted them to save room.
 """
 
 from collections.abc import Callable
@@ -28,22 +29,23 @@ def _owners(fields: Fields, X: Patterns, rows: np.ndarray) -> np.ndarray:
 
 
 def _support_vectors(fields: Fields) -> None:
-    vectors = fields.pop("support_vectors_")
-    fields["support_owner"] = _owners(fields, vectors, fields["support_"])
+    if (vectors := fields.pop("support_vectors_", None)) is not None:
+        fields["support_owner"] = _owners(fields, vectors, fields["support_"])
 
 
 def _training_rows(fields: Fields) -> None:
-    X = fields.pop("X_fit_")
-    fields["owner"] = _owners(fields, X, np.arange(X.shape[0]))
-    fields["others"] = take(X, np.flatnonzero(fields["owner"] < 0))
+    if (X := fields.pop("X_fit_", None)) is not None:
+        fields["owner"] = _owners(fields, X, np.arange(X.shape[0]))
+        fields["others"] = take(X, np.flatnonzero(fields["owner"] < 0))
 
 
 def _ridge(fields: Fields) -> None:
-    if fields["weights"] is None:  # With centres. Any scale was left by an earlier fit.
-        fields["scale"], X = None, fields.pop("X_fit_")
-        fields["owner"], fields["others"] = np.arange(X.shape[0]), take(X, slice(0))
-    else:
-        _training_rows(fields)
+    if fields["weights"] is not None:
+        return _training_rows(fields)
+    # With n_centers, the rows are the centres. Any scale was left by an earlier fit.
+    fields.pop("X_fit_", None)
+    fields["scale"], fields["owner"] = None, np.arange(len(fields["center_rows"]))
+    fields["others"] = take(fields["function_"].centers, slice(0))
 
 
 def _components(fields: Fields) -> None:
@@ -52,13 +54,8 @@ def _components(fields: Fields) -> None:
         fields["X_transformed_fit_"] = fields["dual_coef_"] = None
 
 
-def _classes_by_output(fields: Fields) -> None:
-    classes = fields.pop("classes_")
-    fields["classes"] = classes if fields["outputs_2d_"] else [classes]
-
-
 def _landmarks(fields: Fields) -> None:
-    rows = fields.pop("components_")
+    rows = fields.pop("components_", None)
     precomputed = type(fields["function_"].kernel).__name__ == "Precomputed"
     fields["kernel_rows"] = rows if precomputed else None
 
@@ -112,11 +109,9 @@ _VERSION_1 = {
     ),
     "RandomFourierFeatures": _First("random_weights_ random_offset_ kernel_ _origin" + _INPUT),
     "KNeighborsRegressor": _First(_NEIGHBOURS, "n_samples_fit_"),
-    "KNeighborsClassifier": _First(
-        _NEIGHBOURS + " classes_ outputs_2d_", "n_samples_fit_", _classes_by_output
-    ),
+    "KNeighborsClassifier": _First(_NEIGHBOURS + " classes_ outputs_2d_", "n_samples_fit_"),
     "NadarayaWatson": _First("bandwidth_ loo_error_ _shares" + _ROWS, "", _smoother),
-    "KernelSearchCV": _First("cv_results_ param_grid_ n_splits_ multimetric_ " + _BEST),
+    "KernelSearchCV": _First("param_grid_ cv_results_ n_splits_ multimetric_ " + _BEST),
     "KernelExpansion": _First("_kernel _centers _coef intercept"),
     "TableModel": _First("_coder _target _estimator _summary _rows _cited _examples _errors"),
 }
@@ -156,7 +151,10 @@ def migrated(name: str, fields: Fields, version: int) -> Fields:
 
 def from_first_pickle(name: str, state: Fields) -> Fields:
     """Take an object's fields out of all its attributes, as the first release pickled them."""
-    kept, derived = (names.split() for names in _VERSION_1.get(name, _First(""))[:2])
+    kept = _VERSION_1.get(name, _First("")).kept.split()
     if not kept or kept[0] not in state:
         return {}
-    return migrated(name, {key: state.pop(key) for key in kept + derived if key in state}, 1)
+    # What is derived today stays among the attributes too, since its owner may have edited it.
+    taken = {key: state.pop(key) for key in kept if key in state}
+    state |= {key: taken[key] for key in ("support_vectors_", "X_fit_") if key in taken}
+    return migrated(name, taken, 1)

@@ -68,11 +68,29 @@ def checked(kind: type[Record], name: str, fields: Fields) -> Record:
     return found
 
 
-def attributes_of(value: Record) -> Fields:
-    """The fitted attributes. An optional one that is None is absent."""
-    required = {f.name for f in _declared(type(value)) if f.default is dataclasses.MISSING}
-    found = ((name, getattr(value, name)) for name in attribute_names(type(value)))
-    return {name: part for name, part in found if part is not None or name in required}
+def unchecked(kind: type[Record], fields: Fields) -> Record:
+    """The record of fields from a pickle. Its owner may have deleted some, to save room."""
+    required = (field.name for field in _declared(kind) if field.default is dataclasses.MISSING)
+    return kind(**dict.fromkeys(required) | fields)
+
+
+def attributes_of(value: Record, *, edited: bool = False) -> Fields:
+    """The fitted attributes. An optional one that is None is absent.
+
+    So is one that can no longer be derived, if the user may have `edited` the fields.
+    """
+    found, optional = {}, optional_fields(type(value))
+    for name in attribute_names(type(value)):
+        try:
+            found[name] = getattr(value, name)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            if not edited:
+                raise
+    return {name: part for name, part in found.items() if part is not None or name not in optional}
+
+
+def optional_fields(kind: type[Record]) -> set[str]:
+    return {field.name for field in _declared(kind) if field.default is None}
 
 
 def attribute_names(kind: type[Record]) -> list[str]:

@@ -28,7 +28,7 @@ def _is_patterns(value: Any) -> bool:
     return is_frame(value) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def _is_integers(value: Any) -> bool:
+def _is_integers(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "i"
 
 

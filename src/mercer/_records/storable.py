@@ -1,10 +1,9 @@
 """Objects that files and pickles hold as a stable name, parameters and a versioned record."""
 
-import copyreg
 from typing import Any, ClassVar, Generic, SupportsIndex, TypeVar
 
 from mercer._records import migrations, names
-from mercer._records.record import VERSION, Fields, Record, checked, fields_of
+from mercer._records.record import VERSION, Fields, Record, checked, fields_of, unchecked
 
 R = TypeVar("R", bound=Record)
 
@@ -18,41 +17,65 @@ class Storable(Generic[R]):
     _record_type: ClassVar[type[Record] | None] = None
     _record: R | None = None
 
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if not (own := cls.__setstate__).__module__.startswith("mercer."):
+            # A user's own hook may do no more than update the instance's dictionary.
+            def completed(self: Storable, state: Fields) -> None:
+                own(self, state)
+                _unpack(self)
+
+            cls.__setstate__ = completed  # type: ignore[method-assign]
+
     def _adopt(self, record: R) -> None:
         vars(self)["_record"] = record
 
+    def _adopt_unpickled(self, record: R) -> None:
+        self._adopt(record)
+
     def _settings(self) -> Fields:
-        """Its attributes that do not come from its record."""
-        return {name: value for name, value in vars(self).items() if name != "_record"}
+        """The attributes that a pickle holds beside the record."""
+        state: Any = super().__getstate__() or {}
+        return {name: value for name, value in state.items() if name != "_record"}
 
     def _check_loaded(self) -> None:
         """Raise `ValueError` if the parameters from a file are not fit for use."""
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple:
         if names.is_named(type(self)):
             return names.blank, (type(self).__name__,), self.__getstate__()
-        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+        reduced = super().__reduce_ex__(protocol)
+        state = reduced[2] if isinstance(reduced, tuple) and len(reduced) > 2 else None
+        if isinstance(state, dict) and "_record" in state:  # A user's hook gave its dictionary.
+            state = {name: value for name, value in state.items() if name != "_record"}
+            return *reduced[:2], state | {_KEY: (VERSION, exported(self))}, *reduced[3:]
+        return reduced
 
     def __getstate__(self) -> Fields:
         return self._settings() | {_KEY: (VERSION, exported(self))}
 
     def __setstate__(self, state: Fields) -> None:
-        state = dict(state)
-        if _KEY in state:
-            version, fields = state.pop(_KEY)
-            fields = migrations.migrated(_stable_name(self), fields, version) if fields else {}
-        else:  # Its fields lie among its other attributes.
-            fields = migrations.from_first_pickle(_stable_name(self), state)
         vars(self).update(state)
-        if fields and self._record_type:
-            self._adopt(self._record_type(**fields))  # type: ignore[arg-type]
+        _unpack(self)
+
+
+def _unpack(value: Storable) -> None:
+    """Make the record of an object whose dictionary holds a pickled state."""
+    state, name = vars(value), _stable_name(value)
+    if _KEY in state:
+        version, fields = state.pop(_KEY)
+        fields = migrations.migrated(name, fields, version) if fields else {}
+    else:
+        fields = {} if "_record" in state else migrations.from_first_pickle(name, state)
+    if fields and value._record_type:
+        value._adopt_unpickled(unchecked(value._record_type, fields))
 
 
 class Value(Storable, Record):
     """A frozen dataclass of `stored` fields, which is its own record."""
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
         cls._record_type = cls
 
     @property

@@ -33,8 +33,11 @@ OPENERS: dict[str, Any] = {
 }
 
 
+StrPath = str | os.PathLike
+
+
 @contextlib.contextmanager
-def reading(path: Any, encoding: str | None = None) -> Iterator[IO[str]]:
+def reading(path: StrPath, encoding: str | None = None) -> Iterator[IO[str]]:
     """The text of a file, with its line endings as they are. UTF-8 may have a BOM."""
     path = Path(path)
     try:
@@ -50,7 +53,7 @@ def reading(path: Any, encoding: str | None = None) -> Iterator[IO[str]]:
 
 
 @contextlib.contextmanager
-def replacing(path: Any, *, text: bool = False) -> Iterator[IO[Any]]:
+def replacing(path: StrPath, *, text: bool = False) -> Iterator[IO[Any]]:
     """A new file that takes the place of `path` only once it is whole and on the disk."""
     options: Any = {"mode": "w", "encoding": "utf-8", "newline": ""} if text else {"mode": "wb"}
     if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.

@@ -16,12 +16,14 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.utils import _safe_indexing
 
 from mercer._data.held_out import LeftOut
+from mercer._data.patterns import Patterns
 from mercer._data.validation import check_numbers
 from mercer._estimators.base import path_of
 from mercer._estimators.local.voting import Voting
-from mercer._estimators.machine import Training, training_of
+from mercer._estimators.machine import training_of
 from mercer._estimators.regularised.kernel_ridge import KernelRidge
 from mercer._estimators.subclasses import overridden
+from mercer._estimators.training import Training
 from mercer._operators.operator import Operator, finite
 from mercer._runtime.memory import require_memory
 from mercer._search.grams import same_in_every_fold
@@ -39,7 +41,7 @@ class _Known(RegressorMixin, BaseEstimator):
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Patterns) -> np.ndarray:
         return self.values
 
 
@@ -56,7 +58,7 @@ class _LeftOut:
         if not name.startswith("predict"):
             return found
 
-        def method(X: Any) -> Any:
+        def method(X: Patterns) -> Any:
             return self._answer(name)
 
         method.__name__ = name

@@ -3,21 +3,22 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
+from mercer._data.patterns import Patterns
 from mercer._estimators.machine import KernelMachine, training_of
 from mercer._estimators.subclasses import overridden
 from mercer._estimators.svm.one_vs_one import is_probabilistic
 from mercer._operators.formula import compute
 from mercer._operators.operator import finite
-from mercer._operators.stored import DEAR
+from mercer._operators.stored import COSTLY
 from mercer.kernels import Gaussian, Laplacian
 
 # The most rows whose Gram matrix is shared: 290 MB, and most of that again for each thread.
 _MOST_ROWS = 6000
 
 
-def same_in_every_fold(estimator: Any) -> bool:
+def same_in_every_fold(estimator: BaseEstimator) -> bool:
     """Whether an estimator needs only a Gram matrix, and one that no split changes."""
     if not isinstance(estimator, KernelMachine) or getattr(estimator, "n_centers", None):
         return False
@@ -30,12 +31,12 @@ def same_in_every_fold(estimator: Any) -> bool:
 
 
 class Grams:
-    """Turns a search on dear patterns into one on their precomputed Gram matrix."""
+    """Turns a search on costly patterns into one on their precomputed Gram matrix."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Patterns) -> None:
         self._X, self._distances = X, dict[type, np.ndarray]()
 
-    def precomputed(self, estimator: Any, count: int) -> tuple[Any, np.ndarray] | None:
+    def precomputed(self, estimator: BaseEstimator, count: int) -> tuple[Any, np.ndarray] | None:
         """The estimator for the Gram matrix, and that; or None if refitting is as quick."""
         predicts = hasattr(estimator, "predict") and same_in_every_fold(estimator)
         if (
@@ -47,13 +48,15 @@ class Grams:
         try:
             training = training_of(estimator, self._X, None, None)
             X, kernel = training.sample.source, training.kernel
-            if kernel.is_psd is False or (kernel._on_vectors and kernel._operator(X).cost <= DEAR):
+            if kernel.is_psd is False or (
+                kernel._on_vectors and kernel._operator(X).cost <= COSTLY
+            ):
                 return None
             return clone(estimator).set_params(kernel="precomputed"), self._gram(kernel, X)
         except (TypeError, ValueError):  # Each fold will meet the same error, and report it.
             return None
 
-    def _gram(self, kernel: Any, X: Any) -> np.ndarray:
+    def _gram(self, kernel: Any, X: Patterns) -> np.ndarray:
         if type(kernel) not in (Gaussian, Laplacian) or np.ndim(kernel.gamma):
             return finite(kernel._operator(X).block())
         if type(kernel) not in self._distances:

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
+from mercer._data.patterns import Patterns
 from mercer._estimators.axes import Axis
 from mercer._estimators.base import axes_of, last_step
 
@@ -13,7 +15,9 @@ from mercer._estimators.base import axes_of, last_step
 _MOST_AT_ONCE = 4
 
 
-def choose(estimator: Any, X: Any, y: Any, smallest_fit: int) -> dict[str, Axis]:
+def choose(
+    estimator: BaseEstimator, X: Patterns, y: ArrayLike, smallest_fit: int
+) -> dict[str, Axis]:
     """The axes of an estimator, or of a pipeline's last."""
     prefix, last = last_step(estimator)
     if isinstance(estimator, Pipeline) and len(estimator) > 1:

@@ -6,9 +6,11 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from mercer._data.patterns import Patterns
 from mercer._estimators.base import last_step, path_of, path_parameter
 from mercer._runtime.sklearn_private import check_method_params, safe_split, score, scorers_of
 
@@ -42,7 +44,7 @@ def paths_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Path]:
     return list(paths.values())
 
 
-def _identity(value: Any) -> Any:
+def _identity(value: object) -> Any:
     return (type(value), value) if isinstance(value, str | Real) else id(value)
 
 
@@ -58,7 +60,7 @@ class Trial(NamedTuple):
     error_score: Any
     train_scores: bool
 
-    def score(self, model: Any, X: Any, y: Any, rows: np.ndarray) -> Any:
+    def score(self, model: Any, X: Patterns, y: ArrayLike, rows: np.ndarray) -> Any:
         params = check_method_params(self.X, self.score_params, rows)
         return score(model, X, y, self.scorer, params, self.error_score)
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import joblib
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import ParameterGrid, check_cv
@@ -15,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._data.patterns import require_sound
+from mercer._data.patterns import Patterns, require_sound
 from mercer._estimators.base import Estimator, Fitted, last_input, last_step
 from mercer._estimators.progress import monitored
 from mercer._records.record import Fields, record, require, stored
@@ -38,7 +39,7 @@ from mercer._search.paths import Path, Trial, configured, paths_of, walk
 
 
 def _best_has(method: str) -> Callable[[Any], bool]:
-    def check(search: Any) -> bool:
+    def check(search: BaseEstimator) -> bool:
         if not search.refit:
             raise AttributeError(f"{method} needs the best estimator, but refit=False.")
         return hasattr(last_step(getattr(search, "best_estimator_", search.estimator))[1], method)
@@ -69,7 +70,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
     """`GridSearchCV` for mercer's estimators, with the same results for less work.
 
     An SVM starts each C from the solution at the last, ridge gets every alpha and fold from one
-    eigendecomposition, one neighbour search serves every k, and kernel values that are dear are
+    eigendecomposition, one neighbour search serves every k, and kernel values that are costly are
     computed once for all folds. Any other parameter or estimator is simply refitted, and so is a
     subclass that overrides a method.
 
@@ -110,7 +111,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         param_grid: Any = None,
         cv: Any = 5,
         scoring: Any = None,
@@ -151,7 +152,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
             scorer = self._get_scorers()[0]
             self.scorer_ = scorers_of(scorer) or scorer
 
-    def _grid_axes(self, X: Any, y: Any, splits: list | None) -> dict[str, grids.Axis]:
+    def _grid_axes(self, X: Patterns, y: ArrayLike, splits: list | None) -> dict[str, grids.Axis]:
         if self.param_grid is not None:
             return {}
         sizes = [len(train) for train, _ in splits] if splits else [num_samples(X) // 2]
@@ -258,27 +259,27 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         return replace(found, best_estimator_=best, refit_time_=seconds, feature_names_in_=columns)
 
     @available_if(_best_has("explain"))
-    def explain(self, X: Any, top: int = 5) -> Explanation:
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
         """The best estimator's explanation. A pipeline's last step explains its own input."""
         estimator, X = self._last_step_and_input(X)
         return estimator.explain(X, top)
 
     @available_if(_best_has("predict_interval"))
     def predict_interval(
-        self, X: Any, level: float = 0.95, *, kind: str = "prediction"
+        self, X: Patterns, level: float = 0.95, *, kind: str = "prediction"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the best estimator's interval."""
         estimator, X = self._last_step_and_input(X)
         return estimator.predict_interval(X, level, kind=kind)
 
-    def _last_step_and_input(self, X: Any) -> tuple[Any, Any]:
+    def _last_step_and_input(self, X: Patterns) -> tuple[Any, Any]:
         check_is_fitted(self)
         return last_step(self.best_estimator_)[1], last_input(self.best_estimator_, X)
 
 
 def automatic_search(
     estimator: BaseEstimator,
-    X: Any,
+    X: Patterns,
     y: np.ndarray,
     splits: list,
     scoring: object,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._operators.operator import Operator, finite
-from mercer._operators.stored import held
+from mercer._operators.stored import stored_if_cheaper
 from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank
@@ -134,7 +134,7 @@ def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
     if size <= _SMALL or search.dense:
         return _dense(A, count, search.is_psd)
     guess, few = Spectrum(np.empty(0), np.empty((size, 0))), _FEW * count < size
-    A = Centred(held(A.K, dear_only=True), A.weights)
+    A = Centred(stored_if_cheaper(A.K, costly_only=True), A.weights)
     rank, finite_rank = max(int(_RANK * size**0.5), 3 * count * few), A.K.most_rank or size
     if not few and size > _LARGEST_TRIED and finite_rank > rank:
         rank = 2 * low_rank.DRAW

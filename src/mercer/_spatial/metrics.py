@@ -16,7 +16,7 @@ from mercer._operators.operator import in_dense_tiles
 from mercer._spatial.nearest import BlockIndex, VectorIndex
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
-from mercer.kernels._kernel import vectors_like, whole
+from mercer.kernels._views import vectors_like, whole
 
 Index = BlockIndex | VectorIndex
 _UNDEFINED = float(np.finfo(np.float64).max)

@@ -16,9 +16,8 @@ from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled
 from mercer._runtime.lazy import lazy
 from mercer._runtime.threads import allowance, in_parallel
-from mercer._spatial import shortlist
-from mercer._spatial import tree as leaves
-from mercer._spatial.projections import Shadows
+from mercer._spatial import kd_tree, shortlist
+from mercer._spatial.projections import Projection
 from mercer._spatial.shortlist import Shortlists
 
 # Queries in one thread's batch, and the most multiply-adds in it.
@@ -27,8 +26,8 @@ _BATCH, _BATCH_WORK = 2048, 2e10
 _ROOMS = 200, 4000
 # A problem of fewer multiply-adds than this is not worth compiling a search for.
 _TINY = 3e5
-# Trees are tried up to the one width and shadows from the other, given queries to repay them.
-_TREE_WIDTH, _SHADOW_WIDTH, _MANY_QUERIES = 16, 192, 500
+# Trees are tried up to the one width and projections from the other, given queries to repay them.
+_TREE_WIDTH, _PROJECTION_WIDTH, _MANY_QUERIES = 16, 192, 500
 # A row in a leaf costs several times as much as one in a float32 tile.
 _TREE_SHARE = 0.08
 
@@ -107,30 +106,30 @@ class VectorIndex:
         self._use_tree = False if self._term.is_sparse else use_tree
 
     @lazy
-    def _tree(self) -> leaves.Leaves:
-        return leaves.build(self._X, np.ones(self._X.shape[1]))
+    def _tree(self) -> kd_tree.Tree:
+        return kd_tree.build(self._X, np.ones(self._X.shape[1]))
 
     @lazy
     def _rough(self) -> TiledOperator | None:
         return self._exact.screening()
 
     @lazy
-    def _shadows(self) -> Shadows:
-        return Shadows(self._X)
+    def _projection(self) -> Projection:
+        return Projection(self._X)
 
     @lazy
-    def _shadowed(self) -> tuple[Any, np.ndarray]:
-        short, whole = self._shadows.of(self._X)
+    def _projected(self) -> tuple[Any, np.ndarray]:
+        short, whole = self._projection.of(self._X)
         operator: Any = make_operator(Quantity("squared_distance", lambda _: np.asarray), short)
         return operator.screening(), whole
 
-    def _shadows_win(self, queries: int, k: int) -> bool:
+    def _projection_wins(self, queries: int, k: int) -> bool:
         plain = self._term.method == SQUARES and not self._term.is_sparse
-        large = self._X.shape[1] >= _SHADOW_WIDTH and self.count >= 2 * self._X.shape[1] + 1000
-        if not (plain and large and (queries >= _MANY_QUERIES or "_shadowed" in vars(self))):
+        large = self._X.shape[1] >= _PROJECTION_WIDTH and self.count >= 2 * self._X.shape[1] + 1000
+        if not (plain and large and (queries >= _MANY_QUERIES or "_projected" in vars(self))):
             return False
         tame = self._exact.col_side.norms[0].max() < LARGEST_SCREENED / 4
-        return tame and self._shadows.are_sharp(k / self.count) and self._shadowed[0] is not None
+        return tame and self._projection.is_sharp(k / self.count) and self._projected[0] is not None
 
     def _tree_wins(self, queries: int, k: int) -> bool:
         """Found by trying it on a few of the stored rows."""
@@ -140,24 +139,27 @@ class VectorIndex:
         if self._X.shape[1] > _TREE_WIDTH or (queries < _MANY_QUERIES and not built):
             return False
         trial = self._tree, self._term.method, self._X[: min(queries, 32)], k, 2 * k + _ROOMS[1]
-        return shortlist.screen_leaves(*trial)[1] < _TREE_SHARE
+        return shortlist.screen_tree(*trial)[1] < _TREE_SHARE
 
     def _method(self, queries: int, k: int) -> tuple[Any, float]:
         """A function from a batch and its exact operator to a screen, and the cost of a pair."""
         if queries * self.count * self._exact.cost < _TINY and not self._use_tree:
             return None, self._exact.cost
         if self._tree_wins(queries, k):
-            return self._by_leaves, self._exact.cost * _TREE_SHARE
-        if self._shadows_win(queries, k):
-            return self._by_shadows, 2 * self._shadowed[0].cost
+            return self._by_tree, self._exact.cost * _TREE_SHARE
+        if self._projection_wins(queries, k):
+            return self._by_projection, 2 * self._projected[0].cost
         return (self._by_tiles, self._rough.cost) if self._rough else (None, self._exact.cost)
 
-    def _by_leaves(self, batch: Patterns, exact: TiledOperator) -> Screen:
+    def _by_tree(self, batch: Patterns, exact: TiledOperator) -> Screen:
         X, method = dense(exact.row_side.matrices[0]), self._term.method
-        return lambda rows, *sizes: shortlist.screen_leaves(self._tree, method, X[rows], *sizes)[0]
+        return lambda rows, *sizes: shortlist.screen_tree(self._tree, method, X[rows], *sizes)[0]
 
-    def _by_shadows(self, batch: Patterns, exact: TiledOperator) -> Screen:
-        (short, whole), (D, stored) = self._shadows.of(exact.row_side.matrices[0]), self._shadowed
+    def _by_projection(self, batch: Patterns, exact: TiledOperator) -> Screen:
+        (short, whole), (D, stored) = (
+            self._projection.of(exact.row_side.matrices[0]),
+            self._projected,
+        )
         return functools.partial(
             shortlist.screen_tiles, D.against(np.nan_to_num(short)), (whole, stored)
         )

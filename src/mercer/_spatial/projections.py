@@ -1,7 +1,7 @@
-"""Short stand-ins for wide rows, whose distances never exceed the rows' own.
+"""Short vectors whose distances are lower bounds on those of wide rows.
 
-A shadow is a row's projection on the leading principal directions, and the length of the rest.
-Most pairs of images or embeddings are too far apart even as shadows, and need no closer look.
+Each is a row's projection on the leading principal directions, with the length of the rest. Most
+pairs of images or embeddings are too far apart even by that bound, and need no closer look.
 """
 
 import numpy as np
@@ -11,13 +11,13 @@ from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._runtime.batches import batches
 from mercer._runtime.threads import in_parallel, serial_blas
 
-# A shadow is this many times shorter than its row, and its directions come from so many rows.
+# A projection is this many times shorter than its row, and its directions come from so many rows.
 _SHORTER, _SAMPLE = 8, 1500
 # A closer look costs several times a pair's share of a tile, and more are taken early in a search.
 _MOST_LOOKED_AT = 0.02
 
 
-class Shadows:
+class Projection:
     """The projection that suits the rows X."""
 
     def __init__(self, X: np.ndarray) -> None:
@@ -27,27 +27,27 @@ class Shadows:
         with serial_blas():
             self._basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
 
-    def _cast(self, centred: np.ndarray) -> np.ndarray:
+    def _project(self, centred: np.ndarray) -> np.ndarray:
         along = centred @ self._basis
         return np.column_stack(
             [along, np.sqrt((squared_norms(centred) - squared_norms(along)).clip(0))]
         )
 
-    def are_sharp(self, share: float) -> bool:
-        """Whether they rule out nearly all rows, when the nearest `share` of them is wanted."""
+    def is_sharp(self, share: float) -> bool:
+        """Whether it rules out nearly all rows, when the nearest `share` of them is wanted."""
         queries, others = self._sample[-16:], self._sample[:-16]
         with serial_blas():
-            bounds = cdist(self._cast(queries), self._cast(others))
+            bounds = cdist(self._project(queries), self._project(others))
         limits = np.sort(cdist(queries, others), axis=1)[:, int(share * (len(others) - 1)), None]
         return bool(np.mean(bounds <= limits) < _MOST_LOOKED_AT)
 
     def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The shadows of X, and X itself centred in float32."""
+        """The projections of X, and X itself centred in float32."""
         whole = np.empty(X.shape, np.float32)
 
-        def cast(part: slice) -> np.ndarray:
+        def project(part: slice) -> np.ndarray:
             whole[part] = centred = X[part] - self._centre
-            return self._cast(centred)
+            return self._project(centred)
 
         with serial_blas():
-            return np.vstack(in_parallel(cast, list(batches(len(X), 256)))), whole
+            return np.vstack(in_parallel(project, list(batches(len(X), 256)))), whole

@@ -27,8 +27,8 @@ from mercer._runtime.simd import (
     strip_lanes,
 )
 from mercer._runtime.target import TILE_ROWS
-from mercer._spatial import tree as leaves
-from mercer._spatial.tree import LANES, Leaves, Walk
+from mercer._spatial import kd_tree
+from mercer._spatial.kd_tree import LANES, Tree, Walk
 
 _NOTHING = (np.empty((0, 0), np.float32),) * 2
 
@@ -146,7 +146,7 @@ def _screen_tiles(
 def screen_tiles(D: TiledOperator, whole: Any, rows: np.ndarray, k: int, room: int) -> Shortlists:
     """Shortlists for some `rows` of a float32 operator of distances.
 
-    If those are between shadows, `whole` holds the queries and the stored rows themselves.
+    If those are between projections, `whole` holds the queries and the stored rows themselves.
     With |z| <= |x| + r, an expanded r^2 of d terms is wrong by at most (d / 2 + 8) u (2 |x| + r)^2,
     and a Manhattan r by 2 u |x|_1 + (d + 1) u r. The limit allows for that twice, and for its own
     rounding.
@@ -171,19 +171,19 @@ def screen_tiles(D: TiledOperator, whole: Any, rows: np.ndarray, k: int, room: i
 
 
 @compiled
-def _screen_leaves(
-    tree: Leaves, walk: Walk, X: np.ndarray, lists: Shortlists, found: np.ndarray
+def _screen_tree(
+    tree: Tree, walk: Walk, X: np.ndarray, lists: Shortlists, found: np.ndarray
 ) -> int:
     visits = 0
     for q in range(len(X)):
         x, limit = X[q], np.inf
-        leaves.begin(tree, walk, x)
+        kd_tree.begin(tree, walk, x)
         while True:
-            leaf = leaves.advance(tree, walk, x, limit)
+            leaf = kd_tree.advance(tree, walk, x, limit)
             if leaf < 0:
                 break
             visits += 1
-            values = leaves.distances(tree, walk, x, leaf)
+            values = kd_tree.distances(tree, walk, x, leaf)
             hits = bitmask(fill_strip(x, limit) >= values)
             store(found, 0, values)
             while hits:
@@ -195,13 +195,13 @@ def _screen_leaves(
     return visits
 
 
-def screen_leaves(
-    tree: Leaves, method: int, X: np.ndarray, k: int, room: int
+def screen_tree(
+    tree: Tree, method: int, X: np.ndarray, k: int, room: int
 ) -> tuple[Shortlists, float]:
     """Shortlists for the queries X, and the share of the tree that they visited."""
     lists = Shortlists.empty(k, room, float64_stretch(X.shape[1]), np.zeros(len(X)))
-    walk = leaves.new_walk(tree, np.ones(X.shape[1]), method)
-    visits = _screen_leaves(tree, walk, frozen(X), lists, np.empty(LANES))
+    walk = kd_tree.new_walk(tree, np.ones(X.shape[1]), method)
+    visits = _screen_tree(tree, walk, frozen(X), lists, np.empty(LANES))
     return lists, visits / (len(X) * len(tree.points))
 
 

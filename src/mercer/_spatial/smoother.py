@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import optimize
 
 from mercer._data.held_out import LeftOut, systematic
-from mercer._spatial import tree as leaves
-from mercer._spatial import windows
+from mercer._data.patterns import Patterns
+from mercer._spatial import kd_tree, windows
 from mercer._spatial.windows import Smoothed
 
 # The coarse grid of bandwidths has this ratio, and is judged on this many rows.
@@ -23,17 +22,22 @@ class Smoother:
 
     def __init__(self, X: np.ndarray, weights: np.ndarray, window: str, units: np.ndarray) -> None:
         self.X, self.weights, self._kind = X, weights, windows.WINDOWS.index(window)
-        self._tree, self._spreads = leaves.build(X, 1 / units), spreads(X, weights)
+        self._tree, self._spreads = kd_tree.build(X, 1 / units), spreads(X, weights)
         self._places = np.argsort(self._tree.order)
         self._weights = self._laid_out(weights[:, None])
         # All the rows beyond it together weigh less than rounding.
         self._reach = 2 * math.log(1e16 * weights.sum() / weights.min())
 
     def _laid_out(self, values: np.ndarray) -> np.ndarray:
-        return leaves.in_strips(values[self._tree.order], "constant")
+        return kd_tree.in_strips(values[self._tree.order], "constant")
 
     def fit(
-        self, targets: np.ndarray, bandwidth: np.ndarray, X: Any, degree: int = 0, **asked: bool
+        self,
+        targets: np.ndarray,
+        bandwidth: np.ndarray,
+        X: Patterns,
+        degree: int = 0,
+        **asked: bool,
     ) -> Smoothed:
         """The local means of `targets` at X, which is queries or the cases of leave-one-out."""
         if isinstance(X, LeftOut):

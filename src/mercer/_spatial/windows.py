@@ -28,13 +28,13 @@ from mercer._runtime.simd import (
     where,
 )
 from mercer._runtime.threads import in_parallel
-from mercer._spatial import tree as leaves
-from mercer._spatial.tree import LANES, Leaves, Walk
+from mercer._spatial import kd_tree
+from mercer._spatial.kd_tree import LANES, Tree, Walk
 
 WINDOWS = "gaussian", "epanechnikov", "tricube", "box"
 _GAUSSIAN, _EPANECHNIKOV, _TRICUBE, _BOX, _NEAREST = range(5)
 # The columns of the facts about each query.
-LOG_MASS, SQUARES = range(2)
+LOG_MASS, SQUARED_WEIGHTS = range(2)
 # Pairs in one thread's batch: about a hundredth of a second.
 _PAIRS = 4e6
 # A feature is left out of a local line if the others explain all but this share of it.
@@ -71,20 +71,20 @@ class _Scratch(NamedTuple):
 
 @inlined
 def _gather(
-    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: _Scratch
+    tree: Tree, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: _Scratch
 ) -> tuple[int, float, int]:
     """Measure the leaves in range. Return how many values that makes, the least, and where the
     `own` row's is if any of that row is `kept`.
     """
     size, least, own_at, q = 0, np.inf, -1, work.q
-    leaves.begin(tree, walk, x)
+    kd_tree.begin(tree, walk, x)
     while True:
         limit = least + window.reach if window.kind == _GAUSSIAN else max(least, 1.0) * (1 + 1e-12)
-        leaf = leaves.advance(tree, walk, x, limit)
+        leaf = kd_tree.advance(tree, walk, x, limit)
         if leaf < 0:
             return size, least, own_at
         work.visited[size // LANES] = leaf
-        store(q, size, leaves.distances(tree, walk, x, leaf))
+        store(q, size, kd_tree.distances(tree, walk, x, leaf))
         if own // LANES == leaf and kept > 0:
             own_at = size + own % LANES
         elif own // LANES == leaf:
@@ -131,14 +131,14 @@ def _mass(q: np.ndarray, size: int) -> float:
 
 
 @inlined
-def _offset(tree: Leaves, walk: Walk, x: np.ndarray, work: _Scratch, k: int, at: int) -> Vector:
+def _offset(tree: Tree, walk: Walk, x: np.ndarray, work: _Scratch, k: int, at: int) -> Vector:
     """Feature k in bandwidths, from the local mean."""
     return (_stored(work, tree.points, k, at) - peek(x, k)) * walk.scales[k] - work.centre[k]
 
 
 @inlined
 def _tilt(
-    tree: Leaves, walk: Walk, window: Window, x: np.ndarray, work: _Scratch, size: int, mass: float
+    tree: Tree, walk: Walk, window: Window, x: np.ndarray, work: _Scratch, size: int, mass: float
 ) -> None:
     """Turn weights q into those of a local line, q (1 - m' C^-1 (u - m)).
 
@@ -210,7 +210,7 @@ class Smoothed(NamedTuple):
 
 @compiled
 def _smooth(
-    tree: Leaves,
+    tree: Tree,
     walk: Walk,
     window: Window,
     X: np.ndarray,
@@ -238,13 +238,13 @@ def _smooth(
             place = work.visited[at >> _SHIFT] * LANES + (at & (LANES - 1))
             if q[at] != 0:
                 copies = peek(window.weights, place) * (kept[i] if at == own_at else 1.0)
-                out.facts[i, SQUARES] += (q[at] / mass) ** 2 / copies
+                out.facts[i, SQUARED_WEIGHTS] += (q[at] / mass) ** 2 / copies
                 if out.weights.shape[1]:
                     out.weights[i, tree.order[place]] = q[at] / mass
 
 
 def smooth(
-    tree: Leaves,
+    tree: Tree,
     window: Window,
     scales: np.ndarray,
     X: Matrix,
@@ -267,7 +267,7 @@ def smooth(
         line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
         work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
         queries = frozen(dense(X[part])), own[part], kept[part]
-        job = tree, leaves.new_walk(tree, scales), window, *queries, work
+        job = tree, kd_tree.new_walk(tree, scales), window, *queries, work
         _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
 
     cost = (stored + LANES) * (1 + width / 64 + width**2 * window.linear / 8)

@@ -3,11 +3,14 @@
 import inspect
 from typing import Any
 
+import numpy as np
 from sklearn import model_selection
 
+from mercer._data.patterns import is_same
+from mercer._estimators.base import Estimator
 from mercer._records import names
 from mercer._records.record import Fields
-from mercer._records.storable import Storable, exported, imported
+from mercer._records.storable import Storable, exported, imported, record_of
 from mercer._runtime.sklearn_private import configure, settings_of
 
 _SPLITTERS = {
@@ -18,6 +21,8 @@ _SPLITTERS = {
         *("RepeatedKFold", "RepeatedStratifiedKFold", "LeaveOneGroupOut", "PredefinedSplit"),
     )
 }
+# The attributes that are derived from a record, but that users may set to values of their own.
+_EDITABLE = "intercept_", "offset_"
 
 
 def take_apart(value: object) -> list[object]:
@@ -31,10 +36,15 @@ def take_apart(value: object) -> list[object]:
     if hasattr(value, "get_params") or not isinstance(value, Storable):
         parameters = {key: known[key] for key in inspect.signature(kind).parameters}
     fields, settings = exported(value) if isinstance(value, Storable) else {}, settings_of(value)
+    if isinstance(value, Estimator) and fields:
+        fit = record_of(value)
+        keys = (key for key in _EDITABLE if key in known and hasattr(fit, key))
+        edits = {key: known[key] for key in keys if not is_same(known[key], getattr(fit, key))}
+        settings |= {"edits": edits} if edits else {}
     return [kind.__name__, parameters, fields, *[settings] * bool(settings)]
 
 
-def _refusal(value: Any) -> str:
+def _refusal(value: object) -> str:
     if callable(value):
         return (
             f"The model holds the function {value!r:.80}, and a model file holds no code. Use a "
@@ -55,6 +65,15 @@ def put_together(
     kind = names.class_named(name)
     if kind is None or not issubclass(kind, Storable):
         raise ValueError(f"it names the unknown class {name!r:.80}")
-    value = imported(kind, parameters, fields, version)
-    configure(value, **dict(settings))
+    value, settings = imported(kind, parameters, fields, version), dict(settings)
+    edits = {key: fields[key] for key in _EDITABLE if key in fields}  # Version 1 has them here.
+    for key, edit in (edits | dict(settings.pop("edits", ()))).items():
+        if (
+            key not in _EDITABLE
+            or key not in vars(value)
+            or np.asarray(edit).dtype.kind not in "iuf"
+        ):
+            raise ValueError(f"{name} has a wrong {key!r:.80}")
+        setattr(value, key, edit)
+    configure(value, **settings)
     return value

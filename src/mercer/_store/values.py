@@ -113,7 +113,7 @@ def _strings(shape: Any, encoded: np.ndarray, lengths: np.ndarray) -> np.ndarray
     return _objects(shape, [text[start:end] for start, end in zip([0, *ends], ends, strict=False)])
 
 
-def _scalar(name: str, value: Any) -> Any:
+def _scalar(name: str, value: object) -> Any:
     kind = np.dtype(name)
     if kind.kind not in "biufU" or not isinstance(value, int | float | str):
         raise ValueError(f"it has a scalar of the type {name!r}")

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,17 +23,17 @@ _NARROW = 64
 class Coder:
     """Learns from training rows, and then turns any rows into patterns."""
 
-    def learn(self, table: Any, choices: Choices) -> "Coder":
+    def learn(self, table: Patterns, choices: Choices) -> "Coder":
         raise NotImplementedError
 
-    def transform(self, table: Any, *, vectors: bool, quiet: bool = False) -> Patterns:
+    def transform(self, table: Patterns, *, vectors: bool, quiet: bool = False) -> Patterns:
         """A matrix if the kernel takes `vectors`, and otherwise a frame with named columns."""
         raise NotImplementedError
 
-    def decisions(self, table: Any, choices: Choices) -> list[Decision]:
+    def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         raise NotImplementedError
 
-    def shown(self, table: Any) -> pd.DataFrame:
+    def shown(self, table: Patterns) -> pd.DataFrame:
         """The rows as a person would read them."""
         raise NotImplementedError
 
@@ -62,10 +61,10 @@ class ColumnCoder(Coder, Value):
     def numeric_names(self) -> list[str]:
         return [name for column in self.used for name in _names(column)]
 
-    def learn(self, table: Any, choices: Choices) -> "ColumnCoder":
+    def learn(self, table: Patterns, choices: Choices) -> "ColumnCoder":
         return ColumnCoder([c.learn(table[c.name], choices) for c in self.columns], self.missing)
 
-    def transform(self, table: Any, *, vectors: bool, quiet: bool = False) -> Patterns:
+    def transform(self, table: Patterns, *, vectors: bool, quiet: bool = False) -> Patterns:
         if not is_frame(table):
             raise ValueError("This model needs a table with named columns, such as a DataFrame.")
         numbers, strings = [np.empty((len(table), 0))], {}
@@ -105,10 +104,10 @@ class ColumnCoder(Coder, Value):
             )
         return places[codes, None] == np.arange(column.encoded)
 
-    def decisions(self, table: Any, choices: Choices) -> list[Decision]:
+    def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         return [column.decision(table[column.name], choices) for column in self.columns]
 
-    def shown(self, table: Any) -> pd.DataFrame:
+    def shown(self, table: Patterns) -> pd.DataFrame:
         def written(column: pd.Series) -> np.ndarray:
             codes, distinct = cells.texts(column.astype(str).where(column.notna()))
             return np.array(distinct, object)[codes]
@@ -141,7 +140,7 @@ class SparseCoder(Coder, Value):
     used: np.ndarray = stored("index<width[used]")
     scales: np.ndarray = stored("dense[used]")
 
-    def learn(self, table: Any, choices: Choices) -> "SparseCoder":
+    def learn(self, table: Patterns, choices: Choices) -> "SparseCoder":
         used = np.unique(table.indices).astype(np.int64)
         if not len(used):
             raise ValueError("No row has any feature.")
@@ -149,7 +148,7 @@ class SparseCoder(Coder, Value):
         scales = MinMaxScaler().fit(np.array(ends)).scale_ if choices.scale else np.ones(len(used))
         return SparseCoder(table.shape[1], used, scales)
 
-    def transform(self, table: Any, *, vectors: bool, quiet: bool = False) -> Patterns:
+    def transform(self, table: Patterns, *, vectors: bool, quiet: bool = False) -> Patterns:
         if not sparse.issparse(table):
             raise ValueError("This model was fitted to a file in LIBSVM's format, and needs one.")
         X = sparse.csr_array(table, copy=True)
@@ -160,11 +159,11 @@ class SparseCoder(Coder, Value):
         X = as_matrix(X[:, self.used] * self.scales)
         return dense(X) if len(self.used) <= _NARROW else X
 
-    def decisions(self, table: Any, choices: Choices) -> list[Decision]:
+    def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         said = f"{len(self.used):,} numeric" + ", each divided by its range" * choices.scale
         return [Decision("features", said, "--no-scale")]
 
-    def shown(self, table: Any) -> pd.DataFrame:
+    def shown(self, table: Patterns) -> pd.DataFrame:
         ends = zip(table.indptr, np.minimum(table.indptr[1:], table.indptr[:-1] + 12), strict=False)
         rows = (zip(table.indices[a:b], table.data[a:b], strict=True) for a, b in ends)
         lines = [" ".join(f"{index}:{value:g}" for index, value in row) for row in rows]

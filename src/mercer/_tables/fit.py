@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from mercer._data.folds import shuffled_folds
-from mercer._data.patterns import is_frame, take
+from mercer._data.patterns import Patterns, is_frame, take
 from mercer._data.sample import merge
 from mercer._estimators.resolve import takes_vectors
 from mercer._tables import cells, columns, machines
@@ -100,7 +100,7 @@ class _Trained(NamedTuple):
 class Fitting:
     """One table's fit. `table` is a DataFrame, or a sparse matrix from a LIBSVM file."""
 
-    def __init__(self, table: Any, labels: pd.Series, choices: Choices) -> None:
+    def __init__(self, table: Patterns, labels: pd.Series, choices: Choices) -> None:
         if choices.task not in ("auto", "classification", "regression"):
             raise ValueError(f"task must be auto, classification or regression: {choices.task!r}.")
         if not len(labels):
@@ -184,7 +184,7 @@ class Fitting:
         fold = shuffled_folds(
             self.y[self.rows], machines.FOLDS, self.choices.seed, stratified=self.classifies
         )
-        turns, held = machines.FOLDS if len(fold) <= _NESTED_UP_TO else 1, []
+        turns, judged = machines.FOLDS if len(fold) <= _NESTED_UP_TO else 1, []
         for turn in range(turns + 1):
 
             def say(step: str, turn: int = turn) -> None:
@@ -192,9 +192,11 @@ class Fitting:
 
             if turn < turns:
                 trained = self._train(self.rows[fold != turn], None, say)
-                held.append(self._judge(trained, self.rows[fold != turn], self.rows[fold == turn]))
+                judged.append(
+                    self._judge(trained, self.rows[fold != turn], self.rows[fold == turn])
+                )
         final = self._train(self.rows, trained if turns == 1 else None, say)
-        truth, predicted, trivial = map(np.concatenate, zip(*held, strict=True))
+        truth, predicted, trivial = map(np.concatenate, zip(*judged, strict=True))
         method = f"nested {turns}-fold cross-validation" if turns > 1 else "a held-out fifth"
         score = {
             "metric": "accuracy" if self.classifies else "rmse",

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import make_scorer
 
 from mercer._data.folds import shuffled_folds
@@ -98,7 +98,7 @@ def _kernel(coder: Any, choices: Choices) -> Any:
 
 
 def tune(
-    estimator: Any, name: str, X: Patterns, y: np.ndarray, choices: Choices
+    estimator: BaseEstimator, name: str, X: Patterns, y: np.ndarray, choices: Choices
 ) -> tuple[Any, Decision]:
     """The search, or None if there is nothing to search or too little to do it on."""
     most = _TUNE_ROWS[name] if choices.tune_rows is None else choices.tune_rows
@@ -140,7 +140,7 @@ def _short(value: Any) -> str:
     return " ".join(f"{number:g}" for number in np.atleast_1d(value))
 
 
-def train(estimator: Any, X: Patterns, y: np.ndarray, choices: Choices) -> Any:
+def train(estimator: BaseEstimator, X: Patterns, y: np.ndarray, choices: Choices) -> Any:
     """Fit here, or on the cluster if the estimator can."""
     if choices.on_cluster and can_stream(estimator) and isinstance(X, np.ndarray):
         return choices.on_cluster(estimator, X, y)

@@ -7,8 +7,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns
+from mercer._estimators.functions import Machine
 from mercer._estimators.intervals import check_interval
-from mercer._estimators.machine import Machine
 from mercer._estimators.resolve import takes_vectors
 from mercer._records.record import Fields, Record, record, require, stored
 from mercer._records.storable import Storable, record_of

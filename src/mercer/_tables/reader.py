@@ -73,7 +73,7 @@ def _sheet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataF
     return _frames(path, enumerate(rows, 1), layout, expected)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, float):  # pandas makes NaN of an error such as #DIV/0!.
         return marks.Verbatim(value) if value == value else "#ERROR"
     return str(value)
@@ -160,13 +160,13 @@ def _frames(path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]
     found, width = marks.settle(sample, layout.decimal, layout.thousands), len(names)
     rows = itertools.chain(head[top + 1 :], rows)
     while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
-        table = [row if len(row) == width else _fitted(path, n, row, width) for n, row in batch]
+        table = [row if len(row) == width else _learnt(path, n, row, width) for n, row in batch]
         lines = pd.Index([n for n, _ in batch], name="line")
         frame = pd.DataFrame(table, lines, names, dtype=object)
         yield frame if found == (".", None) else frame.apply(marks.undressed, args=found)
 
 
-def _fitted(path: Path, line: int, row: list[str], width: int) -> list[str]:
+def _learnt(path: Path, line: int, row: list[str], width: int) -> list[str]:
     if len(row) < width or "".join(row[width:]).strip():
         raise ValueError(
             f"{path}, line {line} has {len(row)} cells, but the header has {width}. Check its "

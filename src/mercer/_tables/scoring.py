@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer._data.patterns import Patterns
 from mercer._tables import cells
 from mercer._tables.target import Target
 
@@ -28,7 +29,7 @@ class RunningScore:
     def __init__(self, target: Target) -> None:
         self._target, self.rows, self._total = target, 0, 0.0
 
-    def add(self, table: Any, labels: Any, predicted: np.ndarray) -> None:
+    def add(self, table: Patterns, labels: Any, predicted: np.ndarray) -> None:
         """`labels` may be None, and are then looked for among the table's columns."""
         if labels is None and (at := cells.find(table.columns, self._target.name)) is not None:
             labels = table.iloc[:, at]

@@ -6,7 +6,7 @@ from typing import Any
 
 import dask
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 
 from mercer._data.classes import encode
 from mercer._data.patterns import take
@@ -20,7 +20,7 @@ from mercer._solvers.linear.system import TOL
 from mercer.dask._partitions import ClusterStream, aligned, shared, task
 
 
-def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+def fit(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> Any:
     """Fit `estimator` in place to Dask arrays or DataFrames, and return it.
 
     It takes `KernelRidge` and `KernelLogisticRegression` with `n_centers`, and RBF networks. They
@@ -67,7 +67,9 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     return estimator
 
 
-def _describe(estimator: Any, X: Any, y: Any, weights: Any = None) -> tuple[int, Any, Any]:
+def _describe(
+    estimator: BaseEstimator, X: Any, y: Any, weights: Any = None
+) -> tuple[int, Any, Any]:
     """A partition's length, its first row if any has weight, and its classes or its outputs."""
     count = X.shape[0]
     if not count or (weights is not None and not np.any(weights)):
@@ -79,7 +81,9 @@ def _describe(estimator: Any, X: Any, y: Any, weights: Any = None) -> tuple[int,
     return count, head, (labels, np.bincount(codes, weights))
 
 
-def _split(estimator: Any, classes: Any, offset: int, X: Any, y: Any, weights: Any = None) -> list:
+def _split(
+    estimator: BaseEstimator, classes: Any, offset: int, X: Any, y: Any, weights: Any = None
+) -> list:
     X, count = checked_patterns(estimator, X), X.shape[0]
     weights = check_weights(weights, count)
     if classes is None:

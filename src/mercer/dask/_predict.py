@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import take
 from mercer.dask._partitions import partitions, shared, shuffles, task
@@ -16,7 +17,7 @@ _UNORDERED = (
 )
 
 
-def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
+def predict(model: BaseEstimator, X: Any, *, method: str = "predict") -> Any:
     """A lazy Dask array of `model.predict(X)`, or of another `method`, for any fitted model.
 
     The model is one node of the graph, so each worker receives it once.

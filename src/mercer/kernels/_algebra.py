@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, as_patterns, is_frame
-from mercer._operators.formula import Diagonal, Quantity, is_explicit
+from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import View, whole
 
 
 class Constant(Kernel):
@@ -31,14 +32,14 @@ class Constant(Kernel):
     def _decreasing(self) -> bool:
         return self.is_psd  # It turns no partner's order round.
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         self._require(self.is_psd, "value", "non-negative to have features")
         return np.full((as_patterns(X).shape[0], 1), np.sqrt(self.value))
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return ["1"]
 
-    def _declared(self, view: View = whole) -> float:
+    def _declared(self, view: View = whole) -> Any:  # A number may stand in a formula.
         self._require_number("value")
         return float(self.value)
 
@@ -59,7 +60,7 @@ class _Pair(Kernel):
     def _decreasing(self) -> bool:
         return self.k1._decreasing and self.k2._decreasing
 
-    def _refuse_ambiguous(self, X: Any) -> None:
+    def _refuse_ambiguous(self, X: Patterns) -> None:
         self.k1._refuse_ambiguous(X)
         self.k2._refuse_ambiguous(X)
 
@@ -67,16 +68,16 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """k1 + k2, whose features are those of both side by side."""
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         parts = _features(self.k1, X, like), _features(self.k2, X, like)
         if any(map(sparse.issparse, parts)):
             return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
         return np.hstack(parts)
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return self.k1.feature_names(X) + self.k2.feature_names(X)
 
-    def _declared(self, view: View = whole) -> Any:
+    def _declared(self, view: View = whole) -> Formula:
         return self.k1._formula(view) + self.k2._formula(view)
 
     def __repr__(self) -> str:
@@ -95,13 +96,13 @@ class Product(_Pair):
                 return False
         return super().is_psd
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         return row_products(_features(self.k1, X, like), _features(self.k2, X, like))
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return product_names(self.k1.feature_names(X), self.k2.feature_names(X))
 
-    def _declared(self, view: View = whole) -> Any:
+    def _declared(self, view: View = whole) -> Formula:
         return self.k1._formula(view) * self.k2._formula(view)
 
     def __repr__(self) -> str:
@@ -123,7 +124,7 @@ class _Wrapper(Kernel):
     def _decreasing(self) -> bool:
         return self.k1._decreasing
 
-    def _refuse_ambiguous(self, X: Any) -> None:
+    def _refuse_ambiguous(self, X: Patterns) -> None:
         self.k1._refuse_ambiguous(X)
 
 
@@ -136,14 +137,14 @@ class Power(_Wrapper):
     def is_psd(self) -> bool | None:
         return self.k1.is_psd if self.exponent == 1 else self.k1.is_psd or None
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         self._require_integer("exponent", 1)
         return functools.reduce(row_products, [_features(self.k1, X, like)] * self.exponent)
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return product_names(*[self.k1.feature_names(X)] * self.exponent)
 
-    def _declared(self, view: View = whole) -> Any:
+    def _declared(self, view: View = whole) -> Formula:
         self._require_integer("exponent", 1)
         return self.k1._formula(view) ** self.exponent
 
@@ -154,11 +155,11 @@ class Power(_Wrapper):
 class Normalized(_Wrapper):
     """k1 with every feature vector scaled to unit length."""
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         # The features that `like` lacks have no column, but they count in a pattern's length.
         return unit_rows(_features(self.k1, X, like), None if like is None else self.k1.diag(X))
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return self.k1.feature_names(X)
 
     def _declared(self, view: View = whole) -> Any:
@@ -185,23 +186,23 @@ class OnColumns(_Wrapper):
     def _on_vectors(self) -> bool:
         return False
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         return _features(self.k1, self._part(X), None if like is None else self._part(like))
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         names = self.k1.feature_names(self._part(X))
         return names if is_frame(self._part(X)) else [f"{self.columns}: {name}" for name in names]
 
-    def _refuse_ambiguous(self, X: Any) -> None:
+    def _refuse_ambiguous(self, X: Patterns) -> None:
         if not self.k1._on_vectors and not isinstance(X, Iterator):
             part = self._select(as_patterns(X))
             self.k1._refuse_ambiguous(part.tolist() if isinstance(X, list | tuple) else part)
 
-    def _part(self, X: Any) -> Patterns:
+    def _part(self, X: Patterns) -> Patterns:
         part = self._select(as_patterns(X))
         return part[:, None] if part.ndim == 1 and self.k1._on_vectors else part
 
-    def _declared(self, view: View = whole) -> Any:
+    def _declared(self, view: View = whole) -> Formula:
         return self.k1._formula(lambda X: self._select(view(X)))
 
     def _select(self, X: Patterns) -> Patterns:
@@ -221,7 +222,7 @@ class OnColumns(_Wrapper):
         return f"{self.k1!r}.on({self.columns!r})"
 
 
-def _features(kernel: Kernel, X: Any, like: Any) -> Matrix:
+def _features(kernel: Kernel, X: Patterns, like: Patterns) -> Matrix:
     """A user's own `features` need not take `like` until someone asks for it."""
     return kernel.features(X) if like is None else kernel.features(X, like=like)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from mercer._data.patterns import dense, require_sound
+from mercer._data.patterns import Patterns, dense, require_sound
 from mercer._operators.operator import finite
 
 
@@ -16,7 +16,7 @@ class KernelCheck(NamedTuple):
     witness: np.ndarray | None
 
 
-def check_kernel(k: Any, X: Any) -> KernelCheck:
+def check_kernel(k: Any, X: Patterns) -> KernelCheck:
     """Test whether the Gram matrix K of X is symmetric and positive semi-definite.
 
     A function is the kernel of a Hilbert space exactly when all its Gram matrices are (Moore and

@@ -20,7 +20,8 @@ from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._operators.stored import MatrixOperator
-from mercer.kernels._kernel import Kernel, View, vectors_like, whole
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import View, vectors_like, whole
 
 
 class FeatureMap(Kernel):
@@ -70,7 +71,7 @@ class Pairwise(Kernel):
 
     function: Callable[[Any, Any], float]
 
-    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         X, Y = map(as_patterns, (X, X if Y is None else Y))
         if sparse.issparse(X) or sparse.issparse(Y):
             return in_dense_tiles(self._pairs, as_matrix(X), as_matrix(Y))
@@ -81,7 +82,7 @@ class Pairwise(Kernel):
         values = [self.function(x, y) for x in first for y in second]
         return np.array(values, np.float64).reshape(len(first), len(second))
 
-    def diag(self, X: Any) -> np.ndarray:
+    def diag(self, X: Patterns) -> np.ndarray:
         values = [self.function(x, x) for x in each(X)]
         return np.array(values, np.float64).reshape(len(values))
 
@@ -91,7 +92,7 @@ class GramFunction(Kernel):
 
     function: Callable[[Any, Any], Any]
 
-    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         return np.asarray(dense(require_sound(self.function(X, X if Y is None else Y))), np.float64)
 
 
@@ -104,7 +105,7 @@ class Precomputed(Kernel):
     size: int
     _on_vectors = True
 
-    def _patterns(self, X: Any) -> Patterns:
+    def _patterns(self, X: Patterns) -> Patterns:
         X = dense(as_matrix(X))
         if X.shape[1] != self.size:
             raise ValueError(
@@ -113,7 +114,7 @@ class Precomputed(Kernel):
             )
         return X
 
-    def _given(self, X: Any) -> Patterns:
+    def _given(self, X: Patterns) -> Patterns:
         """Stored patterns, which compiled code will use as indices."""
         rows = np.asarray(X)
         if rows.ndim != 1 or rows.dtype.kind not in "iu":

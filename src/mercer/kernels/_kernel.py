@@ -20,20 +20,14 @@ from mercer._data.patterns import (
     take,
 )
 from mercer._data.sample import Sample
-from mercer._operators.formula import Formula, Kind, Opaque, Quantity, is_explicit
+from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Values, is_explicit
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator, finite
 from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
 from mercer._runtime.sklearn_private import Parameterised
 from mercer.kernels._metric import Ranking, ranking, squared_distance
-
-# A view picks out the part of the patterns that a kernel looks at.
-View = Callable[[Patterns], Patterns]
-
-
-def whole(X: Patterns) -> Patterns:
-    return X
+from mercer.kernels._views import View, as_vectors, column_names, vectors_like, whole
 
 
 @dataclass_transform(eq_default=False)
@@ -75,15 +69,15 @@ class Kernel(Storable, Parameterised):
         """True if every Gram matrix is positive semi-definite, False if not, None if unknown."""
         return None
 
-    def profile(self, values: Any) -> Any:
+    def profile(self, values: Values) -> Values:
         """The kernel as an elementwise function of its `quantity`."""
         raise NotImplementedError(f"{type(self).__name__} must define `profile`.")
 
-    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         """The Gram matrix k(X[i], Y[j]). Y defaults to X."""
         return finite(self._between(self._declared(), X, Y))
 
-    def diag(self, X: Any) -> np.ndarray:
+    def diag(self, X: Patterns) -> np.ndarray:
         """k(x, x) for each pattern."""
         if type(self).__call__ is Kernel.__call__:
             return finite(self._operator(self._given(X)).diag)
@@ -91,7 +85,7 @@ class Kernel(Storable, Parameterised):
         blocks = (take(X, part) for part in batches(X.shape[0], 32))
         return np.concatenate([np.empty(0), *(np.diagonal(self._gram(b, b)) for b in blocks)])
 
-    def distance(self, X: Any, Y: Any = None) -> np.ndarray:
+    def distance(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         """The induced metric, sqrt(k(x, x) - 2 k(x, y) + k(y, y))."""
         squares = finite(self._between(squared_distance(self._formula()), X, Y))
         if Y is None:
@@ -110,7 +104,7 @@ class Kernel(Storable, Parameterised):
             raise ValueError(f"{self!r} has no finite feature map. Nystroem approximates one.")
         return formula.embedding(X if like is None else self._given(like))(X)
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         """What each column of `features(X)`, or of `features(..., like=X)`, stands for."""
         count = self.features(take(as_patterns(X), slice(1))).shape[1]
         return column_names(X) if self._on_vectors else [f"phi{j}" for j in range(count)]
@@ -138,7 +132,7 @@ class Kernel(Storable, Parameterised):
     def __pow__(self, exponent: int) -> "Kernel":
         return _algebra().Power(self, exponent)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         if type(self) is not type(other):
             return False
         theirs = other.get_params(deep=False)
@@ -157,21 +151,21 @@ class Kernel(Storable, Parameterised):
         """Whether it falls steadily as any of its distances grows."""
         return False
 
-    def _patterns(self, X: Any) -> Patterns:
+    def _patterns(self, X: Patterns) -> Patterns:
         return as_matrix(X) if self._on_vectors else as_patterns(X)
 
-    def _given(self, X: Any) -> Patterns:
+    def _given(self, X: Patterns) -> Patterns:
         """The user's patterns, as opposed to those that mercer has stored."""
         self._refuse_ambiguous(X)
         return self._patterns(X)
 
-    def _require_like(self, X: Any, like: Any) -> None:
+    def _require_like(self, X: Patterns, like: Patterns) -> None:
         if self._on_vectors and like is not None:
             ours, theirs = column_names(X), column_names(like)
             if len(ours) != len(theirs) or (is_frame(X) and is_frame(like) and ours != theirs):
                 raise ValueError(f"X has the columns {ours}, but `like` has {theirs}."[:1000])
 
-    def _refuse_ambiguous(self, X: Any) -> None:
+    def _refuse_ambiguous(self, X: Patterns) -> None:
         """Raise `ValueError` if X, in the form that the user gave it, could mean two things."""
 
     def _operator(self, X: Patterns) -> Operator:
@@ -198,20 +192,20 @@ class Kernel(Storable, Parameterised):
     def _check_loaded(self) -> None:
         self._formula()  # It checks the parameters, and computes nothing.
 
-    def _between(self, formula: Formula, X: Any, Y: Any) -> np.ndarray:
+    def _between(self, formula: Formula, X: Patterns, Y: Patterns) -> np.ndarray:
         X = self._given(X)
         if Y is None:
             return make_operator(formula, X).block()
         return make_operator(formula, self._given(Y)).against(X).block()
 
-    def _formula(self, view: View = whole) -> Any:
+    def _formula(self, view: View = whole) -> Formula:
         """What every fit evaluates: the declared formula, unless `__call__` is overridden."""
         if type(self).__call__ is Kernel.__call__ or self._ignores_call:
             return self._declared(view)
         seen = functools.partial(as_vectors, view=view) if self._on_vectors else view
         return Opaque(lambda X, Y: self._gram(seen(X), seen(Y)), lambda X: self.diag(seen(X)))
 
-    def _declared(self, view: View = whole) -> Any:
+    def _declared(self, view: View = whole) -> Formula:
         if self.quantity is None:
             raise TypeError(f"{type(self).__name__} must set `quantity`, or define `__call__`.")
         return self._profiled(self.profile, lambda stored: vectors_like(stored, view))
@@ -308,27 +302,3 @@ def keep_ignoring_call(kernel: Kernel) -> None:
         kernel._ignores_call = True
     for part in parts_of(kernel).values():
         keep_ignoring_call(part)
-
-
-def column_names(X: Any) -> list[str]:
-    """A table's own names, or else x0, x1 and so on."""
-    return [*map(str, X.columns)] if is_frame(X) else [f"x{j}" for j in range(np.shape(X)[1])]
-
-
-def as_vectors(X: Patterns, view: View) -> Matrix:
-    """The matrix that `view` picks out, where a single column is vectors of one feature."""
-    X = view(X)
-    return as_matrix(X[:, None] if X.ndim == 1 else X)
-
-
-def vectors_like(stored: Patterns, view: View) -> Callable[[Patterns], Matrix]:
-    """The map from patterns to vectors, which must be as wide as the stored ones."""
-    width = as_vectors(take(stored, slice(0, 1)), view).shape[1]
-
-    def checked(X: Patterns) -> Matrix:
-        matrix = as_vectors(X, view)
-        if matrix.shape[1] != width:
-            raise ValueError(f"X has {matrix.shape[1]} features, but {width} are expected.")
-        return matrix
-
-    return checked

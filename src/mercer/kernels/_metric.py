@@ -77,7 +77,7 @@ def _by_values(formula: Formula, stored: Patterns) -> Ranking:
     )
 
 
-def _of_distances(node: Any, known: dict[int, Any]) -> Any:
+def _of_distances(node: Formula | float, known: dict[int, Any]) -> Any:
     """The same function, with each k(x, x) as the number that it is, and exact distances."""
     if isinstance(node, Formula) and id(node) not in known:
         if isinstance(node, Quantity):  # Without a profile, none is computed by a shortcut.
@@ -106,7 +106,7 @@ def _core(node: Any) -> Formula:
     return node
 
 
-def _log(node: Any) -> Any:
+def _log(node: Formula | float) -> Any:
     """A formula for the logarithm that does not underflow, or None if `node` may be negative."""
     match node:
         case float() if node > 0:

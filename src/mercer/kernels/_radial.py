@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise
 
-from mercer._data.patterns import as_matrix
-from mercer._operators.formula import Call, Formula
+from mercer._data.patterns import Patterns, as_matrix
+from mercer._operators.formula import Call, Formula, Values
 from mercer._operators.operator import in_dense_tiles
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._vectors import WithGamma
@@ -19,7 +19,7 @@ class InverseMultiquadric(WithGamma):
     quantity = "squared_distance"
     is_psd = _decreasing = True
 
-    def profile(self, r2: Any) -> Any:
+    def profile(self, r2: Values) -> Values:
         return 1 / np.sqrt(1 + self.gamma * r2)
 
 
@@ -33,7 +33,7 @@ class Wendland(WithGamma):
     quantity = "squared_distance"
     _decreasing = True
 
-    def profile(self, r2: Any) -> Any:
+    def profile(self, r2: Values) -> Values:
         r = np.sqrt(self.gamma * r2)
         return np.maximum(1 - r, 0) ** 4 * (4 * r + 1)
 
@@ -46,7 +46,7 @@ class Radial(WithGamma):
     quantity = "squared_distance"
     _decreasing = True
 
-    def profile(self, r2: Any) -> Any:
+    def profile(self, r2: Values) -> Values:
         r = np.sqrt(self.gamma * r2)
         return Call(self.h, (r,)) if isinstance(r, Formula) else self.h(r)
 
@@ -57,7 +57,7 @@ class AdditiveChiSquared(Kernel):
     is_psd = False
     _on_vectors = True
 
-    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         def tile(A: np.ndarray, B: np.ndarray) -> np.ndarray:
             return pairwise.additive_chi2_kernel(np.array(A), np.array(B))  # It wants to write.
 
@@ -70,6 +70,6 @@ class ChiSquared(Kernel):
     gamma: float = 1.0
     is_psd = _on_vectors = True
 
-    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         self._require_number("gamma", above=0)
         return np.exp(self.gamma * AdditiveChiSquared()(X, Y))

@@ -12,7 +12,8 @@ from mercer._data.patterns import Matrix, Patterns, as_column, as_patterns, is_f
 from mercer._operators.formula import Diagonal, Formula, Quantity
 from mercer._runtime.memory import require_memory
 from mercer.kernels._features import counted
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import View, whole
 
 _NOTHING = frozenset([object()])  # Stands in for the empty set, so that it is like itself alone.
 
@@ -67,7 +68,7 @@ def _indicators(sets: list[frozenset], known: dict[Any, int]) -> Matrix:
 class _OnSets(Kernel):
     is_psd = True
 
-    def _refuse_ambiguous(self, X: Any) -> None:
+    def _refuse_ambiguous(self, X: Patterns) -> None:
         table = None if isinstance(X, Iterator) else _table(as_patterns(X))
         zeros = np.count_nonzero(table == 0, axis=1).max(initial=0) if _holds(table, "iuf") else 0
         if zeros > 1:  # A row of items may hold the item 0, but has no reason to hold it twice.
@@ -123,7 +124,7 @@ class EventCovariance(_OnSets):
 
     probabilities: Mapping[Any, float]
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return [*map(str, self.probabilities)]
 
     def _declared(self, view: View = whole) -> Formula:

@@ -11,7 +11,8 @@ from mercer._operators.cpu import subsequences
 from mercer._operators.cpu.subsequences import Text
 from mercer._operators.formula import Formula, Opaque, Quantity
 from mercer.kernels._features import counted
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import View, whole
 
 _CODE_POINTS = 0x110000
 
@@ -72,15 +73,15 @@ class _OnSubstrings(Kernel):
         """A name for each column of `_counts`, or None for those of unseen substrings."""
         raise NotImplementedError
 
-    def _columns(self, X: Any) -> list[str | None]:
+    def _columns(self, X: Patterns) -> list[str | None]:
         self._counts(_text(self._given(X)), vocabularies := list[np.ndarray]())
         return self._names(list(_spelt(vocabularies)))
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         named = [name is not None for name in self._columns(X if like is None else like)]
         return super().features(X, like=like)[:, np.flatnonzero(named)]
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return [name for name in self._columns(X) if name is not None]
 
     def _declared(self, view: View = whole) -> Formula:

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse, special
 
 from mercer._data.patterns import Matrix, Patterns, as_matrix, typical_row
-from mercer._operators.formula import Call, Formula, Quantity
+from mercer._operators.formula import Call, Formula, Quantity, Values
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
 from mercer.kernels._features import count_monomials, monomial_names, monomials
-from mercer.kernels._kernel import Kernel, View, column_names, vectors_like, whole
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import View, column_names, vectors_like, whole
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.
 _FEW_MONOMIALS = 64
@@ -61,7 +62,7 @@ class Linear(Kernel):
     quantity = "inner_product"
     is_psd = True
 
-    def profile(self, dot: Any) -> Any:
+    def profile(self, dot: Values) -> Values:
         return dot
 
 
@@ -107,18 +108,18 @@ class Polynomial(WithGamma):
         whole = isinstance(self.degree, Real) and float(self.degree).is_integer()
         return whole and bool(self.coef0 >= 0 or self.degree == 0)
 
-    def profile(self, dot: Any) -> Any:
+    def profile(self, dot: Values) -> Values:
         self._require_number("degree")
         self._require(0 <= self.degree <= 1000, "degree", "from 0 to 1000")
         self._require_number("coef0")
         return (self.gamma * dot + self.coef0) ** self.degree
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         degree = self._whole_degree()
         self._require_like(X, like)
         return monomials(as_matrix(X) * np.sqrt(self.gamma), degree, self.coef0)
 
-    def feature_names(self, X: Any) -> list[str]:
+    def feature_names(self, X: Patterns) -> list[str]:
         return monomial_names(column_names(X), self._whole_degree(), self.coef0)
 
     def _whole_degree(self) -> int:
@@ -156,7 +157,7 @@ class Sigmoid(WithGamma):
     quantity = "inner_product"
     is_psd = False
 
-    def profile(self, dot: Any) -> Any:
+    def profile(self, dot: Values) -> Values:
         self._require_number("coef0")
         return np.tanh(self.gamma * dot + self.coef0)
 
@@ -178,7 +179,7 @@ class Gaussian(WithGamma):
     quantity = "squared_distance"
     is_psd = _decreasing = True
 
-    def profile(self, r2: Any) -> Any:
+    def profile(self, r2: Values) -> Values:
         return np.exp(-self.gamma * r2)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
@@ -202,7 +203,7 @@ class Laplacian(WithGamma):
     quantity = "manhattan_distance"
     is_psd = _decreasing = True
 
-    def profile(self, r: Any) -> Any:
+    def profile(self, r: Values) -> Values:
         return np.exp(-self.gamma * r)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
@@ -235,7 +236,7 @@ class Matern(Kernel):
     quantity = "squared_distance"
     is_psd = _decreasing = True
 
-    def profile(self, r2: Any) -> Any:
+    def profile(self, r2: Values) -> Values:
         self._require_number("length_scale", above=0)
         if self.nu == math.inf:
             return np.exp(r2 * (-0.5 / self.length_scale**2))

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from mercer._runtime.files import OPENERS, reading
+from mercer._data.patterns import Patterns
+from mercer._runtime.files import OPENERS, StrPath, reading
 from mercer._runtime.memory import require_memory
 
 #: A weight vector with this many features takes 270 MB.
@@ -39,7 +40,7 @@ class Data(NamedTuple):
     label_sets: dict[int, str] = {}
 
 
-def lines_of(path: Any, encoding: str | None = None) -> Generator[str, None, None]:
+def lines_of(path: StrPath, encoding: str | None = None) -> Generator[str, None, None]:
     """The lines of any of LIBSVM's files, within the limits on their size."""
     left = math.inf
     with reading(path, encoding) as file:
@@ -58,7 +59,7 @@ def lines_of(path: Any, encoding: str | None = None) -> Generator[str, None, Non
             yield line
 
 
-def parse(lines: list[str], source: Any, first: int = 1) -> Data:
+def parse(lines: list[str], source: StrPath, first: int = 1) -> Data:
     """Read lines that start at line `first` of `source`. Blank ones and comments are skipped."""
     text = "\n".join(line.strip() for line in lines)
     try:
@@ -71,7 +72,7 @@ def parse(lines: list[str], source: Any, first: int = 1) -> Data:
     return Data(sparse.csr_array(X), y, np.array(numbers, int))
 
 
-def _name_the_fault(lines: list[str], source: Any, first: int, error: Any) -> NoReturn:
+def _name_the_fault(lines: list[str], source: StrPath, first: int, error: Any) -> NoReturn:
     for number, line in enumerate(lines, first):
         last = -1
         for place, token in enumerate(line.split("#")[0].split()):
@@ -112,7 +113,7 @@ def grouped(lines: Iterator[str], size: int | None = None) -> Iterator[list[str]
 
 
 def chunks(
-    path: Any, size: int | None, encoding: str | None = None, *, multilabel: bool = False
+    path: StrPath, size: int | None, encoding: str | None = None, *, multilabel: bool = False
 ) -> Iterator[Data]:
     """The rows of a file, at most `size` lines at a time."""
     first, rows = 1, 0
@@ -135,7 +136,7 @@ def _take_label_sets(lines: list[str], first: int) -> dict[int, str]:
     return found
 
 
-def joined(parts: Iterable[Data], source: Any) -> Data:
+def joined(parts: Iterable[Data], source: StrPath) -> Data:
     """Chunks as one. A file that outgrows the memory is refused as soon as it does."""
     kept, size = [parse([], source)], 0
     for part in parts:
@@ -151,17 +152,17 @@ def joined(parts: Iterable[Data], source: Any) -> Data:
     )
 
 
-def read(path: Any, *, multilabel: bool = False) -> Data:
+def read(path: StrPath, *, multilabel: bool = False) -> Data:
     return joined(chunks(path, None, multilabel=multilabel), path)
 
 
-def widened(X: Any, width: int) -> Any:
+def widened(X: Patterns, width: int) -> Any:
     """X with columns of zeros added, or its last ones cut off."""
     X = X[:, :width] if X.shape[1] > width else X
     return sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
 
 
-def from_one(X: Any, source: Any, n_features: int | None) -> Any:
+def from_one(X: Patterns, source: StrPath, n_features: int | None) -> Any:
     """The columns for indices 1 and up."""
     if X[:, :1].count_nonzero():
         raise ValueError(f"{source} uses the index 0, but features are numbered from 1.")
@@ -184,7 +185,7 @@ def number(value: float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
-def format_rows(heads: Iterable[str], X: Any) -> Iterator[str]:
+def format_rows(heads: Iterable[str], X: Patterns) -> Iterator[str]:
     """A line for each row: its head, then its index:value pairs."""
     indices, values = X.indices.tolist(), X.data.tolist()
     for head, start, end in zip(heads, X.indptr, X.indptr[1:], strict=False):

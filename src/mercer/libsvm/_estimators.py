@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.patterns import dense
@@ -50,7 +51,7 @@ def read_model(path: str | os.PathLike, *, n_features: int | None = None) -> Any
     return to_estimator(replace(model, vectors=_data.from_one(model.vectors, path, n_features)))
 
 
-def write_model(model: Any, path: str | os.PathLike) -> None:
+def write_model(model: BaseEstimator, path: str | os.PathLike) -> None:
     """Write a fitted SVM so that `svm-predict` reads it, with every number at full precision.
 
     The file has no class weights, so `svm-predict -b 1` takes the most probable class.
@@ -63,7 +64,7 @@ def write_model(model: Any, path: str | os.PathLike) -> None:
     _model.write(laid_out, path)
 
 
-def from_estimator(estimator: Any) -> Model:
+def from_estimator(estimator: BaseEstimator) -> Model:
     """LIBSVM's layout, with the estimator's own column numbers."""
     svm_type = next((name for name, kind in MACHINES.items() if isinstance(estimator, kind)), None)
     if svm_type is None:

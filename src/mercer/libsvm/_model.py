@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer._runtime.files import replacing
+from mercer._runtime.files import StrPath, replacing
 from mercer.libsvm import _data
 
 SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
@@ -77,7 +77,7 @@ class Model:
         )
 
 
-def write(model: Model, path: Any) -> None:
+def write(model: Model, path: StrPath) -> None:
     header: dict[str, Any] = {
         name: [model.parameters[name]] for name in KERNEL_TYPES[model.kernel_type]
     }
@@ -98,7 +98,7 @@ def write(model: Model, path: Any) -> None:
 class _Header(dict):
     """The lines before the vectors, each a key and its words."""
 
-    def __init__(self, lines: Any, path: Any) -> None:
+    def __init__(self, lines: Any, path: StrPath) -> None:
         self.path = path
         for self.length, line in enumerate(itertools.islice(lines, 100), 1):
             key, *words = line.split() or [""]
@@ -132,7 +132,7 @@ class _Header(dict):
         return values if least is None else values.astype(np.int64)
 
 
-def read(path: Any) -> Model:
+def read(path: StrPath) -> Model:
     """The model in a file, with every count checked against what is really there."""
     with contextlib.closing(_data.lines_of(path)) as lines:
         return _read(_Header(lines, path), lines)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._data.patterns import Patterns
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.files import replacing
+from mercer._runtime.files import StrPath, replacing
 from mercer.libsvm import _data
 from mercer.libsvm._data import Data, number
 
@@ -53,7 +54,7 @@ def _mapped(values: np.ndarray, lower: float, upper: float, least: Any, most: An
     return mapped
 
 
-def varying(X: Any) -> tuple[np.ndarray, np.ndarray]:
+def varying(X: Patterns) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the features that vary, and their least and greatest values."""
     used = np.unique(X.indices)
     if not len(used):
@@ -65,7 +66,7 @@ def varying(X: Any) -> tuple[np.ndarray, np.ndarray]:
     return used[varies], extremes[varies]
 
 
-def write(ranges: Ranges, path: Any) -> None:
+def write(ranges: Ranges, path: StrPath) -> None:
     rows: list[Any] = [] if ranges.target is None else ["y", *ranges.target.reshape(2, 2)]
     rows += ["x", ranges.limits, *np.column_stack([ranges.indices, ranges.extremes])]
     with replacing(path, text=True) as file:
@@ -73,7 +74,7 @@ def write(ranges: Ranges, path: Any) -> None:
             file.write((row if isinstance(row, str) else " ".join(map(number, row))) + "\n")
 
 
-def read(path: Any) -> Ranges:
+def read(path: StrPath) -> Ranges:
     words = [word for line in _data.lines_of(path) for word in line.split()]
     start = 5 * (words[:1] == ["y"])
     try:

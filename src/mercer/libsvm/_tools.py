@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mercer._data.folds import shuffled_folds
-from mercer._data.patterns import dense
+from mercer._data.patterns import Patterns, dense
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import safe_split
 from mercer.libsvm import _data, _estimators, _marks
@@ -190,7 +190,7 @@ def _gram(data: Data, path: str) -> tuple[np.ndarray, np.ndarray]:
     return serials.astype(int) - 1, values[:, serials.astype(int) - 1].toarray()
 
 
-def predict(model: Model, X: Any, probability: bool) -> tuple[np.ndarray, np.ndarray | None]:
+def predict(model: Model, X: Patterns, probability: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The predictions, and any probabilities in the order of the file's labels."""
     model = model if probability else replace(model, probA=None, probB=None, marks=None)
     if model.kernel_type == "precomputed":

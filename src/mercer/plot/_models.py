@@ -5,26 +5,27 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import ListedColormap
 from scipy.spatial import KDTree
+from sklearn.base import BaseEstimator
 
-from mercer._data.patterns import dense
+from mercer._data.patterns import Patterns, dense
 from mercer._estimators.base import last_input, last_step
 from mercer.plot import _style
 
 _GRID = 250
 
 
-def _final(model: Any) -> Any:
+def _final(model: BaseEstimator) -> Any:
     return last_step(getattr(model, "best_estimator_", model))[1]
 
 
-def _points(X: Any, width: int, what: str) -> np.ndarray:
+def _points(X: Patterns, width: int, what: str) -> np.ndarray:
     points = np.asarray(X, np.float64)
     if points.ndim != 2 or points.shape[1] != width:
         raise ValueError(f"{what} needs X with {width} feature(s), got the shape {points.shape}.")
     return points
 
 
-def _like(X: Any, points: np.ndarray) -> Any:
+def _like(X: Patterns, points: np.ndarray) -> Any:
     return type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
 
 
@@ -38,7 +39,7 @@ def _ring(ax: Any, points: np.ndarray) -> dict[str, Any]:
     return {"support vector": ax.scatter(*points.T, **look)}
 
 
-def _is_support(model: Any, X: Any) -> np.ndarray:
+def _is_support(model: BaseEstimator, X: Patterns) -> np.ndarray:
     """Which rows of X are support vectors. X need not be the training rows, or in their order."""
     machine = _final(model)
     vectors = getattr(machine, "support_vectors_", np.empty((0, 0)))

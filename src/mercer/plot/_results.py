@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from mercer._rkhs.explain import Explanation
@@ -37,7 +38,7 @@ def search(result: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else _style.literal(value)
 
 
@@ -47,7 +48,7 @@ def _steps(tried: list[dict], name: str) -> list[str]:
     return list(dict.fromkeys(map(_text, sorted(values) if numeric else values)))
 
 
-def _annotate(ax: Any, cells: np.ndarray, dark: float, form: str) -> None:
+def _annotate(ax: Axes, cells: np.ndarray, dark: float, form: str) -> None:
     for (row, column), value in np.ndenumerate(cells) if max(cells.shape) <= 12 else ():
         if not np.isnan(value):
             ink = "white" if value > dark else "black"
@@ -74,7 +75,7 @@ def explanation(told: Explanation, query: int = 0, *, ax: Any = None) -> Any:
     return ax
 
 
-def held_out(truth: np.ndarray, predicted: np.ndarray, labels: Any, ax: Any) -> Any:
+def held_out(truth: np.ndarray, predicted: np.ndarray, labels: Any, ax: Axes) -> Axes:
     """Predictions against the truth: a scatter, or with `labels` a table of counts."""
     if labels is None:
         ax.scatter(truth[:3000], predicted[:3000], s=10, alpha=0.5, color=_style.colour(0))

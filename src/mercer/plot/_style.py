@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+
+from mercer._data.patterns import Patterns
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777"
 _MARKERS = "osD^v"
 
 
-def axes(ax: Any) -> Any:
+def axes(ax: Axes) -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -17,7 +20,7 @@ def axes(ax: Any) -> Any:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def literal(value: Any, longest: int = 30) -> str:
+def literal(value: object, longest: int = 30) -> str:
     """Text that matplotlib draws as it is, and does not take for mathematics."""
     text = "".join(c if c.isprintable() else " " for c in str(value))
     return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
@@ -39,10 +42,10 @@ def scatter_classes(ax: Any, points: np.ndarray, y: Any, classes: Any) -> dict[s
     return entries
 
 
-def legend(ax: Any, entries: dict[str, Any]) -> None:
+def legend(ax: Axes, entries: dict[str, Any]) -> None:
     if 0 < len(entries) <= 14:
         ax.legend(list(entries.values()), list(entries), fontsize="small", framealpha=0.9)
 
 
-def feature_names(X: Any) -> list[str]:
+def feature_names(X: Patterns) -> list[str]:
     return [literal(name) for name in getattr(X, "columns", ())] or ["x1", "x2"]

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 from oracles import gaussian, solve_qp
+from scipy.optimize import minimize
+from scipy.special import huber
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from support import blobs, rmse, seeds, wave
 
-from mercer import SVR, KernelExpansion, KernelLogisticRegression, KernelRidge, RepresenterRegressor
+from mercer import SVR, KernelLogisticRegression, RepresenterRegressor
 from mercer.kernels import Pairwise
 
 
@@ -43,12 +45,13 @@ def test_the_gap_bounds_an_unfinished_fit():
 
 
 @given(seeds)
-def test_the_squared_loss_is_ridge(seed):
+def test_the_squared_loss_has_the_closed_form_of_ridge(seed):
     X, y = wave(seed)
-    ridge = KernelRidge(0.1, kernel="rbf", gamma=1, fit_intercept=True).fit(X, y)
+    K, ones = gaussian(X, X, 1), np.ones((len(X), 1))
+    bordered = np.block([[K + 0.1 * np.eye(len(X)), ones], [ones.T, 0]])
+    *coef, intercept = np.linalg.solve(bordered, np.append(y, 0))
     model = RepresenterRegressor("squared", 0.1, gamma=1).fit(X, y)
-    np.testing.assert_allclose(model.predict(X), ridge.predict(X), atol=1e-4)
-    assert model.certificate_.primal == pytest.approx(ridge.certificate_.primal)
+    np.testing.assert_allclose(model.predict(X), K @ coef + intercept, atol=1e-4)
 
 
 @given(seeds, strategies.sampled_from(["huber", "quantile"]), strategies.sampled_from([0.003, 3]))
@@ -108,16 +111,19 @@ def test_a_quantile_has_its_coverage(quantile):
 
 
 @given(seeds)
-def test_a_component_orthogonal_to_the_data_never_helps(seed):
-    X, y = wave(seed, 12)
-    model, Z = RepresenterRegressor("huber", 0.1, gamma=1).fit(X, y), wave(seed + 1, 3)[0]
-    free = KernelExpansion(model.kernel_, Z, [1, -2, 1])
-    orthogonal = free - KernelExpansion(
-        model.kernel_, X, np.linalg.solve(gaussian(X, X, 1), free(X))
-    )
+def test_centres_outside_the_data_never_help(seed):
+    (X, y), Z = wave(seed, 12), wave(seed + 1, 3)[0]
+    model = RepresenterRegressor("huber", 0.1, gamma=1).fit(X, y)
+    K = gaussian(*[np.vstack([X, Z])] * 2, 1)
+
+    def objective(x):
+        residuals = y - K[:12] @ x[:-1] - x[-1]
+        return 2 * huber(model.delta, residuals).sum() + 0.1 * x[:-1] @ K @ x[:-1]
+
     f = model.function_
-    np.testing.assert_allclose((f + orthogonal)(X), f(X), atol=1e-6)  # So the loss is the same.
-    assert (f + orthogonal).norm() ** 2 == pytest.approx(f.norm() ** 2 + orthogonal.norm() ** 2)
+    ours = 2 * huber(model.delta, y - f(X)).sum() + 0.1 * f.norm() ** 2
+    assert ours == pytest.approx(minimize(objective, np.zeros(16)).fun, rel=1e-3)
+    assert ours == pytest.approx(model.certificate_.primal)
 
 
 @pytest.mark.parametrize(

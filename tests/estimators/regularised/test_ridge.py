@@ -100,10 +100,10 @@ def test_the_deviation_is_a_gaussian_process_posterior(intercept):
 def test_variances_without_the_gram_matrix(monkeypatch):
     X, y = wave(0, 700)
     expected = KernelRidge(kernel="rbf").fit(X, y).predict_interval(X[:3])
-    monkeypatch.setattr("mercer._solvers.linear.system.LARGEST_HELD", 0)
-    np.testing.assert_allclose(
-        KernelRidge(kernel="rbf").fit(X, y).predict_interval(X[:3]), expected
-    )
+    model = KernelRidge(kernel="rbf").fit(X, y)
+    monkeypatch.setattr("mercer._solvers.linear.system.LARGEST_STORED", 0)
+    monkeypatch.delattr("mercer._rkhs.posterior.Factored")
+    np.testing.assert_allclose(model.predict_interval(X[:3]), expected)
 
 
 def test_bad_requests_are_named():

@@ -93,9 +93,10 @@ def test_the_certificate_equals_a_naive_one(seed, count, C, shrinking):
     model = SVC(kernel=Gaussian(0.4) + 0.1 * Linear(), C=C, shrinking=shrinking).fit(X, y)
     certificate = model.certificate_
     reported = certificate.kkt_violation, certificate.primal, certificate.dual
-    assert svc_certificate(model, K, y, C) == pytest.approx(reported, abs=1e-9)
+    _, primal, dual = naive = svc_certificate(model, K, y, C)
+    assert naive == pytest.approx(reported, abs=1e-9)
     assert certificate.kkt_violation <= model.tol
-    assert certificate.duality_gap == pytest.approx(certificate.primal - certificate.dual)
+    assert certificate.duality_gap == pytest.approx(primal - dual, abs=1e-8)
 
 
 def test_a_corrupted_gradient_cannot_pass_the_final_check(monkeypatch):

@@ -27,7 +27,7 @@ from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, Options, StrOptions, fit_context
 from mercer._spatial.smoother import Smoother, spreads
-from mercer._spatial.windows import LOG_MASS, SQUARES, WINDOWS, Smoothed
+from mercer._spatial.windows import LOG_MASS, SQUARED_WEIGHTS, WINDOWS, Smoothed
 
 
 @record
@@ -150,21 +150,25 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     @property
     def _smoother(self) -> Smoother:
-        return self._smoother_of(self._fitted)
+        return self._smoother_of(self._learnt)
 
     @property
     def loo_error_(self) -> float:
         """It is computed when first asked for, unless the fit has found it."""
-        fit = self._fitted
-        if fit.is_one_copy:
-            return math.nan
+        fit = self._learnt
         if (error := fit.loo_error) is None:
+            if fit.is_one_copy:
+                return math.nan
             error = self._smoother.error(fit.Y, fit.bandwidth_, self.degree, fit.left_out)
-            self._adopt(fit._with(loo_error=error))
+            self.loo_error_ = error
         return error
 
+    @loo_error_.setter
+    def loo_error_(self, error: float) -> None:
+        self._record = self._learnt._with(loo_error=error)
+
     def _smooth(self, X: Matrix, **asked: bool) -> Smoothed:
-        out = self._smoother.fit(self._fitted.Y, self.bandwidth_, X, self.degree, **asked)
+        out = self._smoother.fit(self._learnt.Y, self.bandwidth_, X, self.degree, **asked)
         if empty := np.count_nonzero(out.facts[:, LOG_MASS] == -np.inf):
             message = f"{empty} of the queries have no row within the bandwidth, so they take the "
             warnings.warn(message + "nearest rows' targets.", stacklevel=3)
@@ -172,20 +176,20 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     def predict(self, X: Patterns) -> np.ndarray:
         """The local fit."""
-        return self._smooth(self._vectors(X)).means.reshape(-1, *self._fitted.y.shape[1:])
+        return self._smooth(self._vectors(X)).means.reshape(-1, *self._learnt.y.shape[1:])
 
     def weights(self, X: Patterns) -> np.ndarray:
         """q_n(x) for each query and training row. They sum to 1; a local line's may be negative."""
         X = self._vectors(X)
-        require_memory(16 * X.shape[0] * len(self._fitted.owner), "These weights")
-        return self._smooth(X, weights=True).weights[:, self._fitted.owner] * self._fitted.shares
+        require_memory(16 * X.shape[0] * len(self._learnt.owner), "These weights")
+        return self._smooth(X, weights=True).weights[:, self._learnt.owner] * self._learnt.shares
 
     def density(self, X: Patterns, y: ArrayLike | None = None) -> np.ndarray:
         """The estimate of p(x), or of p(x, y), whose mean given x is the fit of degree 0.
 
         The window on y is Gaussian, and as wide as Silverman's rule says.
         """
-        X, Y, total = self._vectors(X), self._fitted.Y, self._fitted.weights.sum()
+        X, Y, total = self._vectors(X), self._learnt.Y, self._learnt.weights.sum()
         volume = _log_volume(self.window, X.shape[1]) + np.log(self.bandwidth_).sum()
         mass = self._smoother.fit(Y, self.bandwidth_, X).facts[:, LOG_MASS]
         density = np.exp(mass - volume) / total
@@ -194,7 +198,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         y = check_numbers(self, y, X.shape[0]).reshape(X.shape[0], -1)
         if y.shape[1] != Y.shape[1]:
             raise ValueError(f"y has {y.shape[1]} outputs, but {Y.shape[1]} are expected.")
-        widths = 1.06 * spreads(Y, self._fitted.weights) * total**-0.2
+        widths = 1.06 * spreads(Y, self._learnt.weights) * total**-0.2
         for part in batches(X.shape[0], BLOCK_VALUES // len(Y)):
             q = self._smoother.fit(Y, self.bandwidth_, X[part], weights=True).weights
             g = np.exp(-cdist((y[part] - Y[0]) / widths, (Y - Y[0]) / widths, "sqeuclidean") / 2)
@@ -203,11 +207,13 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     def _noise(self) -> np.ndarray:
         """Each row's squared leave-one-out residual, less the part due to the fit's variance."""
-        fit, key = self._fitted, (self.window, self.degree)
+        fit, key = self._learnt, (self.window, self.degree)
         if key not in fit.noise:
             cases, noise = fit.left_out, np.zeros(fit.Y.shape)
             out = self._smoother.fit(fit.Y, fit.bandwidth_, cases, self.degree, squares=True)
-            squares = (fit.Y[cases.rows] - out.means) ** 2 / (1 + out.facts[:, SQUARES, None])
+            squares = (fit.Y[cases.rows] - out.means) ** 2 / (
+                1 + out.facts[:, SQUARED_WEIGHTS, None]
+            )
             np.add.at(
                 noise, cases.rows, squares * (cases.weights / fit.weights[cases.rows])[:, None]
             )
@@ -223,15 +229,17 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         that rests on. The bias of smoothing is not allowed for.
         """
         X, _ = self._vectors(X), check_interval(level, kind)
-        if self._fitted.is_one_copy:
+        if self._learnt.is_one_copy:
             raise ValueError("An interval needs more than one training row.")
         fit = self._smooth(X, squares=True)
         noise = self._smoother.fit(self._noise(), self.bandwidth_, X, squares=True)
         quantile = special.stdtrit(
-            np.maximum(1 / noise.facts[:, SQUARES, None], 1), (1 + level) / 2
+            np.maximum(1 / noise.facts[:, SQUARED_WEIGHTS, None], 1), (1 + level) / 2
         )
-        variance = noise.means.clip(0) * (fit.facts[:, SQUARES, None] + (kind == "prediction"))
-        half, shape = quantile * np.sqrt(variance), (-1, *self._fitted.y.shape[1:])
+        variance = noise.means.clip(0) * (
+            fit.facts[:, SQUARED_WEIGHTS, None] + (kind == "prediction")
+        )
+        half, shape = quantile * np.sqrt(variance), (-1, *self._learnt.y.shape[1:])
         return (fit.means - half).reshape(shape), (fit.means + half).reshape(shape)
 
     def explain(self, X: Patterns, top: int = 5) -> Explanation:
@@ -239,12 +247,12 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         X = self._vectors(X)
 
         def batch(part: slice) -> Explanation:
-            terms = self._smooth(X[part], weights=True).weights * self._fitted.Y[:, 0]
-            remoteness = cdist(dense(X[part]), self._fitted.X, "sqeuclidean", w=self.bandwidth_**-2)
-            return summarise(terms, remoteness, self._fitted.rows, np.zeros(1), top)
+            terms = self._smooth(X[part], weights=True).weights * self._learnt.Y[:, 0]
+            remoteness = cdist(dense(X[part]), self._learnt.X, "sqeuclidean", w=self.bandwidth_**-2)
+            return summarise(terms, remoteness, self._learnt.rows, np.zeros(1), top)
 
         return joined(
-            map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(self._fitted.X) + X.shape[1])))
+            map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(self._learnt.X) + X.shape[1])))
         )
 
 

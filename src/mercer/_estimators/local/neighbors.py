@@ -73,10 +73,10 @@ class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
 
     def predict(self, X: Patterns) -> np.ndarray:
         """The means. For None, each training row's with one copy of it left out."""
-        return self._predict(X).reshape(-1, *self._fitted.y.shape[1:])
+        return self._predict(X).reshape(-1, *self._learnt.y.shape[1:])
 
     def _targets(self) -> np.ndarray:
-        return self._fitted.Y
+        return self._learnt.Y
 
     def _decide(self, means: np.ndarray) -> np.ndarray:
         return means
@@ -85,7 +85,7 @@ class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
         return ((predicted - truth) ** 2).mean(axis=1)
 
     def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        return self._fitted.Y[cols, 0]
+        return self._learnt.Y[cols, 0]
 
 
 @record
@@ -93,16 +93,19 @@ class Labelled(Stored):
     """`y` has a column for each output, which numbers that output's `classes`."""
 
     y: np.ndarray = stored("index[distinct, _]")
-    classes: list[np.ndarray] = stored("list")
+    classes_: np.ndarray | list[np.ndarray] = stored("any")
     outputs_2d_: bool = stored("bool")
 
     @property
-    def classes_(self) -> np.ndarray | list[np.ndarray]:
-        return self.classes if self.outputs_2d_ else self.classes[0]
+    def classes(self) -> list[np.ndarray]:
+        return list(self.classes_) if self.outputs_2d_ else [np.asarray(self.classes_)]
 
     def _check(self) -> None:
         super()._check()
-        counts = [len(np.asarray(classes)) for classes in self.classes]
+        require(
+            all(np.ndim(labels) == 1 for labels in self.classes), "classes_ is not a list of labels"
+        )
+        counts = [len(labels) for labels in self.classes]
         inside = len(counts) == self.y.shape[1] and ((self.y >= 0) & (self.y < counts)).all()
         require(inside, "a class number is out of range")
 
@@ -140,7 +143,9 @@ class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
         outputs = [encode(column, weights, least=1) for column in labels.T]
         fields = self._stored(X, np.column_stack([output.codes for output in outputs]), weights)
         classes = [output.labels for output in outputs]
-        self._finish(Labelled(**fields, classes=classes, outputs_2d_=several))
+        self._finish(
+            Labelled(**fields, classes_=classes if several else classes[0], outputs_2d_=several)
+        )
         return self
 
     def predict_proba(self, X: Patterns) -> Any:
@@ -156,17 +161,16 @@ class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
 
     @property
     def _classes(self) -> list[np.ndarray]:
-        several = self._fitted.outputs_2d_
-        return self.classes_ if several else [self.classes_]
+        return self._learnt.classes
 
     @property
     def _edges(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self._classes)])
 
     def _targets(self) -> Any:
-        columns = (self._fitted.y + self._edges[:-1]).ravel()
-        starts = np.arange(0, len(columns) + 1, self._fitted.y.shape[1])
-        shape = len(self._fitted.y), self._edges[-1]
+        columns = (self._learnt.y + self._edges[:-1]).ravel()
+        starts = np.arange(0, len(columns) + 1, self._learnt.y.shape[1])
+        shape = len(self._learnt.y), self._edges[-1]
         return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
 
     def _leaders(self, means: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
@@ -198,7 +202,7 @@ class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
         return (predicted != truth).mean(axis=1)
 
     def _terms(self, means: Any, cols: np.ndarray) -> np.ndarray:
-        labels = self._fitted.y[cols, 0]
+        labels = self._learnt.y[cols, 0]
         if len(self._classes[0]) == 2:
             return 2.0 * labels - 1
         winner, others = self._decide(means)[:, :1], means.tocoo(copy=True)

@@ -121,7 +121,7 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
     def _check_loaded(self) -> None:
         super()._check_loaded()
         chooses = self._record is not None and self.n_neighbors == "loo"
-        require(not chooses or self._fitted.loo_errors_ is not None, "loo_errors_ is missing")
+        require(not chooses or self._learnt.loo_errors_ is not None, "loo_errors_ is missing")
 
     def _patterns(self, X: Patterns) -> Patterns:
         """Begin a fit, and check its X."""
@@ -133,7 +133,7 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         return X
 
     def _queries(self, X: Patterns) -> Patterns:
-        return self._checked(X, self._fitted.effective_metric_, reset=False)
+        return self._checked(X, self._learnt.effective_metric_, reset=False)
 
     def _checked(self, X: Patterns, metric: Metric, *, reset: bool) -> Patterns:
         X = check_patterns(self, X, vectors=is_on_vectors(metric), reset=reset)
@@ -156,12 +156,12 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
 
     @property
     def _index(self) -> metrics.Index:
-        return self._fitted.index(self.algorithm)
+        return self._learnt.index(self.algorithm)
 
     @property
     def n_neighbors_(self) -> int:
         """The k in use."""
-        errors = self._fitted.loo_errors_
+        errors = self._learnt.loo_errors_
         if not isinstance(self.n_neighbors, str):
             return self.n_neighbors
         if errors is None:
@@ -174,8 +174,8 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
 
     def _with_idle(self, values: np.ndarray, answer: Callable[[Any], Any]) -> np.ndarray:
         """`values` for the caller's rows, with those of no weight filled in by `answer`."""
-        if self._fitted.idle.shape[0]:
-            values[self._fitted.owner < 0] = answer(self._fitted.idle)
+        if self._learnt.idle.shape[0]:
+            values[self._learnt.owner < 0] = answer(self._learnt.idle)
         return values
 
     def kneighbors(
@@ -188,11 +188,11 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         k = self.n_neighbors_ if n_neighbors is None else n_neighbors
         if not isinstance(k, Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        require_enough(int(k), np.count_nonzero(self._fitted.owner >= 0) - (X is None))
+        require_enough(int(k), np.count_nonzero(self._learnt.owner >= 0) - (X is None))
         if X is None:
-            table = self._table(self._fitted.X, int(k) + 1)
+            table = self._table(self._learnt.X, int(k) + 1)
             table = self._with_idle(
-                table[self._fitted.owner], lambda idle: self._table(idle, int(k) + 1)
+                table[self._learnt.owner], lambda idle: self._table(idle, int(k) + 1)
             )
             others = table["row"] != np.arange(len(table))[:, None]
             others[others.all(axis=1), -1] = False
@@ -206,7 +206,7 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         require_memory(32 * X.shape[0] * k, f"{k:,} neighbours for each of {X.shape[0]:,} rows")
         table, copies = (
             np.empty((X.shape[0], k), [("distance", float), ("row", int)]),
-            self._fitted.copies,
+            self._learnt.copies,
         )
 
         def consume(found: Found) -> None:

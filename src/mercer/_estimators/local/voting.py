@@ -50,18 +50,18 @@ class Voting(Neighbors[S]):
 
     def _rescaling(self) -> np.ndarray:
         """For each case of leave-one-out, the factor that gives the other shares a mean of 1."""
-        total, removed = self._fitted.weights.sum(), self._fitted.left_out.removed
-        if self._fitted.row_weights is None or not are_shares(self._fitted.row_weights):
+        total, removed = self._learnt.weights.sum(), self._learnt.left_out.removed
+        if self._learnt.row_weights is None or not are_shares(self._learnt.row_weights):
             return np.ones(len(removed))
-        return (np.count_nonzero(self._fitted.row_weights) - 1) / np.maximum(
+        return (np.count_nonzero(self._learnt.row_weights) - 1) / np.maximum(
             total - removed, 1e-300
         )
 
     def _available(self, left_out: bool) -> float:
         """The weight that every query can choose its neighbours from."""
-        total = self._fitted.weights.sum()
+        total = self._learnt.weights.sum()
         return (
-            ((total - self._fitted.left_out.removed) * self._rescaling()).min()
+            ((total - self._learnt.left_out.removed) * self._rescaling()).min()
             if left_out
             else total
         )
@@ -70,16 +70,16 @@ class Voting(Neighbors[S]):
         """Find total weight k for each query. For None they are the cases of leave-one-out."""
         require_enough(k, self._available(X is None))
         cases, factors = (
-            (self._fitted.left_out, self._rescaling()) if X is None else (None, np.empty(0))
+            (self._learnt.left_out, self._rescaling()) if X is None else (None, np.empty(0))
         )
-        Z: Patterns = X if cases is None else take(self._fitted.X, cases.rows)
+        Z: Patterns = X if cases is None else take(self._learnt.X, cases.rows)
         lacking, reach = (
             np.ones(Z.shape[0], bool),
-            k / min(float(np.median(self._fitted.weights)), 1.0),
+            k / min(float(np.median(self._learnt.weights)), 1.0),
         )
 
         def consume(found: Found) -> None:
-            weights = self._fitted.weights[found.cols]
+            weights = self._learnt.weights[found.cols]
             if cases is not None:
                 case = found.queries[found.owners]
                 weights -= cases.removed[case] * (found.cols == cases.rows[case])
@@ -87,10 +87,10 @@ class Voting(Neighbors[S]):
             lacking[found.queries] = shares(found, weights, k)[1] > 0
             tally(found, weights)
 
-        count = max(math.ceil(min(reach, len(self._fitted.y))) + (X is None), least)
+        count = max(math.ceil(min(reach, len(self._learnt.y))) + (X is None), least)
         while lacking.any():
             self._visit(Z, np.flatnonzero(lacking), count, consume)
-            lacking &= count < len(self._fitted.y)
+            lacking &= count < len(self._learnt.y)
             count *= 4
 
     def _votes(self, found: Found, weights: np.ndarray, k: int) -> Any:
@@ -111,7 +111,7 @@ class Voting(Neighbors[S]):
             raise ValueError("The weights function gave a query's neighbours no finite weight.")
         votes /= np.where(totals > 0, totals, 1.0)[owners]
         return sparse.csr_array(
-            (votes, found.cols, found.starts), (len(totals), len(self._fitted.y))
+            (votes, found.cols, found.starts), (len(totals), len(self._learnt.y))
         )
 
     def _distances(self, found: np.ndarray) -> np.ndarray:
@@ -137,11 +137,11 @@ class Voting(Neighbors[S]):
 
         For None, the queries are the training rows, each with one copy left out.
         """
-        remembered = self._fitted.searches.get(id(X))
+        remembered = self._learnt.searches.get(id(X))
         targets, k = self._targets(), self.n_neighbors_
 
         def answer(Z: Patterns | None, remembered: list | None = None) -> np.ndarray:
-            count = len(self._fitted.left_out.rows) if Z is None else Z.shape[0]
+            count = len(self._learnt.left_out.rows) if Z is None else Z.shape[0]
             require_memory(count * like.nbytes, f"An answer of shape {(count, len(like))}")
             answers = np.empty((count, len(like)), like.dtype)
 
@@ -155,11 +155,11 @@ class Voting(Neighbors[S]):
             return answers
 
         if X is None:
-            return self._with_idle(answer(None, remembered)[self._fitted.left_out.owner], answer)
+            return self._with_idle(answer(None, remembered)[self._learnt.left_out.owner], answer)
         return answer(self._queries(X), remembered)
 
     def _predict(self, X: Patterns) -> np.ndarray:
-        return self._answers(X, self._decide, self._fitted.Y[0])
+        return self._answers(X, self._decide, self._learnt.Y[0])
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
@@ -172,7 +172,7 @@ class Voting(Neighbors[S]):
             self._poll(
                 None if Z is None else self._queries(Z), int(most), functools.partial(_keep, found)
             )
-            self._fitted.searches[id(Z)] = found
+            self._learnt.searches[id(Z)] = found
         left_out = any(Z is None for Z in queries)
         return lambda: require_enough(self.n_neighbors_, self._available(left_out))
 
@@ -182,20 +182,20 @@ class Voting(Neighbors[S]):
         self._adopt(stored)
         try:
             if isinstance(self.n_neighbors, str):
-                self._adopt(self._fitted._with(loo_errors_=self._errors_by_k()))
+                self._adopt(self._learnt._with(loo_errors_=self._errors_by_k()))
         except BaseException:
             self._forget()
             raise
 
     def _errors_by_k(self) -> np.ndarray:
         """Score every k by leave-one-out, from one search."""
-        cases, targets = self._fitted.left_out, self._targets()
-        most = np.clip(2 * self._fitted.weights.sum() ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
+        cases, targets = self._learnt.left_out, self._targets()
+        most = np.clip(2 * self._learnt.weights.sum() ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
         most = max(int(min(most, self._available(True)) + 1e-9), 1)
         errors = np.empty((most, len(cases.rows)))
 
         def tally(found: Found, weights: np.ndarray) -> None:
-            truth = self._fitted.Y[cases.rows[found.queries]]
+            truth = self._learnt.Y[cases.rows[found.queries]]
             for k in range(1, most + 1):
                 predicted = self._decide(self._votes(found, weights, k) @ targets)
                 errors[k - 1, found.queries] = self._errors(predicted, truth)
@@ -210,13 +210,13 @@ class Voting(Neighbors[S]):
         or else of the winner over its closest rival.
         """
         X, targets, k = self._queries(X), self._targets(), self.n_neighbors_
-        top, parts = min(check_top(top), len(self._fitted.y)), []
+        top, parts = min(check_top(top), len(self._learnt.y)), []
 
         def tally(found: Found, weights: np.ndarray) -> None:
             votes, (places, real) = self._votes(found, weights, k), _padded(found)
             cols = found.cols[places]
             terms = real * votes.data[places] * self._terms(votes @ targets, cols)
-            rows = np.where(real, self._fitted.rows[cols], self.n_samples_fit_)
+            rows = np.where(real, self._learnt.rows[cols], self.n_samples_fit_)
             remoteness = np.where(real, found.distances[places], np.inf)
             parts.append((found.queries, summarise(terms, remoteness, rows, np.zeros(1), top)))
 

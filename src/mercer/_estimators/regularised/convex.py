@@ -3,6 +3,8 @@
 from numbers import Integral, Real
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from mercer._estimators.machine import KERNEL_CONSTRAINTS
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval
@@ -21,10 +23,10 @@ class CountsSteps:
     @property
     def n_iter_(self: Any) -> int:
         """The solver's steps."""
-        return self._fitted.certificate_.n_iter
+        return self._learnt.certificate_.n_iter
 
 
-def newton_options(model: Any, kernel: Kernel, report: Report | None) -> Fields:
+def newton_options(model: BaseEstimator, kernel: Kernel, report: Report | None) -> Fields:
     if kernel.is_psd is False:
         raise ValueError(f"{kernel!r} is indefinite, so this problem has no minimum.")
     return {"tol": model.tol, "max_iter": model.max_iter, "report": report}

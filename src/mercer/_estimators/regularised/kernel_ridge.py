@@ -12,16 +12,13 @@ from mercer._data.patterns import Patterns, take
 from mercer._data.stream import Stream
 from mercer._data.validation import Seed, check_numbers, check_weights
 from mercer._estimators.base import parameters, positional
+from mercer._estimators.functions import MachineWithRows
 from mercer._estimators.intervals import check_interval
-from mercer._estimators.machine import (
-    PAIRWISE_CONSTRAINTS,
-    Explains,
-    MachineWithRows,
-    Training,
-)
+from mercer._estimators.machine import PAIRWISE_CONSTRAINTS, Explains
 from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.streamed import CENTER_CONSTRAINTS, StreamedMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, stored
 from mercer._rkhs.posterior import Posterior
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
@@ -204,7 +201,7 @@ class KernelRidge(
         self, X: Patterns, return_std: bool = False
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """f(x) + b, and with `return_std` its standard deviation, without the noise."""
-        fit, X = self._fitted, self._queries(X)
+        fit, X = self._learnt, self._queries(X)
         mean = fit.function_(X)
         if not return_std:
             return mean
@@ -219,8 +216,8 @@ class KernelRidge(
         variance and s2 = y'(K + alpha I)^-1 y / n. It takes the noise to be the same everywhere.
         """
         X, quantile = self._queries(X), check_interval(level, kind)
-        mean = self._fitted.function_(X)
-        deviation = self._fitted.deviation(
+        mean = self._learnt.function_(X)
+        deviation = self._learnt.deviation(
             X, intercept=self.fit_intercept, noise=kind == "prediction"
         )
         half = quantile * deviation.reshape(mean.shape)

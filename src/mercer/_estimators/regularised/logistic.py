@@ -11,14 +11,12 @@ from mercer._data.patterns import Patterns
 from mercer._data.stream import Stream, rows_in_memory
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.machine import (
-    Training,
-)
 from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.convex import CONVEX_CONSTRAINTS, CountsSteps, newton_options
 from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
 from mercer._estimators.regularised.streamed import CENTER_CONSTRAINTS, StreamedMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.training import Training
 from mercer._records.record import record
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.result import Fit, Report
@@ -128,7 +126,7 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
 
     def predict_log_proba(self, X: Patterns) -> np.ndarray:
         """The logarithm of `predict_proba`, which does not underflow."""
-        fit = self._fitted
+        fit = self._learnt
         return fit.expansion.reduced(self._queries(X), fit.log_probabilities, fit.classes_.shape)
 
     def predict_proba(self, X: Patterns) -> np.ndarray:

@@ -15,13 +15,9 @@ from mercer._data.stream import Chunk, Stream, rows_in_memory
 from mercer._data.survey import Survey, draw, survey
 from mercer._data.validation import Seed, check_numbers, check_weights, seed_of
 from mercer._estimators.base import parameters, positional
+from mercer._estimators.functions import Machine
 from mercer._estimators.landmarks import kmeans, kmeans_rows
-from mercer._estimators.machine import (
-    KERNEL_CONSTRAINTS,
-    Explains,
-    M,
-    Machine,
-)
+from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, M
 from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
 from mercer._estimators.regularised.streamed import Centres, StreamedMachine, Targets
 from mercer._estimators.resolve import Gamma, resolve_gamma

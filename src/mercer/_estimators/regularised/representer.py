@@ -11,15 +11,12 @@ from sklearn.base import RegressorMixin
 from mercer._data.patterns import Patterns
 from mercer._data.sample import moments
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.machine import (
-    Explains,
-    KernelMachine,
-    Machine,
-    Training,
-)
+from mercer._estimators.functions import Machine
+from mercer._estimators.machine import Explains, KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.convex import CONVEX_CONSTRAINTS, CountsSteps, newton_options
 from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import ridge
@@ -113,7 +110,7 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
     def _solve(self, training: Training, report: Report | None) -> Fit:
         sample, is_psd = training.sample, training.kernel.is_psd
         K, y, weights = training.gram, sample.y[:, None], sample.weights / (2 * self.alpha)
-        level, spread = np.sort(y, axis=0)[len(y) // 2], moments(y, weights)[1] ** 0.5 or 1.0
+        median, spread = np.sort(y, axis=0)[len(y) // 2], moments(y, weights)[1] ** 0.5 or 1.0
         options = newton_options(self, training.kernel, report)
         if self.loss == "squared":  # Newton's one step is then a ridge fit.
             known: Fields = {"intercept": True, "is_psd": is_psd, "report": report}
@@ -122,14 +119,14 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
                 raise IndefiniteError()
             return fit._replace(certificate=rescaled(fit.certificate, 0.5 / self.alpha))
         if self.loss != "quantile":
-            return newton.solve(K, y, weights, self._loss(spread), level, **options)
+            return newton.solve(K, y, weights, self._loss(spread), median, **options)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
-        problem = Dual(sample.y - level, (self.quantile - 1) * weights, self.quantile * weights)
+        problem = Dual(sample.y - median, (self.quantile - 1) * weights, self.quantile * weights)
         settings = Settings(
             self.tol * spread, is_psd=is_psd, report=report, gap=GAP_PER_TOL * self.tol
         )
         solution = blocks.solve(K, problem, settings)
-        return Fit(solution.coef[:, None], solution.levels + level, solution.certificate)
+        return Fit(solution.coef[:, None], solution.intercepts + median, solution.certificate)
 
     def _loss(self, spread: float) -> Loss:
         if callable(self.loss):

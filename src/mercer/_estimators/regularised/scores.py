@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from mercer._data.patterns import Patterns
-from mercer._estimators.machine import Explains, Machine
+from mercer._estimators.functions import Machine
+from mercer._estimators.machine import Explains
 from mercer._records.record import record, require, stored
 from mercer._runtime.memory import require_memory
 
@@ -42,7 +43,7 @@ class ScoreClassifier(ClassifierMixin, Explains):
 
     def predict(self: Any, X: Patterns) -> np.ndarray:
         """The class with the highest score."""
-        fit: Scores = self._fitted
+        fit: Scores = self._learnt
         return fit.classes_[fit.expansion.reduced(self._queries(X), fit.winners)]
 
 

@@ -122,7 +122,7 @@ class RandomFourierFeatures(
 
     def transform(self, X: Patterns) -> np.ndarray:
         """The features. Angles are measured from amid the training rows, to keep their digits."""
-        fit = self._fitted
+        fit = self._learnt
         X, W = check_patterns(self, X, vectors=True, reset=False), fit.random_weights_
         require_memory(8 * X.shape[0] * W.shape[1], "These features")
         angles = X @ W - fit.origin @ W if sparse.issparse(X) else (X - fit.origin) @ W

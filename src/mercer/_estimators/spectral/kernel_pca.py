@@ -13,14 +13,11 @@ from sklearn.utils import check_array
 from mercer._data.patterns import Patterns, dense
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.machine import (
-    PAIRWISE_CONSTRAINTS,
-    KernelMachine,
-    MachineWithRows,
-    Training,
-)
+from mercer._estimators.functions import MachineWithRows
+from mercer._estimators.machine import PAIRWISE_CONSTRAINTS, KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, stored
 from mercer._rkhs.expansion import KernelExpansion, expansion_of
 from mercer._rkhs.preimage import gaussian_preimages
@@ -239,7 +236,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
     @within_n_jobs
     def inverse_transform(self, X: Patterns) -> np.ndarray:
         """Vectors with the components X: exact for a linear kernel, and otherwise learnt."""
-        fit, scores = self._fitted, check_array(X, dtype=np.float64)
+        fit, scores = self._learnt, check_array(X, dtype=np.float64)
         if scores.shape[1] != self._n_features_out:
             raise ValueError(f"X has {scores.shape[1]} components, not {self._n_features_out}.")
         f = fit.expansion
@@ -258,7 +255,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         X = self._queries(X)
         if not self.kernel_._acts_as(Gaussian):
             return self.inverse_transform(self.function_(X))
-        return gaussian_preimages(self.function_, self.function_(X), self._fitted.shares, dense(X))
+        return gaussian_preimages(self.function_, self.function_(X), self._learnt.shares, dense(X))
 
 
 def _certificate(

@@ -14,14 +14,11 @@ from sklearn.utils import check_random_state
 from mercer._data.patterns import Patterns, snapshot, take
 from mercer._data.validation import Seed, seed_of
 from mercer._estimators.base import parameters, positional
+from mercer._estimators.functions import Function
 from mercer._estimators.landmarks import kmeans, kmeans_rows
-from mercer._estimators.machine import (
-    PAIRWISE_CONSTRAINTS,
-    Function,
-    KernelMachine,
-    Training,
-)
+from mercer._estimators.machine import PAIRWISE_CONSTRAINTS, KernelMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._estimators.training import Training
 from mercer._operators.operator import finite
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.expansion import expansion_of

@@ -54,8 +54,8 @@ def calibrate(
             values = np.tile(_values(K, pair.solution, pair.rows, pair.rows), (_FOLDS, 1))
         else:
             values = _held_out_values(K, pair, weights, settings)
-        held = np.nonzero(weights)
-        sigmoid = fit_sigmoid(values[held], pair.signs[held[1]] > 0, weights[held])
+        scored = np.nonzero(weights)
+        sigmoid = fit_sigmoid(values[scored], pair.signs[scored[1]] > 0, weights[scored])
         if len(pairs) == 1:
             return sigmoid, np.empty(0)
         judged = _values(K, pair.solution, pair.rows, judges)  # Other classes were never seen.
@@ -84,7 +84,7 @@ def _judges(dealt: np.ndarray, order: np.ndarray, most: int | None) -> tuple[np.
 
 def _values(K: Operator, fit: Solution, trained_on: np.ndarray, rows: np.ndarray) -> np.ndarray:
     used = np.flatnonzero(fit.coef)
-    return K.matmul(fit.coef[used], rows, trained_on[used]) + fit.levels[0]
+    return K.matmul(fit.coef[used], rows, trained_on[used]) + fit.intercepts[0]
 
 
 def _held_out_values(K: Operator, pair: Pair, dealt: np.ndarray, settings: Settings) -> np.ndarray:

@@ -9,10 +9,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from mercer._data.patterns import Patterns
-from mercer._estimators.machine import KernelMachine, Training
+from mercer._estimators.machine import KernelMachine
 from mercer._estimators.svm.one_vs_one import is_probabilistic, require_room
 from mercer._estimators.svm.support import SVM_CONSTRAINTS, SupportVectorAttributes
 from mercer._estimators.svm.votes import Votes
+from mercer._estimators.training import Training
 from mercer._rkhs.explain import Explanation, explain_expansion
 from mercer._runtime.sklearn_private import Hidden, StrOptions
 
@@ -44,7 +45,7 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorAttributes, KernelMa
 
     def decision_function(self, X: Patterns) -> np.ndarray:
         """One value for two classes; otherwise one for each class ("ovr") or pair ("ovo")."""
-        fit, X = self._fitted, self._queries(X)
+        fit, X = self._learnt, self._queries(X)
         if len(fit.classes_) == 2 or self.decision_function_shape == "ovo":
             return fit.function_(X)
         return fit.expansion.reduced(X, fit.scores, fit.classes_.shape)
@@ -53,14 +54,14 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorAttributes, KernelMa
         """The class with the most votes, or else the largest `class_weight_ * predict_proba`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        fit = self._fitted
+        fit = self._learnt
         winners = functools.partial(fit.winners, break_ties=self.break_ties)
         return fit.classes_[fit.expansion.reduced(self._queries(X), winners)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Patterns) -> np.ndarray:
         """Calibrated probabilities of `classes_`. Class weights are costs, and do not tilt them."""
-        fit, X = self._fitted, self._queries(X)
+        fit, X = self._learnt, self._queries(X)
         if fit.sigmoids is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
@@ -77,18 +78,18 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorAttributes, KernelMa
 
         The score is the binary decision value, or the winner's lead over its closest rival.
         """
-        fit = self._fitted
+        fit = self._learnt
         mixture = functools.partial(fit.mixture, break_ties=self.break_ties)
         return explain_expansion(fit.expansion, self._queries(X), fit.center_rows, mixture, top)
 
     @property
     def probA_(self) -> np.ndarray:
         """LIBSVM's A of each pair, in P(first class) = 1 / (1 + exp(A v + B))."""
-        sigmoids = self._fitted.sigmoids
+        sigmoids = self._learnt.sigmoids
         return np.empty(0) if sigmoids is None else -sigmoids[:, 0]
 
     @property
     def probB_(self) -> np.ndarray:
         """LIBSVM's B of each pair. Its v is positive for the first class, even of only two."""
-        sigmoids, sign = self._fitted.sigmoids, 1 if len(self._fitted.classes_) == 2 else -1
+        sigmoids, sign = self._learnt.sigmoids, 1 if len(self._learnt.classes_) == 2 else -1
         return np.empty(0) if sigmoids is None else sign * sigmoids[:, 1]

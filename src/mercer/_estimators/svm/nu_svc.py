@@ -98,7 +98,7 @@ class NuSVC(SupportVectorClassifier):
         for side in signs > 0, signs < 0:
             start[side] = signs[side] * filled(weights[side], min(half, smaller))
         problem = replace(soft_margin(signs, weights), target=0 * signs, group=signs < 0)
-        # Past the limit, all of the smaller class is at its bound, so that class's level is free.
+        # Past the limit, all of the smaller class is at its bound, so its intercept is free.
         stretch = np.zeros(2)
         stretch[int(weights[signs > 0].sum() != smaller)] = max(half / smaller - 1, 0.0)
         # The tolerance and the gap are relative to r, which is known only as the solution emerges.
@@ -106,9 +106,10 @@ class NuSVC(SupportVectorClassifier):
         while True:
             fit = solve(K, replace(problem, start=start), inner)
             start, steps, found = fit.coef, steps + fit.certificate.n_iter, fit.certificate
-            levels = fit.levels + (fit.levels[1] - fit.levels[0]) * stretch * [-1, 1]
-            r = float(levels[1] - levels[0]) / 2
-            fit = fit._replace(levels=levels, certificate=replace(found, n_iter=steps))
+            width = fit.intercepts[1] - fit.intercepts[0]
+            intercepts = fit.intercepts + width * stretch * [-1, 1]
+            r = float(intercepts[1] - intercepts[0]) / 2
+            fit = fit._replace(intercepts=intercepts, certificate=replace(found, n_iter=steps))
             bounds, scaled = _divided(fit, signs, weights, r, settings)
             if scaled.certificate.converged or not found.converged or inner.tol <= fit.noise:
                 return bounds, scaled
@@ -126,7 +127,7 @@ def _divided(
     unit = r if has_margin else 1.0
     violation, noise = found.kkt_violation / unit, fit.noise / unit
     fit = fit._replace(coef=fit.coef / unit, gradient=signs + fit.gradient / unit, noise=noise)
-    fit = fit.restated(soft_margin(signs, weights / unit), fit.levels.mean() / unit)
+    fit = fit.restated(soft_margin(signs, weights / unit), fit.intercepts.mean() / unit)
     certificate = replace(fit.certificate, kkt_violation=violation)
     converged = has_margin and has_converged(certificate, noise, settings)
     reason = STALLED if found.converged else found.reason

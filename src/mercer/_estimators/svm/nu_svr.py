@@ -100,9 +100,9 @@ class NuSVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVector
             group=np.arange(2 * count) >= count,
         )
         fit = solve(K.take(np.tile(np.arange(count), 2)), problem, settings)
-        top, bottom = fit.levels
+        top, bottom = fit.intercepts
         return (top - bottom) / 2, fit._replace(
             coef=fit.coef[:count] + fit.coef[count:],
             gradient=np.where(fit.coef[:count] != 0, fit.gradient[:count], fit.gradient[count:]),
-            levels=np.array([(top + bottom) / 2]),
+            intercepts=np.array([(top + bottom) / 2]),
         )

@@ -112,16 +112,14 @@ class OneClassSVM(OutlierMixin, SupportVectorAttributes, KernelMachine[Region]):
             rounding = 1e-12 * lengths.max() * (fit.coef @ lengths)
             if fit.certificate.converged and abs(fit.norm) <= rounding * total:
                 warnings.warn(_NO_MARGIN, stacklevel=2)
-            return fit.restated(problem, fit.levels[0] + rounding)
+            return fit.restated(problem, fit.intercepts[0] + rounding)
 
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
             fit = monitor.once(fit_region, training.gram)
-            fields, rho = (
-                single_fields(training, fit, bounds, fit.gradient - fit.levels[0]),
-                -fit.levels[0],
-            )
+            rho = -fit.intercepts[0]
+            fields = single_fields(training, fit, bounds, fit.gradient + rho)
             fields["margin_"] = float(fields["margin_"] * rho) if rho else 0.0
-            self._finish(Region(**fields))
+            self._finish(Region(**fields).indexed_as(training))
         return self
 
     def decision_function(self, X: Patterns) -> np.ndarray:
@@ -130,7 +128,7 @@ class OneClassSVM(OutlierMixin, SupportVectorAttributes, KernelMachine[Region]):
 
     def score_samples(self, X: Patterns) -> np.ndarray:
         """<w, phi(x)>: the decision value without the offset."""
-        return self._evaluate(X) + self._fitted.offset_
+        return self._evaluate(X) + self.offset_
 
     def predict(self, X: Patterns) -> np.ndarray:
         """1 for an inlier and -1 for an outlier."""

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from mercer._data.classes import pairs_of
 from mercer._data.folds import projection
-from mercer._data.validation import seed_of
-from mercer._estimators.machine import Training
+from mercer._data.validation import Seed, seed_of
 from mercer._estimators.progress import SILENT, Monitor
 from mercer._estimators.svm.calibration import calibrate
 from mercer._estimators.svm.pairs import Pair, by_pair
-from mercer._estimators.svm.support import margin, settings_of, support_fields
+from mercer._estimators.svm.support import SolverParameters, margin, settings_of, support_fields
 from mercer._estimators.svm.votes import Votes
+from mercer._estimators.training import Training
 from mercer._operators.operator import Operator
 from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import serial_blas
@@ -26,14 +26,18 @@ from mercer.kernels._functions import Precomputed
 PairSolver = Callable[[Operator, np.ndarray, np.ndarray, Settings], tuple[np.ndarray, Solution]]
 
 
-def is_probabilistic(model: Any) -> bool:
+class PairParameters(SolverParameters, Protocol):
+    random_state: Seed
+
+
+def is_probabilistic(model: object) -> bool:
     """scikit-learn's own default for `probability` is a string, which means False."""
     asked = getattr(model, "probability", False)
     return not isinstance(asked, str) and bool(asked)
 
 
 def fit_pairs(
-    model: Any,
+    model: PairParameters,
     training: Training,
     solve: PairSolver,
     monitor: Monitor = SILENT,
@@ -56,7 +60,7 @@ def fit_pairs(
             keys = _fold_keys(training, np.random.RandomState(seed_of(model.random_state)))
             sigmoids = calibrate(K, sample, pairs, settings, keys)
             votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
-    return votes, [pair.solution for pair in pairs]
+    return votes.indexed_as(training), [pair.solution for pair in pairs]
 
 
 def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
@@ -76,7 +80,7 @@ def _laid_out(training: Training, pairs: list[Pair]) -> Votes:
     for (one, other), (rows, signs, bounds, solution) in zip(pairs_of(count), pairs, strict=True):
         at = rows, np.where(signs > 0, other - (other > one), one - (one > other))
         dual[at], capacity[at] = solution.coef, bounds
-        slack[at] = np.maximum(signs * (solution.gradient - solution.levels[0]), 0.0)
+        slack[at] = np.maximum(signs * (solution.gradient - solution.intercepts[0]), 0.0)
     dealt, labels = sample.deal(dual, capacity), sample.y[sample.owner]
     support, used = np.flatnonzero(dealt.any(axis=1)), np.flatnonzero(dual.any(axis=1))
     support = support[np.argsort(labels[support], kind="stable")]
@@ -84,7 +88,7 @@ def _laid_out(training: Training, pairs: list[Pair]) -> Votes:
     counts = np.bincount(labels[support], minlength=count)
     outputs: Any = 0 if count == 2 else slice(None)  # Two classes have a single function.
     coef = dual[used, 0] if count == 2 else by_pair(dual[used], sample.y[used])
-    intercepts = np.array([solution.levels[0] for solution in solutions])
+    intercepts = np.array([solution.intercepts[0] for solution in solutions])
     certificate = combined([solution.certificate for solution in solutions])
     return Votes(
         **training.machine(used, coef, intercepts[outputs], certificate),

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, dense, take
+from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take
 from mercer._estimators.base import Refit
-from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, Machine, Training
+from mercer._estimators.functions import Machine
+from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains
+from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, aligned_sparse
@@ -31,6 +33,15 @@ C_CONSTRAINT = {"C": [Interval(Real, 0, None, closed="right")]}
 NU_CONSTRAINT = {"nu": [Interval(Real, 0, 1, closed="right")]}
 
 
+class SolverParameters(Protocol):
+    """Those that all five machines have."""
+
+    tol: float
+    max_iter: int
+    cache_size: float
+    shrinking: bool
+
+
 @record
 class SupportVectors(Machine):
     """Support vector i is the caller's row `support_[i]`, and the centre `support_owner[i]`."""
@@ -48,8 +59,14 @@ class SupportVectors(Machine):
     def support_vectors_(self) -> Patterns:
         if isinstance(self.kernel_, Precomputed):
             return np.empty((0, 0))
+        require((self.support_owner >= 0).all(), "a support vector is none of the centres")
         vectors = take(self.function_.centers, self.support_owner)
         return type(self.dual_coef_)(vectors) if sparse.issparse(self.dual_coef_) else vectors
+
+    def indexed_as(self, training: Training) -> Self:
+        """Copies of a row share a centre, but in a table each has an index of its own."""
+        X = training.sample.source
+        return self._with(support_vectors_=take(X, self.support_)) if is_frame(X) else self
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -59,8 +76,6 @@ class SupportVectors(Machine):
         super()._check()
         inside = (self.support_ >= 0) & (self.support_ < self.shape_fit_[0])
         require(inside.all(), "support_ has an index out of range")
-        known = isinstance(self.kernel_, Precomputed) or (self.support_owner >= 0).all()
-        require(known, "a support vector is none of the centres")
 
 
 S = TypeVar("S", bound=SupportVectors)
@@ -72,12 +87,12 @@ class SupportVectorAttributes(Explains):
     @property
     def fit_status_(self: Any) -> int:
         """0 if the fit converged and 1 if not. `certificate_` says more."""
-        return int(not self._fitted.certificate_.converged)
+        return int(not self._learnt.certificate_.converged)
 
     @property
     def coef_(self: Any) -> Matrix:
         """The weight vector w of a linear kernel, one row for each pair of classes."""
-        fit: SupportVectors = self._fitted
+        fit: SupportVectors = self._learnt
         operator, coef = fit.expansion.operator, fit.expansion.coef
         if not fit.kernel_._acts_as(Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
@@ -88,7 +103,7 @@ class SupportVectorAttributes(Explains):
         return w
 
 
-def settings_of(model: Any, training: Training, scale: float = 1.0) -> Settings:
+def settings_of(model: SolverParameters, training: Training, scale: float = 1.0) -> Settings:
     """The solver's settings, with `tol` tightened for a function smaller than 1 in `scale`."""
     tol = model.tol * (scale if 0 < scale < 1 else 1.0)
     options = model.max_iter, model.cache_size, model.shrinking, training.kernel.is_psd
@@ -101,7 +116,7 @@ def only_weights(sample_weight: ArrayLike | None = None) -> ArrayLike | None:
 
 
 def warm_path(
-    model: Any,
+    model: SolverParameters,
     training: Training,
     fit: Callable[..., tuple[S, list[Solution]]],
     finish: Callable[[S], None],
@@ -142,7 +157,7 @@ def single_fields(
     dealt = training.sample.deal(solution.coef[:, None], bounds[:, None])
     used, support = np.flatnonzero(solution.coef), np.flatnonzero(dealt)
     return {
-        **training.machine(used, solution.coef[used], solution.levels[0], solution.certificate),
+        **training.machine(used, solution.coef[used], solution.intercepts[0], solution.certificate),
         **support_fields(training, used, support, dealt[support].T, [len(support)]),
         "n_iter_": solution.certificate.n_iter,
         "margin_": margin(solution),

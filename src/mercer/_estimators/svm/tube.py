@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from mercer._data.sample import moments
-from mercer._estimators.machine import Training
 from mercer._estimators.progress import SILENT, Monitor
-from mercer._estimators.svm.support import SupportVectors, settings_of, single_fields
+from mercer._estimators.svm.support import (
+    SolverParameters,
+    SupportVectors,
+    settings_of,
+    single_fields,
+)
+from mercer._estimators.training import Training
 from mercer._operators.operator import Operator
 from mercer._solvers.qp.solution import Settings, Solution
 from mercer._solvers.result import Report
@@ -18,8 +23,12 @@ from mercer._solvers.result import Report
 TubeSolver = Callable[[Operator, np.ndarray, np.ndarray, Settings], tuple[float, Solution]]
 
 
+class TubeParameters(SolverParameters, Protocol):
+    C: float
+
+
 def fit_tube(
-    model: Any,
+    model: TubeParameters,
     training: Training,
     solve: TubeSolver,
     monitor: Monitor = SILENT,
@@ -37,6 +46,7 @@ def fit_tube(
         return solve(training.gram, targets, bounds, replace(settings, report=report, warm=warm))
 
     epsilon, solution = monitor.once(watched)
-    slack = np.abs(solution.gradient - solution.levels[0]) - epsilon
-    shifted = solution._replace(levels=solution.levels + offset)
-    return SupportVectors(**single_fields(training, shifted, bounds, slack)), [solution]
+    slack = np.abs(solution.gradient - solution.intercepts[0]) - epsilon
+    shifted = solution._replace(intercepts=solution.intercepts + offset)
+    fitted = SupportVectors(**single_fields(training, shifted, bounds, slack))
+    return fitted.indexed_as(training), [solution]

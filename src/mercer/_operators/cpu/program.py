@@ -64,7 +64,7 @@ class _Writer:
     def plain(self, x: _Value) -> int:
         return x.v if (x.a, x.b) == (1, 0) else self.emit(COPY, x).v
 
-    def value(self, node: Any) -> Any:
+    def value(self, node: Formula | float) -> Any:
         if isinstance(node, float):
             return node
         if id(node) not in self.known:

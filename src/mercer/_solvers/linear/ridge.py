@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._operators.operator import Operator, finite
-from mercer._operators.stored import LARGEST_HELD
+from mercer._operators.stored import LARGEST_STORED
 from mercer._solvers.linear.conjugate import IndefiniteError
 from mercer._solvers.linear.system import TOL, Factored, Iterative, System, is_best_factored
 from mercer._solvers.result import (
@@ -60,7 +60,7 @@ def solve(
     if solver == "auto" and is_psd is not False and not is_best_factored(K, alpha, y.shape[1]):
         with contextlib.suppress(IndefiniteError, linalg.LinAlgError):
             fit = _refine(Iterative(K, root, alpha), *problem)
-            if fit.certificate.converged or watch.stopped or len(y) > LARGEST_HELD:
+            if fit.certificate.converged or watch.stopped or len(y) > LARGEST_STORED:
                 return fit
     return _refine(Factored(K, root, alpha), *problem)
 
@@ -88,7 +88,7 @@ def _refine(
 ) -> Fit:
     """Solve for the residual until it is small, which also repairs float32's errors."""
     offset = np.sort(y, axis=0)[len(y) // 2] * intercept
-    root, level = root[:, None], np.zeros(y.shape[1])
+    root, b = root[:, None], np.zeros(y.shape[1])
     residual = target = root * (y - offset)
     size = np.maximum(np.linalg.norm(target, axis=0), 1e-300)
     u, violation, lengths = np.zeros(y.shape), 1.0, root * np.sqrt(np.abs(K.diag))[:, None]
@@ -97,13 +97,13 @@ def _refine(
         step = system.solve(
             right, min(0.5 * TOL / violation, 0.1) if violation > TOL else _FURTHER, watch
         )
-        if intercept:  # The level is whatever makes the coefficients sum to zero.
+        if intercept:  # b is whatever makes the coefficients sum to zero.
             step, unit = step[:, :-1], step[:, -1:]
-            rise = (root * (u + step)).sum(axis=0) / ((root * unit).sum() or 1.0)
-            step, level = step - unit * rise, level + rise
+            shift = (root * (u + step)).sum(axis=0) / ((root * unit).sum() or 1.0)
+            step, b = step - unit * shift, b + shift
         u = balanced(root * (u + step)) / root if intercept else u + step
         fitted = root * finite(K.matmul(root * u))
-        error = target - fitted - root * level
+        error = target - fitted - root * b
         residual = error - alpha * u
         before, violation = violation, (np.linalg.norm(residual, axis=0) / size).max()
         primal, gap = float((error**2 + alpha * u * fitted).sum()), float((residual**2).sum())
@@ -119,4 +119,4 @@ def _refine(
     certificate = certified(primal, gap, violation, TOL, system.steps, failure, allowed)
     if is_psd is False or (is_psd is None and not system.definite):
         certificate = replace(certificate, duality_gap=None)
-    return Fit(root * u, offset + level - K.offset(root * u), certificate)
+    return Fit(root * u, offset + b - K.offset(root * u), certificate)

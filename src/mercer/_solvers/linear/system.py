@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._operators.operator import Operator, finite
-from mercer._operators.stored import LARGEST_HELD
+from mercer._operators.stored import LARGEST_STORED
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank
@@ -105,6 +105,6 @@ def is_best_factored(K: Operator, alpha: float, columns: int, *, kept: bool = Fa
     count = K.shape[0]
     if alpha == 0:
         return True
-    if count <= LARGEST_HELD:
+    if count <= LARGEST_STORED:
         return kept or count <= max(150 * (K.cost + columns), 2000)
     return kept and 100 * columns > count and 32 * count**2 < physical_memory()

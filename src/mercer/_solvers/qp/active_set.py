@@ -1,7 +1,7 @@
 """An active-set method for a block on which SMO crawls. Conditioning does not slow it down.
 
-It holds a *basis* of free variables whose slopes are level. One more variable enters at a time,
-while the basis moves with it so as to stay level, until the newcomer is level too or something
+It holds a *basis* of free variables whose slopes are equal. One more variable enters at a time,
+while the basis moves with it so that they stay equal, until the newcomer's is too or something
 reaches a bound and leaves. Along a direction without curvature it simply goes to the bound.
 This is the simplex method's kin for quadratic programmes (Scheinberg, JMLR 7, 2006).
 
@@ -51,7 +51,7 @@ def _project(K: np.ndarray, box: Box, basis: _Basis, size: int, j: int) -> float
 
 @inlined
 def _aim(box: Box, basis: _Basis, size: int, j: int, sign: float) -> int:
-    """Write the direction in which j moves by `sign` and the basis stays level."""
+    """Write the direction in which j moves by `sign` and the basis keeps equal slopes."""
     L, p, members = basis.L, basis.direction, basis.members
     for m in range(size):
         p[m] = -sign * L[size, m]
@@ -197,13 +197,13 @@ def _pivot(
                 basis.anchors[group], basis.inside[rising], j = rising, True, falling
             else:
                 anchor = basis.anchors[group]
-                level = gradient[anchor] + penalties(box, anchor, coef[anchor])[0]
-                j = rising if highest - level > level - lowest else falling
+                intercept = gradient[anchor] + penalties(box, anchor, coef[anchor])[0]
+                j = rising if highest - intercept > intercept - lowest else falling
             if basis.inside[j]:  # Rounding has tilted the basis, and the caller must refresh it.
                 return count
         anchor = basis.anchors[box.group[j]]
-        level = gradient[anchor] + penalties(box, anchor, coef[anchor])[0]
-        sign = 1.0 if gradient[j] + penalties(box, j, coef[j])[0] > level else -1.0
+        intercept = gradient[anchor] + penalties(box, anchor, coef[anchor])[0]
+        sign = 1.0 if gradient[j] + penalties(box, j, coef[j])[0] > intercept else -1.0
         pivot = _project(K, box, basis, size, j)
         step, curved = _move(K, box, coef, gradient, basis, _aim(box, basis, size, j, sign), pivot)
         if step == np.inf:

@@ -45,7 +45,7 @@ _CARRIED = 0.4
 # pessimistic, and float64 checks and finishes the work in any case.
 _COARSE = 100
 # A block is left once its violation is this fraction of the whole problem's: a smaller one while
-# most variables lie outside it, since the update that follows is then the dear part.
+# most variables lie outside it, since the update that follows is then the costly part.
 _DEEP, _SHALLOW = 0.05, 0.2
 # Aiming a little below the tolerance leaves room for float32's error.
 _AIM = 0.9
@@ -87,7 +87,8 @@ class _Solver:
         self.hard = problem.upper.max() == np.inf
         self.steps, self.pivoting, self.tol = 0, False, settings.tol
         self.size = _first_block_size(count, exact.cost)
-        self.memory, self.held = np.empty(0), np.empty(0)  # And the rows whose block is in it.
+        self.memory = np.empty(0)
+        self.stored_rows = np.empty(0)  # Those whose block is in that memory.
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
         if settings.warm:
@@ -190,7 +191,7 @@ class _Solver:
             return np.arange(count)
         each_way = (self.size - len(carried)) // 2
         chosen = carried
-        for flatness in slopes.level - slopes.up, slopes.down - slopes.level:
+        for flatness in slopes.midpoint - slopes.up, slopes.down - slopes.midpoint:
             flatness[chosen] = np.inf
             steepest = np.argpartition(flatness, each_way)[:each_way]
             chosen = np.concatenate([steepest[flatness[steepest] < np.inf], chosen])
@@ -200,7 +201,7 @@ class _Solver:
         """Improve the variables at `block`. Say whether the method in use made proper progress."""
         point, groups = self.point, self.problem.groups
         K, box, coef = self.gram(point.rows[block]), point.box.take(block), point.coef[block]
-        gradient = (point.gradient - slopes.level)[block]
+        gradient = (point.gradient - slopes.midpoint)[block]
         if len(block) == len(point.rows) and (point.all_awake or self.pivoting):
             goal = _AIM * self.tol
         budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
@@ -223,9 +224,9 @@ class _Solver:
         if self.memory.size < count * width or self.memory.dtype != operator.dtype:
             # Room to grow is only address space until it is written.
             side = max(count, min(2 * self.size, _LARGEST, len(self.diag))) + lanes
-            self.memory, self.held = aligned(side**2, operator.dtype), np.empty(0)
+            self.memory, self.stored_rows = aligned(side**2, operator.dtype), np.empty(0)
         K = self.memory[: count * width].reshape(count, width)
-        if not np.array_equal(rows, self.held):
-            K[:, count:], self.held = 0.0, rows
+        if not np.array_equal(rows, self.stored_rows):
+            K[:, count:], self.stored_rows = 0.0, rows
             operator.block_into(K, np.arange(count), rows, rows)
         return K

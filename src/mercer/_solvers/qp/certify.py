@@ -37,9 +37,9 @@ def certify(
     """The solution at a point whose gradient has just been verified."""
     slopes, coef, gradient = point.slopes(), point.coef, point.gradient
     noise = rounding_error(np.abs(K.diag), coef, point.rows)
-    levels = slopes.intercepts() if problem.balanced else slopes.lenient_intercepts()
+    intercepts = slopes.intercepts() if problem.balanced else slopes.lenient_intercepts()
     found, norm = _measure(
-        problem, settings, coef, gradient, levels, slopes.violation, noise, steps
+        problem, settings, coef, gradient, intercepts, slopes.violation, noise, steps
     )
     excess = slopes.violation / 2 + _ROUNDING * noise  # No row lies further inside the margin.
     gap_is_large = not is_close(found.primal, found.duality_gap or 0.0, settings.gap)
@@ -51,16 +51,18 @@ def certify(
         # Then all of the gap is C times slacks within the tolerance. A little more w leaves none.
         factor = 1 / (1 - excess)
         coef, gradient = factor * coef, problem.target + factor * (gradient - problem.target)
-        levels, violation = (
+        intercepts, violation = (
             factor * slopes.midpoints,
             Slopes(problem.box, coef, gradient, 1).violation,
         )
-        found, norm = _measure(problem, settings, coef, gradient, levels, violation, noise, steps)
+        found, norm = _measure(
+            problem, settings, coef, gradient, intercepts, violation, noise, steps
+        )
     if not has_converged(found, noise, settings, np.abs(problem.target).max()):
         reason = _TOO_LARGE.format(noise=noise) if 10 * noise > settings.tol else failure or STALLED
         found = replace(found, converged=False, reason=reason)
     offset = K.offset(coef)
-    return Solution(coef, gradient - offset, levels - offset, norm, noise, point.drift, found)
+    return Solution(coef, gradient - offset, intercepts - offset, norm, noise, point.drift, found)
 
 
 def _measure(
@@ -68,13 +70,13 @@ def _measure(
     settings: Settings,
     coef: np.ndarray,
     gradient: np.ndarray,
-    levels: np.ndarray,
+    intercepts: np.ndarray,
     violation: float,
     noise: float,
     steps: int,
 ) -> tuple[Certificate, float]:
     """The certificate of a point, supposing that it has converged, and |w|^2."""
-    (primal, dual, norm), psd = objectives(problem, coef, gradient, levels), settings.is_psd
+    (primal, dual, norm), psd = objectives(problem, coef, gradient, intercepts), settings.is_psd
     indefinite = psd is False or (psd is None and norm < -noise * np.abs(coef).sum())
     gap = None if indefinite else primal - dual
     return Certificate(True, CONVERGED, primal, dual, gap, violation, steps), norm

@@ -5,7 +5,7 @@
 
 The variables are signed, so a is the expansion's coefficient vector itself. With the gradient
 g = t - Ka, raising a_i gains `up[i]` per unit and lowering it loses `down[i]`. A point is optimal
-when no pair in a group has up[i] > down[j]. The level between the two is the intercept.
+when no pair in a group has up[i] > down[j]. The intercept lies between the two.
 """
 
 from dataclasses import dataclass, field
@@ -105,7 +105,7 @@ class Slopes:
         self.midpoints = np.array([_midpoint(*interval) for interval in bounds])
 
     @property
-    def level(self) -> np.ndarray:
+    def midpoint(self) -> np.ndarray:
         """The midpoint of each variable's group, as an array or one number for all."""
         return self.midpoints[self._group]
 
@@ -122,15 +122,15 @@ class Slopes:
 
     def intercepts(self) -> np.ndarray:
         """For each group the mean slope of its free variables, or else the midpoint."""
-        free, levels = self.free, self.midpoints.copy()
-        for group in range(len(levels)):
+        free, intercepts = self.free, self.midpoints.copy()
+        for group in range(len(intercepts)):
             slopes = self.up[free & (self._group == group)]
             if len(slopes):
-                levels[group] = slopes.sum() / len(slopes)
-        return levels
+                intercepts[group] = slopes.sum() / len(slopes)
+        return intercepts
 
     def lenient_intercepts(self) -> np.ndarray:
-        """For each group the least level that leaves no slack to a variable that could rise."""
+        """For each group the least intercept that leaves no slack to a variable that could rise."""
         return np.asarray(np.where(self._highest > -np.inf, self._highest, self._lowest))
 
 
@@ -140,22 +140,22 @@ def _midpoint(*ends: float) -> float:
 
 
 def objectives(
-    problem: Dual, coef: np.ndarray, gradient: np.ndarray, levels: np.ndarray
+    problem: Dual, coef: np.ndarray, gradient: np.ndarray, intercepts: np.ndarray
 ) -> tuple[float, float, float]:
     """The primal and dual values, and |w|^2.
 
     The primal is |w|^2 / 2 plus each bound times its row's slack, plus the multipliers of any
     nonzero sums. A hard margin's is taken where the solution is rescaled to be feasible.
     """
-    level = levels[0 if problem.group is None else problem.box.group]
+    intercept = intercepts[0 if problem.group is None else problem.box.group]
     norm = float(coef @ (problem.target - gradient))
     dual = float(coef @ problem.target - problem.epsilon * np.abs(coef).sum()) - norm / 2
-    above = np.maximum(gradient - level - problem.epsilon, 0.0) * (problem.upper > 0)
-    below = np.maximum(level - gradient - problem.epsilon, 0.0) * (problem.lower < 0)
+    above = np.maximum(gradient - intercept - problem.epsilon, 0.0) * (problem.upper > 0)
+    below = np.maximum(intercept - gradient - problem.epsilon, 0.0) * (problem.lower < 0)
     if problem.upper.max() == np.inf:
         worst = max(above.max(), below.max()) if problem.lower.max() == 0 else 0.0
         return (norm / 2 / (1 - worst) ** 2 if worst < 1 else np.inf), dual, norm
     primal = norm / 2 + problem.upper @ above - problem.lower @ below
     if problem.group is not None or not problem.balanced:
-        primal += (coef * level).sum()
+        primal += (coef * intercept).sum()
     return float(primal), dual, norm

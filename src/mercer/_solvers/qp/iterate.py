@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.operator import Operator
-from mercer._operators.stored import DEAR, RowCache
+from mercer._operators.stored import COSTLY, RowCache
 from mercer._solvers.qp.dual import Dual, Slopes
 
 
@@ -36,8 +36,8 @@ class Iterate:
     def use(self, operator: Operator, cache_size: float) -> None:
         """Take kernel values from `operator` from now on."""
         self.operator = operator
-        dear = operator.cost > DEAR
-        self._products = RowCache(operator, cache_size) if dear else operator
+        costly = operator.cost > COSTLY
+        self._products = RowCache(operator, cache_size) if costly else operator
 
     @property
     def all_awake(self) -> bool:

@@ -28,7 +28,7 @@ class Settings:
 
 
 class Solution(NamedTuple):
-    """`levels` holds one intercept for each group, `norm` is |w|^2, and `noise` is the likely
+    """`intercepts` has one for each group, `norm` is |w|^2, and `noise` is the likely
     float64 rounding error in a decision value.
 
     `gradient` is within `drift` on rows that are clear of the margin, and float64 on the rest.
@@ -36,19 +36,19 @@ class Solution(NamedTuple):
 
     coef: np.ndarray
     gradient: np.ndarray
-    levels: np.ndarray
+    intercepts: np.ndarray
     norm: float
     noise: float
     drift: float
     certificate: Certificate
 
-    def restated(self, problem: Dual, level: float) -> "Solution":
-        """The same point as a solution of `problem`, with the intercept `level`."""
-        levels = np.array([level])
-        primal, dual, norm = objectives(problem, self.coef, self.gradient, levels)
+    def restated(self, problem: Dual, intercept: float) -> "Solution":
+        """The same point as a solution of `problem`, with this `intercept`."""
+        intercepts = np.array([intercept])
+        primal, dual, norm = objectives(problem, self.coef, self.gradient, intercepts)
         gap = None if self.certificate.duality_gap is None else primal - dual
         certificate = replace(self.certificate, primal=primal, dual=dual, duality_gap=gap)
-        return self._replace(levels=levels, norm=norm, certificate=certificate)
+        return self._replace(intercepts=intercepts, norm=norm, certificate=certificate)
 
 
 def stretched(warm: Solution, problem: Dual) -> tuple[float, np.ndarray]:

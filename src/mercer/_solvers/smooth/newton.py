@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from mercer._operators.operator import Operator, finite
-from mercer._operators.stored import held
+from mercer._operators.stored import stored_if_cheaper
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank
 from mercer._solvers.linear.conjugate import IndefiniteError, Map, iterates
@@ -30,7 +30,7 @@ _RANK, _CORE = 8, 1500
 # The intercept moves as if a constant this many times the kernel's size were added to it.
 _FREEDOM = 1e3
 # The weighted trace of K from which a loss is heavy, and the violation that suits a lighter one.
-_HEAVY, _ROUGH = 1e4, 0.1
+_HEAVY, _LOOSE_TOL = 1e4, 0.1
 # Steps without any gain in the objective, after which the rest of the gradient is rounding.
 _PATIENCE = 40
 
@@ -42,45 +42,45 @@ def solve(
     y: np.ndarray,
     weights: np.ndarray,
     loss: Loss,
-    level: np.ndarray,
+    intercept: np.ndarray,
     *,
     tol: float,
     max_iter: int,
     report: Report | None = None,
 ) -> Fit:
-    """Minimise from the constant function `level`, which has one entry for each output."""
+    """Minimise from the constant function `intercept`, which has one entry for each output."""
     K = K.translated()
     with serial_blas():
-        point = _Point(held(K), y, weights, loss, level)
+        point = _Point(stored_if_cheaper(K), y, weights, loss, intercept)
         # A heavy loss is approached through lighter ones, where Newton's first steps are sound.
         for eased in range(int(np.log10(max(weights @ np.abs(K.diag) / _HEAVY, 1))), 0, -1):
             point.weights = weights / 10.0**eased
-            point.descend(_ROUGH, max_iter, None)
+            point.descend(_LOOSE_TOL, max_iter, None)
         point.weights = weights
         certificate = point.descend(tol, max_iter, report)
-    return Fit(point.coef, point.level - K.offset(point.coef), certificate)
+    return Fit(point.coef, point.intercept - K.offset(point.coef), certificate)
 
 
 class _Point:
     def __init__(
-        self, K: Operator, y: np.ndarray, weights: np.ndarray, loss: Loss, level: np.ndarray
+        self, K: Operator, y: np.ndarray, weights: np.ndarray, loss: Loss, intercept: np.ndarray
     ) -> None:
-        self.K, self.y, self.weights, self.loss, self.level = K, y, weights, loss, level
-        self.coef, self.f = np.zeros((2, len(y), len(level)))
+        self.K, self.y, self.weights, self.loss, self.intercept = K, y, weights, loss, intercept
+        self.coef, self.f = np.zeros((2, len(y), len(intercept)))
         self.steps, self.least_size = 0, 0.0
 
     def descend(self, tol: float, max_iter: int, report: Report | None) -> Certificate:
-        fresh, failure, record, since = False, None, np.inf, self.steps
+        fresh, failure, best, since = False, None, np.inf, self.steps
         while True:
-            self.settle_level()
-            gradient = self.coef + self.pull(self.f + self.level)
+            self.fit_intercept()
+            gradient = self.coef + self.loss_gradient(self.f + self.intercept)
             values = finite(self.K.matmul(gradient))
             primal, gap, excess = self.measure(gradient, values)
             self.least_size = self.least_size or max(excess * 1e-5, 1e-300)  # An optimum may be 0.
             size = max(abs(primal), self.least_size)
             violation = max((gap / size) ** 0.5, excess / size)
-            if primal + excess < record - 1e-12 * size:
-                record, since = primal + excess, self.steps
+            if primal + excess < best - 1e-12 * size:
+                best, since = primal + excess, self.steps
             if self.steps >= max_iter and not failure:
                 failure = f"it reached max_iter={max_iter}. Raise it, or the penalty"
             if self.steps > since + _PATIENCE and not failure:
@@ -96,39 +96,39 @@ class _Point:
             elif report and report(violation):
                 failure = STOPPED
             elif excess > max(gap, tol * size):
-                self.loss, record = self.loss.sharpened(), np.inf
+                self.loss, best = self.loss.sharpened(), np.inf
             else:
                 self.steps, fresh = self.steps + 1, False
                 if not self.move(*self.direction(gradient, values, min(violation, _FORCING))):
                     failure = _ROUNDING
 
-    def pull(self, f: np.ndarray) -> np.ndarray:
+    def loss_gradient(self, f: np.ndarray) -> np.ndarray:
         return self.weights[:, None] * self.loss.slope(self.y, f)
 
     def curvature(self) -> Curvature:
-        return self.loss.curvature(self.y, self.f + self.level).weighted(self.weights)
+        return self.loss.curvature(self.y, self.f + self.intercept).weighted(self.weights)
 
     def measure(self, gradient: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
         """The objective, and the parts of the gap due to the gradient and to smoothing."""
-        f, square = self.f + self.level, np.vdot(gradient, values)
+        f, square = self.f + self.intercept, np.vdot(gradient, values)
         longest = ((np.sqrt(np.abs(self.K.diag)) @ np.abs(gradient)) ** 2).sum()
         if square < -1e-9 * longest:
             raise IndefiniteError()
         primal = np.vdot(self.coef, self.f) / 2 + self.weights @ self.loss.value(self.y, f)
         return primal, abs(square) / 2, self.weights @ self.loss.excess(self.y, f)
 
-    def settle_level(self) -> None:
+    def fit_intercept(self) -> None:
         """Optimise the intercept alone."""
         for _ in range(50):
-            pulls, S = self.pull(self.f + self.level), self.curvature()
-            slope = pulls.sum(axis=0)
-            if np.abs(slope).max() <= 1e-11 * np.abs(pulls).sum():
+            slopes, S = self.loss_gradient(self.f + self.intercept), self.curvature()
+            slope = slopes.sum(axis=0)
+            if np.abs(slope).max() <= 1e-11 * np.abs(slopes).sum():
                 return
-            hessian = _core(np.ones((len(pulls), 1)), S)
+            hessian = _core(np.ones((len(slopes), 1)), S)
             step = -linalg.lstsq(hessian, slope, cond=1e-12)[0] if hessian.any() else -slope
-            before = self.level
-            self.level = before + step * self.search(step, 0.0, 0.0)
-            if np.abs(self.level - before).max() <= 1e-15 * np.abs(self.f + before).max():
+            before = self.intercept
+            self.intercept = before + step * self.search(step, 0.0, 0.0)
+            if np.abs(self.intercept - before).max() <= 1e-15 * np.abs(self.f + before).max():
                 return
 
     def direction(
@@ -136,13 +136,13 @@ class _Point:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The step S u - g, where (I + S'KS) u = S'K g. Rows without curvature drop out."""
         S, step = self.curvature(), -gradient
-        bend = S.diagonal.sum(axis=1)
-        rows = np.flatnonzero(bend > 1e-12 * bend.max())
+        curvatures = S.diagonal.sum(axis=1)
+        rows = np.flatnonzero(curvatures > 1e-12 * curvatures.max())
         if not len(rows):
-            return step, 0 * self.level
-        K, S, bend = self.K.take(rows), S.take(rows), bend[rows]
-        constant = _FREEDOM * (np.abs(K.diag).mean() + 1 / bend.sum())
-        quick = K.within(forcing, bend)
+            return step, 0 * self.intercept
+        K, S, curvatures = self.K.take(rows), S.take(rows), curvatures[rows]
+        constant = _FREEDOM * (np.abs(K.diag).mean() + 1 / curvatures.sum())
+        quick = K.within(forcing, curvatures)
 
         def multiply(U: np.ndarray) -> np.ndarray:
             V = S.times(U)
@@ -158,17 +158,19 @@ class _Point:
         step[rows] += (correction := S.times(U))
         return step, constant * correction.sum(axis=0)
 
-    def move(self, step: np.ndarray, rise: np.ndarray) -> bool:
+    def move(self, step: np.ndarray, shift: np.ndarray) -> bool:
         change = self.K.matmul(step)
-        length = self.search(change + rise, np.vdot(self.coef, change), np.vdot(step, change))
+        length = self.search(change + shift, np.vdot(self.coef, change), np.vdot(step, change))
         self.coef, self.f = self.coef + length * step, self.f + length * change
-        self.level = self.level + length * rise
+        self.intercept = self.intercept + length * shift
         return length > 0
 
     def search(self, change: np.ndarray, linear: float, quadratic: float) -> float:
         """The best multiple of `change`, where the penalty's slope is linear + t quadratic."""
-        f = self.f + self.level
-        return _root(lambda t: linear + t * quadratic + (self.pull(f + t * change) * change).sum())
+        f = self.f + self.intercept
+        return _root(
+            lambda t: linear + t * quadratic + (self.loss_gradient(f + t * change) * change).sum()
+        )
 
 
 def _root(slope: Callable[[float], float]) -> float:

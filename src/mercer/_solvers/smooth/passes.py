@@ -9,6 +9,7 @@ from mercer._data.stream import Chunk
 from mercer._operators.operator import finite
 from mercer._runtime.batches import batches
 from mercer._solvers.smooth.losses import Loss
+from mercer.kernels import Kernel
 
 # Kernel values in a block: 4 MB, so that its later uses find it in cache.
 _BLOCK = 1 << 19
@@ -24,12 +25,12 @@ class Pass(NamedTuple):
     With `thinning`, about one row in that many stands for all.
     """
 
-    kernel: Any
+    kernel: Kernel
     centres: Patterns
     loss: Loss
     C: float
     coef: np.ndarray
-    level: np.ndarray
+    intercept: np.ndarray
     least: float | None = None
     head: Any = None
     whitener: Any = None
@@ -45,31 +46,31 @@ class Pass(NamedTuple):
         for part in batches(K.shape[0], max(_BLOCK // K.shape[1], _HESSIAN_ROWS)):
             B = K.block(np.arange(part.start, part.stop))
             y, weights = chunk.y[part], self.C * chunk.weights[part]
-            f = finite(B @ self.coef + self.level)
-            pull = weights[:, None] * self.loss.slope(y, f)
-            bend = weights[:, None] * self.loss.curvature(y, f).diagonal
+            f = finite(B @ self.coef + self.intercept)
+            slopes = weights[:, None] * self.loss.slope(y, f)
+            curvature = weights[:, None] * self.loss.curvature(y, f).diagonal
             sums[0] += weights @ self.loss.value(y, f)
-            sums[1] += np.vstack([(pull.T @ B).T, pull.sum(axis=0)])
-            sums[2] += bend.sum(axis=0)
+            sums[1] += np.vstack([(slopes.T @ B).T, slopes.sum(axis=0)])
+            sums[2] += curvature.sum(axis=0)
             if self.least is not None:
-                waiting.append(self._chosen(B, bend))
+                waiting.append(self._chosen(B, curvature))
                 if part.stop == K.shape[0] or sum(len(B) for B, _ in waiting) >= _HESSIAN_ROWS:
                     sums[3] += self._hessians(*map(_joined, zip(*waiting, strict=True)))
                     waiting = []
         return tuple(sums)
 
-    def _chosen(self, B: np.ndarray, bend: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _chosen(self, B: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self.least:
-            return B, bend
-        taken, totals = _sampled(bend.sum(axis=1), self.least)
-        return B[taken], bend[taken] * (totals / bend[taken].sum(axis=1))[:, None]
+            return B, curvature
+        taken, totals = _sampled(curvature.sum(axis=1), self.least)
+        return B[taken], curvature[taken] * (totals / curvature[taken].sum(axis=1))[:, None]
 
-    def _hessians(self, B: np.ndarray, bend: np.ndarray) -> np.ndarray:
+    def _hessians(self, B: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         count, features = self.head.shape[1], np.ones((len(B), B.shape[1] + 1))
         first = features[:, :count] = B[:, :count] @ self.whitener
         np.subtract(B[:, count:], first @ self.head[count:].T, out=features[:, count:-1])
-        hessians = np.empty((bend.shape[1], *features.shape[1:] * 2))
-        for hessian, column in zip(hessians, bend.T, strict=True):
+        hessians = np.empty((curvature.shape[1], *features.shape[1:] * 2))
+        for hessian, column in zip(hessians, curvature.T, strict=True):
             root = features * np.sqrt(column)[:, None]
             np.matmul(root.T, root, out=hessian)
         return hessians

@@ -12,8 +12,8 @@ Each step of L-BFGS is one pass over the rows. Its first guess at the Hessian is
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -28,19 +28,20 @@ from mercer._solvers.linear.low_rank import cholesky_of_rank
 from mercer._solvers.result import STOPPED, Fit, Report, certified
 from mercer._solvers.smooth.losses import Loss, Squared
 from mercer._solvers.smooth.passes import Pass
+from mercer.kernels import Kernel
 
 # Beyond this many entries in the Hessians, Falkon's extra passes are cheaper than forming them.
 _MOST_ENTRIES = 4000**2
 # A centre is dropped when all but this share of its squared length lies in the span of the rest.
 _DEPENDENT = 1e-11
 # The rounding allowed in a Hessian, as a share of the penalty.
-_BLUR = 1e-2
+_HESSIAN_ERROR = 1e-2
 # Rows in a sampled Hessian, for each centre.
 _SAMPLE = 16
 # The pairs of steps and gradient changes that L-BFGS remembers.
 _MEMORY = 30
 # A first fit is to one row in this many, and to this violation.
-_THINNING, _ROUGH = 8, 0.3
+_THINNING, _LOOSE_TOL = 8, 0.3
 
 _TOO_MANY = "it made {} passes. Raise the penalty, or allow more"
 
@@ -51,8 +52,8 @@ class _Point(NamedTuple):
     x: np.ndarray
     value: float
     gradient: np.ndarray
-    bend: np.ndarray
-    hessians: Any
+    curvature: np.ndarray
+    hessians: Sequence[np.ndarray]
 
 
 class _Objective:
@@ -60,14 +61,16 @@ class _Objective:
         self.stream, self.job, self.L, self.intercept = stream, job, L, intercept
         self.passes = 0
 
-    def prepare(self, bend: float) -> None:
+    def prepare(self, curvature: float) -> None:
         """Decide how many features are made row by row, given the loss's total curvature.
 
         Applying L^-1 to the sums instead halves the work, but magnifies their rounding. Taking
         the first few features out of each row leaves sums small enough to bear that.
         """
         pivots = self.L.diagonal() ** 2
-        count = int((1e-16 * bend * pivots * pivots.max() > _BLUR * pivots.min()).sum())
+        count = int(
+            (1e-16 * curvature * pivots * pivots.max() > _HESSIAN_ERROR * pivots.min()).sum()
+        )
         inverse = linalg.solve_triangular(self.L, np.eye(len(self.L)), lower=True)
         whitener = inverse[:count, :count].T.copy()
         self.job = self.job._replace(head=self.L[:, :count].copy(), whitener=whitener)
@@ -77,21 +80,21 @@ class _Objective:
         return linalg.solve_triangular(self.L, x[:-1], lower=True, trans="T", check_finite=False)
 
     def at(self, x: np.ndarray, least: float | None = None) -> _Point:
-        job = self.job._replace(coef=self.coef(x), level=x[-1], least=least)
+        job = self.job._replace(coef=self.coef(x), intercept=x[-1], least=least)
         job = job._replace(head=None, whitener=None) if least is None else job  # Less to send.
-        loss, gradient, bend, hessians = self.stream.reduce(job.sums, added)
+        loss, gradient, curvature, hessians = self.stream.reduce(job.sums, added)
         self.passes += 1
         gradient[:-1] = x[:-1] + linalg.solve_triangular(self.L, gradient[:-1], lower=True)
         gradient[-1] *= self.intercept
         if least is not None:
             hessians = [self._rest @ H @ self._rest.T for H in hessians]
-        return _Point(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, bend, hessians)
+        return _Point(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, curvature, hessians)
 
     def falkon(self, point: _Point) -> Map:
         features = np.column_stack([self.L, np.ones(len(self.L))])
-        return self.inverse([features.T @ features * (point.bend.mean() / len(self.L))])
+        return self.inverse([features.T @ features * (point.curvature.mean() / len(self.L))])
 
-    def inverse(self, hessians: Any) -> Map:
+    def inverse(self, hessians: Sequence[np.ndarray]) -> Map:
         """The preconditioner, from one Hessian of the loss for each output or one for all."""
         factors = []
         for H in hessians:
@@ -108,7 +111,7 @@ class _Objective:
         return apply
 
 
-def independent(kernel: Any, centres: Patterns) -> tuple[np.ndarray, np.ndarray]:
+def independent(kernel: Kernel, centres: Patterns) -> tuple[np.ndarray, np.ndarray]:
     """The centres that the others do not span, and the Cholesky factor of their Gram matrix."""
     count = centres.shape[0]
     require_memory(40 * count**2, f"A fit with {count:,} centres", "Lower n_centers.")
@@ -126,11 +129,11 @@ def independent(kernel: Any, centres: Patterns) -> tuple[np.ndarray, np.ndarray]
 
 def solve(
     stream: Stream,
-    kernel: Any,
+    kernel: Kernel,
     centres: Patterns,
     loss: Loss,
     C: float,
-    level: np.ndarray,
+    start: np.ndarray,
     *,
     intercept: bool = True,
     falkon: bool | None = None,
@@ -138,25 +141,29 @@ def solve(
     max_iter: int,
     report: Report | None = None,
 ) -> Fit:
-    """Minimise from the constant `level`. Dependent centres get coefficients of zero."""
+    """Minimise from the constant function `start`. Dependent centres get coefficients of zero."""
     kept, L = independent(kernel, centres)
-    x = np.vstack([np.zeros((len(kept), len(level))), level])
-    job = Pass(kernel, take(centres, kept), loss, C, x[:-1], level)
+    x = np.vstack([np.zeros((len(kept), len(start))), start])
+    job = Pass(kernel, take(centres, kept), loss, C, x[:-1], start)
     objective, squared = _Objective(stream, job, L, intercept), isinstance(loss, Squared)
     if falkon is None:
-        falkon = len(kept) ** 2 * (1 if squared else len(level)) > _MOST_ENTRIES
+        falkon = len(kept) ** 2 * (1 if squared else len(start)) > _MOST_ENTRIES
     weight, rows, smallest = stream.reduce(_sizes, _pooled)
-    bend = C * weight * loss.curvature(x[-1:], x[-1:]).diagonal.sum()
+    curvature = C * weight * loss.curvature(x[-1:], x[-1:]).diagonal.sum()
     if not falkon:
-        objective.prepare(bend)
+        objective.prepare(curvature)
     many = rows > _THINNING * _SAMPLE * len(kept) and smallest >= _THINNING
     if many and max_iter > 1 and not (squared or falkon):
-        # The long way from the start to near the optimum is gone on a few of the rows.
+        # A sample of the rows is enough to come near the optimum.
         objective.job = objective.job._replace(thinning=_THINNING)
-        rough = _descend(objective, x, bend, falkon, _ROUGH, max_iter // 2, None)[0]
-        objective.job, x, bend = objective.job._replace(thinning=1.0), rough.x, rough.bend.sum()
-    point, violation, failure = _descend(objective, x, bend, falkon, tol, max_iter, report)
-    coef = np.zeros((centres.shape[0], len(level)))
+        rough = _descend(objective, x, curvature, falkon, _LOOSE_TOL, max_iter // 2, None)[0]
+        objective.job, x, curvature = (
+            objective.job._replace(thinning=1.0),
+            rough.x,
+            rough.curvature.sum(),
+        )
+    point, violation, failure = _descend(objective, x, curvature, falkon, tol, max_iter, report)
+    coef = np.zeros((centres.shape[0], len(start)))
     coef[kept] = objective.coef(point.x)
     gap = violation**2 * point.value
     certificate = certified(point.value, gap, violation, tol, objective.passes, failure)
@@ -175,15 +182,15 @@ def _pooled(a: tuple, b: tuple) -> tuple:
 def _descend(
     objective: _Objective,
     x: np.ndarray,
-    bend: float,
+    curvature: float,
     falkon: bool,
     tol: float,
     most: int,
     report: Report | None,
 ) -> tuple[_Point, float, str | None]:
-    """L-BFGS from x, where the total curvature is about `bend`. Returns why it stopped short."""
+    """L-BFGS from x, given a guess at the total curvature. Returns why it stopped short."""
     squared = isinstance(objective.job.loss, Squared)
-    point = objective.at(x, None if falkon else 0.0 if squared else bend / (_SAMPLE * len(x)))
+    point = objective.at(x, None if falkon else 0.0 if squared else curvature / (_SAMPLE * len(x)))
     precondition = objective.falkon(point) if falkon else objective.inverse(point.hessians)
     exact, history = precondition if squared and not falkon else None, list[tuple]()
     for steps in itertools.count():
@@ -194,7 +201,7 @@ def _descend(
         if report and report(violation):
             return point, violation, STOPPED
         renew = not (squared or falkon) and (steps < 12 or steps % 4 == 0)
-        least = point.bend.sum() / (_SAMPLE * len(x)) if renew else None
+        least = point.curvature.sum() / (_SAMPLE * len(x)) if renew else None
         step = _direction(point.gradient, history, precondition, rescale=falkon)
         better = _search(
             functools.partial(objective.at, least=least), point, step, most - objective.passes
@@ -203,7 +210,7 @@ def _descend(
             return point, violation, _TOO_MANY.format(most)
         if better is None:
             return point, violation, "rounding hides any further progress. Raise the penalty"
-        if renew and better.bend.sum() < 0.9 * point.bend.sum():
+        if renew and better.curvature.sum() < 0.9 * point.curvature.sum():
             history = []  # It describes a curvature that has gone.
         elif np.vdot(*(pair := (better.x - point.x, better.gradient - point.gradient))) > 0:
             history = [*history[1 - _MEMORY :], pair]
@@ -218,23 +225,23 @@ def _violation(point: _Point, inverse_hessian: Map | None) -> float:
     if inverse_hessian:
         gap = abs(np.vdot(slope, inverse_hessian(slope))) / 2
     else:
-        level = (slope[-1] ** 2 / np.maximum(point.bend, 1e-300)).sum()
-        gap = (np.vdot(slope[:-1], slope[:-1]) + level) / 2
+        of_intercepts = (slope[-1] ** 2 / np.maximum(point.curvature, 1e-300)).sum()
+        gap = (np.vdot(slope[:-1], slope[:-1]) + of_intercepts) / 2
     return float(np.sqrt(gap / point.value)) if point.value > 0 else 0.0
 
 
 def _direction(gradient: np.ndarray, history: list, precondition: Map, rescale: bool) -> np.ndarray:
     """The two-loop recursion (Nocedal and Wright, Numerical Optimization, algorithm 7.4)."""
     step, shares = -gradient, []
-    for moved, turned in reversed(history):
-        shares.append(np.vdot(moved, step) / np.vdot(moved, turned))
-        step = step - shares[-1] * turned
+    for moved, change in reversed(history):
+        shares.append(np.vdot(moved, step) / np.vdot(moved, change))
+        step = step - shares[-1] * change
     step = precondition(step)
     if rescale and history:
-        moved, turned = history[-1]
-        step *= np.vdot(moved, turned) / np.vdot(turned, precondition(turned))
-    for (moved, turned), share in zip(history, reversed(shares), strict=True):
-        step = step + (share - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
+        moved, change = history[-1]
+        step *= np.vdot(moved, change) / np.vdot(change, precondition(change))
+    for (moved, change), share in zip(history, reversed(shares), strict=True):
+        step = step + (share - np.vdot(change, step) / np.vdot(moved, change)) * moved
     return step
 
 
@@ -247,8 +254,8 @@ def _search(
         trial = at(point.x + length * step)
         there = np.vdot(trial.gradient, step)
         # Near the optimum the slopes still show the descent that rounding hides in the values.
-        level = abs(trial.value - point.value) <= 1e-10 * point.value and there < -0.9 * slope
-        if level or trial.value <= point.value + 1e-4 * length * slope:
+        flat = abs(trial.value - point.value) <= 1e-10 * point.value and there < -0.9 * slope
+        if flat or trial.value <= point.value + 1e-4 * length * slope:
             return trial
         length *= np.clip(slope / (slope - there), 1e-3, 0.5) if there > 0 else 0.5
     return None

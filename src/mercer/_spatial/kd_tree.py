@@ -30,7 +30,7 @@ _SAMPLE = 32
 _HOME, _PASSED, _GROUP, _NEAREST, _TRIED = range(5)
 
 
-class Leaves(NamedTuple):
+class Tree(NamedTuple):
     """`points[leaf, feature, lane]` is row `order[leaf * LANES + lane]`; the last row pads.
 
     `boxes[0]` and `boxes[1]` hold lows and highs in the same layout: a strip for the leaves of each
@@ -95,7 +95,7 @@ def in_strips(values: np.ndarray, mode: Any) -> np.ndarray:
     return np.ascontiguousarray(padded.reshape(-1, LANES, values.shape[1]).transpose(0, 2, 1))
 
 
-def build(X: np.ndarray, scales: np.ndarray) -> Leaves:
+def build(X: np.ndarray, scales: np.ndarray) -> Tree:
     """The tree of rows that come in no particular order."""
     order = np.arange(len(X))
     _split(frozen(X), frozen(scales), order, np.empty(len(X)))
@@ -103,10 +103,10 @@ def build(X: np.ndarray, scales: np.ndarray) -> Leaves:
     for extreme in np.min, np.max:
         of_leaves = in_strips(extreme(points, axis=2), mode="edge")
         boxes.append(np.vstack([of_leaves, in_strips(extreme(of_leaves, axis=2), mode="edge")]))
-    return Leaves(points, np.array(boxes), order, len(of_leaves))
+    return Tree(points, np.array(boxes), order, len(of_leaves))
 
 
-def new_walk(tree: Leaves, scales: np.ndarray, method: int = SQUARES) -> Walk:
+def new_walk(tree: Tree, scales: np.ndarray, method: int = SQUARES) -> Walk:
     gaps = np.empty(LANES * (1 + tree.boxes.shape[1] - tree.groups))
     return Walk(method, frozen(scales), gaps, np.zeros(5, np.int64))
 
@@ -118,7 +118,7 @@ def _plus(walk: Walk, k: int, difference: Vector, total: Vector) -> Vector:
 
 
 @inlined
-def distances(tree: Leaves, walk: Walk, x: np.ndarray, leaf: int) -> Vector:
+def distances(tree: Tree, walk: Walk, x: np.ndarray, leaf: int) -> Vector:
     """From x to the rows of a leaf."""
     total, lanes = fill_strip(x, 0.0), strip_lanes(x)
     for k in range(len(x)):
@@ -128,7 +128,7 @@ def distances(tree: Leaves, walk: Walk, x: np.ndarray, leaf: int) -> Vector:
 
 
 @inlined
-def _measure(tree: Leaves, walk: Walk, x: np.ndarray, strip: int, to: int) -> None:
+def _measure(tree: Tree, walk: Walk, x: np.ndarray, strip: int, to: int) -> None:
     total, lanes = fill_strip(x, 0.0), strip_lanes(x)
     for k in range(len(x)):
         at = (strip * len(x) + k) * lanes
@@ -148,7 +148,7 @@ def _least(gaps: np.ndarray, first: int, count: int) -> int:
 
 
 @inlined
-def begin(tree: Leaves, walk: Walk, x: np.ndarray) -> None:
+def begin(tree: Tree, walk: Walk, x: np.ndarray) -> None:
     """Start a walk at the group nearest to x."""
     for strip in range(tree.groups, tree.boxes.shape[1]):
         _measure(tree, walk, x, strip, (1 + strip - tree.groups) * LANES)
@@ -157,7 +157,7 @@ def begin(tree: Leaves, walk: Walk, x: np.ndarray) -> None:
 
 
 @inlined
-def advance(tree: Leaves, walk: Walk, x: np.ndarray, limit: float) -> int:
+def advance(tree: Tree, walk: Walk, x: np.ndarray, limit: float) -> int:
     """The next leaf whose box is within `limit` of x, or -1.
 
     Counting up under an exclusive or with the nearest box is the order in which a recursive
