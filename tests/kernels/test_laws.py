@@ -86,20 +86,13 @@ def matern(nu):
     return k.Matern(nu, 1.3), VECTORS, lambda x, y: PeerMatern(1.3, nu=nu)([x], [y])[0, 0]
 
 
-CASES = [
+#: Each case is a kernel, its patterns, and a naive formula. These have explicit features.
+FINITE = [
     (k.Linear(), VECTORS, np.dot),
     (k.Cosine(), VECTORS, normalized(np.dot)),
     (k.Polynomial(2, 1, 0), VECTORS, lambda x, y: np.outer(x, x).ravel() @ np.outer(y, y).ravel()),
     (k.Polynomial(7, 0.1, 1), VECTORS, lambda x, y: (0.1 * x @ y + 1) ** 7),
     (k.Polynomial(3, GAMMAS, 2), VECTORS, lambda x, y: (x * GAMMAS @ y + 2) ** 3),
-    (k.Sigmoid(0.3, -0.2), VECTORS, lambda x, y: math.tanh(0.3 * x @ y - 0.2)),
-    (k.Gaussian(0.7), VECTORS, lambda x, y: math.exp(-0.7 * r2(x, y))),
-    (k.Gaussian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ (x - y) ** 2)),
-    (k.Laplacian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ abs(x - y))),
-    *map(matern, (0.5, 1.5, 2.5, 0.8, np.inf)),
-    (Cauchy(), VECTORS, lambda x, y: 1 / (1 + r2(x, y) / 2.25)),
-    (Sinc(), VECTORS, lambda x, y: np.sinc(r2(x, y) ** 0.5 / np.pi)),
-    (2 * k.Linear() * Cauchy(1) + 1, VECTORS, lambda x, y: 2 * x @ y / (1 + r2(x, y)) + 1),
     ((k.Linear() + 1) ** 2, VECTORS, lambda x, y: (x @ y + 1) ** 2),
     ((k.Linear() + 1).normalized(), VECTORS, normalized(lambda x, y: x @ y + 1)),
     (k.Linear().on([0, 2]) * k.Linear().on(1), VECTORS, lambda x, y: x[::2] @ y[::2] * x[1] * y[1]),
@@ -109,13 +102,24 @@ CASES = [
     (k.Spectrum(2).normalized(), STRINGS, normalized(lambda s, t: spectrum(s, t, 2))),
     (k.Spectrum(2) * k.Spectrum(1), STRINGS, lambda s, t: spectrum(s, t, 2) * spectrum(s, t, 1)),
     (k.WeightedDegree(3), STRINGS, lambda s, t: weighted_degree(s, t, 3)),
+    (k.EventCovariance(P), SETS, lambda A, B: chance(A & B) - chance(A) * chance(B)),
+]
+CASES = [
+    *FINITE,
+    (k.Sigmoid(0.3, -0.2), VECTORS, lambda x, y: math.tanh(0.3 * x @ y - 0.2)),
+    (k.Gaussian(0.7), VECTORS, lambda x, y: math.exp(-0.7 * r2(x, y))),
+    (k.Gaussian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ (x - y) ** 2)),
+    (k.Laplacian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ abs(x - y))),
+    *map(matern, (0.5, 1.5, 2.5, 0.8, np.inf)),
+    (Cauchy(), VECTORS, lambda x, y: 1 / (1 + r2(x, y) / 2.25)),
+    (Sinc(), VECTORS, lambda x, y: np.sinc(r2(x, y) ** 0.5 / np.pi)),
+    (2 * k.Linear() * Cauchy(1) + 1, VECTORS, lambda x, y: 2 * x @ y / (1 + r2(x, y)) + 1),
     (k.Subsequence(1, 0.9), STRINGS, lambda s, t: subsequence(s, t, 1, 0.9)),
     (k.Subsequence(3, 0.6), STRINGS, lambda s, t: subsequence(s, t, 3, 0.6)),
     (k.Subsequence(2, 1).normalized(), STRINGS, normalized(lambda s, t: subsequence(s, t, 2, 1))),
     (Prefix() + k.Spectrum(2), STRINGS, lambda s, t: (s[:1] == t[:1]) + spectrum(s, t, 2)),
     (k.Jaccard(), SETS, jaccard),
     (k.Pairwise(jaccard) ** 2, SETS, lambda A, B: jaccard(A, B) ** 2),
-    (k.EventCovariance(P), SETS, lambda A, B: chance(A & B) - chance(A) * chance(B)),
     (
         k.Gaussian(1).on(["u", "v"]) * k.Jaccard().on("set") + k.Spectrum(2).on("s"),
         TABLE,
@@ -170,16 +174,13 @@ def test_products_match_the_matrix_in_both_precisions(kernel, X, naive):
     np.testing.assert_allclose(operator.rough().block(), K, atol=1e-5 * np.abs(K).max())
 
 
-FINITE = [0, 1, 2, 3, 4, 17, 18, 19, 20, 21, 22, 23, 24, 25, 32]
-
-
-@pytest.mark.parametrize(("kernel", "X", "naive"), [CASES[i] for i in FINITE])
+@pytest.mark.parametrize(("kernel", "X", "naive"), FINITE)
 def test_features_reproduce_the_gram_matrix(kernel, X, naive):
     F = sparse.csr_array(kernel.features(X))
     close((F @ F.T).toarray(), gram(naive, X))
 
 
-@pytest.mark.parametrize(("kernel", "X", "naive"), CASES[:20])
+@pytest.mark.parametrize(("kernel", "X", "naive"), [case for case in CASES if case[1] is VECTORS])
 def test_sparse_vectors_give_the_same(kernel, X, naive):
     close(kernel(sparse.csr_array(X)), gram(naive, X))
 

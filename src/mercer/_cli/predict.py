@@ -126,14 +126,20 @@ def explain(
 def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = _COLUMNS) -> None:
     from mercer._records.storable import record_of
 
-    told, predicted, model = model.explain(query, top), model.predict(query)[0], record_of(model)
+    explanation, predicted, model = (
+        model.explain(query, top),
+        model.predict(query)[0],
+        record_of(model),
+    )
     shown = f"{predicted:.6g}" if model.target.labels is None else predicted
     terminal.say(f"Row {row} is predicted as {model.target.name} = {shown}.")
     terminal.say("  " + _cells(model.coder.shown(query).iloc[0], columns))
     terminal.say()
     terminal.say(_meaning(model))
-    totals = {"all rows for": told.total_for, "all rows against": told.total_against}
-    for name, value in (totals | {"intercept": told.intercept, "score": told.score}).items():
+    totals = {"all rows for": explanation.total_for, "all rows against": explanation.total_against}
+    for name, value in (
+        totals | {"intercept": explanation.intercept, "score": explanation.score}
+    ).items():
         terminal.say(f"  {name:<18}{value[0]:+12.5g}")
 
     def example(number: int) -> tuple[str, str]:
@@ -141,12 +147,12 @@ def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = 
         return cells.iloc[0], _cells(cells.iloc[1:], columns)
 
     terminal.say()
-    terms = zip(told.contributions[0], told.indices[0], strict=True)
+    terms = zip(explanation.contributions[0], explanation.indices[0], strict=True)
     header = ["Training row", model.target.name, "Its cells"]
     terminal.table(["Largest terms", *header], [(f"{t:+.4g}", n, *example(n)) for t, n in terms])
     terminal.say()
     terminal.table(
-        ["Nearest", *header], [(k, n, *example(n)) for k, n in enumerate(told.nearest[0], 1)]
+        ["Nearest", *header], [(k, n, *example(n)) for k, n in enumerate(explanation.nearest[0], 1)]
     )
 
 

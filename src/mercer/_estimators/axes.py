@@ -66,6 +66,12 @@ def usual_axes(
         axes["nu"] = Axis([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], 1, 5)
     else:
         raise ValueError(f"No grid is known for {type(estimator).__name__}. Pass a param_grid.")
+    return axes | width_axes(estimator, X)
+
+
+def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Axis]:
+    """The axes for the widths of an estimator's kernel or metric, if it has any."""
+    has, axes = estimator.get_params(), dict[str, Axis]()
     kernel = has.get("kernel", "rbf" if "basis" in has else None)
     if isinstance(kernel, Kernel):
         axes |= _widths(kernel, "kernel__", as_patterns(X))

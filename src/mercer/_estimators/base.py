@@ -106,10 +106,8 @@ class Estimator(Storable[F], Parameterised):
 
     def _settings(self) -> Fields:
         settings = super()._settings()
-        if self._record is None or not is_named(
-            type(self)
-        ):  # A subclass's hooks may want them all.
-            return settings
+        if self._record is None or not is_named(type(self)):
+            return settings  # A subclass's own hooks may look for any attribute here.
         derived = attributes_of(dataclasses.replace(self._record), edited=True)
         same = {name for name in derived if is_same(derived[name], settings.get(name))}
         return {name: value for name, value in settings.items() if name not in same}

@@ -8,26 +8,30 @@ are not checked.
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder as Builder
+from llvmlite.ir import Value
 from numba import types
 from numba.core import cgutils
-from numba.core.base import BaseContext
+from numba.core.base import BaseContext as Target
+from numba.core.types import Type
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from mercer._runtime.target import PANEL_BYTES, STRIP_BYTES
 
 Vector = Any  # How annotations name a value of `VectorType`.
+Intrinsic = tuple[Signature, Callable] | None  # Its types, and the generator of its code.
 
 
 class VectorType(types.Type):
     """`lanes` floats side by side, or as many flags from a comparison."""
 
-    def __init__(self, dtype: types.Type, lanes: int) -> None:
+    def __init__(self, dtype: Type, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -40,12 +44,8 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _widen(
-    context: BaseContext,
-    builder: ir.IRBuilder,
-    value: ir.Value,
-    kind: types.Type,
-    vector: VectorType,
-) -> ir.Value:
+    context: Target, builder: Builder, value: Value, kind: Type, vector: VectorType
+) -> Value:
     """Broadcast a scalar to `vector`. A vector passes through."""
     if isinstance(kind, VectorType):
         return value
@@ -56,19 +56,14 @@ def _widen(
     return builder.shuffle_vector(first, blank, lane_zero)
 
 
-def _vector_among(*kinds: types.Type) -> Any:
+def _vector_among(*kinds: Type) -> Any:
     return next((k for k in kinds if isinstance(k, VectorType) and k.dtype != types.boolean), None)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     """Turn `emit(builder, *vectors)` into a Numba code generator that also takes scalars."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> ir.Value:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
         vector = _vector_among(*signature.args)
         pairs = zip(values, signature.args, strict=True)
         return emit(builder, *(_widen(context, builder, *pair, vector) for pair in pairs))
@@ -80,7 +75,7 @@ def _bits(vector: Any) -> int:
     return 32 if isinstance(vector.type.element, ir.FloatType) else 64
 
 
-def _llvm(builder: ir.IRBuilder, name: str, *values: ir.Value) -> ir.Value:
+def _llvm(builder: Builder, name: str, *values: Value) -> Value:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     name = f"llvm.{name}.v{kind.count}f{_bits(values[0])}"
@@ -106,13 +101,7 @@ _define(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), fla
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), flags=True)
 
 
-def _address(
-    context: BaseContext,
-    builder: ir.IRBuilder,
-    kind: types.Type,
-    values: Sequence[ir.Value],
-    to: ir.Type,
-) -> ir.Value:
+def _address(context: Target, builder: Builder, kind: Type, values: tuple, to: ir.Type) -> Value:
     array, offset = values[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
@@ -124,31 +113,23 @@ def _accessors(size: int) -> tuple[Any, Any, Any]:
     def vector_of(array: types.Array) -> VectorType:
         return VectorType(array.dtype, 8 * size // array.dtype.bitwidth)
 
-    def lanes(_: Context, array: types.Type) -> tuple[Signature, Callable] | None:
+    def lanes(_: Context, array: Type) -> Intrinsic:
         count = vector_of(array).lanes
         return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
-    def load(
-        _: Context, array: types.Type, offset: types.Type
-    ) -> tuple[Signature, Callable] | None:
+    def load(_: Context, array: Type, offset: Type) -> Intrinsic:
         def generate(
-            context: BaseContext,
-            builder: ir.IRBuilder,
-            signature: Signature,
-            values: Sequence[ir.Value],
-        ) -> ir.Value:
+            context: Target, builder: Builder, signature: Signature, values: tuple
+        ) -> Value:
             kind = context.get_value_type(signature.return_type)
             return builder.load(_address(context, builder, array, values, kind), align=1)
 
         return vector_of(array)(array, types.intp), generate
 
-    def fill(_: Context, array: types.Type, value: types.Type) -> tuple[Signature, Callable] | None:
+    def fill(_: Context, array: Type, value: Type) -> Intrinsic:
         def generate(
-            context: BaseContext,
-            builder: ir.IRBuilder,
-            signature: Signature,
-            values: Sequence[ir.Value],
-        ) -> ir.Value:
+            context: Target, builder: Builder, signature: Signature, values: tuple
+        ) -> Value:
             return _widen(context, builder, values[1], value, signature.return_type)
 
         return vector_of(array)(array, value), generate
@@ -162,15 +143,10 @@ half_lanes, load_half, _ = _accessors(STRIP_BYTES // 2)
 
 
 @intrinsic
-def peek(_: Context, array: types.Type, offset: types.Type) -> tuple[Signature, Callable] | None:
+def peek(_: Context, array: Type, offset: Type) -> Intrinsic:
     """One element, without the test for a negative index that `array[offset]` pays for."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> ir.Value:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
         kind = context.get_value_type(array.dtype)
         return builder.load(_address(context, builder, array, values, kind))
 
@@ -178,17 +154,10 @@ def peek(_: Context, array: types.Type, offset: types.Type) -> tuple[Signature, 
 
 
 @intrinsic
-def store(
-    _: Context, array: types.Type, offset: types.Type, value: types.Type
-) -> tuple[Signature, Callable] | None:
+def store(_: Context, array: Type, offset: Type, value: Type) -> Intrinsic:
     """Write a vector, or a scalar of the array's type, at `offset`."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> None:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
         address = _address(context, builder, array, values, values[2].type)
         builder.store(values[2], address, align=1)
 
@@ -197,17 +166,10 @@ def store(
 
 
 @intrinsic
-def prefetch(
-    _: Context, array: types.Type, offset: types.Type
-) -> tuple[Signature, Callable] | None:
+def prefetch(_: Context, array: Type, offset: Type) -> Intrinsic:
     """Ask for the cache line at `offset`, which need not lie within the array."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> None:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
         address, i32 = _address(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -217,17 +179,10 @@ def prefetch(
 
 
 @intrinsic
-def accumulate(
-    _: Context, sums: types.Type, offset: types.Type, vector: types.Type
-) -> tuple[Signature, Callable] | None:
+def accumulate(_: Context, sums: Type, offset: Type, vector: Type) -> Intrinsic:
     """Add a vector of either precision to the float64 `sums` at `offset`."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> None:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
         kind = ir.VectorType(ir.DoubleType(), vector.lanes)
         term = values[2] if values[2].type == kind else builder.fpext(values[2], kind)
         address = _address(context, builder, sums, values, kind)
@@ -237,15 +192,10 @@ def accumulate(
 
 
 @intrinsic
-def claim(_: Context, counter: types.Type) -> tuple[Signature, Callable] | None:
+def claim(_: Context, counter: Type) -> Intrinsic:
     """Atomically take the next number from `counter[0]`, which threads share."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> ir.Value:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
         data = context.make_array(counter)(context, builder, values[0]).data
         return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
 
@@ -253,46 +203,42 @@ def claim(_: Context, counter: types.Type) -> tuple[Signature, Callable] | None:
 
 
 @intrinsic
-def fma(
-    _: Context, a: types.Type, b: types.Type, c: types.Type
-) -> tuple[Signature, Callable] | None:
+def fma(_: Context, a: Type, b: Type, c: Type) -> Intrinsic:
     """a * b + c, fused where the CPU can."""
     emit = _lanewise(lambda builder, *values: _llvm(builder, "fmuladd", *values))
     return _vector_among(a, b, c)(a, b, c), emit
 
 
 @intrinsic
-def absolute(_: Context, x: types.Type) -> tuple[Signature, Callable] | None:
+def absolute(_: Context, x: Type) -> Intrinsic:
     """|x| in each lane."""
     return x(x), _lanewise(lambda builder, value: _llvm(builder, "fabs", value))
 
 
 @intrinsic
-def sqrt(_: Context, x: types.Type) -> tuple[Signature, Callable] | None:
+def sqrt(_: Context, x: Type) -> Intrinsic:
     """The square root of each lane."""
     return x(x), _lanewise(lambda builder, value: _llvm(builder, "sqrt", value))
 
 
 @intrinsic
-def where(
-    _: Context, flags: types.Type, a: types.Type, b: types.Type
-) -> tuple[Signature, Callable] | None:
+def where(_: Context, flags: Type, a: Type, b: Type) -> Intrinsic:
     """`a` in the flagged lanes and `b` in the others."""
     return _vector_among(a, b)(flags, a, b), _lanewise(ir.IRBuilder.select)
 
 
-def _clamp(builder: ir.IRBuilder, beyond: str, x: ir.Value, limit: ir.Value) -> ir.Value:
+def _clamp(builder: Builder, beyond: str, x: Value, limit: Value) -> Value:
     return builder.select(builder.fcmp_ordered(beyond, limit, x), limit, x)
 
 
 @intrinsic
-def at_least(_: Context, x: types.Type, floor: types.Type) -> tuple[Signature, Callable] | None:
+def at_least(_: Context, x: Type, floor: Type) -> Intrinsic:
     """The larger of the two in each lane. A NaN in `x` stays."""
     return x(x, floor), _lanewise(lambda builder, *values: _clamp(builder, ">", *values))
 
 
 def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    def emit(builder: Builder, value: Value) -> Value:
         while (half := value.type.count // 2) > 0:
             kind = ir.VectorType(ir.IntType(32), half)
             halves = (kind(list(range(first, first + half))) for first in (0, half))
@@ -303,42 +249,32 @@ def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @intrinsic
-def largest(_: Context, x: types.Type) -> tuple[Signature, Callable] | None:
+def largest(_: Context, x: Type) -> Intrinsic:
     """The largest lane, as a scalar."""
     return x.dtype(x), _across_lanes(lambda builder, *halves: _clamp(builder, ">", *halves))
 
 
 @intrinsic
-def lane_sum(_: Context, x: types.Type) -> tuple[Signature, Callable] | None:
+def lane_sum(_: Context, x: Type) -> Intrinsic:
     """The sum of the lanes, as a scalar."""
     return x.dtype(x), _across_lanes(ir.IRBuilder.fadd)
 
 
 @intrinsic
-def bitmask(_: Context, flags: types.Type) -> tuple[Signature, Callable] | None:
+def bitmask(_: Context, flags: Type) -> Intrinsic:
     """Up to 64 flags as the bits of an integer, lane 0 lowest."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> ir.Value:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
         return builder.zext(builder.bitcast(values[0], ir.IntType(flags.lanes)), ir.IntType(64))
 
     return types.uint64(flags), generate
 
 
 @intrinsic
-def lowest_bit(_: Context, bits: types.Type) -> tuple[Signature, Callable] | None:
+def lowest_bit(_: Context, bits: Type) -> Intrinsic:
     """The position of the lowest bit that is set."""
 
-    def generate(
-        context: BaseContext,
-        builder: ir.IRBuilder,
-        signature: Signature,
-        values: Sequence[ir.Value],
-    ) -> ir.Value:
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
         return builder.cttz(values[0], ir.IntType(1)(1))
 
     return types.int64(types.uint64), generate
@@ -354,7 +290,7 @@ def _exp2_polynomial(degree: int) -> list[float]:
 
 
 @intrinsic
-def exp2(_: Context, x: types.Type) -> tuple[Signature, Callable] | None:
+def exp2(_: Context, x: Type) -> Intrinsic:
     """2^x to a few units in the last place: 0 on underflow, infinite on overflow, NaN for NaN.
 
     With x = n + r for an integer n, 2^r is a polynomial and 2^n is built in the exponent field.
@@ -362,8 +298,8 @@ def exp2(_: Context, x: types.Type) -> tuple[Signature, Callable] | None:
     """
     mantissa, bias, degree = (23, 127, 5) if x.dtype.bitwidth == 32 else (52, 1023, 10)
 
-    def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-        def constant(number: float) -> ir.Value:
+    def emit(builder: Builder, value: Value) -> Value:
+        def constant(number: float) -> Value:
             return value.type([float(number)] * x.lanes)
 
         value = _clamp(builder, ">", value, constant(-bias))

@@ -161,16 +161,14 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
 
     def _explore(self, trial: Trial, splits: list | None, show: Any) -> Results:
         """Evaluate the grid, and an automatic one's extensions."""
-        axes, tried, outcomes = (
-            self._grid_axes(trial.X, trial.y, splits),
-            list[dict](),
-            list[dict](),
-        )
+        axes = self._grid_axes(trial.X, trial.y, splits)
+        given = {} if self.param_grid is None else self.param_grid  # With no axes, one candidate.
+        tried, outcomes = list[dict](), list[dict]()
         best, searched = dict[str, Any](), []
         for names in grids.turns(axes):
             now = {n: axis if n in names else axis.pinned(best.get(n)) for n, axis in axes.items()}
             while True:
-                grid = {name: axis.values for name, axis in now.items()} or self.param_grid
+                grid = {name: axis.values for name, axis in now.items()} or given
                 new = [candidate for candidate in ParameterGrid(grid) if candidate not in tried]
                 if not ((new or tried) and _count(splits)):
                     raise ValueError("No fits were performed: the grid or the splits are empty.")

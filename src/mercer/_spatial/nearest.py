@@ -11,7 +11,7 @@ from mercer._operators.cpu.layout import LARGEST_SCREENED
 from mercer._operators.cpu.quantities import SQUARES
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.formula import Quantity
-from mercer._operators.generic import make_operator
+from mercer._operators.generic import distance_operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled
 from mercer._runtime.lazy import lazy
@@ -120,7 +120,7 @@ class VectorIndex:
     @lazy
     def _projected(self) -> tuple[Any, np.ndarray]:
         short, whole = self._projection.of(self._X)
-        operator: Any = make_operator(Quantity("squared_distance", lambda _: np.asarray), short)
+        operator = distance_operator(Quantity("squared_distance", lambda _: np.asarray), short)
         return operator.screening(), whole
 
     def _projection_wins(self, queries: int, k: int) -> bool:

@@ -124,15 +124,15 @@ class TableModel(Storable[Table]):
     def explain(self, frame: Patterns, top: int = 5) -> Explanation:
         """The estimator's explanation, in the target's units and the training table's rows."""
         table = record_of(self)
-        told, target = table.estimator.explain(table.patterns(frame), top), table.target
+        explanation, target = table.estimator.explain(table.patterns(frame), top), table.target
         sums = "contributions", "remainder", "total_for", "total_against"
-        scaled = {name: getattr(told, name) * target.scale for name in sums}
-        intercept = told.intercept * target.scale + target.mean
+        scaled = {name: getattr(explanation, name) * target.scale for name in sums}
+        intercept = explanation.intercept * target.scale + target.mean
         return replace(
-            told,
+            explanation,
             score=scaled["contributions"].sum(axis=1) + scaled["remainder"] + intercept,
-            indices=table.rows[told.indices],
-            nearest=table.rows[told.nearest],
+            indices=table.rows[explanation.indices],
+            nearest=table.rows[explanation.nearest],
             intercept=intercept,
             **scaled,
         )

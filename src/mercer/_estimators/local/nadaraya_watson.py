@@ -128,9 +128,8 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         shares = sample.share(np.ones(len(sample.y)))
         fit = Smoothing(**row_fields(sample, weights), bandwidth_=h, shares=shares)
         smoother = self._smoother_of(fit)
-        if (
-            isinstance(self.bandwidth, str) and len(fit.y) > 1
-        ):  # Or any bandwidth predicts the same.
+        # With one distinct row, any bandwidth predicts the same.
+        if isinstance(self.bandwidth, str) and len(fit.y) > 1:
             h, error = smoother.best_bandwidth(fit.Y, self.degree, fit.left_out)
             fit = fit._with(bandwidth_=h, loo_error=error)
         self._adopt(fit)

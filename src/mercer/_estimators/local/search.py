@@ -204,10 +204,8 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
 
     def _table(self, X: Patterns, k: int) -> np.ndarray:
         require_memory(32 * X.shape[0] * k, f"{k:,} neighbours for each of {X.shape[0]:,} rows")
-        table, copies = (
-            np.empty((X.shape[0], k), [("distance", float), ("row", int)]),
-            self._learnt.copies,
-        )
+        table = np.empty((X.shape[0], k), [("distance", float), ("row", int)])
+        copies = self._learnt.copies
 
         def consume(found: Found) -> None:
             counts = np.minimum(copies.indptr[found.cols + 1] - copies.indptr[found.cols], k)

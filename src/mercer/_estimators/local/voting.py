@@ -73,10 +73,8 @@ class Voting(Neighbors[S]):
             (self._learnt.left_out, self._rescaling()) if X is None else (None, np.empty(0))
         )
         Z: Patterns = X if cases is None else take(self._learnt.X, cases.rows)
-        lacking, reach = (
-            np.ones(Z.shape[0], bool),
-            k / min(float(np.median(self._learnt.weights)), 1.0),
-        )
+        lacking = np.ones(Z.shape[0], bool)
+        reach = k / min(float(np.median(self._learnt.weights)), 1.0)
 
         def consume(found: Found) -> None:
             weights = self._learnt.weights[found.cols]

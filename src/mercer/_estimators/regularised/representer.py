@@ -28,6 +28,11 @@ from mercer._solvers.result import GAP_PER_TOL, Fit, Report, rescaled
 from mercer._solvers.smooth import newton
 from mercer._solvers.smooth.losses import Huber, Loss, Secant
 
+# The losses for Newton's method by name, each made from the estimator's parameters.
+_SMOOTH: dict[str, Callable[["RepresenterRegressor"], Loss]] = {
+    "huber": lambda model: Huber(model.delta),
+}
+
 
 @parameters
 class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[Machine]):
@@ -89,7 +94,7 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
     _record_type = Machine
     _parameter_constraints = {
         **CONVEX_CONSTRAINTS,
-        "loss": [StrOptions({"squared", "huber", "quantile"}), callable],
+        "loss": [StrOptions({"squared", "quantile", *_SMOOTH}), callable],
         "alpha": [Interval(Real, 0, None, closed="neither")],
         "delta": [Interval(Real, 0, None, closed="neither")],
         "quantile": [Interval(Real, 0, 1, closed="neither")],
@@ -131,7 +136,7 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
     def _loss(self, spread: float) -> Loss:
         if callable(self.loss):
             return Secant(self.loss, spread / 10)
-        return Huber(self.delta)
+        return _SMOOTH[self.loss](self)
 
     def predict(self, X: Patterns) -> np.ndarray:
         """f(x) + b."""

@@ -104,10 +104,8 @@ class RandomFourierFeatures(
         frequencies = kernel._frequencies(random, ((count + 1) // 2, X.shape[1]))
         # Each frequency serves twice, a quarter turn apart, which lowers the variance.
         phases = random.uniform(0, 2 * np.pi, (len(frequencies), 1)) + np.array([0, np.pi / 2])
-        weights, offsets = (
-            np.repeat(frequencies, 2, axis=0)[:count].T.copy(),
-            phases.ravel()[:count],
-        )
+        weights = np.repeat(frequencies, 2, axis=0)[:count].T.copy()
+        offsets = phases.ravel()[:count]
         origin = typical_row(sample.X)
         self._adopt(
             Frequencies(

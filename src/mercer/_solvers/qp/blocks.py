@@ -49,8 +49,8 @@ _COARSE = 100
 _DEEP, _SHALLOW = 0.05, 0.2
 # Aiming a little below the tolerance leaves room for float32's error.
 _AIM = 0.9
-# Sleepers are woken once at this multiple of the tolerance, to catch those put to sleep too soon.
-_EARLY_WAKING = 10
+# Shrinking is undone once at this multiple of the tolerance, to catch what was set aside too soon.
+_EARLY_UNSHRINK = 10
 # Shrinking copies every array, so it waits until only this share of the variables would stay.
 _SHRINK_TO = 0.8
 # Steps for each variable without halving the violation: SMO crawls, or any method has stalled.
@@ -130,14 +130,14 @@ class _Solver:
     def descend(self, goal: float) -> str | None:
         """Optimise blocks until the violation is at most `goal`, or say what prevents that."""
         point, settings = self.point, self.settings
-        carried, waking = np.empty(0, np.int64), _EARLY_WAKING * goal
+        carried, unshrink_at = np.empty(0, np.int64), _EARLY_UNSHRINK * goal
         record, since = np.inf, self.steps
         while True:
             checkpoint()
             slopes = point.slopes()
-            if slopes.violation <= waking and not point.all_awake:
-                carried, waking = point.rows[carried], goal
-                point.wake()
+            if slopes.violation <= unshrink_at and not point.all_active:
+                carried, unshrink_at = point.rows[carried], goal
+                point.unshrink()
                 continue
             if slopes.violation <= goal:
                 return None
@@ -167,7 +167,7 @@ class _Solver:
             self.grow((1 + self.pivoting) * np.count_nonzero(free))
             if not self.pivoting and (crawling or self.float32_is_too_coarse()):
                 carried = point.rows[carried]
-                point.wake()
+                point.unshrink()
                 self.pivoting = crawling and point.operator is self.exact
                 self.use_float64()
                 record, since = np.inf, self.steps
@@ -202,7 +202,7 @@ class _Solver:
         point, groups = self.point, self.problem.groups
         K, box, coef = self.gram(point.rows[block]), point.box.take(block), point.coef[block]
         gradient = (point.gradient - slopes.midpoint)[block]
-        if len(block) == len(point.rows) and (point.all_awake or self.pivoting):
+        if len(block) == len(point.rows) and (point.all_active or self.pivoting):
             goal = _AIM * self.tol
         budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
         if self.settings.max_iter >= 0:

@@ -51,10 +51,8 @@ def certify(
         # Then all of the gap is C times slacks within the tolerance. A little more w leaves none.
         factor = 1 / (1 - excess)
         coef, gradient = factor * coef, problem.target + factor * (gradient - problem.target)
-        intercepts, violation = (
-            factor * slopes.midpoints,
-            Slopes(problem.box, coef, gradient, 1).violation,
-        )
+        intercepts = factor * slopes.midpoints
+        violation = Slopes(problem.box, coef, gradient, 1).violation
         found, norm = _measure(
             problem, settings, coef, gradient, intercepts, violation, noise, steps
         )

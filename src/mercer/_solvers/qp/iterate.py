@@ -1,7 +1,7 @@
 """A point of the dual programme and its gradient, kept current only where it matters.
 
-Variables that look settled are put to sleep (LIBSVM's shrinking), and their gradients go stale.
-Each batch of sleepers remembers the coefficients that it last saw, so waking it costs only the
+Variables that look settled are set aside (LIBSVM's shrinking), and their gradients go stale. Each
+batch of them remembers the coefficients that it last saw, so bringing it back costs only the
 variables that have moved since.
 """
 
@@ -14,20 +14,20 @@ from mercer._operators.stored import COSTLY, RowCache
 from mercer._solvers.qp.dual import Dual, Slopes
 
 
-class _Sleepers(NamedTuple):
+class _Shrunk(NamedTuple):
     rows: np.ndarray
-    others: np.ndarray  # The variables left awake, and their values then.
+    others: np.ndarray  # The variables left active, and their values then.
     seen: np.ndarray
 
 
 class Iterate:
-    """`coef`, `gradient` and `box` describe the waking variables, whose numbers are `rows`."""
+    """`coef`, `gradient` and `box` describe the active variables, whose numbers are `rows`."""
 
     def __init__(self, problem: Dual, coef: np.ndarray, gradient: np.ndarray) -> None:
         self.problem = problem
         self._all = np.arange(len(coef)), coef, gradient, problem.box
         self.rows, self.coef, self.gradient, self.box = self._all
-        self._asleep: list[_Sleepers] = []
+        self._shrunk: list[_Shrunk] = []
         self._slopes: Slopes | None = None
         #: A bound on the error that float32 has left in any gradient.
         self.drift = 0.0
@@ -40,8 +40,8 @@ class Iterate:
         self._products = RowCache(operator, cache_size) if costly else operator
 
     @property
-    def all_awake(self) -> bool:
-        return not self._asleep
+    def all_active(self) -> bool:
+        return not self._shrunk
 
     def slopes(self) -> Slopes:
         if self._slopes is None:
@@ -49,9 +49,9 @@ class Iterate:
         return self._slopes
 
     def move(self, block: np.ndarray, values: np.ndarray) -> float:
-        """Set the waking variables at `block` to `values`. Return the length of the move."""
+        """Set the active variables at `block` to `values`. Return the length of the move."""
         # A first move in float64 computes the gradient from the coefficients, as a check would.
-        self._fresh = self.all_awake and not (self.operator.error or self._moved)
+        self._fresh = self.all_active and not (self.operator.error or self._moved)
         self._moved, change = True, values - self.coef[block]
         moved = np.flatnonzero(change)
         self.coef[block], self._slopes = values, None
@@ -65,24 +65,24 @@ class Iterate:
         self.coef[:], self.gradient[:], self.drift, self._moved = coef, gradient, drift, True
 
     def shrink(self, stay: np.ndarray) -> None:
-        """Put to sleep the variables for which `stay` is false."""
+        """Set aside the variables for which `stay` is false."""
         self._write_back()
-        keep, sleepers = np.flatnonzero(stay), self.rows[~stay]
+        keep, shrunk = np.flatnonzero(stay), self.rows[~stay]
         self.rows, self.coef, self.gradient = self.rows[keep], self.coef[keep], self.gradient[keep]
         self.box, self._slopes = self.box.take(keep), None
-        self._asleep.append(_Sleepers(sleepers, self.rows, self.coef.copy()))
+        self._shrunk.append(_Shrunk(shrunk, self.rows, self.coef.copy()))
 
-    def wake(self) -> None:
+    def unshrink(self) -> None:
         """Bring every gradient up to date."""
-        if self.all_awake:
+        if self.all_active:
             return
         self._write_back()
         self.rows, self.coef, self.gradient, self.box = self._all
-        for rows, others, seen in self._asleep:
+        for rows, others, seen in self._shrunk:
             change = self.coef[others] - seen
             moved = np.flatnonzero(change)
             self.gradient[rows] -= self._products.matmul(change[moved], rows, others[moved])
-        self._asleep, self._slopes = [], None
+        self._shrunk, self._slopes = [], None
 
     def verify(self, exact: Operator) -> None:
         """Recompute the gradient from the coefficients in float64.
@@ -90,7 +90,7 @@ class Iterate:
         A zero coefficient whose row is further from the margin than `drift` affects neither the
         violation nor the objectives, so its row is skipped, unless the others belie that bound.
         """
-        self.wake()
+        self.unshrink()
         if self.operator.error:
             doubtful = (self.coef != 0) | (self.slopes().clearance() <= 2 * self.drift)
             rows = np.flatnonzero(doubtful)
@@ -101,7 +101,7 @@ class Iterate:
 
     def refresh(self, exact: Operator) -> None:
         """Recompute every gradient, and so clear the drift."""
-        self.wake()
+        self.unshrink()
         self._recompute(exact, self.rows)
         self.drift = 0.0
 
@@ -113,6 +113,6 @@ class Iterate:
         return correction
 
     def _write_back(self) -> None:
-        if self._asleep:
+        if self._shrunk:
             _, coef, gradient, _ = self._all
             coef[self.rows], gradient[self.rows] = self.coef, self.gradient

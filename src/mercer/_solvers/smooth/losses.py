@@ -35,7 +35,7 @@ class Curvature(NamedTuple):
 
 
 class Loss:
-    """A subclass gives each row's value, and the slope and curvature in f."""
+    """A subclass gives each row's value, its slope in f, and the root of its curvature."""
 
     def value(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         raise NotImplementedError
