@@ -126,20 +126,16 @@ def explain(
 def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = _COLUMNS) -> None:
     from mercer._records.storable import record_of
 
-    explanation, predicted, model = (
-        model.explain(query, top),
-        model.predict(query)[0],
-        record_of(model),
-    )
+    explanation, predicted = model.explain(query, top), model.predict(query)[0]
+    model = record_of(model)
     shown = f"{predicted:.6g}" if model.target.labels is None else predicted
     terminal.say(f"Row {row} is predicted as {model.target.name} = {shown}.")
     terminal.say("  " + _cells(model.coder.shown(query).iloc[0], columns))
     terminal.say()
     terminal.say(_meaning(model))
     totals = {"all rows for": explanation.total_for, "all rows against": explanation.total_against}
-    for name, value in (
-        totals | {"intercept": explanation.intercept, "score": explanation.score}
-    ).items():
+    totals |= {"intercept": explanation.intercept, "score": explanation.score}
+    for name, value in totals.items():
         terminal.say(f"  {name:<18}{value[0]:+12.5g}")
 
     def example(number: int) -> tuple[str, str]:
