@@ -46,6 +46,7 @@ DIFFERENT = {
     "sparse queries": ["test_bad_input"],
     "centres only": ["test_custom_kernel_not_array_input"],
 }
+LISTED = {name for names in DIFFERENT.values() for name in names}
 
 
 class Patch:
@@ -56,8 +57,13 @@ class Patch:
         for name in "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM":
             setattr(sklearn.svm, name, getattr(mercer, name))
 
+    def pytest_collection_modifyitems(self, items):
+        for item in items:
+            if item.originalname in LISTED:
+                item.add_marker(pytest.mark.xfail)
+
     def pytest_runtest_logreport(self, report):
-        if report.failed:
+        if report.failed or (report.skipped and hasattr(report, "wasxfail")):
             self.failed.add(report.nodeid.split("::")[1].split("[")[0])
 
 
@@ -68,6 +74,6 @@ if __name__ == "__main__":
         options = ["-q", "-c", f"{root}/pytest.ini", "-p", "no:cacheprovider", "--disable-warnings"]
         files = [str(folder / name) for name in ("test_svm.py", "test_sparse.py")]
         status = pytest.main([*options, *(sys.argv[1:] or ["--tb=no"]), *files], [patch])
-    surprises = patch.failed ^ {name for names in DIFFERENT.values() for name in names}
+    surprises = patch.failed ^ LISTED
     print("Not as listed:", sorted(surprises))
     sys.exit(bool(surprises) or status > 1)
