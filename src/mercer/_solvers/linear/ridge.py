@@ -108,9 +108,9 @@ def _refine(
         before, violation = violation, (np.linalg.norm(residual, axis=0) / size).max()
         primal, gap = float((error**2 + alpha * u * fitted).sum()), float((residual**2).sum())
         # What rounding leaves in a residual: each is a sum of terms as large as these.
-        rounding = _ROUNDING**2 * float(
-            (lengths**2).sum() * (lengths.T**2 @ u**2).sum() + size @ size
-        )
+        # It is found without BLAS, whose idle threads would slow the next product.
+        terms = (lengths**2).sum() * ((lengths * u) ** 2).sum()
+        rounding = _ROUNDING**2 * float(terms + (size**2).sum())
         close = is_close(primal, gap, GAP_PER_TOL * TOL, rounding) or is_psd is False
         if (violation <= TOL and close) or violation > before / 2 or watch.stopped:
             break
