@@ -137,8 +137,9 @@ def axes_of(
     estimator: BaseEstimator, X: Patterns, y: ArrayLike | None, smallest_fit: int
 ) -> dict[str, Axis]:
     """The automatic grid of any estimator, mercer's or not."""
-    own = estimator._axes if isinstance(estimator, Estimator) else None
-    return own(X, y, smallest_fit) if own else usual_axes(estimator, X, y, smallest_fit)
+    if isinstance(estimator, Estimator):
+        return estimator._axes(X, y, smallest_fit)
+    return usual_axes(estimator, X, y, smallest_fit)
 
 
 def path_parameter(estimator: object) -> str | None:

@@ -80,8 +80,8 @@ _MACHINE = "function_ certificate_ _center_rows" + _INPUT
 _SVM = (
     _MACHINE + "shape_fit_ support_ support_vectors_ dual_coef_ n_support_ n_iter_ margin_ slack_"
 )
-_PAIRS = _SVM + " classes_ class_weight_ _ranks _sigmoids _costs"
-_ROWS = " _X _y _weights _rows _owner _row_weights" + _INPUT
+_PAIRS = _SVM + " classes_ class_weight_ _ranks _sigmoids"
+_ROWS = " _X _y _weights _rows _owner" + _INPUT
 _NEIGHBOURS = _ROWS + "_idle effective_metric_ effective_metric_params_ loo_errors_"
 _SPECTRUM = "X_fit_ eigenvalues_ eigenvectors_ explained_variance_ratio_ gamma_ _shares _inverse"
 _BEST = "best_index_ best_params_ best_score_ best_estimator_ refit_time_ feature_names_in_"

@@ -56,6 +56,10 @@ class Fit(NamedTuple):
     intercept: np.ndarray
     certificate: Certificate
 
+    def shaped(self, outputs: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and intercept for targets whose rows have the shape `outputs`."""
+        return self.coef.reshape(-1, *outputs), self.intercept.reshape(outputs)
+
 
 def is_close(primal: float, gap: float, share: float, rounding: float = 0.0) -> bool:
     """Whether a duality gap is within `share` of both objectives, or within `rounding`."""

@@ -233,14 +233,11 @@ class Fitting:
             "certificate": dataclasses.asdict(certificate) if certificate else None,
             "seconds": time.perf_counter() - self.started,
         }
-        parts: dict[str, Any] = {
-            "coder": final.coder,
-            "target": final.target,
-            "estimator": estimator,
-        }
         return TableModel(
             Table(
-                **parts,
+                coder=final.coder,
+                target=final.target,
+                estimator=estimator,
                 summary=summary,
                 rows=self.rows,
                 cited=cited,

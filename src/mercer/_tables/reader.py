@@ -20,7 +20,6 @@ from mercer._runtime.files import OPENERS, reading
 from mercer._tables import cells, marks
 from mercer._tables.layout import Layout
 
-FORMATS = "csv", "libsvm", "parquet", "xlsx"
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
 _SUFFIXES |= {".libsvm": "libsvm", ".svm": "libsvm", ".svmlight": "libsvm", ".xlsm": "xlsx"}
 _LIBSVM_LINE = re.compile(r"[^\s:,;]+([ \t]+\w+:[^\s:,;]+)+\s*(#.*)?\s*")
@@ -160,13 +159,13 @@ def _frames(path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]
     found, width = marks.settle(sample, layout.decimal, layout.thousands), len(names)
     rows = itertools.chain(head[top + 1 :], rows)
     while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
-        table = [row if len(row) == width else _learnt(path, n, row, width) for n, row in batch]
+        table = [row if len(row) == width else _fitted(path, n, row, width) for n, row in batch]
         lines = pd.Index([n for n, _ in batch], name="line")
         frame = pd.DataFrame(table, lines, names, dtype=object)
         yield frame if found == (".", None) else frame.apply(marks.undressed, args=found)
 
 
-def _learnt(path: Path, line: int, row: list[str], width: int) -> list[str]:
+def _fitted(path: Path, line: int, row: list[str], width: int) -> list[str]:
     if len(row) < width or "".join(row[width:]).strip():
         raise ValueError(
             f"{path}, line {line} has {len(row)} cells, but the header has {width}. Check its "

@@ -38,7 +38,7 @@ class Voting(Neighbors[S]):
         raise NotImplementedError
 
     def _decide(self, means: Any) -> np.ndarray:
-        """A row like one of `_Y` for each row of means."""
+        """A row like one of the record's `Y` for each row of means."""
         raise NotImplementedError
 
     def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:

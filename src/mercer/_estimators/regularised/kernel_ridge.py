@@ -162,7 +162,7 @@ class KernelRidge(
             return ridge.solve(training.gram, y, sample.weights, alpha, is_psd=is_psd, **options)
 
         fit = _by_alpha(solve, alphas)
-        coef, intercept = fit.coef.reshape(-1, *outputs), fit.intercept.reshape(outputs)
+        coef, intercept = fit.shaped(outputs)
         return Ridge(
             **training.machine(slice(None), coef, intercept, fit.certificate),
             **training.rows(),

@@ -112,7 +112,7 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
         require_room(labels, len(sample.y))
         options, costs = newton_options(self, training.kernel, report), self.C * sample.weights
         fit = _centred(newton.solve(training.gram, sample.y, costs, *_problem(labels), **options))
-        coef, intercept = fit.coef.reshape(-1, *outputs), fit.intercept.reshape(outputs)
+        coef, intercept = fit.shaped(outputs)
         return Logits(
             **training.machine(slice(None), coef, intercept, fit.certificate), classes_=labels
         )

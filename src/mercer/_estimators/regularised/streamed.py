@@ -35,7 +35,7 @@ class Centres(NamedTuple):
 
     def machine(self, fit: Fit, outputs: tuple[int, ...]) -> Fields:
         """The fields of a `Machine` whose targets have the shape `outputs`."""
-        coef, intercept = fit.coef.reshape(-1, *outputs), fit.intercept.reshape(outputs)
+        coef, intercept = fit.shaped(outputs)
         function = expansion_of(self.kernel, self.X, coef, intercept)
         return {"function_": function, "center_rows": self.rows, "certificate_": fit.certificate}
 

@@ -93,9 +93,9 @@ class SupportVectorAttributes(Explains):
     def coef_(self: Any) -> Matrix:
         """The weight vector w of a linear kernel, one row for each pair of classes."""
         fit: SupportVectors = self._learnt
-        operator, coef = fit.expansion.operator, fit.expansion.coef
         if not fit.kernel_._acts_as(Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
+        operator, coef = fit.expansion.operator, fit.expansion.coef
         w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
         is_sparse = sparse.issparse(fit.function_.centers)
         w = aligned_sparse(sparse.csr_array(w)) if is_sparse else dense(w)
