@@ -25,15 +25,25 @@ from mercer._records.record import Fields
 from mercer._records.storable import record_of, with_record
 from mercer._rkhs.expansion import expansion_of
 from mercer._solvers.result import Certificate
-from mercer.kernels import Gaussian, Linear, Polynomial, Sigmoid
+from mercer.kernels import Gaussian, Kernel, Linear, Polynomial, Sigmoid
 from mercer.kernels._functions import Precomputed
 from mercer.libsvm import _data, _model
-from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model
+from mercer.libsvm._model import KERNEL_TYPES, Model
 
-MACHINES = dict(zip(SVM_TYPES, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
-_KERNELS = dict(
-    zip(KERNEL_TYPES, (Linear, Polynomial, Gaussian, Sigmoid, Precomputed), strict=True)
-)
+MACHINES: dict[str, type[BaseEstimator]] = {
+    "c_svc": SVC,
+    "nu_svc": NuSVC,
+    "one_class": OneClassSVM,
+    "epsilon_svr": SVR,
+    "nu_svr": NuSVR,
+}
+_KERNELS: dict[str, type[Kernel]] = {
+    "linear": Linear,
+    "polynomial": Polynomial,
+    "rbf": Gaussian,
+    "sigmoid": Sigmoid,
+    "precomputed": Precomputed,
+}
 _NO_DATA = "a LIBSVM file holds no training data to check against"
 _UNKNOWN = Certificate(False, _NO_DATA, math.nan, math.nan, None, math.nan, 0)
 
