@@ -5,6 +5,8 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from mercer._operators.cpu.distances import DistanceOperator
+from mercer._operators.formula import Quantity
 from mercer._operators.operator import Operator
 from mercer._operators.stored import MatrixOperator
 from mercer.kernels import Gaussian, Laplacian, Linear, Pairwise
@@ -45,6 +47,11 @@ OPERATORS = {
     "generic": (
         *of_kernel(Gaussian(0.1) * Pairwise(np.dot)),
         lambda A, B: gaussian(A, B) * dot(A, B),
+    ),
+    "distances": (
+        lambda: DistanceOperator(Quantity("manhattan_distance", lambda _: np.asarray), X),
+        np.asarray,
+        lambda A, B: cdist(A, B, "cityblock"),
     ),
     "matrix": (lambda: MatrixOperator(gaussian(X, X)), lambda Z: gaussian(Z, X), gaussian),
 }

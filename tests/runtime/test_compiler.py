@@ -82,7 +82,7 @@ def test_it_runs_without_a_writable_cache(project, tmp_path):
     assert run_python(SCRIPT.format(kinds="l"), **project) == "compiling run\n4"
 
 
-def test_a_later_process_compiles_nothing_even_for_a_new_kernel():
+def test_a_later_process_compiles_nothing_even_for_new_kernels_and_values():
     script = """
         import logging, sys
         import numpy as np
@@ -96,8 +96,9 @@ def test_a_later_process_compiles_nothing_even_for_a_new_kernel():
         X.flags.writeable = {first}
         if not {first}:
             logging.basicConfig(level="INFO", stream=sys.stdout)
-        kernel = Gaussian() if {first} else Mine() + 2 * Gaussian()
-        SVC(kernel=kernel).fit(X, X[:, 0] > 0).predict(X)
+        others = Mine() + 2 * Gaussian(), Gaussian(2), Gaussian(0.1), Gaussian([1, 2, 3])
+        for kernel in [Gaussian()] if {first} else others:
+            SVC(kernel=kernel).fit(X, X[:, 0] > 0).predict(X)
     """
     run_python(script.format(first=True))
     assert run_python(script.format(first=False)) == ""

@@ -23,7 +23,7 @@ class Sample:
 
     `rows[i]` is the caller's first copy of distinct row i. `owner[r]` is the distinct row of the
     caller's row r, or -1 if its weight in `row_weights` is zero. `copies` is that weight without
-    the cost of the row's class.
+    the cost of the row's class. If it `is_gram`, `source` holds kernel values or distances.
     """
 
     source: Patterns
@@ -33,6 +33,7 @@ class Sample:
     owner: np.ndarray
     row_weights: np.ndarray
     copies: np.ndarray
+    is_gram: bool = False
 
     @lazy
     def X(self) -> Patterns:
@@ -109,7 +110,8 @@ def merge(
     owner[order] = place[np.cumsum(is_first) - 1]
     rows = np.minimum.reduceat(order, starts)[shuffle]
     totals = np.add.reduceat(weights[order], starts)[shuffle]
-    return Sample(X, y[rows], totals, rows, owner, weights, weights if copies is None else copies)
+    copies = weights if copies is None else copies
+    return Sample(X, y[rows], totals, rows, owner, weights, copies, gram)
 
 
 def scrambled(numbers: np.ndarray) -> np.ndarray:

@@ -1,13 +1,13 @@
 """A training set as a solver sees it, and the way from a solution back to a record."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mercer._data.classes import Classes
-from mercer._data.patterns import take
+from mercer._data.patterns import Matrix, Patterns, take
 from mercer._data.sample import Sample
 from mercer._operators.operator import Operator
 from mercer._records.record import Fields
@@ -15,7 +15,19 @@ from mercer._rkhs.expansion import expansion_of
 from mercer._runtime.lazy import lazy
 from mercer._solvers.result import Certificate
 from mercer.kernels import Kernel
-from mercer.kernels._functions import Precomputed
+
+
+class Centres(NamedTuple):
+    """The span that a function lies in. `rows` numbers them among the caller's."""
+
+    kernel: Kernel
+    X: Patterns
+    rows: np.ndarray
+
+    def machine(self, coef: Matrix, intercept: ArrayLike, certificate: Certificate) -> Fields:
+        """The fields of a `Machine`."""
+        function = expansion_of(self.kernel, self.X, coef, intercept)
+        return {"function_": function, "center_rows": self.rows, "certificate_": certificate}
 
 
 @dataclass(frozen=True)
@@ -32,18 +44,17 @@ class Training:
         return self.kernel._gram_of(self.sample)
 
     def machine(
-        self, used: np.ndarray | slice, coef: Any, intercept: ArrayLike, certificate: Certificate
+        self, used: np.ndarray | slice, coef: Matrix, intercept: ArrayLike, certificate: Certificate
     ) -> Fields:
         """The fields of a `Machine` whose centres are the distinct rows at `used`."""
-        function = expansion_of(
-            self.kernel, self.kernel._centres(self.sample, used), coef, intercept
+        centres = Centres(
+            self.kernel, self.kernel._centres(self.sample, used), self.sample.rows[used]
         )
-        rows = self.sample.rows[used]
-        return {"function_": function, "center_rows": rows, "certificate_": certificate}
+        return centres.machine(coef, intercept, certificate)
 
     def rows(self) -> Fields:
         """The further fields of a `MachineWithRows` that has every distinct row as a centre."""
         owner, X = self.sample.owner, self.sample.source
-        if isinstance(self.kernel, Precomputed):
+        if self.sample.is_gram:
             return {"owner": np.full(len(owner), -1), "others": X}
         return {"owner": owner, "others": take(X, np.flatnonzero(owner < 0))}

@@ -1,15 +1,18 @@
 """A kernel as an expression in pairwise quantities, recorded from ordinary NumPy code.
 
-A kernel's profile, say `np.exp(-gamma * r2)`, is called once with a symbol for `r2`. The tree that
-comes back is run by the tile interpreter if it knows every operation, and by NumPy otherwise.
+A kernel's profile, say `np.exp(-gamma * r2)`, is called once with a symbol for `r2` and a `Number`
+for `gamma`. The tree that comes back is run by the tile interpreter if it knows every operation,
+and by NumPy otherwise.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from mercer._operators.parameters import Number, Parameter, sources
 
 Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
 
@@ -17,15 +20,26 @@ Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
 Embedding = Callable[[Any], Callable[[Any], Any]]
 
 
+class Traits(NamedTuple):
+    """Whether a function is positive semi-definite, and whether it falls as any distance grows."""
+
+    is_psd: bool | None = None
+    decreasing: bool = False
+
+
 class Formula(NDArrayOperatorsMixin):
     """A function of two patterns. NumPy's operators and ufuncs combine formulas."""
 
+    #: What a kernel says of itself, if this node is the whole of one that has no parts.
+    claimed: Traits | None = None
     __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             return NotImplemented
-        return Call(ufunc, tuple(x if isinstance(x, Formula) else float(x) for x in inputs))
+        return Call(
+            ufunc, tuple(x if isinstance(x, Formula | Number) else float(x) for x in inputs)
+        )
 
     def __bool__(self) -> bool:
         raise TypeError("A profile is applied to whole arrays, so it cannot branch on a value.")
@@ -48,11 +62,13 @@ class Quantity(Formula):
     """The inner product or distance of two embedded patterns.
 
     `profile` is what the kernel does with a distance. Its steepness sets the accuracy needed.
+    `weights` is the parameter, if any, by which the embedding has scaled each feature's term.
     """
 
     kind: Kind
     embedding: Embedding
     profile: Callable[[Any], Any] | None = None
+    weights: Parameter | None = None
 
 
 @dataclass(eq=False)
@@ -93,13 +109,49 @@ def nodes(formula: Formula) -> list[Formula]:
     return list(found.values())
 
 
+def parameters(formula: Formula) -> list[Parameter]:
+    """Each parameter that the formula depends on, once."""
+    found: list[Parameter] = []
+    for node in nodes(formula):
+        if isinstance(node, Call):
+            found += [p for x in node.arguments if isinstance(x, float) for p in sources(x)]
+        elif isinstance(node, Quantity) and node.weights:
+            found.append(node.weights)
+    return list({(id(p.owner), p.name): p for p in found}.values())
+
+
+def traits(node: Formula | float) -> Traits:
+    """What follows from the claims of a formula's parts.
+
+    Sums, products and powers keep both traits, and so does the scaling g(x) k(x, z) g(z).
+    """
+    match node:
+        case float():
+            return Traits(node >= 0, node >= 0)
+        case Formula(claimed=Traits() as claimed):
+            return claimed
+        case Call(np.multiply, (inner, Call(np.multiply, (Diagonal(), Diagonal())))):
+            return traits(inner)
+        case Call(np.multiply, (float(factor), inner) | (inner, float(factor))) if factor:
+            if factor > 0:
+                return traits(inner)
+            return Traits(False if traits(inner).is_psd else None)
+        case Call(np.add | np.multiply, (first, second)):
+            a, b = traits(first), traits(second)
+            return Traits((a.is_psd and b.is_psd) or None, a.decreasing and b.decreasing)
+        case Call(np.power, (inner, power)):
+            own = traits(inner)
+            return own if power == 1 else own._replace(is_psd=own.is_psd or None)
+    return Traits()
+
+
 def compute(formula: Formula, leaf: Callable[[Any], Any], given: Formula | None = None) -> Any:
     """Evaluate with NumPy, asking `leaf` for each node that is not a call, and for `given`."""
     known: dict[int, Any] = {}
 
     def value(node: Formula | float) -> Any:
         if not isinstance(node, Formula):
-            return node
+            return float(node)
         if id(node) not in known:
             if isinstance(node, Call) and node is not given:
                 known[id(node)] = node.function(*map(value, node.arguments))

@@ -32,13 +32,6 @@ def make_operator(formula: Formula, patterns: Patterns) -> Operator:
     return kind(program, Embedded(formula, patterns))
 
 
-def distance_operator(distance: Quantity, patterns: Patterns) -> TiledOperator:
-    """That of a plain distance. It is always tiled, so a search for neighbours can screen it."""
-    program = translate(distance)
-    assert program is not None
-    return TiledOperator(program, Embedded(distance, patterns))
-
-
 class GenericOperator(Operator):
     """Evaluates the leaves a block at a time, and combines them with NumPy."""
 

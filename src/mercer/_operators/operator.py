@@ -9,13 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.memory import require_memory
 
 Indices = np.ndarray | None  # Positions in an operator; None is all of them.
-
-# Steps of another library's scalar code between checks for Ctrl-C.
-_TILE_WORK = 1 << 25
 
 
 class Operator(abc.ABC):
@@ -149,7 +147,7 @@ def in_dense_tiles(
     for cols in batches(Z.shape[0], BLOCK_VALUES // width):
         stored = dense(Z[cols])
         for rows in batches(
-            X.shape[0], min(_TILE_WORK // max(stored.size, 1), BLOCK_VALUES // width)
+            X.shape[0], min(costs.SCALAR_CALL // max(stored.size, 1), BLOCK_VALUES // width)
         ):
             out[rows, cols] = function(dense(X[rows]), stored)
     return out

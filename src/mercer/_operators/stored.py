@@ -9,16 +9,15 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
+from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
 from mercer._runtime.threads import together
 
 # Rows summed in registers before the sum is widened: few enough for the prefetcher to follow.
 _ROWS_AT_ONCE = 8
-# Columns that a thread claims at a time, and the values that repay waking it.
-_SPAN, _VALUES_PER_THREAD = 2048, 500_000
-#: Entries that cost more than this many multiply-adds are quicker to read back from memory.
-COSTLY = 100
+# Columns that a thread claims at a time.
+_SPAN = 2048
 #: The most rows whose Gram matrix is ever stored unasked: it takes 1.2 GB.
 LARGEST_STORED = 12_000
 # A matrix of this many rows stays in the last cache.
@@ -52,7 +51,7 @@ def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, width: 
     """coef @ matrix[rows, :width] in float64, without copying the rows."""
     out = np.zeros(width)
     job = frozen(matrix), rows, frozen(coef, matrix.dtype), out, np.zeros(1, np.int64)
-    together(functools.partial(_combine, *job), len(rows) * width // _VALUES_PER_THREAD)
+    together(functools.partial(_combine, *job), int(len(rows) * width * costs.READ / costs.THREAD))
     return out
 
 
@@ -69,7 +68,7 @@ def _gather(
 class MatrixOperator(Operator):
     """A Gram matrix that is already in memory."""
 
-    cost = 4.0
+    cost = costs.READ / 2  # A symmetric matrix is read a whole row at a time.
 
     def __init__(self, matrix: np.ndarray) -> None:
         super().__init__(*matrix.shape)
@@ -112,7 +111,7 @@ class MatrixOperator(Operator):
 
 def stored_if_cheaper(operator: Operator, *, costly_only: bool = False) -> Operator:
     """A square operator for many products: its matrix, if that is small or costly to recompute."""
-    costly = operator.cost > COSTLY
+    costly = operator.cost > costs.COSTLY
     if operator.shape[0] <= (LARGEST_STORED if costly else 0 if costly_only else _SMALL):
         return MatrixOperator(operator.block())
     return operator

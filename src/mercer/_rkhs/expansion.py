@@ -25,7 +25,6 @@ from mercer._records.storable import Storable, record_of, with_record
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
-from mercer.kernels._functions import Precomputed
 from mercer.kernels._kernel import Kernel, keep_ignoring_call, own_values
 
 # Queries are embedded this many at a time, which bounds the memory for their features. Sparse ones
@@ -41,6 +40,11 @@ class Expansion(Record):
     centers: Patterns = stored("patterns[centres, *_]")
     coef: Matrix = stored("real[centres, *outputs]")
     intercept: float | np.ndarray = stored("dense[*outputs]")
+
+    @property
+    def patterns(self) -> Patterns | None:
+        """The centres themselves, or None if only kernel values were given."""
+        return self.kernel._behind(self.centers)
 
     @lazy
     def operator(self) -> Operator:
@@ -206,7 +210,7 @@ class KernelExpansion(Storable[Expansion]):
             raise ValueError("Geometry is of one output at a time: pick one with f[j].")
         if self.kernel.is_psd is False:
             raise ValueError(f"{self.kernel!r} is indefinite, so it has no Hilbert space.")
-        if isinstance(self.kernel, Precomputed):
+        if self._parts.patterns is None:
             raise ValueError("A precomputed kernel does not keep its values between the centres.")
         if not (self._parts.coef.size and record_of(other).coef.size):
             return 0.0

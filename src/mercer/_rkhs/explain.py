@@ -12,7 +12,6 @@ from mercer._records.record import stored
 from mercer._records.storable import Value
 from mercer._rkhs.expansion import Expansion
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer.kernels._functions import Precomputed
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ def explain_expansion(
     """
     coef = f.coef if f.coef.ndim == 2 else f.coef[:, None]
     metric = None
-    if len(rows) and not isinstance(f.kernel, Precomputed):
+    if len(rows) and f.patterns is not None:
         metric = f.kernel._ranking_operator(f.centers)
 
     def batch(part: slice) -> Explanation:

@@ -11,7 +11,7 @@ from mercer._estimators.subclasses import overridden
 from mercer._estimators.svm.one_vs_one import is_probabilistic
 from mercer._operators.formula import compute
 from mercer._operators.operator import finite
-from mercer._operators.stored import COSTLY
+from mercer._runtime import costs
 from mercer.kernels import Gaussian, Laplacian
 
 # The most rows whose Gram matrix is shared: 290 MB, and most of that again for each thread.
@@ -49,7 +49,7 @@ class Grams:
             training = training_of(estimator, self._X, None, None)
             X, kernel = training.sample.source, training.kernel
             if kernel.is_psd is False or (
-                kernel._on_vectors and kernel._operator(X).cost <= COSTLY
+                kernel._on_vectors and kernel._operator(X).cost <= costs.COSTLY
             ):
                 return None
             return clone(estimator).set_params(kernel="precomputed"), self._gram(kernel, X)

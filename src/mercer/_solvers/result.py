@@ -1,6 +1,7 @@
 """What every solver hands back, and how it reports on the way."""
 
-from collections.abc import Callable, Sequence
+import enum
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,8 +13,21 @@ from mercer._records.storable import Value
 #: What a solver calls after each step with its violation. True asks it to stop.
 Report = Callable[[float], bool]
 
-CONVERGED = "the optimality conditions hold to the tolerance"
-STOPPED = "a callback stopped the fit"
+
+class Status(enum.IntEnum):
+    """Why a solver stopped. Code branches on this, and never on a certificate's `reason`."""
+
+    CONVERGED, STOPPED, OUT_OF_STEPS, STALLED, ROUNDING = range(5)
+
+    def reason(self, advice: Mapping["Status", str], max_iter: int = -1) -> str:
+        """The same for a user, in the words of a solver's own `advice`."""
+        return (_REASONS | dict(advice))[self].format(max_iter=max_iter)
+
+
+_REASONS = {
+    Status.CONVERGED: "the optimality conditions hold to the tolerance",
+    Status.STOPPED: "a callback stopped the fit",
+}
 #: A fit has converged only once its duality gap, as a share of its objective, is this many `tol`.
 GAP_PER_TOL = 10
 
@@ -72,13 +86,13 @@ def certified(
     violation: float,
     tol: float,
     steps: int,
-    failure: str | None,
+    failure: str,
     rounding: float = 0.0,
 ) -> Certificate:
     """The certificate of a convex problem. `failure` is the reason if it has not converged."""
     primal, gap = float(primal), float(gap)
     converged = bool(violation <= tol) and is_close(primal, gap, GAP_PER_TOL * tol, rounding)
-    reason = CONVERGED if converged else str(failure)
+    reason = _REASONS[Status.CONVERGED] if converged else failure
     return Certificate(converged, reason, primal, primal - gap, gap, float(violation), steps)
 
 

@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.quantities import SQUARES
+from mercer._operators.cpu.quantities import ABSOLUTES, SQUARES
+from mercer._operators.cpu.shortlists import Shortlists, finish, float64_stretch, offer
 from mercer._runtime.compiler import compiled, frozen, inlined
 from mercer._runtime.simd import (
     Vector,
     absolute,
     at_least,
+    bitmask,
     fill_strip,
     fma,
     load_strip,
+    lowest_bit,
     peek,
     store,
     strip_lanes,
@@ -178,3 +181,36 @@ def advance(tree: Tree, walk: Walk, x: np.ndarray, limit: float) -> int:
         if group < tree.groups and peek(gaps, LANES + group) <= limit:
             _measure(tree, walk, x, group, 0 * group)
             place[_GROUP], place[_NEAREST], place[_TRIED] = group, _least(gaps, 0 * group, LANES), 0
+
+
+@compiled
+def _shortlist(tree: Tree, walk: Walk, X: np.ndarray, lists: Shortlists, found: np.ndarray) -> int:
+    visits = 0
+    for q in range(len(X)):
+        x, limit = X[q], np.inf
+        begin(tree, walk, x)
+        while True:
+            leaf = advance(tree, walk, x, limit)
+            if leaf < 0:
+                break
+            visits += 1
+            values = distances(tree, walk, x, leaf)
+            hits = bitmask(fill_strip(x, limit) >= values)
+            store(found, 0, values)
+            while hits:
+                hit = lowest_bit(hits)
+                hits &= hits - np.uint64(1)
+                if leaf * LANES + hit < len(tree.order) and peek(found, hit) <= limit:
+                    limit = offer(lists, q, peek(found, hit), peek(tree.order, leaf * LANES + hit))
+        finish(lists, q, limit)
+    return visits
+
+
+def shortlists(
+    tree: Tree, is_euclidean: bool, X: np.ndarray, k: int, room: int
+) -> tuple[Shortlists, float]:
+    """Shortlists for the queries X, and the share of the tree that they visited."""
+    lists = Shortlists.empty(k, room, float64_stretch(X.shape[1]), np.zeros(len(X)))
+    walk = new_walk(tree, np.ones(X.shape[1]), SQUARES if is_euclidean else ABSOLUTES)
+    visits = _shortlist(tree, walk, frozen(X), lists, np.empty(LANES))
+    return lists, visits / (len(X) * len(tree.points))

@@ -10,8 +10,9 @@ from sklearn.metrics import pairwise_distances
 
 from mercer._data.patterns import Matrix, Patterns, squared_norms
 from mercer._operators.cpu import sparse_distances
+from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.formula import Kind, Quantity
-from mercer._operators.generic import distance_operator, make_operator
+from mercer._operators.generic import make_operator
 from mercer._operators.operator import in_dense_tiles
 from mercer._spatial.nearest import BlockIndex, VectorIndex
 from mercer.kernels import Kernel, Pairwise
@@ -82,7 +83,7 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
         )
     kind, finish = _TUNED[metric]
     embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
-    return VectorIndex(distance_operator(Quantity(kind, embedding), X), finish, use_tree)
+    return VectorIndex(DistanceOperator(Quantity(kind, embedding), X), finish, use_tree)
 
 
 def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
@@ -112,7 +113,7 @@ def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:
         raise ValueError(f"{kernel!r} is indefinite, so it induces no distance.")
     formula, distance = kernel._ranking(X)
     if isinstance(formula, Quantity):
-        return VectorIndex(distance_operator(formula, X), distance, use_tree)
+        return VectorIndex(DistanceOperator(formula, X), distance, use_tree)
     operator = make_operator(formula, X)
     return BlockIndex(lambda Z: operator.against(Z).block(), X.shape[0], distance)
 

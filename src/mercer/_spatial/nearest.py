@@ -5,23 +5,23 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from mercer._data.patterns import Patterns, dense, take
+from mercer._data.patterns import Patterns, dense, squared_norms, take
+from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.cpu.layout import LARGEST_SCREENED
-from mercer._operators.cpu.quantities import SQUARES
-from mercer._operators.cpu.tiled import TiledOperator
+from mercer._operators.cpu.shortlists import Shortlists, float64_stretch
 from mercer._operators.formula import Quantity
-from mercer._operators.generic import distance_operator
+from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled
 from mercer._runtime.lazy import lazy
 from mercer._runtime.threads import allowance, in_parallel
-from mercer._spatial import kd_tree, shortlist
+from mercer._spatial import kd_tree
 from mercer._spatial.projections import Projection
-from mercer._spatial.shortlist import Shortlists
 
-# Queries in one thread's batch, and the most multiply-adds in it.
-_BATCH, _BATCH_WORK = 2048, 2e10
+# Queries in one thread's batch.
+_BATCH = 2048
 # Room for candidates beyond 2 k, at the first try and for queries with many near ties.
 _ROOMS = 200, 4000
 # A problem of fewer multiply-adds than this is not worth compiling a search for.
@@ -100,17 +100,17 @@ class BlockIndex:
 class VectorIndex:
     """Searches an operator of squared Euclidean or Manhattan distances, as `BlockIndex` does."""
 
-    def __init__(self, exact: TiledOperator, metric: Any, use_tree: bool | None) -> None:
+    def __init__(self, exact: DistanceOperator, metric: Any, use_tree: bool | None) -> None:
         self._exact, self.count, self.metric = exact, exact.shape[1], metric
-        self._term, self._X = exact.terms[0], exact.col_side.matrices[0]
-        self._use_tree = False if self._term.is_sparse else use_tree
+        self._X = exact.stored
+        self._use_tree = False if sparse.issparse(self._X) else use_tree
 
     @lazy
     def _tree(self) -> kd_tree.Tree:
         return kd_tree.build(self._X, np.ones(self._X.shape[1]))
 
     @lazy
-    def _rough(self) -> TiledOperator | None:
+    def _rough(self) -> DistanceOperator | None:
         return self._exact.screening()
 
     @lazy
@@ -120,15 +120,15 @@ class VectorIndex:
     @lazy
     def _projected(self) -> tuple[Any, np.ndarray]:
         short, whole = self._projection.of(self._X)
-        operator = distance_operator(Quantity("squared_distance", lambda _: np.asarray), short)
+        operator = DistanceOperator(Quantity("squared_distance", lambda _: np.asarray), short)
         return operator.screening(), whole
 
     def _projection_wins(self, queries: int, k: int) -> bool:
-        plain = self._term.method == SQUARES and not self._term.is_sparse
+        plain = self._exact.is_euclidean and not sparse.issparse(self._X)
         large = self._X.shape[1] >= _PROJECTION_WIDTH and self.count >= 2 * self._X.shape[1] + 1000
         if not (plain and large and (queries >= _MANY_QUERIES or "_projected" in vars(self))):
             return False
-        tame = self._exact.col_side.norms[0].max() < LARGEST_SCREENED / 4
+        tame = squared_norms(self._X).max() < LARGEST_SCREENED / 4
         return tame and self._projection.is_sharp(k / self.count) and self._projected[0] is not None
 
     def _tree_wins(self, queries: int, k: int) -> bool:
@@ -138,8 +138,8 @@ class VectorIndex:
         built = "_tree" in vars(self)
         if self._X.shape[1] > _TREE_WIDTH or (queries < _MANY_QUERIES and not built):
             return False
-        trial = self._tree, self._term.method, self._X[: min(queries, 32)], k, 2 * k + _ROOMS[1]
-        return shortlist.screen_tree(*trial)[1] < _TREE_SHARE
+        trial = self._X[: min(queries, 32)], k, 2 * k + _ROOMS[1]
+        return kd_tree.shortlists(self._tree, self._exact.is_euclidean, *trial)[1] < _TREE_SHARE
 
     def _method(self, queries: int, k: int) -> tuple[Any, float]:
         """A function from a batch and its exact operator to a screen, and the cost of a pair."""
@@ -151,27 +151,22 @@ class VectorIndex:
             return self._by_projection, 2 * self._projected[0].cost
         return (self._by_tiles, self._rough.cost) if self._rough else (None, self._exact.cost)
 
-    def _by_tree(self, batch: Patterns, exact: TiledOperator) -> Screen:
-        X, method = dense(exact.row_side.matrices[0]), self._term.method
-        return lambda rows, *sizes: shortlist.screen_tree(self._tree, method, X[rows], *sizes)[0]
+    def _by_tree(self, batch: Patterns, exact: DistanceOperator) -> Screen:
+        X, tree = dense(exact.queries), (self._tree, exact.is_euclidean)
+        return lambda rows, *sizes: kd_tree.shortlists(*tree, X[rows], *sizes)[0]
 
-    def _by_projection(self, batch: Patterns, exact: TiledOperator) -> Screen:
-        (short, whole), (D, stored) = (
-            self._projection.of(exact.row_side.matrices[0]),
-            self._projected,
-        )
-        return functools.partial(
-            shortlist.screen_tiles, D.against(np.nan_to_num(short)), (whole, stored)
-        )
+    def _by_projection(self, batch: Patterns, exact: DistanceOperator) -> Screen:
+        (short, whole), (D, stored) = self._projection.of(exact.queries), self._projected
+        return functools.partial(D.against(np.nan_to_num(short)).shortlists, whole=(whole, stored))
 
-    def _by_tiles(self, batch: Patterns, exact: TiledOperator) -> Screen:
+    def _by_tiles(self, batch: Patterns, exact: DistanceOperator) -> Screen:
         assert self._rough is not None
-        return functools.partial(shortlist.screen_tiles, self._rough.against(batch), None)
+        return self._rough.against(batch).shortlists
 
     def visit(self, X: Patterns, queries: np.ndarray, k: int, consume: Consumer) -> None:
         method, cost = self._method(len(queries), k)
         most = min(
-            _BATCH, _BATCH_WORK / self.count / (cost + 1), BLOCK_VALUES / (k + self._exact.cost)
+            _BATCH, costs.CALL / self.count / (cost + 1), BLOCK_VALUES / (k + self._exact.cost)
         )
         size = len(queries) / allowance()
         size = -(-int(size / np.ceil(size / most) + 1) // 64) * 64  # Even shares of whole strips.
@@ -181,11 +176,11 @@ class VectorIndex:
             with np.errstate(over="ignore", invalid="ignore"):
                 screen = method(batch, exact) if method else None
             for rows, cols in self._candidates(exact, screen, k):
-                consume(_found(queries[part], rows, cols, shortlist.measure(exact, rows, cols), k))
+                consume(_found(queries[part], rows, cols, exact.between(rows, cols), k))
 
         in_parallel(search, list(batches(len(queries), size)))
 
-    def _candidates(self, exact: TiledOperator, screen: Any, k: int) -> Any:
+    def _candidates(self, exact: DistanceOperator, screen: Any, k: int) -> Any:
         """Batches of (query, column). Queries with too many near ties end up in float64 blocks."""
         left = np.arange(exact.shape[0])
         for room in (2 * k + extra for extra in _ROOMS) if screen else ():
@@ -197,7 +192,7 @@ class VectorIndex:
                 if len(rows):
                     yield left[part][rows], cols
             left = np.concatenate(crowded)
-        stretch = shortlist.float64_stretch(self._X.shape[1])
+        stretch = float64_stretch(self._X.shape[1])
         for part in batches(len(left), BLOCK_VALUES // (4 * self.count)):
             rows, cols = _within(exact.block(left[part]), k, stretch)
             yield left[part][rows], np.ascontiguousarray(cols)

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, as_patterns, is_frame
-from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit
+from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit, traits
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, parts_of
 from mercer.kernels._views import View, whole
 
 
@@ -28,10 +28,6 @@ class Constant(Kernel):
     def _on_vectors(self) -> bool:
         return True  # It leaves the choice to its partner.
 
-    @property
-    def _decreasing(self) -> bool:
-        return self.is_psd  # It turns no partner's order round.
-
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         self._require(self.is_psd, "value", "non-negative to have features")
         return np.full((as_patterns(X).shape[0], 1), np.sqrt(self.value))
@@ -41,32 +37,37 @@ class Constant(Kernel):
 
     def _declared(self, view: View = whole) -> Any:  # A number may stand in a formula.
         self._require_number("value")
-        return float(self.value)
+        return self._traced().value
+
+    def _with_claims(self, formula: Formula) -> Formula:
+        return formula
 
 
-class _Pair(Kernel):
+class _Composite(Kernel):
+    """It claims nothing: its traits follow from its formula."""
+
     k1: Kernel
-    k2: Kernel
 
     @property
     def is_psd(self) -> bool | None:
-        return True if self.k1.is_psd and self.k2.is_psd else None
+        return traits(self._declared()).is_psd
 
     @property
     def _on_vectors(self) -> bool:
-        return self.k1._on_vectors and self.k2._on_vectors
-
-    @property
-    def _decreasing(self) -> bool:
-        return self.k1._decreasing and self.k2._decreasing
+        return all(part._on_vectors for part in parts_of(self).values())
 
     def _refuse_ambiguous(self, X: Patterns) -> None:
-        self.k1._refuse_ambiguous(X)
-        self.k2._refuse_ambiguous(X)
+        for part in parts_of(self).values():
+            part._refuse_ambiguous(X)
+
+    def _with_claims(self, formula: Formula) -> Formula:
+        return formula
 
 
-class Sum(_Pair):
+class Sum(_Composite):
     """k1 + k2, whose features are those of both side by side."""
+
+    k2: Kernel
 
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         parts = _features(self.k1, X, like), _features(self.k2, X, like)
@@ -84,17 +85,10 @@ class Sum(_Pair):
         return f"({self.k1!r} + {self.k2!r})"
 
 
-class Product(_Pair):
+class Product(_Composite):
     """k1 k2, whose features are all products of a feature of each."""
 
-    @property
-    def is_psd(self) -> bool | None:
-        for factor, other in (self.k1, self.k2), (self.k2, self.k1):
-            if isinstance(factor, Constant) and factor.value > 0:
-                return other.is_psd
-            if isinstance(factor, Constant) and factor.value < 0 and other.is_psd:
-                return False
-        return super().is_psd
+    k2: Kernel
 
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         return row_products(_features(self.k1, X, like), _features(self.k2, X, like))
@@ -109,33 +103,10 @@ class Product(_Pair):
         return f"({self.k1!r} * {self.k2!r})"
 
 
-class _Wrapper(Kernel):
-    k1: Kernel
-
-    @property
-    def is_psd(self) -> bool | None:
-        return self.k1.is_psd
-
-    @property
-    def _on_vectors(self) -> bool:
-        return self.k1._on_vectors
-
-    @property
-    def _decreasing(self) -> bool:
-        return self.k1._decreasing
-
-    def _refuse_ambiguous(self, X: Patterns) -> None:
-        self.k1._refuse_ambiguous(X)
-
-
-class Power(_Wrapper):
+class Power(_Composite):
     """k1 multiplied by itself."""
 
     exponent: int
-
-    @property
-    def is_psd(self) -> bool | None:
-        return self.k1.is_psd if self.exponent == 1 else self.k1.is_psd or None
 
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         self._require_integer("exponent", 1)
@@ -152,7 +123,7 @@ class Power(_Wrapper):
         return f"({self.k1!r} ** {self.exponent!r})"
 
 
-class Normalized(_Wrapper):
+class Normalized(_Composite):
     """k1 with every feature vector scaled to unit length."""
 
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
@@ -171,13 +142,15 @@ class Normalized(_Wrapper):
             embed = inner.embedding(stored)
             return lambda X: unit_rows(embed(X))
 
-        return Quantity("inner_product", embedding)
+        cosine = Quantity("inner_product", embedding)
+        cosine.claimed = traits(inner)
+        return cosine
 
     def __repr__(self) -> str:
         return f"{self.k1!r}.normalized()"
 
 
-class OnColumns(_Wrapper):
+class OnColumns(_Composite):
     """k1 on some columns: names for a DataFrame, or positions."""
 
     columns: Any

@@ -132,6 +132,9 @@ class Precomputed(Kernel):
     def _centres(self, sample: Sample, used: np.ndarray | slice) -> Patterns:
         return sample.rows[used]
 
+    def _behind(self, centres: Patterns) -> None:
+        return None
+
     def _width(self, centres: Patterns) -> int:
         return self.size
 

@@ -4,8 +4,7 @@ import copy
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable
-from typing import Any, ClassVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, cast, dataclass_transform
 
 import numpy as np
 
@@ -20,14 +19,18 @@ from mercer._data.patterns import (
     take,
 )
 from mercer._data.sample import Sample
-from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Values, is_explicit
+from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Traits, Values, is_explicit
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator, finite
+from mercer._operators.parameters import Number, Parameter
 from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
 from mercer._runtime.sklearn_private import Parameterised
 from mercer.kernels._metric import Ranking, ranking, squared_distance
 from mercer.kernels._views import View, as_vectors, column_names, vectors_like, whole
+
+#: One number, or one for each feature.
+Widths = Annotated[Any, "continuous"]
 
 
 @dataclass_transform(eq_default=False)
@@ -148,7 +151,7 @@ class Kernel(Storable, Parameterised):
 
     @property
     def _decreasing(self) -> bool:
-        """Whether it falls steadily as any of its distances grows."""
+        """Whether its profile falls steadily as the distance grows."""
         return False
 
     def _patterns(self, X: Patterns) -> Patterns:
@@ -181,6 +184,10 @@ class Kernel(Storable, Parameterised):
         """What a function keeps of the distinct rows that it has `used`."""
         return take(sample.X, used)
 
+    def _behind(self, centres: Patterns) -> Patterns | None:
+        """The patterns that a function's centres stand for, unless the kernel never saw them."""
+        return centres
+
     def _stored(self, centres: Patterns) -> Patterns:
         """Centres from a fit or a file, as `_operator` takes them."""
         return self._patterns(centres)
@@ -201,14 +208,35 @@ class Kernel(Storable, Parameterised):
     def _formula(self, view: View = whole) -> Formula:
         """What every fit evaluates: the declared formula, unless `__call__` is overridden."""
         if type(self).__call__ is Kernel.__call__ or self._ignores_call:
-            return self._declared(view)
-        seen = functools.partial(as_vectors, view=view) if self._on_vectors else view
-        return Opaque(lambda X, Y: self._gram(seen(X), seen(Y)), lambda X: self.diag(seen(X)))
+            formula = self._declared(view)
+        else:
+            seen = functools.partial(as_vectors, view=view) if self._on_vectors else view
+            formula = Opaque(
+                lambda X, Y: self._gram(seen(X), seen(Y)), lambda X: self.diag(seen(X))
+            )
+        return self._with_claims(formula)
+
+    def _with_claims(self, formula: Formula) -> Formula:
+        formula.claimed = Traits(self.is_psd, self._decreasing)
+        return formula
 
     def _declared(self, view: View = whole) -> Formula:
         if self.quantity is None:
             raise TypeError(f"{type(self).__name__} must set `quantity`, or define `__call__`.")
-        return self._profiled(self.profile, lambda stored: vectors_like(stored, view))
+        kinds = "inner_product", "squared_distance", "manhattan_distance"
+        self._require(self.quantity in kinds, "quantity", f"one of {kinds}")
+        quantity = Quantity(self.quantity, functools.partial(vectors_like, view=view), self.profile)
+        return cast(Formula, self._traced().profile(quantity))
+
+    def _traced(self) -> Self:
+        """A twin whose continuous parameters will be nodes of any formula that they enter."""
+        twin, fields = object.__new__(type(self)), getattr(self, "__dataclass_fields__", {})
+        for name, value in vars(self).items():
+            declared = name in fields and fields[name].type in (float, "float", Widths)
+            if type(value) is float or (declared and isinstance(value, numbers.Real)):
+                value = Number(float(value), Parameter(self, name))
+            twin.__dict__.update({name: value})
+        return twin
 
     def _acts_as(self, kind: type["Kernel"]) -> bool:
         """Whether this is a `kind`, or a subclass that leaves its values as they are."""
@@ -216,12 +244,6 @@ class Kernel(Storable, Parameterised):
         return (
             isinstance(self, kind) and own.__call__ is kind.__call__ and own.profile is kind.profile
         )
-
-    def _profiled(self, profile: Callable[[Any], Any], embedding: Any) -> Formula:
-        kinds = "inner_product", "squared_distance", "manhattan_distance"
-        self._require(self.quantity in kinds, "quantity", f"one of {kinds}")
-        assert self.quantity is not None
-        return profile(Quantity(self.quantity, embedding, profile))
 
     def _gram(self, X: Patterns, Y: Patterns) -> np.ndarray:
         gram: Any = self(X, Y)
@@ -231,7 +253,7 @@ class Kernel(Storable, Parameterised):
         return finite(gram)
 
     def _ranking(self, X: Patterns) -> Ranking:
-        return ranking(self._formula(), self._decreasing, X)
+        return ranking(self._formula(), X)
 
     def _ranking_operator(self, X: Patterns) -> Operator:
         return make_operator(self._ranking(X).formula, X)

@@ -20,6 +20,7 @@ from mercer._operators.formula import (
     compute,
     is_explicit,
     nodes,
+    traits,
 )
 
 # Values of k(x, x) that differ by less than this share are the same.
@@ -41,11 +42,11 @@ def squared_distance(formula: Any) -> Formula:
     return Diagonal(formula, 0) + Diagonal(formula, 1) - 2.0 * formula
 
 
-def ranking(formula: Formula, decreasing: bool, stored: Patterns) -> Ranking:
-    """`decreasing` says that the kernel falls steadily as any of its distances grows."""
+def ranking(formula: Formula, stored: Patterns) -> Ranking:
+    """The simplest formula that sorts pairs as a kernel's induced distance does."""
     if any(isinstance(node, Opaque) or is_explicit(node) for node in nodes(formula)):
         return _by_values(formula, stored)
-    formula = _of_distances(formula, {})
+    decreasing, formula = traits(formula).decreasing, _of_distances(formula, {})
     peak = compute(formula, lambda _: 0.0)
 
     def through(part: Formula, value: Callable[[np.ndarray], np.ndarray]) -> Any:

@@ -8,14 +8,15 @@ from sklearn.metrics import pairwise
 from mercer._data.patterns import Patterns, as_matrix
 from mercer._operators.formula import Call, Formula, Values
 from mercer._operators.operator import in_dense_tiles
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, Widths
 from mercer.kernels._vectors import WithGamma
+from mercer.kernels._views import View, whole
 
 
 class InverseMultiquadric(WithGamma):
     """k(x, y) = 1 / sqrt(1 + gamma |x - y|^2)."""
 
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     quantity = "squared_distance"
     is_psd = _decreasing = True
 
@@ -29,7 +30,7 @@ class Wendland(WithGamma):
     It is positive definite in up to three dimensions (Wendland, Adv. Comput. Math. 4, 1995).
     """
 
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     quantity = "squared_distance"
     _decreasing = True
 
@@ -42,7 +43,7 @@ class Radial(WithGamma):
     """k(x, y) = h(sqrt(gamma) |x - y|), for the user's elementwise h."""
 
     h: Any
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     quantity = "squared_distance"
     _decreasing = True
 
@@ -70,6 +71,6 @@ class ChiSquared(Kernel):
     gamma: float = 1.0
     is_psd = _on_vectors = True
 
-    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+    def _declared(self, view: View = whole) -> Formula:
         self._require_number("gamma", above=0)
-        return np.exp(self.gamma * AdditiveChiSquared()(X, Y))
+        return np.exp(self._traced().gamma * AdditiveChiSquared()._formula(view))

@@ -3,7 +3,7 @@
 import copy
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse, special
@@ -12,8 +12,9 @@ from mercer._data.patterns import Matrix, Patterns, as_matrix, typical_row
 from mercer._operators.formula import Call, Formula, Quantity, Values
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
+from mercer._operators.parameters import Parameter
 from mercer.kernels._features import count_monomials, monomial_names, monomials
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, Widths
 from mercer.kernels._views import View, column_names, vectors_like, whole
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.
@@ -43,7 +44,11 @@ class WithGamma(Kernel):
 
         unit = copy.copy(self)
         unit.gamma = 1.0
-        return self._profiled(unit.profile, embedding)
+        assert self.quantity is not None
+        quantity = Quantity(self.quantity, embedding, unit.profile, Parameter(self, "gamma"))
+        traced = self._traced()
+        traced.gamma = 1.0
+        return cast(Formula, traced.profile(quantity))
 
 
 def _scaled(X: Matrix, centre: np.ndarray | None, factors: np.ndarray) -> Matrix:
@@ -99,7 +104,7 @@ class Polynomial(WithGamma):
     """
 
     degree: int = 3
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     coef0: float = 1.0
     quantity = "inner_product"
 
@@ -112,7 +117,7 @@ class Polynomial(WithGamma):
         self._require_number("degree")
         self._require(0 <= self.degree <= 1000, "degree", "from 0 to 1000")
         self._require_number("coef0")
-        return (self.gamma * dot + self.coef0) ** self.degree
+        return (self.gamma * dot + self.coef0) ** float(self.degree)
 
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         degree = self._whole_degree()
@@ -152,7 +157,7 @@ class Sigmoid(WithGamma):
     array([[0.4621]])
     """
 
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     coef0: float = 0.0
     quantity = "inner_product"
     is_psd = False
@@ -175,7 +180,7 @@ class Gaussian(WithGamma):
     array([[0.367879]])
     """
 
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     quantity = "squared_distance"
     is_psd = _decreasing = True
 
@@ -199,7 +204,7 @@ class Laplacian(WithGamma):
     array([[0.3679]])
     """
 
-    gamma: Any = 1.0
+    gamma: Widths = 1.0
     quantity = "manhattan_distance"
     is_psd = _decreasing = True
 
@@ -242,7 +247,8 @@ class Matern(Kernel):
             return np.exp(r2 * (-0.5 / self.length_scale**2))
         self._require_number("nu", above=0)
         self._require(self.nu <= 30, "nu", "at most 30, or infinite")
-        t = np.sqrt(r2 * (2 * self.nu / self.length_scale**2))
+        # As a plain float, nu is no parameter of the formula: it chooses which formula that is.
+        t = np.sqrt(r2 * (2 * float(self.nu) / self.length_scale**2))
         if self.nu == 0.5:
             return np.exp(-t)
         if self.nu == 1.5:

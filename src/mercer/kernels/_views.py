@@ -4,13 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mercer._data.patterns import (
-    Matrix,
-    Patterns,
-    as_matrix,
-    is_frame,
-    take,
-)
+from mercer._data.patterns import Matrix, Patterns, as_matrix, is_frame, take
 
 # A view picks out the part of the patterns that a kernel looks at.
 View = Callable[[Patterns], Patterns]

@@ -26,7 +26,6 @@ from mercer._solvers.linear import ridge
 from mercer._solvers.result import Fit, Report, combined, rescaled
 from mercer._solvers.smooth import reduced
 from mercer._solvers.smooth.losses import Squared
-from mercer.kernels._functions import Precomputed
 
 _MOST_PASSES = 500
 
@@ -52,7 +51,7 @@ class Ridge(MachineWithRows):
         if (
             self.weights is None
             or self.scale is None
-            or isinstance(self.kernel_, Precomputed)
+            or self.expansion.patterns is None
             or not definite
         ):
             raise ValueError(
@@ -187,7 +186,8 @@ class KernelRidge(
             )
             return fit._replace(certificate=rescaled(fit.certificate, 2 * alpha))
 
-        fields = centres.machine(_by_alpha(solve, alphas), targets)
+        fit = _by_alpha(solve, alphas)
+        fields = centres.machine(*fit.shaped(targets), fit.certificate)
         rows = {"owner": np.arange(len(centres.rows)), "others": take(centres.X, slice(0))}
         return Ridge(**fields, **rows, dual_coef_=fields["function_"].coef, alphas=alphas)
 

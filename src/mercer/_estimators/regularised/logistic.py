@@ -122,7 +122,8 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
         centres, (loss, start) = self._draw_centres(stream)[1], _problem(targets)
         options = newton_options(self, centres.kernel, report)
         fit = reduced.solve(stream, centres.kernel, centres.X, loss, self.C, start, **options)
-        return Logits(**centres.machine(_centred(fit), outputs_for(targets)), classes_=targets)
+        coef, intercept = _centred(fit).shaped(outputs_for(targets))
+        return Logits(**centres.machine(coef, intercept, fit.certificate), classes_=targets)
 
     def predict_log_proba(self, X: Patterns) -> np.ndarray:
         """The logarithm of `predict_proba`, which does not underflow."""

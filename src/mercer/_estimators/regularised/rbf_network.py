@@ -19,8 +19,9 @@ from mercer._estimators.functions import Machine
 from mercer._estimators.landmarks import kmeans, kmeans_rows
 from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, M
 from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
-from mercer._estimators.regularised.streamed import Centres, StreamedMachine, Targets
+from mercer._estimators.regularised.streamed import StreamedMachine, Targets
 from mercer._estimators.resolve import Gamma, resolve_gamma
+from mercer._estimators.training import Centres
 from mercer._records.record import Fields, record
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import least_squares
@@ -74,9 +75,8 @@ class _Network(StreamedMachine[M, Targets]):
         )
         kernel, centers = basis(resolve_gamma(self.gamma, summary)), self._place(stream, summary)
         fit = least_squares.solve(stream, kernel, centers, targets, self.alpha)
-        return Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers)).machine(
-            fit, outputs
-        )
+        centres = Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers))
+        return centres.machine(*fit.shaped(outputs), fit.certificate)
 
     def _place(self, stream: Stream, summary: Survey) -> Matrix:
         if not isinstance(self.centers, str):

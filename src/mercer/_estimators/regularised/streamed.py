@@ -1,7 +1,7 @@
 """The base of the machines that can learn from more rows than memory holds."""
 
 from numbers import Integral
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -14,30 +14,14 @@ from mercer._data.survey import Survey, chunks_of, draw, survey
 from mercer._data.validation import seed_of
 from mercer._estimators import resolve
 from mercer._estimators.machine import KernelMachine, M
-from mercer._records.record import Fields
-from mercer._rkhs.expansion import expansion_of
+from mercer._estimators.training import Centres
 from mercer._runtime.sklearn_private import Interval
-from mercer._solvers.result import Fit, Report
-from mercer.kernels import Kernel
+from mercer._solvers.result import Report
 
 CENTER_CONSTRAINTS = {
     "n_centers": [Interval(Integral, 1, None, closed="left"), None],
     "random_state": ["random_state"],
 }
-
-
-class Centres(NamedTuple):
-    """The span that a streamed fit is confined to. `rows` numbers them among the caller's."""
-
-    kernel: Kernel
-    X: Patterns
-    rows: np.ndarray
-
-    def machine(self, fit: Fit, outputs: tuple[int, ...]) -> Fields:
-        """The fields of a `Machine` whose targets have the shape `outputs`."""
-        coef, intercept = fit.shaped(outputs)
-        function = expansion_of(self.kernel, self.X, coef, intercept)
-        return {"function_": function, "center_rows": self.rows, "certificate_": fit.certificate}
 
 
 #: The labels of a classifier's classes, or the shape in which a regression was given one target.

@@ -14,9 +14,7 @@ from mercer._data.sample import merge
 from mercer._data.validation import Seed, check_patterns, seed_of
 from mercer._estimators import resolve
 from mercer._estimators.base import Estimator, Fitted, parameters, positional
-from mercer._estimators.machine import (
-    KERNEL_CONSTRAINTS,
-)
+from mercer._estimators.machine import KERNEL_CONSTRAINTS
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._records.record import record, stored
 from mercer._runtime.memory import require_memory

@@ -15,16 +15,13 @@ from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
 from mercer._estimators.svm.one_vs_one import fit_pairs
 from mercer._estimators.svm.pairs import soft_margin
-from mercer._estimators.svm.support import (
-    NU_CONSTRAINT,
-    filled,
-)
+from mercer._estimators.svm.support import NU_CONSTRAINT, filled
 from mercer._operators.operator import Operator
 from mercer._runtime.sklearn_private import fit_context
 from mercer._solvers.qp.blocks import solve
-from mercer._solvers.qp.certify import OUT_OF_STEPS, STALLED, has_converged, next_tolerance
+from mercer._solvers.qp.certify import ADVICE, has_converged, next_tolerance
 from mercer._solvers.qp.solution import Settings, Solution
-from mercer._solvers.result import CONVERGED, STOPPED
+from mercer._solvers.result import Status
 
 _INFEASIBLE = (
     "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "
@@ -130,10 +127,13 @@ def _divided(
     fit = fit.restated(soft_margin(signs, weights / unit), fit.intercepts.mean() / unit)
     certificate = replace(fit.certificate, kkt_violation=violation)
     converged = has_margin and has_converged(certificate, noise, settings)
-    reason = STALLED if found.converged else found.reason
-    if 0 <= settings.max_iter <= found.n_iter:
-        reason = OUT_OF_STEPS.format(settings.max_iter)
-    elif reason != STOPPED and (not has_margin or 10 * noise > settings.tol):
-        reason = _NO_MARGIN
-    verdict = replace(certificate, converged=converged, reason=CONVERGED if converged else reason)
-    return weights / unit, fit._replace(certificate=verdict)
+    status = fit.status or Status.STALLED
+    if converged:
+        status = Status.CONVERGED
+    elif 0 <= settings.max_iter <= found.n_iter:
+        status = Status.OUT_OF_STEPS
+    elif status != Status.STOPPED and (not has_margin or 10 * noise > settings.tol):
+        status = Status.ROUNDING
+    reason = status.reason(ADVICE | {Status.ROUNDING: _NO_MARGIN}, settings.max_iter)
+    verdict = replace(certificate, converged=converged, reason=reason)
+    return weights / unit, fit._replace(status=status, certificate=verdict)

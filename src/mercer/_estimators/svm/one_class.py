@@ -10,9 +10,7 @@ from sklearn.base import OutlierMixin
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import parameters
-from mercer._estimators.machine import (
-    KernelMachine,
-)
+from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.support import (

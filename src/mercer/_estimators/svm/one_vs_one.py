@@ -20,7 +20,6 @@ from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.qp.solution import Settings, Solution
 from mercer._solvers.result import Report, combined
-from mercer.kernels._functions import Precomputed
 
 #: From K, signs and weights to the bounds of a `soft_margin` problem, and its solution.
 PairSolver = Callable[[Operator, np.ndarray, np.ndarray, Settings], tuple[np.ndarray, Solution]]
@@ -65,7 +64,7 @@ def fit_pairs(
 
 def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
     sample = training.sample
-    if not isinstance(training.kernel, Precomputed):
+    if not sample.is_gram:
         return projection(sample.X, random)
     # Columns come in the rows' order, so the direction is a mixture of the classes instead.
     return training.gram.matmul(sample.weights * random.normal(size=sample.y.max() + 1)[sample.y])

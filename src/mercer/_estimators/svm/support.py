@@ -19,7 +19,6 @@ from mercer._runtime.sklearn_private import Interval, aligned_sparse
 from mercer._solvers.qp.solution import Settings, Solution
 from mercer._solvers.result import GAP_PER_TOL
 from mercer.kernels import Linear
-from mercer.kernels._functions import Precomputed
 
 SVM_CONSTRAINTS = {
     **KERNEL_CONSTRAINTS,
@@ -57,7 +56,7 @@ class SupportVectors(Machine):
 
     @lazy
     def support_vectors_(self) -> Patterns:
-        if isinstance(self.kernel_, Precomputed):
+        if self.expansion.patterns is None:
             return np.empty((0, 0))
         require((self.support_owner >= 0).all(), "a support vector is none of the centres")
         vectors = take(self.function_.centers, self.support_owner)

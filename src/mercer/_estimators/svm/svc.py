@@ -16,11 +16,7 @@ from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
 from mercer._estimators.svm.one_vs_one import fit_pairs
 from mercer._estimators.svm.pairs import soft_margin
-from mercer._estimators.svm.support import (
-    C_CONSTRAINT,
-    only_weights,
-    warm_path,
-)
+from mercer._estimators.svm.support import C_CONSTRAINT, only_weights, warm_path
 from mercer._operators.operator import Operator
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import fit_context

@@ -8,14 +8,15 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, dense, spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu.quantities import ABSOLUTES, EXPANDED, PRODUCTS, SQUARES, Stored
 from mercer._operators.formula import Quantity
+from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.simd import peek, store
 
 # A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
 _SPARSE_BELOW, _SPARSE_FROM_WIDTH = 0.3, 20
-# Sparse distances by direct differences are scalar code, where a stored value costs about as much
-# as this many dense ones. So a fuller matrix is made dense, unless that takes too many values.
-MERGE_COST, _DENSIFY_VALUES = 50, 1 << 24
+# Sparse distances by direct differences are slow, so a matrix of up to this many values is made
+# dense for them, unless it is nearly empty.
+_DENSIFY_VALUES = 1 << 24
 
 # Expanding |x - z|^2 multiplies the rounding error of a kernel value by the `curvature` below, and
 # rounding the coordinates to float32 multiplies it by the `slope`. These limits keep it to about
@@ -73,7 +74,7 @@ def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
 
 
 def _is_nearly_empty(X: Matrix) -> bool:
-    return MERGE_COST * max(X.nnz, X.shape[0]) < X.shape[0] * X.shape[1]
+    return costs.MERGE * max(X.nnz, X.shape[0]) < X.shape[0] * X.shape[1]
 
 
 def is_too_large_dense(X: Matrix) -> bool:

@@ -66,7 +66,7 @@ class _Writer:
 
     def value(self, node: Formula | float) -> Any:
         if isinstance(node, float):
-            return node
+            return float(node)
         if id(node) not in self.known:
             if isinstance(node, Quantity | Diagonal):
                 self.leaves[number := self._number()] = node

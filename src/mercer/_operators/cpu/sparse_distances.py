@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._data.patterns import Matrix
+from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen
 
 # Distances to which a feature that is zero in both rows adds nothing.
 _MERGED = "chebyshev", "minkowski", "canberra", "hamming", "braycurtis"
 _CHEBYSHEV, _MINKOWSKI, _CANBERRA, _HAMMING, _BRAYCURTIS = range(len(_MERGED))
-# Stored values visited in one uninterruptible call: about a tenth of a second.
-_STEPS_PER_CALL = 1e7
 
 
 def _ratio_or_zero(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -75,7 +74,7 @@ def distances(name: str, X: Matrix, Z: Matrix, p: float = 1.0) -> np.ndarray:
             return _OF_COUNTS[name](both, x, z, X.shape[1] - both - x - z)
     out, x, z = np.empty((X.shape[0], Z.shape[0])), _rows(X), _rows(Z)
     steps = Z.nnz + Z.shape[0] * (1 + X.nnz / max(X.shape[0], 1))
-    for part in batches(len(out), int(_STEPS_PER_CALL / steps)):
+    for part in batches(len(out), int(costs.SCALAR_CALL / steps)):
         _merge(_MERGED.index(name), float(p), x, part.start, z, out[part])
     if name == "minkowski":
         return out ** (1 / p)

@@ -17,17 +17,15 @@ from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
 from mercer._operators.operator import Operator
+from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
 from mercer._runtime.memory import aligned
 from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
 from mercer._runtime.threads import together
 
-# In multiply-adds: the work that repays waking a thread, and the most between checks for Ctrl-C.
-_WORK_PER_THREAD, _WORK_PER_CALL = 4e6, 2e10
+# An uninterruptible call has at least this many strips, so that every thread gets some.
 _STRIPS_PER_CALL = 16
-# What a tile instruction costs, in multiply-adds per value.
-_INSTRUCTION_COST = 12
 # The float32 error is measured among this many of the longest patterns, where it is worst.
 _ERROR_SAMPLE = 64
 # With more dense outputs than this, the product matters more than the kernel, and BLAS does it.
@@ -88,11 +86,11 @@ class TiledOperator(Operator):
             self.program.instructions,
             self.program.constants.astype(self.dtype),
         )
-        steps: float = _INSTRUCTION_COST * len(self.program.instructions)
+        steps: float = costs.INSTRUCTION * len(self.program.instructions)
         for term, X, Z in zip(self.terms, row_side.matrices, col_side.matrices, strict=True):
             entries = Z.size / max(Z.shape[0], 1)
             if term.is_merged:
-                entries = layout.MERGE_COST * (entries + X.size / max(X.shape[0], 1))
+                entries = costs.MERGE * (entries + X.size / max(X.shape[0], 1))
             steps += entries
         self.cost = self._tile_cost = steps
 
@@ -139,14 +137,6 @@ class TiledOperator(Operator):
         twin.error = float(seen + np.finfo(np.float32).eps * np.abs(side.data.diag).max())
         return twin if twin.error < 1e-3 * np.abs(exact).max() else None
 
-    def screening(self) -> Self | None:
-        """A float32 twin of a plain distance, however inexact, or None if there is none."""
-        side = self.col_side
-        term = layout.screening_term(side.matrices[0], side.norms[0], self.terms[0])
-        if term is None:
-            return None
-        return self._in_float32([term], Side(side.data, self.program, [term], np.float32))
-
     def _in_float32(self, terms: list[Term], side: Side) -> Self:
         twin = copy.copy(self)
         twin.dtype, twin.terms, twin._twin = np.float32, terms, [None]
@@ -164,14 +154,12 @@ class TiledOperator(Operator):
 
     def spread(self, streamed: int, packed: int, work: Callable[[np.ndarray], None]) -> None:
         """Call `work(counter)` on as many threads as a job of this size can keep busy."""
-        threads = min(
-            -(-packed // self.lanes), int(streamed * packed * self.cost / _WORK_PER_THREAD)
-        )
+        threads = min(-(-packed // self.lanes), int(streamed * packed * self.cost / costs.THREAD))
         together(functools.partial(work, np.zeros(1, np.int64)), threads)
 
     def _batch_size(self, others: int) -> int:
         """How many patterns may meet `others` in one uninterruptible call."""
-        return max(int(_WORK_PER_CALL / (max(others, 1) * max(self._tile_cost, 1))), 1)
+        return max(int(costs.CALL / (max(others, 1) * max(self._tile_cost, 1))), 1)
 
     def _diag(self) -> np.ndarray:
         return self.row_side.data.diag

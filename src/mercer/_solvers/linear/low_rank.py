@@ -97,3 +97,19 @@ def product(F: np.ndarray, V: np.ndarray) -> np.ndarray:
     """F V, on all allowed threads."""
     V = V.astype(F.dtype, copy=False)
     return np.concatenate(by_rows(lambda part: F[part] @ V, len(F)))
+
+
+def woodbury(F: np.ndarray, core: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """V -> F core^-1 F'V, the correction in (I + F F')^-1 = I - F (I + F'F)^-1 F'.
+
+    A core that is wider than F couples the columns of V, with the column as the slower index.
+    """
+    factor = linalg.cho_factor(core, check_finite=False)
+
+    def correction(V: np.ndarray) -> np.ndarray:
+        inner = transposed_product(F, V)
+        stacked = inner if len(inner) == len(core) else inner.ravel("F")
+        solved = linalg.cho_solve(factor, stacked, check_finite=False)
+        return product(F, solved.reshape(inner.shape, order="F"))
+
+    return correction

@@ -15,14 +15,7 @@ from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._solvers.linear.conjugate import IndefiniteError
 from mercer._solvers.linear.system import TOL, Factored, Iterative, System, is_best_factored
-from mercer._solvers.result import (
-    GAP_PER_TOL,
-    STOPPED,
-    Fit,
-    Report,
-    certified,
-    is_close,
-)
+from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Status, certified, is_close
 
 # The most solves, each for the fresh residual of the last.
 _ROUNDS = 6
@@ -31,7 +24,7 @@ _FURTHER = 1e-3
 # The relative error of a sum of kernel values.
 _ROUNDING = 1e-14
 
-_STALLED = "the system is too ill-conditioned. Raise alpha, or scale the features"
+_ADVICE = {Status.STALLED: "the system is too ill-conditioned. Raise alpha, or scale the features"}
 
 
 def balanced(coef: np.ndarray) -> np.ndarray:
@@ -114,7 +107,7 @@ def _refine(
         close = is_close(primal, gap, GAP_PER_TOL * TOL, rounding) or is_psd is False
         if (violation <= TOL and close) or violation > before / 2 or watch.stopped:
             break
-    failure = STOPPED if watch.stopped else _STALLED
+    failure = (Status.STOPPED if watch.stopped else Status.STALLED).reason(_ADVICE)
     allowed = np.inf if is_psd is False or not system.definite else rounding
     certificate = certified(primal, gap, violation, TOL, system.steps, failure, allowed)
     if is_psd is False or (is_psd is None and not system.definite):

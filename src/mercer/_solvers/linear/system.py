@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 from scipy import linalg
 
+from mercer._data.patterns import squared_norms
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank
-from mercer._solvers.linear.conjugate import iterates
+from mercer._solvers.linear.conjugate import IndefiniteError, iterates
 from mercer._solvers.result import Report
 
 #: The relative residual to reach.
@@ -40,6 +41,19 @@ class Factored:
             return self._inverse @ B
         return linalg.cho_solve(self._factor, B, check_finite=False)
 
+    def log_determinant(self) -> float:
+        """That of a definite system."""
+        return 2 * float(np.log(self._triangle().diagonal()).sum())
+
+    def inverse_diagonal(self) -> np.ndarray:
+        """That of a definite system's inverse, which gives the leave-one-out residuals."""
+        return squared_norms(np.triu(linalg.lapack.dtrtri(self._triangle())[0]))
+
+    def _triangle(self) -> np.ndarray:
+        if not self.definite:
+            raise IndefiniteError()
+        return self._factor[0]
+
 
 def _matrix(K: Operator, root: np.ndarray, alpha: float) -> np.ndarray:
     M = finite(K.block())
@@ -64,19 +78,18 @@ class Iterative:
         room = _FACTOR_BYTES / (len(root) * np.dtype(source.dtype).itemsize)
         with serial_blas():
             rank = int(min(_RANK * len(root) ** 0.5, room))
-            self._F = F = low_rank.factorise(source, root**2 / alpha, rank, enough=1.0).F
+            F = low_rank.factorise(source, root**2 / alpha, rank, enough=1.0).F
             F *= self._root.astype(F.dtype)
             core = low_rank.transposed_product(F, F)
             core.flat[:: len(core) + 1] += alpha + 4 * np.finfo(F.dtype).eps * core.diagonal()
-            self._core = linalg.cho_factor(core)
+            self._correction = low_rank.woodbury(F, core)
 
     def _multiply(self, U: np.ndarray) -> np.ndarray:
         return self._root * self._K.matmul(self._root * U) + self._alpha * U
 
     def _precondition(self, R: np.ndarray) -> np.ndarray:
-        """(F F' + alpha I)^-1 R up to a factor, by Woodbury's identity."""
-        inner = linalg.cho_solve(self._core, low_rank.transposed_product(self._F, R), False, False)
-        return R - low_rank.product(self._F, inner)
+        """(F F' + alpha I)^-1 R, up to a factor."""
+        return R - self._correction(R)
 
     def solve(
         self, B: np.ndarray, reduction: float = TOL, report: Report | None = None

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.loops import add_multiple, dot
@@ -20,8 +21,6 @@ from mercer._solvers.qp.dual import Box, penalties, stop
 
 # Curvature below this fraction of the terms that it is the difference of is rounding noise.
 _FLAT = 4e-16
-# Multiply-adds between checks for Ctrl-C. A step takes up to the square of the block's size.
-_WORK_PER_CALL = 300_000_000
 UNBOUNDED = -1
 
 
@@ -244,7 +243,7 @@ def pivot(
         np.array([0, -1]),
     )
     gradient = gradient.copy()
-    for part in batches(int(budget), _WORK_PER_CALL // count**2):
+    for part in batches(int(budget), costs.SCALAR_CALL // count**2):
         steps = _pivot(K, box, coef, gradient, basis, float(goal), part.stop - part.start)
         if part.start + steps < part.stop:
             return UNBOUNDED if steps == UNBOUNDED else part.start + steps

@@ -15,21 +15,15 @@ from typing import Any
 import numpy as np
 
 from mercer._operators.operator import Operator, finite
+from mercer._runtime import costs
 from mercer._runtime.memory import aligned
-from mercer._runtime.target import PANEL_BYTES
 from mercer._runtime.threads import checkpoint, serial_blas
 from mercer._solvers.qp import active_set, smo
-from mercer._solvers.qp.certify import (
-    OUT_OF_STEPS,
-    STALLED,
-    certify,
-    next_tolerance,
-    rounding_error,
-)
+from mercer._solvers.qp.certify import certify, next_tolerance, rounding_error
 from mercer._solvers.qp.dual import Dual, NotSeparableError, Slopes
 from mercer._solvers.qp.iterate import Iterate
 from mercer._solvers.qp.solution import Settings, Solution, stretched
-from mercer._solvers.result import STOPPED
+from mercer._solvers.result import Status
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
 _SMALL, _LARGEST = 256, 3072
@@ -37,8 +31,6 @@ _SMALL, _LARGEST = 256, 3072
 _WHOLE = 2.5
 # Blocks start at this multiple of sqrt(n), where the square tile costs less than the update.
 _BLOCK = 6
-# In multiply-adds: the Python of one round, and writing and reading one entry of a block.
-_ROUND_COST, _STORE_COST = 2e7, 24
 # The share of a block that goes to free variables of the last one, which prevents zigzags.
 _CARRIED = 0.4
 # Float32 is given up once its estimated error is this many times the tolerance. The estimate is
@@ -71,9 +63,7 @@ def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
 
 
 def _first_block_size(count: int, cost: float) -> int:
-    even = (
-        _ROUND_COST / (cost + _STORE_COST)
-    ) ** 0.5  # Its tile costs as much as a round's Python.
+    even = (costs.ROUND / (cost + costs.STORE)) ** 0.5  # Its tile costs as much as a round.
     if count <= max(_SMALL, 3 * even):
         return count
     return int(min(max(_BLOCK * count**0.5, even), _LARGEST))
@@ -106,17 +96,17 @@ class _Solver:
     def run(self) -> Solution:
         point, failed_checks = self.point, 0
         while True:
-            reason = self.descend(_AIM * self.tol)
+            status = self.descend(_AIM * self.tol)
             point.verify(self.exact)
             finite(point.gradient)
-            if not reason and point.slopes().violation > self.tol and failed_checks < 6:
+            if not status and point.slopes().violation > self.tol and failed_checks < 6:
                 failed_checks += 1
                 if failed_checks == 2:
                     self.use_float64()
                 continue
-            solution = certify(self.exact, self.problem, self.settings, point, self.steps, reason)
+            solution = certify(self.exact, self.problem, self.settings, point, self.steps, status)
             tighter = next_tolerance(solution, self.settings, self.problem)
-            if reason or failed_checks == 6 or not tighter < self.tol:
+            if status or failed_checks == 6 or not tighter < self.tol:
                 return solution
             self.tol = tighter
             if self.float32_is_too_coarse():
@@ -127,7 +117,7 @@ class _Solver:
             self.point.refresh(self.exact)
             self.point.use(self.exact, self.settings.cache_size)
 
-    def descend(self, goal: float) -> str | None:
+    def descend(self, goal: float) -> Status:
         """Optimise blocks until the violation is at most `goal`, or say what prevents that."""
         point, settings = self.point, self.settings
         carried, unshrink_at = np.empty(0, np.int64), _EARLY_UNSHRINK * goal
@@ -140,16 +130,16 @@ class _Solver:
                 point.unshrink()
                 continue
             if slopes.violation <= goal:
-                return None
+                return Status.CONVERGED
             if settings.report and settings.report(slopes.violation):
-                return STOPPED
+                return Status.STOPPED
             if 0 <= settings.max_iter <= self.steps:
-                return OUT_OF_STEPS.format(settings.max_iter)
+                return Status.OUT_OF_STEPS
             if slopes.violation < record / 2:
                 record, since = slopes.violation, self.steps
             effort = (self.steps - since) / max(len(point.rows), _SMALL)
             if effort > (_CRAWL if self.pivoting else _STALL):
-                return STALLED
+                return Status.STALLED
             if settings.shrinking and len(point.rows) > self.size:
                 stay = slopes.clearance() <= 0
                 if np.count_nonzero(stay) < _SHRINK_TO * len(stay):
@@ -163,7 +153,7 @@ class _Solver:
             carried = block[free[block]][: int(self.size * _CARRIED)]
             crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
             if self.pivoting and not healthy:
-                return STALLED
+                return Status.STALLED
             self.grow((1 + self.pivoting) * np.count_nonzero(free))
             if not self.pivoting and (crawling or self.float32_is_too_coarse()):
                 carried = point.rows[carried]
@@ -217,13 +207,14 @@ class _Solver:
         return point.move(block, coef) > 0 and (self.pivoting or steps < budget)
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        """The square block of kernel values, its rows padded to whole panels."""
+        """The square block of kernel values, its rows padded for SMO."""
         operator, count = self.point.operator, len(rows)
-        lanes = PANEL_BYTES // np.dtype(operator.dtype).itemsize
-        width = -(-count // lanes) * lanes
+        width = smo.padded(count, operator.dtype)
         if self.memory.size < count * width or self.memory.dtype != operator.dtype:
             # Room to grow is only address space until it is written.
-            side = max(count, min(2 * self.size, _LARGEST, len(self.diag))) + lanes
+            side = smo.padded(
+                max(count, min(2 * self.size, _LARGEST, len(self.diag))), operator.dtype
+            )
             self.memory, self.stored_rows = aligned(side**2, operator.dtype), np.empty(0)
         K = self.memory[: count * width].reshape(count, width)
         if not np.array_equal(rows, self.stored_rows):

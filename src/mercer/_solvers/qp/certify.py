@@ -8,7 +8,7 @@ from mercer._operators.operator import Operator
 from mercer._solvers.qp.dual import Dual, Slopes, objectives
 from mercer._solvers.qp.iterate import Iterate
 from mercer._solvers.qp.solution import Settings, Solution
-from mercer._solvers.result import CONVERGED, Certificate, is_close
+from mercer._solvers.result import Certificate, Status, is_close
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # A violation within this multiple of a decision value's likely rounding error is all rounding.
@@ -16,10 +16,13 @@ _ROUNDING = 20
 # Each further round aims for a violation between these shares of the last.
 _BOLDEST, _MILDEST = 1e-3, 0.5
 
-STALLED = (
-    "the solver stalled on an ill-conditioned problem. Scale the features, lower C, or raise tol"
-)
-OUT_OF_STEPS = "it reached max_iter={}. Raise it, or scale the features"
+ADVICE = {
+    Status.STALLED: (
+        "the solver stalled on an ill-conditioned problem. Scale the features, lower C, or raise "
+        "tol"
+    ),
+    Status.OUT_OF_STEPS: "it reached max_iter={max_iter}. Raise it, or scale the features",
+}
 _TOO_LARGE = (
     "float64 rounding in the kernel's values ({noise:.1g} in a decision value) exceeds the "
     "tolerance. Scale the features, or lower C, gamma or the degree, or raise tol"
@@ -32,7 +35,7 @@ def rounding_error(diag: np.ndarray, coef: np.ndarray, rows: np.ndarray) -> floa
 
 
 def certify(
-    K: Operator, problem: Dual, settings: Settings, point: Iterate, steps: int, failure: str | None
+    K: Operator, problem: Dual, settings: Settings, point: Iterate, steps: int, status: Status
 ) -> Solution:
     """The solution at a point whose gradient has just been verified."""
     slopes, coef, gradient = point.slopes(), point.coef, point.gradient
@@ -56,11 +59,16 @@ def certify(
         found, norm = _measure(
             problem, settings, coef, gradient, intercepts, violation, noise, steps
         )
-    if not has_converged(found, noise, settings, np.abs(problem.target).max()):
-        reason = _TOO_LARGE.format(noise=noise) if 10 * noise > settings.tol else failure or STALLED
-        found = replace(found, converged=False, reason=reason)
+    if has_converged(found, noise, settings, np.abs(problem.target).max()):
+        status = Status.CONVERGED
+    else:
+        status = Status.ROUNDING if 10 * noise > settings.tol else status or Status.STALLED
+        advice = ADVICE | {Status.ROUNDING: _TOO_LARGE.format(noise=noise)}
+        found = replace(found, converged=False, reason=status.reason(advice, settings.max_iter))
     offset = K.offset(coef)
-    return Solution(coef, gradient - offset, intercepts - offset, norm, noise, point.drift, found)
+    return Solution(
+        coef, gradient - offset, intercepts - offset, norm, noise, point.drift, status, found
+    )
 
 
 def _measure(
@@ -77,7 +85,7 @@ def _measure(
     (primal, dual, norm), psd = objectives(problem, coef, gradient, intercepts), settings.is_psd
     indefinite = psd is False or (psd is None and norm < -noise * np.abs(coef).sum())
     gap = None if indefinite else primal - dual
-    return Certificate(True, CONVERGED, primal, dual, gap, violation, steps), norm
+    return Certificate(True, Status.CONVERGED.reason({}), primal, dual, gap, violation, steps), norm
 
 
 def _separates(problem: Dual, coef: np.ndarray, tol: float) -> bool:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.operator import Operator
-from mercer._operators.stored import COSTLY, RowCache
+from mercer._operators.stored import RowCache
+from mercer._runtime import costs
 from mercer._solvers.qp.dual import Dual, Slopes
 
 
@@ -36,7 +37,7 @@ class Iterate:
     def use(self, operator: Operator, cache_size: float) -> None:
         """Take kernel values from `operator` from now on."""
         self.operator = operator
-        costly = operator.cost > COSTLY
+        costly = operator.cost > costs.COSTLY
         self._products = RowCache(operator, cache_size) if costly else operator
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.simd import (
@@ -21,12 +22,11 @@ from mercer._runtime.simd import (
     store,
     where,
 )
+from mercer._runtime.target import PANEL_BYTES
 from mercer._solvers.qp.dual import Box, penalties, stop
 
 # The rows of the workspace. Each group has its own pair of penalty rows, from UP on.
 GRADIENT, DIAGONAL, POSITION, UP, DOWN = range(5)
-# Steps times the block's size between checks for Ctrl-C.
-_WORK_PER_CALL = 100_000_000
 
 
 @inlined
@@ -113,6 +113,12 @@ def _sweep(
     return budget
 
 
+def padded(count: int, dtype: type) -> int:
+    """The width that `sweep` needs of the rows of a block of `count` variables: whole panels."""
+    lanes = PANEL_BYTES // np.dtype(dtype).itemsize
+    return -(-count // lanes) * lanes
+
+
 def sweep(
     K: np.ndarray,
     box: Box,
@@ -124,12 +130,12 @@ def sweep(
 ) -> int:
     """Improve `coef` in place until its violation is at most `goal`, or for `budget` steps.
 
-    The rows of K are padded with finite values to whole panels. Returns the number of steps.
+    The rows of K are `padded` with finite values. Returns the number of steps.
     """
     work = np.zeros((UP + 2 * groups, K.shape[1]), K.dtype)
     work[GRADIENT, : len(coef)] = gradient
     work[UP:] = -np.inf
-    for part in batches(int(budget), _WORK_PER_CALL // K.shape[1]):
+    for part in batches(int(budget), costs.SCALAR_CALL // K.shape[1]):
         steps = part.start + _sweep(K, work, box, coef, float(goal), part.stop - part.start)
         if steps < part.stop:
             return steps

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._solvers.qp.dual import Dual, objectives
-from mercer._solvers.result import GAP_PER_TOL, Certificate, Report
+from mercer._solvers.result import GAP_PER_TOL, Certificate, Report, Status
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Solution(NamedTuple):
     norm: float
     noise: float
     drift: float
+    status: Status
     certificate: Certificate
 
     def restated(self, problem: Dual, intercept: float) -> "Solution":

@@ -19,7 +19,7 @@ from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank
 from mercer._solvers.linear.conjugate import IndefiniteError, Map, iterates
 from mercer._solvers.linear.ridge import balanced
-from mercer._solvers.result import STOPPED, Certificate, Fit, Report, certified
+from mercer._solvers.result import Certificate, Fit, Report, Status, certified
 from mercer._solvers.smooth.losses import Curvature, Loss
 
 # A Newton system's error may be this share of the step, or less once the violation is, unless
@@ -34,7 +34,12 @@ _HEAVY, _LOOSE_TOL = 1e4, 0.1
 # Steps without any gain in the objective, after which the rest of the gradient is rounding.
 _PATIENCE = 40
 
-_ROUNDING = "rounding hides any further progress. Scale the features, or raise tol or the penalty"
+_ADVICE = {
+    Status.OUT_OF_STEPS: "it reached max_iter={max_iter}. Raise it, or the penalty",
+    Status.ROUNDING: (
+        "rounding hides any further progress. Scale the features, or raise tol or the penalty"
+    ),
+}
 
 
 def solve(
@@ -82,25 +87,26 @@ class _Point:
             if primal + excess < best - 1e-12 * size:
                 best, since = primal + excess, self.steps
             if self.steps >= max_iter and not failure:
-                failure = f"it reached max_iter={max_iter}. Raise it, or the penalty"
+                failure = Status.OUT_OF_STEPS
             if self.steps > since + _PATIENCE and not failure:
-                failure = _ROUNDING
+                failure = Status.ROUNDING
             if violation <= tol or failure:
                 if fresh:
                     rounding = 2 * tol * self.least_size
+                    reason = (failure or Status.ROUNDING).reason(_ADVICE, max_iter)
                     return certified(
-                        primal, gap + excess, violation, tol, self.steps, failure, rounding
+                        primal, gap + excess, violation, tol, self.steps, reason, rounding
                     )
                 self.coef = balanced(self.coef)
                 self.f, fresh = self.K.matmul(self.coef), True
             elif report and report(violation):
-                failure = STOPPED
+                failure = Status.STOPPED
             elif excess > max(gap, tol * size):
                 self.loss, best = self.loss.sharpened(), np.inf
             else:
                 self.steps, fresh = self.steps + 1, False
                 if not self.move(*self.direction(gradient, values, min(violation, _FORCING))):
-                    failure = _ROUNDING
+                    failure = Status.ROUNDING
 
     def loss_gradient(self, f: np.ndarray) -> np.ndarray:
         return self.weights[:, None] * self.loss.slope(self.y, f)
@@ -204,18 +210,12 @@ def _core(F: np.ndarray, S: Curvature) -> np.ndarray:
 
 
 def _preconditioner(K: Operator, S: Curvature, constant: float) -> Map:
-    """(I + S'F F'S)^-1 by Woodbury's identity, for a factor F fitted where the curvature is."""
+    """(I + S'F F'S)^-1, for a factor F fitted where the curvature is."""
     count, outputs = S.root.shape
     rank = max(int(min(_RANK * count**0.5 / outputs**0.5, _CORE / outputs, 1e8 / count)), 1)
     F = low_rank.factorise(K, S.diagonal.sum(axis=1), rank, enough=1.0).F
     F = np.column_stack([np.full(count, constant**0.5), F])
     core = _core(F, S)
     core.flat[:: len(core) + 1] += 1 + 1e-13 * core.diagonal().max()
-    factor = linalg.cho_factor(core, check_finite=False)
-
-    def precondition(R: np.ndarray) -> np.ndarray:
-        inner = low_rank.transposed_product(F, S.times(R)).T.ravel()
-        inner = linalg.cho_solve(factor, inner, check_finite=False).reshape(outputs, -1).T
-        return R - S.transposed_times(low_rank.product(F, inner))
-
-    return precondition
+    correction = low_rank.woodbury(F, core)
+    return lambda R: R - S.transposed_times(correction(S.times(R)))

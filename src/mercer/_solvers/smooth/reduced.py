@@ -25,7 +25,7 @@ from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear.conjugate import IndefiniteError, Map
 from mercer._solvers.linear.low_rank import cholesky_of_rank
-from mercer._solvers.result import STOPPED, Fit, Report, certified
+from mercer._solvers.result import Fit, Report, Status, certified
 from mercer._solvers.smooth.losses import Loss, Squared
 from mercer._solvers.smooth.passes import Pass
 from mercer.kernels import Kernel
@@ -43,7 +43,10 @@ _MEMORY = 30
 # A first fit is to one row in this many, and to this violation.
 _THINNING, _LOOSE_TOL = 8, 0.3
 
-_TOO_MANY = "it made {} passes. Raise the penalty, or allow more"
+_ADVICE = {
+    Status.OUT_OF_STEPS: "it made {max_iter} passes. Raise the penalty, or allow more",
+    Status.ROUNDING: "rounding hides any further progress. Raise the penalty",
+}
 
 
 class _Point(NamedTuple):
@@ -162,10 +165,11 @@ def solve(
             rough.x,
             rough.curvature.sum(),
         )
-    point, violation, failure = _descend(objective, x, curvature, falkon, tol, max_iter, report)
+    point, violation, status = _descend(objective, x, curvature, falkon, tol, max_iter, report)
     coef = np.zeros((centres.shape[0], len(start)))
     coef[kept] = objective.coef(point.x)
     gap = violation**2 * point.value
+    failure = (status or Status.ROUNDING).reason(_ADVICE, max_iter)
     certificate = certified(point.value, gap, violation, tol, objective.passes, failure)
     return Fit(coef, point.x[-1], certificate)
 
@@ -187,8 +191,8 @@ def _descend(
     tol: float,
     most: int,
     report: Report | None,
-) -> tuple[_Point, float, str | None]:
-    """L-BFGS from x, given a guess at the total curvature. Returns why it stopped short."""
+) -> tuple[_Point, float, Status]:
+    """L-BFGS from x, given a guess at the total curvature. Also returns why it stopped."""
     squared = isinstance(objective.job.loss, Squared)
     point = objective.at(x, None if falkon else 0.0 if squared else curvature / (_SAMPLE * len(x)))
     precondition = objective.falkon(point) if falkon else objective.inverse(point.hessians)
@@ -197,9 +201,9 @@ def _descend(
         if (violation := _violation(point, exact)) <= tol:
             break
         if objective.passes >= most:
-            return point, violation, _TOO_MANY.format(most)
+            return point, violation, Status.OUT_OF_STEPS
         if report and report(violation):
-            return point, violation, STOPPED
+            return point, violation, Status.STOPPED
         renew = not (squared or falkon) and (steps < 12 or steps % 4 == 0)
         least = point.curvature.sum() / (_SAMPLE * len(x)) if renew else None
         step = _direction(point.gradient, history, precondition, rescale=falkon)
@@ -207,16 +211,16 @@ def _descend(
             functools.partial(objective.at, least=least), point, step, most - objective.passes
         )
         if better is None and objective.passes >= most:
-            return point, violation, _TOO_MANY.format(most)
+            return point, violation, Status.OUT_OF_STEPS
         if better is None:
-            return point, violation, "rounding hides any further progress. Raise the penalty"
+            return point, violation, Status.ROUNDING
         if renew and better.curvature.sum() < 0.9 * point.curvature.sum():
             history = []  # It describes a curvature that has gone.
         elif np.vdot(*(pair := (better.x - point.x, better.gradient - point.gradient))) > 0:
             history = [*history[1 - _MEMORY :], pair]
         point = better
         precondition = objective.inverse(point.hessians) if renew else precondition
-    return point, violation, None
+    return point, violation, Status.CONVERGED
 
 
 def _violation(point: _Point, inverse_hessian: Map | None) -> float:

@@ -1,0 +1,172 @@
+"""The operator of a plain distance, which has one more reduction: the nearest rows.
+
+Float32 tiles are tested in SIMD against each query's current limit, and the few pairs that pass are
+measured again exactly.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from mercer._data.patterns import Matrix, Patterns, squared_norms
+from mercer._operators.cpu import layout
+from mercer._operators.cpu.layout import LARGEST_SCREENED
+from mercer._operators.cpu.program import translate
+from mercer._operators.cpu.quantities import SQUARES, Stored, merged_distance
+from mercer._operators.cpu.shortlists import Shortlists, finish, offer
+from mercer._operators.cpu.tiled import Side, TiledOperator
+from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, pack, unpack
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Quantity
+from mercer._runtime.compiler import compiled
+from mercer._runtime.loops import squared_distance
+from mercer._runtime.simd import (
+    bitmask,
+    claim,
+    half_lanes,
+    load_half,
+    lowest_bit,
+    peek,
+    store,
+    strip_lanes,
+)
+from mercer._runtime.target import TILE_ROWS
+
+_NOTHING = (np.empty((0, 0), np.float32),) * 2
+
+
+@compiled
+def _screen_tiles(
+    plan: Plan,
+    stored: Stored,
+    cols: np.ndarray,
+    queries: Stored,
+    rows: np.ndarray,
+    space: Workspace,
+    counter: np.ndarray,
+    lists: Shortlists,
+    limits: np.ndarray,
+    whole: tuple[np.ndarray, np.ndarray],
+) -> None:
+    tile, lanes, half = space.tiles[0], strip_lanes(limits), half_lanes(limits)
+    while True:
+        left = claim(counter) * lanes
+        if left >= len(rows):
+            return
+        strip = rows[left : left + lanes]
+        pack(plan, queries, strip, space)
+        for lane in range(lanes):
+            limits[lane] = np.inf if lane < len(strip) else np.nan
+        for top in range(0, len(cols), TILE_ROWS):
+            batch = cols[top : top + TILE_ROWS]
+            evaluate(plan, stored, batch, queries, strip, space)
+            for at in range(0, len(batch) * lanes, half):
+                lane = at & (lanes - 1)
+                hits = bitmask(load_half(limits, lane) >= load_half(tile, at))
+                while hits:
+                    hit = lowest_bit(hits)
+                    hits &= hits - np.uint64(1)
+                    value, col = np.float64(peek(tile, at + hit)), top + at // lanes
+                    if whole[0].shape[1]:
+                        value = squared_distance(whole[0][strip[lane + hit]], whole[1][col])
+                        if value > peek(limits, lane + hit):
+                            continue
+                    store(limits, lane + hit, offer(lists, left + lane + hit, value, col))
+        unpack(plan, queries, strip, space)
+        for lane in range(len(strip)):
+            finish(lists, left + lane, np.float64(limits[lane]))
+
+
+@compiled
+def _measure(
+    method: int, x: Stored, rows: np.ndarray, z: Stored, cols: np.ndarray, out: np.ndarray
+) -> None:
+    if len(x.columns) or len(z.columns):
+        for pair in range(len(out)):
+            out[pair] = merged_distance(method, x, rows[pair], z, cols[pair], 0 * pair)
+        return
+    width = x.starts[0, 1]
+    for first in range(0, len(out), 2):  # Two sums at once hide half the latency of each.
+        second, a, b = min(first + 1, len(out) - 1), 0.0, 0.0
+        p, q, r, s = (
+            rows[first] * width,
+            cols[first] * width,
+            rows[second] * width,
+            cols[second] * width,
+        )
+        for k in range(width):
+            u = peek(x.values, p + k) - peek(z.values, q + k)
+            v = peek(x.values, r + k) - peek(z.values, s + k)
+            a, b = (a + u * u, b + v * v) if method == SQUARES else (a + abs(u), b + abs(v))
+        out[first], out[second] = a, b
+
+
+class DistanceOperator(TiledOperator):
+    """Squared Euclidean or Manhattan distances, by direct differences."""
+
+    def __init__(self, distance: Quantity, patterns: Patterns) -> None:
+        program = translate(distance)
+        assert program is not None
+        super().__init__(program, Embedded(distance, patterns))
+        self.is_euclidean = distance.kind == "squared_distance"
+
+    @property
+    def stored(self) -> Matrix:
+        """The columns' vectors, dense unless they are nearly empty."""
+        return self.col_side.matrices[0]
+
+    @property
+    def queries(self) -> Matrix:
+        """The rows' vectors."""
+        return self.row_side.matrices[0]
+
+    def between(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """D[rows[i], cols[i]], summed in the features' order, so that every search ranks alike."""
+        out = np.empty(len(rows))
+        _measure(self.terms[0].method, self.row_side.stored, rows, self.col_side.stored, cols, out)
+        return out
+
+    def screening(self) -> Self | None:
+        """A float32 twin for `shortlists`, however inexact, or None if there is none."""
+        side = self.col_side
+        term = layout.screening_term(self.stored, side.norms[0], self.terms[0])
+        if term is None:
+            return None
+        return self._in_float32([term], Side(side.data, self.program, [term], np.float32))
+
+    def shortlists(self, rows: np.ndarray, k: int, room: int, whole: Any = None) -> Shortlists:
+        """Those of some `rows` of a `screening` twin.
+
+        If it is of projections, `whole` holds the queries and the stored rows themselves.
+        As |z| <= |x| + r, an expanded r^2 of d terms is off by at most (d / 2 + 8) u (2 |x| + r)^2,
+        and a Manhattan r by 2 u |x|_1 + (d + 1) u r. The limit allows for that twice, and for its
+        own rounding.
+        """
+        u, d = 2.0**-24, max(self.row_side.longest[0], self.col_side.longest[0])
+        norms = self.row_side.stored.norms[0, rows].astype(np.float64)
+        if whole:
+            d, norms = whole[0].shape[1], np.maximum(norms, squared_norms(whole[0][rows]))
+        if not self.is_euclidean:
+            stretch, slack = 1 + 3 * (d + 4) * u, 5 * u * np.sqrt(d * norms)
+        else:
+            stretch, slack = 1 + 5 * (d / 2 + 8) * u, 18 * (d / 2 + 8) * u * norms
+        lists, cols = (
+            Shortlists.empty(k, room, stretch, slack + 1e-36 * d),
+            np.arange(self.shape[1]),
+        )
+
+        def work(counter: np.ndarray) -> None:
+            job = (
+                self.plan,
+                self.col_side.stored,
+                cols,
+                self.row_side.stored,
+                rows,
+                self.workspace(),
+                counter,
+            )
+            _screen_tiles(*job, lists, np.empty(self.lanes, np.float32), whole or _NOTHING)
+
+        self.spread(len(cols), len(rows), work)
+        lists.counts[~(norms < LARGEST_SCREENED)] = -1
+        return lists

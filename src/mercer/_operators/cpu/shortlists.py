@@ -1,0 +1,84 @@
+"""For each query, every row that rounding leaves among the k nearest.
+
+A search offers rough distances, and keeps a limit for each query that only candidates can pass.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._runtime.compiler import inlined
+from mercer._runtime.simd import peek, store
+
+
+class Shortlists(NamedTuple):
+    """Query q has `counts[q]` candidates, or -1 if it ran out of room.
+
+    `heaps[q]` holds its k least values, and its limit is `stretch` times the top plus `slack[q]`.
+    """
+
+    heaps: np.ndarray
+    stretch: float
+    slack: np.ndarray
+    values: np.ndarray
+    cols: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def empty(cls, k: int, room: int, stretch: float, slack: np.ndarray) -> "Shortlists":
+        count = len(slack)
+        values, cols = np.empty((count, room)), np.empty((count, room), np.int64)
+        return cls(np.full((count, k), np.inf), stretch, slack, values, cols, np.zeros(count, int))
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (query, column) of each candidate."""
+        counts = self.counts.clip(0)
+        queries = np.repeat(np.arange(len(counts)), counts)
+        places = np.arange(len(queries)) - (np.cumsum(counts) - counts)[queries]
+        return queries, self.cols[queries, places]
+
+
+@inlined
+def offer(lists: Shortlists, q: int, value: float, col: int) -> float:
+    """Record a candidate, and return the new limit."""
+    heap, values, cols, count = lists.heaps[q], lists.values[q], lists.cols[q], lists.counts[q]
+    if value < peek(heap, 0):
+        at, child = 0, 1
+        while child < len(heap):
+            child += child + 1 < len(heap) and peek(heap, child + 1) > peek(heap, child)
+            if peek(heap, child) <= value:
+                break
+            store(heap, at, peek(heap, child))
+            at, child = child, 2 * child + 1
+        store(heap, at, value)
+    limit = peek(heap, 0) * lists.stretch + lists.slack[q]
+    values[count], cols[count] = value, col
+    count += 1
+    if count == len(cols):
+        count = _keep_within(values, cols, count, limit)
+        if 8 * count > 7 * len(cols):
+            count, limit = -1, -1.0
+    lists.counts[q] = count
+    return limit
+
+
+@inlined
+def _keep_within(values: np.ndarray, cols: np.ndarray, count: int, limit: float) -> int:
+    kept = 0
+    for i in range(count):
+        value = peek(values, i)
+        store(cols, kept, peek(cols, i))
+        store(values, kept, value)
+        kept += value <= limit
+    return kept
+
+
+@inlined
+def finish(lists: Shortlists, q: int, limit: float) -> None:
+    if lists.counts[q] > 0:
+        lists.counts[q] = _keep_within(lists.values[q], lists.cols[q], lists.counts[q], limit)
+
+
+def float64_stretch(width: int) -> float:
+    """How far two float64 sums of the same squared differences can disagree."""
+    return 1 + (width + 8) * 2.0**-50

@@ -1,0 +1,21 @@
+"""What things cost, as multiples of one float32 multiply-add in a tile.
+
+Every choice between two ways of computing the same values rests on these. They decide only speed.
+`python -m benchmarks.costs` measures them, and being wrong by a factor of two changes little.
+"""
+
+#: Reading a value from main memory, and writing one there to read it back.
+READ, STORE = 8, 24
+#: One instruction of a tile's program, for each value.
+INSTRUCTION = 12
+#: A stored value of a sparse row that is walked beside another, in scalar code.
+MERGE = 50
+#: The work that repays waking a thread.
+THREAD = 4e6
+#: The Python of one round of the SVM's solver.
+ROUND = 2e7
+#: An entry that costs more than this is kept, if it will be needed again.
+COSTLY = 4 * STORE
+
+#: The most work between two checks for Ctrl-C, and the same in steps of scalar code.
+CALL, SCALAR_CALL = 2e10, 30_000_000

@@ -1,0 +1,32 @@
+"""The system S K S + alpha I against NumPy."""
+
+import numpy as np
+import pytest
+
+from mercer._solvers.linear.conjugate import IndefiniteError
+from mercer._solvers.linear.system import Factored, Iterative
+from mercer.kernels import Gaussian, Sigmoid
+
+RANDOM = np.random.default_rng(0)
+X, ROOT, B = RANDOM.poisson(2, (60, 3)) * 1.0, RANDOM.random(60) + 0.5, RANDOM.normal(size=(60, 2))
+M = Gaussian(0.3)(X) * np.outer(ROOT, ROOT) + 0.1 * np.eye(60)
+
+
+@pytest.mark.parametrize("kind", [Factored, Iterative])
+def test_solutions(kind):
+    system = kind(Gaussian(0.3)._operator(X), ROOT, 0.1)
+    np.testing.assert_allclose(system.solve(B), np.linalg.solve(M, B), atol=1e-3)
+
+
+def test_the_determinant_and_the_inverse_leave_the_factor_whole():
+    system = Factored(Gaussian(0.3)._operator(X), ROOT, 0.1)
+    np.testing.assert_allclose(system.inverse_diagonal(), np.linalg.inv(M).diagonal())
+    np.testing.assert_allclose(system.log_determinant(), np.linalg.slogdet(M)[1])
+    np.testing.assert_allclose(M @ system.solve(B), B)
+
+
+def test_an_indefinite_system_has_neither():
+    system = Factored(Sigmoid(0.3, -2)._operator(X), ROOT, 0.1)
+    for method in system.log_determinant, system.inverse_diagonal:
+        with pytest.raises(IndefiniteError):
+            method()
