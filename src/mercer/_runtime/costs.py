@@ -1,7 +1,7 @@
 """What things cost, as multiples of one float32 multiply-add in a tile.
 
 Every choice between two ways of computing the same values rests on these. They decide only speed.
-`python -m benchmarks.costs` measures them, and being wrong by a factor of two changes little.
+They are rough, and differ between CPUs: `python -m benchmarks.costs` measures them on this one.
 """
 
 #: Reading a value from main memory, and writing one there to read it back.
