@@ -1,6 +1,6 @@
 """A kernel's continuous parameters are nodes of its formula, and its traits follow from that."""
 
-import copy
+import functools
 import math
 
 import numpy as np
@@ -11,6 +11,7 @@ from mercer import kernels as k
 from mercer._operators.formula import Call, nodes, parameters, traits
 from mercer._operators.generic import make_operator
 from mercer._operators.parameters import Number, Parameter
+from mercer.kernels._kernel import traced
 from mercer.kernels._radial import ChiSquared, InverseMultiquadric, Wendland
 
 X = np.random.default_rng(0).random((9, 3))
@@ -62,10 +63,10 @@ def replayed(number, target, value):
 
 @pytest.mark.parametrize(("kernel", "paths"), CASES, ids=lambda case: type(case).__name__)
 def test_changing_a_node_gives_the_kernel_with_that_parameter(kernel, paths):
-    found = {(id(owner), name) for owner, name in parameters(kernel._formula())}
+    found = {(id(owner), name) for owner, name in parameters(traced(kernel)._formula())}
     assert found == {parameter_at(kernel, path) for path in paths}
     for path in paths:
-        formula, target = kernel._formula(), parameter_at(kernel, path)
+        formula, target = traced(kernel)._formula(), parameter_at(kernel, path)
         for node in nodes(formula):
             if isinstance(node, Call):
                 node.arguments = tuple(replayed(part, target, 1.37) for part in node.arguments)
@@ -79,11 +80,21 @@ def test_a_width_for_each_feature_belongs_to_the_distance():
     assert parameters(kernel._formula()) == [(kernel, "gamma")]
 
 
-def test_recording_leaves_the_kernel_as_it_was():
-    kernel = Arithmetic()
-    before = copy.copy(vars(kernel))
-    kernel(X)
-    assert [(type(v), v) for v in vars(kernel).values()] == [(type(v), v) for v in before.values()]
+class Stateful(k.Kernel):
+    degree: float = 2
+    quantity = "inner_product"
+
+    @functools.cached_property
+    def factors(self):
+        return np.random.default_rng().random(self.degree)
+
+    def profile(self, dot):
+        return sum(self.factors[n] * dot ** (n + 1) for n in range(self.degree))
+
+
+def test_a_profile_sees_the_kernel_itself():
+    kernel, dot = Stateful(), X @ X.T
+    np.testing.assert_allclose(kernel(X), kernel.factors[0] * dot + kernel.factors[1] * dot**2)
 
 
 @pytest.mark.parametrize(
@@ -105,3 +116,7 @@ def test_recording_leaves_the_kernel_as_it_was():
 def test_traits_follow_from_the_formula(kernel, is_psd, decreasing):
     assert kernel.is_psd is is_psd
     assert traits(kernel._formula()).decreasing == decreasing
+
+
+def test_a_trait_needs_no_valid_width():
+    assert (k.Gaussian(None) + 1).is_psd

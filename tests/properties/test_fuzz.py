@@ -212,7 +212,8 @@ def npy(array):
 @given(st.data())
 def test_model_files(name, data):
     """Whatever loads is then used, so a check that is missing would corrupt memory here."""
-    with zipfile.ZipFile(GOLDEN / "v1" / f"{name}.mercer") as archive:
+    path = data.draw(st.sampled_from(sorted(GOLDEN.glob(f"v*/{name}.mercer"))))
+    with zipfile.ZipFile(path) as archive:
         contents = {member: archive.read(member) for member in archive.namelist()}
     member = data.draw(st.just("model.json") | st.sampled_from(list(contents)))
     if member == "model.json":

@@ -1,8 +1,8 @@
 """A kernel as an expression in pairwise quantities, recorded from ordinary NumPy code.
 
-A kernel's profile, say `np.exp(-gamma * r2)`, is called once with a symbol for `r2` and a `Number`
-for `gamma`. The tree that comes back is run by the tile interpreter if it knows every operation,
-and by NumPy otherwise.
+A kernel's profile, say `np.exp(-gamma * r2)`, is called once with a symbol for `r2`. The tree
+that comes back is run by the tile interpreter if it knows every operation, and by NumPy otherwise.
+If the kernel was `traced`, `gamma` is a `Number` in that tree.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,6 @@
 """A kernel's continuous parameters as nodes of its formula.
 
-While a formula is recorded, each is a `Number`. That is an ordinary float to the profile, which may
+In a `traced` kernel, each is a `Number`. That is an ordinary float to the profile, which may
 check it and branch on it, but arithmetic on it leaves a trail back to the `Parameter`.
 """
 

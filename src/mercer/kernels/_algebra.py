@@ -1,5 +1,6 @@
 """Kernels made of kernels. Each operation keeps positive semi-definiteness."""
 
+import copy
 import functools
 import numbers
 from collections.abc import Iterator
@@ -37,10 +38,23 @@ class Constant(Kernel):
 
     def _declared(self, view: View = whole) -> Any:  # A number may stand in a formula.
         self._require_number("value")
-        return self._traced().value
+        return self.value if isinstance(self.value, float) else float(self.value)
 
     def _with_claims(self, formula: Formula) -> Formula:
         return formula
+
+
+class _Claim(Kernel):
+    """Stands in for a part, so that asking for a trait runs no profile and checks no parameter."""
+
+    claim: bool | None
+
+    @property
+    def is_psd(self) -> bool | None:
+        return self.claim
+
+    def _declared(self, view: View = whole) -> Formula:
+        return Formula()
 
 
 class _Composite(Kernel):
@@ -50,7 +64,10 @@ class _Composite(Kernel):
 
     @property
     def is_psd(self) -> bool | None:
-        return traits(self._declared()).is_psd
+        outline = copy.copy(self)
+        for name, part in parts_of(self).items():
+            setattr(outline, name, part if isinstance(part, Constant) else _Claim(part.is_psd))
+        return traits(outline._declared()).is_psd
 
     @property
     def _on_vectors(self) -> bool:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import numbers
-from typing import Annotated, Any, ClassVar, Self, cast, dataclass_transform
+from typing import Annotated, Any, ClassVar, cast, dataclass_transform
 
 import numpy as np
 
@@ -59,6 +59,7 @@ class Kernel(Storable, Parameterised):
 
     quantity: ClassVar[Kind | None] = None
     _ignores_call = False  # As in a model that was fitted before such overrides were obeyed.
+    _was_always_called = False  # A class that had no formula then.
     __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -226,17 +227,7 @@ class Kernel(Storable, Parameterised):
         kinds = "inner_product", "squared_distance", "manhattan_distance"
         self._require(self.quantity in kinds, "quantity", f"one of {kinds}")
         quantity = Quantity(self.quantity, functools.partial(vectors_like, view=view), self.profile)
-        return cast(Formula, self._traced().profile(quantity))
-
-    def _traced(self) -> Self:
-        """A twin whose continuous parameters will be nodes of any formula that they enter."""
-        twin, fields = object.__new__(type(self)), getattr(self, "__dataclass_fields__", {})
-        for name, value in vars(self).items():
-            declared = name in fields and fields[name].type in (float, "float", Widths)
-            if type(value) is float or (declared and isinstance(value, numbers.Real)):
-                value = Number(float(value), Parameter(self, name))
-            twin.__dict__.update({name: value})
-        return twin
+        return cast(Formula, self.profile(quantity))
 
     def _acts_as(self, kind: type["Kernel"]) -> bool:
         """Whether this is a `kind`, or a subclass that leaves its values as they are."""
@@ -316,11 +307,26 @@ def own_values(kernel: Kernel) -> Kernel:
     return twin
 
 
+def traced(kernel: Kernel) -> Kernel:
+    """A twin whose continuous parameters, its parts' too, are nodes of its formula.
+
+    It is for derivatives. Values always come from the kernel itself, whose profile may keep state.
+    """
+    twin, fields = copy.copy(kernel), getattr(kernel, "__dataclass_fields__", {})
+    for name, value in vars(kernel).items():
+        declared = name in fields and fields[name].type in (float, "float", Widths)
+        if isinstance(value, Kernel):
+            setattr(twin, name, traced(value))
+        elif type(value) is float or (declared and isinstance(value, numbers.Real)):
+            setattr(twin, name, Number(float(value), Parameter(kernel, name)))
+    return twin
+
+
 def keep_ignoring_call(kernel: Kernel) -> None:
     """The first release fitted by a kernel's formula, even if a subclass overrode `__call__`."""
     own = type(kernel)
     has_formula = own.quantity is not None or own._declared is not Kernel._declared
-    if has_formula and own.__call__ is not Kernel.__call__:
+    if has_formula and own.__call__ is not Kernel.__call__ and not own._was_always_called:
         kernel._ignores_call = True
     for part in parts_of(kernel).values():
         keep_ignoring_call(part)

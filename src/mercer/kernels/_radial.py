@@ -69,8 +69,8 @@ class ChiSquared(Kernel):
     """k(x, y) = exp(-gamma sum_j (x_j - y_j)^2 / (x_j + y_j)), for histograms."""
 
     gamma: float = 1.0
-    is_psd = _on_vectors = True
+    is_psd = _on_vectors = _was_always_called = True
 
     def _declared(self, view: View = whole) -> Formula:
         self._require_number("gamma", above=0)
-        return np.exp(self._traced().gamma * AdditiveChiSquared()._formula(view))
+        return np.exp(self.gamma * AdditiveChiSquared()._formula(view))

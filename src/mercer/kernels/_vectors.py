@@ -46,9 +46,7 @@ class WithGamma(Kernel):
         unit.gamma = 1.0
         assert self.quantity is not None
         quantity = Quantity(self.quantity, embedding, unit.profile, Parameter(self, "gamma"))
-        traced = self._traced()
-        traced.gamma = 1.0
-        return cast(Formula, traced.profile(quantity))
+        return cast(Formula, unit.profile(quantity))
 
 
 def _scaled(X: Matrix, centre: np.ndarray | None, factors: np.ndarray) -> Matrix:
