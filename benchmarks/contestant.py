@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.datasets import Split
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.jobs import Workload
+from benchmarks.workloads import WORKLOADS
 
 WARM_UP_ROWS = 3000
+# A short job is repeated for this long.
+LEAST_SECONDS = 0.5
 
 
 def attempt(workload: Workload, who: str, data: Split) -> tuple[Any, Any, dict[str, float]]:
     model = workload.contestants[who]()
     fits, queries = (
-        workload.calls if workload.timed == phase else 1 for phase in ("fit", "predict")
+        workload.calls if workload.timed in (phase, "both") else 1 for phase in ("fit", "predict")
     )
     start = time.perf_counter()
     for _ in range(fits):
@@ -41,12 +44,15 @@ def peak_megabytes() -> float | None:
 def main(name: str, who: str, path: str, repeats: str, enough: str) -> None:
     workload, data = WORKLOADS[name], pickle.loads(Path(path).read_bytes())
     # mercer warms up on everything, since which code it compiles depends on the size.
-    rows = None if who == "mercer" else min(WARM_UP_ROWS, data.X.shape[0] // 2)
-    attempt(
-        workload, who, data._replace(X=data.X[:rows], y=data.y[:rows], X_test=data.X_test[:rows])
-    )
+    rows = slice(None, None, -(-data.X.shape[0] // WARM_UP_ROWS))
+    few = data._replace(X=data.X[rows], y=data.y[rows], X_test=data.X_test[:WARM_UP_ROWS])
+    attempt(workload, who, data if who == "mercer" or workload.warms_on_all else few)
     runs: list[dict[str, float]] = []
-    while len(runs) < int(repeats) and not (runs and runs[0][workload.timed] > float(enough)):
+    started = time.perf_counter()
+    while not runs or (
+        runs[0][workload.timed] <= float(enough)
+        and (len(runs) < int(repeats) or time.perf_counter() < started + LEAST_SECONDS)
+    ):
         model = answer = None
         model, answer, seconds = attempt(workload, who, data)
         runs.append(seconds)

@@ -27,6 +27,14 @@ SOURCES = {
     "sms_spam.csv": "UCI, SMS Spam Collection (Almeida, Gomez Hidalgo)",
     "nycflights13.csv.xz": "US Bureau of Transportation Statistics; Wickham's R package",
     "kddcup99_10pct.csv.xz": "KDD Cup 1999 (MIT Lincoln Laboratory), integer-coded by PMLB",
+    "phishing.train.libsvm.xz": "UCI, Phishing Websites (Mohammad, Thabtah, McCluskey)",
+    "spambase.csv.xz": "UCI, Spambase (Hopkins, Reeber, Forman, Suermondt)",
+    "svmguide1.{train,test}.libsvm.xz": "LIBSVM data collection; astroparticles (Conrad)",
+    "pendigits.{train,test}.csv.xz": "UCI, Pen-Based Recognition of Digits (Alpaydin, Alimoglu)",
+    "splice.csv": "UCI, Splice-junction Gene Sequences (Towell, Noordewier, Shavlik)",
+    "cpusmall.csv.xz": "DELVE, comp-activ",
+    "kin8nm.csv.xz": "DELVE, simulated robot arm (Ghahramani)",
+    "abalone.csv.xz": "UCI, Abalone (Nash et al.)",
     "Fashion-MNIST": "Zalando Research; Debian's package dataset-fashion-mnist",
 }
 
@@ -58,27 +66,32 @@ def shuffled(X: Any, y: np.ndarray, count: int) -> Split:
 def table(path: Path, target: str) -> tuple[np.ndarray, np.ndarray]:
     frame = pd.read_csv(path)
     y = frame.pop(target).to_numpy()
-    return np.ascontiguousarray(frame, float), (pd.factorize(y)[0] if y.dtype == object else y)
+    X = np.ascontiguousarray(pd.get_dummies(frame), float)
+    return X, (pd.factorize(y)[0] if y.dtype == object else y)
 
 
 def standardised(path: Path, target: str, count: int, *, regression: bool = False) -> Split:
     """Shuffle, train on the first `count` rows, and standardise by those."""
-    X, y, X_test, y_test = _standardise(shuffled(*table(path, target), count))
+    X, y, X_test, y_test = standardise(shuffled(*table(path, target), count))
     if regression:
         y, y_test = (y - y.mean()) / y.std(), (y_test - y.mean()) / y.std()
     return Split(X, y, X_test, y_test)
 
 
-def _standardise(split: Split) -> Split:
+def standardise(split: Split) -> Split:
     mean, spread = split.X.mean(axis=0), split.X.std(axis=0)
     spread[spread == 0] = 1
     return split._replace(X=(split.X - mean) / spread, X_test=(split.X_test - mean) / spread)
 
 
-def usps(folder: Path) -> Split:
-    return Split(
-        *table(folder / "usps.train.csv.xz", "digit"), *table(folder / "usps.test.csv.xz", "digit")
-    )
+def labelled(split: Split) -> Split:
+    """Two classes from a standardised target."""
+    return split._replace(y=split.y > 0, y_test=split.y_test > 0)
+
+
+def digits(folder: Path, name: str) -> Split:
+    train, test = (table(folder / f"{name}.{part}.csv.xz", "digit") for part in ("train", "test"))
+    return Split(*train, *test)
 
 
 def sms_tfidf(folder: Path) -> Split:
@@ -101,9 +114,12 @@ def fashion(count: int, *, parity: bool = False) -> Split:
     return Split(*read("train", count), *read("t10k", 10000))
 
 
-def on_itself(split: Split) -> Split:
-    """For a fit of every row: a few of them serve as the test rows."""
-    return Split(split.X, split.y, split.X[:5000], split.y[:5000])
+def splice(folder: Path) -> Split:
+    """An indicator for each base at each place."""
+    frame = pd.read_csv(folder / "splice.csv")
+    bases = np.array([list(sequence) for sequence in frame["sequence"]])
+    X = (bases[:, :, None] == np.array(list("ACGT"))).reshape(len(bases), -1)
+    return shuffled(X.astype(float), pd.factorize(frame["class"])[0], 2500)
 
 
 def flights(folder: Path) -> Split:
@@ -119,13 +135,13 @@ def flights(folder: Path) -> Split:
         "distance",
     ]
     X, y = frame[known].to_numpy(float), frame["arr_delay"].to_numpy()
-    return _standardise(shuffled(X, y, 300_000))
+    return standardise(shuffled(X, y, 300_000))
 
 
 def kddcup(folder: Path) -> Split:
     """Attack against normal traffic."""
     X, y = table(folder / "kddcup99_10pct.csv.xz", "target")
-    return _standardise(shuffled(X, y != 11, 450_000))
+    return standardise(shuffled(X, y != 11, 450_000))
 
 
 def generated(count: int) -> Split:
@@ -133,3 +149,12 @@ def generated(count: int) -> Split:
     X = rng.normal(size=(count + 20_000, 10))
     y = np.sin(X[:, 0]) * X[:, 1] + np.abs(X[:, 2]) + 0.3 * rng.normal(size=len(X))
     return Split(X[20_000:], y[20_000:], X[:20_000], y[:20_000])
+
+
+def embeddings(count: int, width: int, classes: int) -> Split:
+    """Wide rows of real numbers, whose variance falls as 1 / j along the j-th direction."""
+    rng = np.random.default_rng(0)
+    y, spread = rng.integers(classes, size=count + 5000), np.arange(1, width + 1) ** -0.5
+    Z = (0.15 * rng.normal(size=(classes, width))[y] + rng.normal(size=(len(y), width))) * spread
+    X = Z @ np.linalg.qr(rng.normal(size=(width, width)))[0]
+    return Split(X[5000:], y[5000:], X[:5000], y[:5000])

@@ -29,8 +29,10 @@ def namesakes(module: str, name: str, **parameters: Any) -> dict[str, Maker]:
     return {who: maker(f"{home}.{name}", **parameters) for who, home in homes.items()}
 
 
-def search(path: str, estimator: str, grid: dict[str, Any], **options: Any) -> Maker:
-    return lambda: build(path, build(estimator), grid, cv=5, **options)
+def search(
+    path: str, estimator: str, grid: dict[str, Any], fixed: dict | None = None, **options: Any
+) -> Maker:
+    return lambda: build(path, build(estimator, **fixed or {}), grid, cv=5, **options)
 
 
 def nystroem_then(path: str, centers: int, gamma: float, **parameters: Any) -> Maker:
@@ -55,6 +57,21 @@ class Tree:
 
     def kneighbors(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.tree.query(X, 10, workers=-1)
+
+
+class PyKDTree:
+    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.tree = build("pykdtree.kdtree.KDTree", X)
+
+    def kneighbors(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.tree.query(X, 10)
+
+
+class KernelSmooth:
+    def __init__(self, bandwidth: float | None = None) -> None:
+        # It counts a bandwidth in standard deviations, and the data is standardised.
+        self.model = build("kernelsmooth.KernelRegression", bandwidth or "lscv", diag_cov=True)
+        self.fit, self.predict = self.model.fit, self.model.predict
 
 
 class KernelReg:

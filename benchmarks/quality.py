@@ -14,7 +14,7 @@ def accuracy(model: Any, data: Split, answer: np.ndarray) -> str:
 
 
 def rmse(model: Any, data: Split, answer: np.ndarray) -> str:
-    return f"RMSE {np.sqrt(np.mean((np.ravel(answer) - data.y_test) ** 2)):.5f}"
+    return f"RMSE {np.sqrt(np.mean((np.ravel(answer) - data.y_test.ravel()) ** 2)):.5f}"
 
 
 def _expansion(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,180 +1,61 @@
-"""The named workloads: data, contestants, what is timed and how quality is judged."""
+"""The named workloads. No change to mercer is tuned on the data sets of the `held-out` groups."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-
+from benchmarks import cliffs
 from benchmarks import datasets as data
-from benchmarks import peers, quality
-from benchmarks.datasets import Split
-from benchmarks.peers import Maker, maker, namesakes
-
-Loader = Callable[[Path], Split]
-
-
-class Workload(NamedTuple):
-    """`timed` is "fit", "predict" or "both". `query` is the method that answers."""
-
-    load: Loader
-    contestants: dict[str, Maker]
-    judge: Callable[[Any, Split, Any], str]
-    timed: str = "fit"
-    query: str = "predict"
-    calls: int = 1
-
-
-def given(name: str, width: int, **options: Any) -> Loader:
-    return lambda folder: data.given_split(folder, name, width, **options)
-
-
-def standardised(name: str, target: str, count: int, **options: Any) -> Loader:
-    return lambda folder: data.standardised(folder / f"{name}.csv.xz", target, count, **options)
-
-
-def cut(
-    load: Loader, rows: int | None = None, queries: int | None = None, width: int | None = None
-) -> Loader:
-    def loader(folder: Path) -> Split:
-        X, y, X_test, y_test = load(folder)
-        X, X_test = (np.ascontiguousarray(Z[:, :width]) for Z in (X[:rows], X_test[:queries]))
-        return Split(X, y[:rows], X_test, y_test[:queries])
-
-    return loader
-
-
-def w8a(folder: Path) -> Split:
-    return data.shuffled(*data.libsvm(folder / "w8a.train.libsvm.xz", 300), 40000)
-
-
-def svc(load: Loader, C: float, gamma: float, judge: Any = quality.svc_optimum) -> Workload:
-    return Workload(load, namesakes("svm", "SVC", C=C, gamma=gamma), judge)
-
-
-def multiclass(load: Loader, C: float, gamma: float) -> Workload:
-    workload = svc(load, C, gamma, quality.accuracy)
-    order = "mercer", "scikit-learn", "oneDAL"
-    return workload._replace(contestants={who: workload.contestants[who] for who in order})
-
-
-def svr(name: str, target: str, count: int, gamma: float) -> Workload:
-    load = standardised(name, target, count, regression=True)
-    return Workload(load, namesakes("svm", "SVR", C=10, gamma=gamma), quality.svr_optimum)
-
-
-def without(workload: Workload, *names: str) -> Workload:
-    kept = {who: make for who, make in workload.contestants.items() if who not in names}
-    return workload._replace(contestants=kept)
-
-
-def linear(load: Loader) -> Workload:
-    contestants = namesakes("svm", "SVC", kernel="linear")
-    contestants["LinearSVC"] = maker("sklearn.svm.LinearSVC", loss="hinge", max_iter=10_000)
-    return without(Workload(load, contestants, quality.svc_optimum), "oneDAL")
-
-
-def neighbours(load: Loader, *, tree: bool = False) -> Workload:
-    contestants = namesakes("neighbors", "KNeighborsClassifier", n_neighbors=10, n_jobs=-1)
-    contestants |= {"faiss": peers.Faiss, **({"cKDTree": peers.Tree} if tree else {})}
-    return Workload(load, contestants, quality.neighbour_distance, "both", "kneighbors")
-
-
-def ridge(rows: int | None, *, peer: bool) -> Workload:
-    options = {"kernel": "rbf", "alpha": 0.1, "gamma": 0.5}
-    contestants = {"mercer": maker("mercer.KernelRidge", **options)}
-    if not peer:  # All rows are for training, so the error shown is the training error.
-        return Workload(
-            lambda folder: data.on_itself(casp_whole(folder)), contestants, quality.rmse
-        )
-    contestants["scikit-learn"] = maker("sklearn.kernel_ridge.KernelRidge", **options)
-    return Workload(cut(casp, rows), contestants, quality.rmse)
-
-
-def pca() -> Workload:
-    options = {"n_components": 10, "kernel": "rbf", "gamma": 0.1}
-    contestants = {"mercer": maker("mercer.KernelPCA", **options)}
-    for solver in "arpack", "randomized":
-        path = "sklearn.decomposition.KernelPCA"
-        contestants[f"scikit-learn, {solver}"] = maker(path, eigen_solver=solver, **options)
-    return Workload(cut(casp, 15000, 100), contestants, quality.eigenvalues, query="transform")
-
-
-def smoother(load: Loader, bandwidth: float | None, timed: str) -> Workload:
-    contestants = {
-        "mercer": maker("mercer.NadarayaWatson", bandwidth=bandwidth or "loo"),
-        "statsmodels": lambda: peers.KernelReg(bandwidth),
-    }
-    return Workload(load, contestants, quality.rmse, timed)
-
-
-def search() -> Workload:
-    grid = {"C": 2.0 ** np.arange(-3, 10, 2), "gamma": 2.0 ** np.arange(-9, 2, 2)}
-    contestants = {
-        "mercer": peers.search("mercer.KernelSearchCV", "mercer.SVC", grid),
-        "scikit-learn": peers.search(
-            "sklearn.model_selection.GridSearchCV", "sklearn.svm.SVC", grid, n_jobs=-1
-        ),
-    }
-    return Workload(standardised("magic", "class", 5000), contestants, quality.best_score)
-
-
-def centres(load: Loader, count: int, gamma: float, *, peer: bool = True) -> Workload:
-    options = {"kernel": "rbf", "gamma": gamma, "n_centers": count, "fit_intercept": True}
-    contestants = {"mercer": maker("mercer.KernelRidge", **options)}
-    if peer:
-        contestants["scikit-learn"] = peers.nystroem_then(
-            "sklearn.linear_model.Ridge", count, gamma
-        )
-    return Workload(load, contestants, quality.rmse)
-
-
-def sized(rows: int, path: str, **options: Any) -> Workload:
-    contestants = {"mercer": maker(path, gamma=0.1, **options)}
-    return Workload(lambda _: data.generated(rows), contestants, quality.rmse)
-
-
-def intrusions() -> Workload:
-    path = "sklearn.linear_model.LogisticRegression"
-    contestants = {
-        "mercer": maker("mercer.KernelLogisticRegression", gamma=0.025, n_centers=500),
-        "scikit-learn": peers.nystroem_then(path, 500, 0.025, max_iter=1000),
-    }
-    return Workload(data.kddcup, contestants, quality.accuracy)
-
-
-magic, cod_rna = (
-    standardised("magic", "class", 15000),
-    standardised("cod-rna_standardized", "label", 50000),
+from benchmarks.jobs import (
+    Workload,
+    alone,
+    centres,
+    cut,
+    given,
+    intrusions,
+    linear,
+    multiclass,
+    neighbours,
+    pca,
+    ridge,
+    sampled,
+    scaled,
+    search,
+    sized,
+    smoother,
+    standardised,
+    svc,
+    svr,
+    whole,
 )
-casp = standardised("casp", "RMSD", 40000, regression=True)
-casp_whole = standardised("casp", "RMSD", 45730, regression=True)
-skin = standardised("skin_nonskin", "label", 245057)
 
-GROUPS: dict[str, dict[str, Workload]] = {
+a9a, ijcnn1 = given("a9a", 123), given("ijcnn1", 22)
+magic = standardised("magic", "class", 15000)
+cod_rna = standardised("cod-rna_standardized", "label", 50000)
+letter = standardised("letter", "lettr", 16000)
+california = standardised("california_housing", "medianHouseValue", 16000, regression=True)
+casp = standardised("casp", "RMSD", 40000, regression=True)
+casp_whole = whole(standardised("casp", "RMSD", 45730, regression=True))
+
+TUNED: dict[str, dict[str, Workload]] = {
     "binary": {
-        "a9a": svc(given("a9a", 123), 1, 0.05),
-        "ijcnn1": svc(given("ijcnn1", 22), 32, 2),
-        "w8a": svc(w8a, 8, 0.05),
+        "a9a": svc(a9a, 1, 0.05),
+        "ijcnn1": svc(ijcnn1, 32, 2),
+        "w8a": svc(sampled("w8a", 300, 40000), 8, 0.05),
         "magic": svc(magic, 10, 0.1),
         "cod-rna": svc(cod_rna, 10, 0.125),
         "fashion-parity": svc(lambda _: data.fashion(15000, parity=True), 10, 0.01),
+        "embeddings": svc(lambda _: data.embeddings(8000, 512, 2), 10, 0.07),
+        "ijcnn1-4k": svc(cut(ijcnn1, 4000, 10000), 32, 2),
     },
     "multiclass": {
-        "letter": multiclass(standardised("letter", "lettr", 16000), 10, 0.25),
-        "usps": multiclass(data.usps, 10, 0.008),
+        "letter": multiclass(letter, 10, 0.25),
+        "usps": multiclass(lambda folder: data.digits(folder, "usps"), 10, 0.008),
         "fashion": multiclass(lambda _: data.fashion(15000), 10, 0.01),
+        "embeddings-20": multiclass(lambda _: data.embeddings(6000, 512, 20), 10, 0.07),
+        "letter-4k": multiclass(cut(letter, 4000), 10, 0.06),
     },
     "svr": {
-        "california": svr("california_housing", "medianHouseValue", 16000, 0.25),
-        "casp": svr("casp", "RMSD", 30000, 0.5),
-        "kin40k": svr("kin40k", "y", 20000, 0.125),
-    },
-    "small": {
-        "200-rows": without(svc(cut(magic, 200), 10, 0.1), "oneDAL")._replace(calls=200),
-        "one-query": without(svc(cut(magic, 5000, 1), 10, 0.1), "oneDAL")._replace(
-            timed="predict", calls=1000
-        ),
+        "california": svr(california, 0.25),
+        "casp": svr(standardised("casp", "RMSD", 30000, regression=True), 0.5),
+        "kin40k": svr(standardised("kin40k", "y", 20000, regression=True), 0.125),
+        "california-4k": svr(cut(california, 4000), 0.125),
     },
     "linear": {
         "linear-a9a": linear(given("a9a", 123, sparse=True)),
@@ -184,18 +65,25 @@ GROUPS: dict[str, dict[str, Workload]] = {
         "sparse-a9a": svc(given("a9a", 123, sparse=True), 1, 0.05),
         "sparse-sms": svc(data.sms_tfidf, 1, 1),
     },
-    "spectral": {"ridge": ridge(15000, peer=True), "pca": pca()},
+    "spectral": {"ridge": ridge(cut(casp, 15000), "rbf", 0.1, 0.5), "pca": pca(cut(casp, 15000))},
+    "rough": {"rough-ridge": ridge(cut(casp, 8000), "laplacian", 1e-4, 0.1)},
     "knn": {
-        "knn-ijcnn1": neighbours(cut(given("ijcnn1", 22), None, 20000), tree=True),
-        "knn-a9a": neighbours(given("a9a", 123)),
+        "knn-ijcnn1": neighbours(cut(ijcnn1, None, 20000), tree=True),
+        "knn-a9a": neighbours(a9a),
         "knn-fashion": neighbours(cut(lambda _: data.fashion(60000), None, 5000)),
+        "knn-embeddings": neighbours(lambda _: data.embeddings(30000, 800, 20)),
     },
-    "trees": {"knn-cod-rna": neighbours(cod_rna, tree=True)},
+    "trees": {
+        "knn-skin": neighbours(standardised("skin_nonskin", "label", 200_000), tree=True),
+        "knn-cod-rna": neighbours(cod_rna, tree=True),
+        "knn-casp": neighbours(lambda f: data.labelled(casp(f)), tree=True),
+        "knn-letter": neighbours(letter, tree=True),
+    },
     "smoothing": {
         "nw-predict": smoother(cut(casp, None, 1000), 0.3, "both"),
         "nw-bandwidth": smoother(cut(casp, 500, 1000, 2), None, "fit"),
     },
-    "search": {"search-magic": search()},
+    "search": {"search-magic": search(standardised("magic", "class", 5000))},
     "centres": {
         "flights": centres(data.flights, 1000, 0.05),
         "kddcup": intrusions(),
@@ -212,9 +100,49 @@ GROUPS: dict[str, dict[str, Workload]] = {
     },
     "alone": {
         "generated-5m": centres(lambda _: data.generated(5_000_000), 500, 0.1, peer=False),
-        "ridge-whole": ridge(None, peer=False),
-        "skin": without(svc(lambda f: data.on_itself(skin(f)), 1, 1), "oneDAL", "scikit-learn"),
-        "cod-rna-tenth": without(svc(cut(cod_rna, 5000), 10, 0.125), "oneDAL", "scikit-learn"),
+        "ridge-whole": alone(ridge(casp_whole, "rbf", 0.1, 0.5)),
+        "rough-ridge-whole": alone(ridge(casp_whole, "laplacian", 1e-4, 0.1)),
+        "skin": alone(svc(whole(standardised("skin_nonskin", "label", 245057)), 1, 1)),
+        "cod-rna-tenth": alone(svc(cut(cod_rna, 5000), 10, 0.125)),
     },
 }
+
+phishing, spambase = sampled("phishing", 68, 9000), standardised("spambase", "class", 3600)
+svmguide1 = scaled(given("svmguide1", 4))
+pendigits = scaled(lambda folder: data.digits(folder, "pendigits"))
+cpusmall = standardised("cpusmall", "usr", 6500, regression=True)
+kin8nm = standardised("kin8nm", "y", 6500, regression=True)
+
+# Every gamma is 1 / (features x variance), as in scikit-learn's default.
+HELD_OUT: dict[str, dict[str, Workload]] = {
+    "binary": {
+        "phishing": svc(phishing, 10, 1.8),
+        "spambase": svc(spambase, 10, 1 / 57),
+        "svmguide1": svc(svmguide1, 10, 1 / 4),
+    },
+    "multiclass": {
+        "pendigits": multiclass(pendigits, 10, 1 / 16),
+        "splice": multiclass(data.splice, 10, 1 / 45),
+    },
+    "svr": {
+        "cpusmall": svr(cpusmall, 1 / 12),
+        "kin8nm": svr(kin8nm, 1 / 8),
+        "abalone": svr(standardised("abalone", "Class_Rings", 3300, regression=True), 1 / 10),
+    },
+    "spectral": {"ridge-kin8nm": ridge(kin8nm, "rbf", 0.1, 1 / 8), "pca-cpusmall": pca(cpusmall)},
+    "knn": {
+        "knn-phishing": neighbours(phishing),
+        "knn-spambase": neighbours(spambase),
+        "knn-splice": neighbours(data.splice),
+    },
+    "trees": {
+        "knn-svmguide1": neighbours(svmguide1, tree=True),
+        "knn-cpusmall": neighbours(lambda f: data.labelled(cpusmall(f)), tree=True),
+        "knn-pendigits": neighbours(pendigits, tree=True),
+    },
+    "smoothing": {"nw-kin8nm": smoother(kin8nm, 0.5, "both")},
+    "search": {"search-spambase": search(spambase)},
+}
+
+GROUPS = TUNED | cliffs.GROUPS | {f"held-out-{name}": group for name, group in HELD_OUT.items()}
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
