@@ -33,6 +33,17 @@ class Monitor:
         indices = range(len(problems))
         return [*map(watched, indices)] if self._context else in_parallel(watched, indices)
 
+    def batches(self, count: int) -> Callable[[int], None] | None:
+        """What to tell when more of `count` problems are done, or None if callbacks need steps."""
+        done = [0]
+
+        def advance(more: int) -> None:
+            done[0] += more
+            if self.show:
+                self.show(completed=done[0] / count, note="")
+
+        return None if self._context else advance
+
     def once(self, solve: Callable[..., Any], *arguments: Any) -> Any:
         """`solve(*arguments, report)`, for a fit that is one problem."""
         return self.run(lambda _, report: solve(*arguments, report), [None])[0]

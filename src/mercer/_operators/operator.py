@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._operators.source import Source
 from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.memory import require_memory
@@ -115,6 +116,10 @@ class Operator(abc.ABC):
         """A float32 twin that is about twice as fast, or this operator if none is safe."""
         return self
 
+    def source(self) -> Source | None:
+        """Its values for compiled code on one thread, or None if they need Python."""
+        return None
+
     def translated(self) -> "Operator":
         """A better conditioned operator that differs from this one by a shift of the features.
 
@@ -122,7 +127,7 @@ class Operator(abc.ABC):
         """
         return self
 
-    def offset(self, coef: np.ndarray) -> np.ndarray | float:
+    def offset(self, coef: Matrix) -> np.ndarray | float:
         """What a translated operator's product with `coef` lacks."""
         return 0.0
 

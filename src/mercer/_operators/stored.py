@@ -1,7 +1,6 @@
 """Operators that read kernel values from memory: a given matrix, or a cache of rows."""
 
 import copy
-import functools
 from typing import Self
 
 import numpy as np
@@ -9,15 +8,15 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
-from mercer._runtime import costs
+from mercer._operators.source import Source, of_matrix
+from mercer._runtime import costs, crew
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
-from mercer._runtime.threads import together
 
 # Rows summed in registers before the sum is widened: few enough for the prefetcher to follow.
 _ROWS_AT_ONCE = 8
 # Columns that a thread claims at a time.
-_SPAN = 2048
+_SPAN = 1024
 #: The most rows whose Gram matrix is ever stored unasked: it takes 1.2 GB.
 LARGEST_STORED = 12_000
 # A matrix of this many rows stays in the last cache.
@@ -26,13 +25,18 @@ _SMALL = 1000
 
 @compiled
 def _combine(
-    matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, out: np.ndarray, counter: np.ndarray
-) -> None:
+    matrix: np.ndarray,
+    rows: np.ndarray,
+    coef: np.ndarray,
+    out: np.ndarray,
+    counter: np.ndarray,
+    member: int,
+) -> int:
     lanes, width = strip_lanes(matrix), matrix.shape[1]
     while True:
         left = claim(counter) * _SPAN
         if left >= len(out):
-            return
+            return left
         right = min(left + _SPAN, len(out))
         whole = right - (right - left) % lanes
         for top in range(0, len(rows), _ROWS_AT_ONCE):
@@ -51,7 +55,8 @@ def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, width: 
     """coef @ matrix[rows, :width] in float64, without copying the rows."""
     out = np.zeros(width)
     job = frozen(matrix), rows, frozen(coef, matrix.dtype), out, np.zeros(1, np.int64)
-    together(functools.partial(_combine, *job), int(len(rows) * width * costs.READ / costs.THREAD))
+    threads = crew.size(min(len(rows) * width * costs.READ / costs.MEMBER, -(-width // _SPAN)))
+    crew.run(_combine, matrix.dtype, job, threads)
     return out
 
 
@@ -87,6 +92,9 @@ class MatrixOperator(Operator):
         other._matrix, other._symmetric = frozen(queries, np.float64), False
         other._rows = np.arange(len(queries))
         return other
+
+    def source(self) -> Source | None:
+        return of_matrix(self._matrix, self._rows, self._cols) if self.dtype == np.float64 else None
 
     def _diag(self) -> np.ndarray:
         if not self._symmetric:

@@ -44,7 +44,11 @@ fork_waits_for(ffi.lib._lock._lock)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+
+    It may be one that is also `inlined`.
+    """
+    function = getattr(function, "py_func", function)
     dispatcher: Any = numba.njit(nogil=True, pipeline_class=_Compiler, **_OPTIONS)(function)
     if not config.DISABLE_JIT:
         dispatcher._cache = _DiskCache(function)

@@ -6,12 +6,18 @@ They are rough, and differ between CPUs: `python -m benchmarks.costs` measures t
 
 #: Reading a value from main memory, and writing one there to read it back.
 READ, STORE = 8, 24
+#: Writing a value across the diagonal of a symmetric block.
+REFLECT = 48
+#: Packing a pattern into a strip, as a number of patterns that it could have met instead.
+PACK = 32
 #: One instruction of a tile's program, for each value.
 INSTRUCTION = 12
 #: A stored value of a sparse row that is walked beside another, in scalar code.
 MERGE = 50
 #: The work that repays waking a thread.
 THREAD = 4e6
+#: The work that repays sharing with a thread of the crew, which is awake.
+MEMBER = 4e5
 #: The Python of one round of the SVM's solver.
 ROUND = 2e7
 #: An entry that costs more than this is kept, if it will be needed again.

@@ -1,4 +1,4 @@
-"""Level-one vector operations for compiled code, on the first `count` elements of arrays."""
+"""Small loops for compiled code. Most work on the first `count` elements of arrays."""
 
 import numpy as np
 
@@ -39,3 +39,19 @@ def add_multiple(y: np.ndarray, factor: float, x: np.ndarray, count: int) -> Non
         store(y, k, fma(load_panel(x, k), factor, load_panel(y, k)))
     for k in range(whole, count):
         store(y, k, peek(y, k) + factor * peek(x, k))
+
+
+@inlined
+def select(keys: np.ndarray, order: np.ndarray, left: int, right: int, middle: int) -> None:
+    """Hoare's selection: no key in [left, middle) exceeds one in [middle, right]."""
+    while left < right:
+        pivot, i, j = keys[middle], left, right
+        while i <= j:
+            while keys[i] < pivot:
+                i += 1
+            while keys[j] > pivot:
+                j -= 1
+            if i <= j:
+                keys[i], keys[j], order[i], order[j] = keys[j], keys[i], order[j], order[i]
+                i, j = i + 1, j - 1
+        left, right = (i if j < middle else left), (j if middle < i else right)

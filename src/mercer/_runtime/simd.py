@@ -60,7 +60,7 @@ def _vector_among(*kinds: Type) -> Any:
     return next((k for k in kinds if isinstance(k, VectorType) and k.dtype != types.boolean), None)
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+def lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     """Turn `emit(builder, *vectors)` into a Numba code generator that also takes scalars."""
 
     def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
@@ -89,7 +89,7 @@ def _define(symbol: Any, emit: Callable[..., Any], *, flags: bool = False) -> No
 
     type_callable(symbol)(lambda _: result)
     for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
-        lower_builtin(symbol, *kinds)(_lanewise(emit))
+        lower_builtin(symbol, *kinds)(lanewise(emit))
 
 
 _define(operator.add, ir.IRBuilder.fadd)
@@ -101,7 +101,8 @@ _define(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), fla
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), flags=True)
 
 
-def _address(context: Target, builder: Builder, kind: Type, values: tuple, to: ir.Type) -> Value:
+def address_of(context: Target, builder: Builder, kind: Type, values: tuple, to: ir.Type) -> Value:
+    """A pointer to the element that an intrinsic's first two arguments name."""
     array, offset = values[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
@@ -122,7 +123,7 @@ def _accessors(size: int) -> tuple[Any, Any, Any]:
             context: Target, builder: Builder, signature: Signature, values: tuple
         ) -> Value:
             kind = context.get_value_type(signature.return_type)
-            return builder.load(_address(context, builder, array, values, kind), align=1)
+            return builder.load(address_of(context, builder, array, values, kind), align=1)
 
         return vector_of(array)(array, types.intp), generate
 
@@ -148,7 +149,7 @@ def peek(_: Context, array: Type, offset: Type) -> Intrinsic:
 
     def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
         kind = context.get_value_type(array.dtype)
-        return builder.load(_address(context, builder, array, values, kind))
+        return builder.load(address_of(context, builder, array, values, kind))
 
     return array.dtype(array, types.intp), generate
 
@@ -158,7 +159,7 @@ def store(_: Context, array: Type, offset: Type, value: Type) -> Intrinsic:
     """Write a vector, or a scalar of the array's type, at `offset`."""
 
     def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        address = _address(context, builder, array, values, values[2].type)
+        address = address_of(context, builder, array, values, values[2].type)
         builder.store(values[2], address, align=1)
 
     kind = value if isinstance(value, VectorType) else array.dtype
@@ -170,7 +171,7 @@ def prefetch(_: Context, array: Type, offset: Type) -> Intrinsic:
     """Ask for the cache line at `offset`, which need not lie within the array."""
 
     def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        address, i32 = _address(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
+        address, i32 = address_of(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, i32(0), i32(2), i32(1)])
@@ -185,7 +186,7 @@ def accumulate(_: Context, sums: Type, offset: Type, vector: Type) -> Intrinsic:
     def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
         kind = ir.VectorType(ir.DoubleType(), vector.lanes)
         term = values[2] if values[2].type == kind else builder.fpext(values[2], kind)
-        address = _address(context, builder, sums, values, kind)
+        address = address_of(context, builder, sums, values, kind)
         builder.store(builder.fadd(builder.load(address, align=1), term), address, align=1)
 
     return types.void(sums, types.intp, vector), generate
@@ -205,26 +206,26 @@ def claim(_: Context, counter: Type) -> Intrinsic:
 @intrinsic
 def fma(_: Context, a: Type, b: Type, c: Type) -> Intrinsic:
     """a * b + c, fused where the CPU can."""
-    emit = _lanewise(lambda builder, *values: _llvm(builder, "fmuladd", *values))
+    emit = lanewise(lambda builder, *values: _llvm(builder, "fmuladd", *values))
     return _vector_among(a, b, c)(a, b, c), emit
 
 
 @intrinsic
 def absolute(_: Context, x: Type) -> Intrinsic:
     """|x| in each lane."""
-    return x(x), _lanewise(lambda builder, value: _llvm(builder, "fabs", value))
+    return x(x), lanewise(lambda builder, value: _llvm(builder, "fabs", value))
 
 
 @intrinsic
 def sqrt(_: Context, x: Type) -> Intrinsic:
     """The square root of each lane."""
-    return x(x), _lanewise(lambda builder, value: _llvm(builder, "sqrt", value))
+    return x(x), lanewise(lambda builder, value: _llvm(builder, "sqrt", value))
 
 
 @intrinsic
 def where(_: Context, flags: Type, a: Type, b: Type) -> Intrinsic:
     """`a` in the flagged lanes and `b` in the others."""
-    return _vector_among(a, b)(flags, a, b), _lanewise(ir.IRBuilder.select)
+    return _vector_among(a, b)(flags, a, b), lanewise(ir.IRBuilder.select)
 
 
 def _clamp(builder: Builder, beyond: str, x: Value, limit: Value) -> Value:
@@ -234,7 +235,13 @@ def _clamp(builder: Builder, beyond: str, x: Value, limit: Value) -> Value:
 @intrinsic
 def at_least(_: Context, x: Type, floor: Type) -> Intrinsic:
     """The larger of the two in each lane. A NaN in `x` stays."""
-    return x(x, floor), _lanewise(lambda builder, *values: _clamp(builder, ">", *values))
+    return x(x, floor), lanewise(lambda builder, *values: _clamp(builder, ">", *values))
+
+
+@intrinsic
+def at_most(_: Context, x: Type, ceiling: Type) -> Intrinsic:
+    """The smaller of the two in each lane. A NaN in `x` stays."""
+    return x(x, ceiling), lanewise(lambda builder, *values: _clamp(builder, "<", *values))
 
 
 def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
@@ -245,7 +252,7 @@ def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
             value = combine(builder, *(builder.shuffle_vector(value, value, h) for h in halves))
         return builder.extract_element(value, ir.IntType(32)(0))
 
-    return _lanewise(emit)
+    return lanewise(emit)
 
 
 @intrinsic
@@ -314,4 +321,4 @@ def exp2(_: Context, x: Type) -> Intrinsic:
         exponent = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * x.lanes))
         return builder.fmul(power, builder.bitcast(exponent, value.type))
 
-    return x(x), _lanewise(emit)
+    return x(x), lanewise(emit)

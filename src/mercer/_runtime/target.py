@@ -30,5 +30,8 @@ PANEL_BYTES = REGISTER_BYTES * _REGISTERS // 8
 # Eight independent sums hide the latency of two four-cycle FMA units.
 STRIP_BYTES = 8 * REGISTER_BYTES
 
+#: Whether one instruction multiplies and adds pairs of 16-bit integers, as on every x86.
+HAS_PAIR_PRODUCTS = platform.machine().lower() in ("x86_64", "amd64")
+
 # 12 KiB a tile leaves most of a 32 KiB L1 cache to the strip.
 TILE_ROWS = 12 * 1024 // STRIP_BYTES

@@ -6,9 +6,10 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -17,6 +18,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+#: The place on a crew's board whose change sends all its watchers away, and the board's size.
+DISMISSALS, _BOARD = 0, 8
+
 
 class _Shared:
     """What all threads of one process share."""
@@ -24,6 +28,8 @@ class _Shared:
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(max(_CORES - 1, 1), "mercer")
         self.lock = threading.Lock()
+        self.board, self.board_lock = np.zeros(_BOARD, np.int64), threading.Lock()
+        self.watching: list[Future] = []  # The pool's threads that are watching that board.
         self.blas_caps: list[int] = []  # One for each `_blas_at_most` in progress.
         self.blas_threads: list[int] = []  # As they were before the first of those began.
 
@@ -163,6 +169,7 @@ def together(work: Callable[[], None], most: int) -> None:
             _local.failures = None
 
     helpers = []
+    _shared.board[DISMISSALS] += 1
     with contextlib.suppress(RuntimeError):  # The pool closes when the main thread ends.
         for _ in range(count - 1):
             helpers.append(_shared.pool.submit(guarded))
@@ -175,6 +182,22 @@ def together(work: Callable[[], None], most: int) -> None:
         failures.insert(0, error)
     if failures:
         raise failures[0]
+
+
+@contextlib.contextmanager
+def watchers(count: int, watch: Callable[..., None], *more: object) -> Iterator[np.ndarray]:
+    """A board for one job, with up to `count` threads in `watch(board, dismissals, *more)`."""
+    shared = _shared
+    if not count or shared.board_lock.locked():  # Another fit has the cores.
+        yield np.empty(_BOARD, np.int64)
+        return
+    with shared.board_lock:
+        shared.watching = [helper for helper in shared.watching if not helper.done()]
+        with contextlib.suppress(RuntimeError):  # The pool closes when the main thread ends.
+            for _ in range(count - len(shared.watching)):
+                job = shared.board, int(shared.board[DISMISSALS]), *more
+                shared.watching.append(shared.pool.submit(watch, *job))
+        yield shared.board
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -11,6 +11,7 @@ import numpy as np
 from mercer._operators.cpu.quantities import ABSOLUTES, SQUARES
 from mercer._operators.cpu.shortlists import Shortlists, finish, float64_stretch, offer
 from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.loops import select
 from mercer._runtime.simd import (
     Vector,
     absolute,
@@ -55,22 +56,6 @@ class Walk(NamedTuple):
     place: np.ndarray
 
 
-@inlined
-def _select(keys: np.ndarray, order: np.ndarray, left: int, right: int, middle: int) -> None:
-    """Hoare's selection: no key in [left, middle) exceeds one in [middle, right]."""
-    while left < right:
-        pivot, i, j = keys[middle], left, right
-        while i <= j:
-            while keys[i] < pivot:
-                i += 1
-            while keys[j] > pivot:
-                j -= 1
-            if i <= j:
-                keys[i], keys[j], order[i], order[j] = keys[j], keys[i], order[j], order[i]
-                i, j = i + 1, j - 1
-        left, right = (i if j < middle else left), (j if middle < i else right)
-
-
 @compiled
 def _split(X: np.ndarray, scales: np.ndarray, order: np.ndarray, keys: np.ndarray) -> None:
     half = LANES
@@ -88,7 +73,7 @@ def _split(X: np.ndarray, scales: np.ndarray, order: np.ndarray, keys: np.ndarra
                     widest, most = k, spread * scales[k] ** 2
             for i in range(left, right):
                 keys[i] = X[order[i], widest]
-            _select(keys, order, left, right - 1, left + half)
+            select(keys, order, left, right - 1, left + half)
         half //= 2
 
 

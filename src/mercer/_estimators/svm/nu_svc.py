@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike
 from mercer._data.patterns import Patterns
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters
-from mercer._estimators.progress import monitored
+from mercer._estimators.progress import Monitor, monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
 from mercer._estimators.svm.one_vs_one import fit_pairs
-from mercer._estimators.svm.pairs import soft_margin
+from mercer._estimators.svm.pairs import bounds_of, soft_margin
 from mercer._estimators.svm.support import NU_CONSTRAINT, filled
 from mercer._operators.operator import Operator
 from mercer._runtime.sklearn_private import fit_context
+from mercer._solvers.qp.batch import Batch, Solutions, attempt
 from mercer._solvers.qp.blocks import solve
 from mercer._solvers.qp.certify import ADVICE, has_converged, next_tolerance
 from mercer._solvers.qp.solution import Settings, Solution
-from mercer._solvers.result import Status
+from mercer._solvers.result import Report, Status
 
 _INFEASIBLE = (
     "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "
@@ -82,8 +83,37 @@ class NuSVC(SupportVectorClassifier):
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            self._finish(fit_pairs(self, training, self._solve_pair, monitor)[0])
+            self._finish(fit_pairs(self, training, self._solve_pairs, monitor)[0])
         return self
+
+    def _solve_pairs(
+        self, K: Operator, pairs: Batch, settings: Settings, monitor: Monitor, _: object
+    ) -> Solutions:
+        signs, weights = pairs.dual.target, bounds_of(pairs)
+        half, positive = self.nu * pairs.totals(weights) / 2, pairs.totals(weights * (signs > 0))
+        # Each class starts with every coefficient at the same share of its bound.
+        sides = np.where(
+            signs > 0, *map(pairs.spread, (positive, pairs.totals(weights) - positive))
+        )
+        shares = pairs.spread(half) / sides
+        start = signs * weights * np.minimum(shares, 1.0)
+        dual = replace(pairs.dual, target=0 * signs, group=signs < 0, start=start)
+        progress = monitor.batches(len(pairs))
+        found = attempt(K, replace(pairs, dual=dual), settings, progress, relative=True)
+        found.violation[pairs.totals(shares > 1 - 1e-12) > 0] = np.nan
+        found, missing = _all_divided(found, pairs, half), found.missing
+
+        def solve_pair(p: int, report: Report | None) -> None:
+            own, watched = pairs.span(p), replace(settings, report=report)
+            bounds, fit = self._solve_pair(
+                K.take(pairs.rows[own]), signs[own], weights[own], watched
+            )
+            limits = soft_margin(signs[own], bounds)
+            found.batch.dual.lower[own], found.batch.dual.upper[own] = limits.lower, limits.upper
+            found.put(p, fit)
+
+        monitor.run(solve_pair, missing)
+        return found
 
     def _solve_pair(
         self, K: Operator, signs: np.ndarray, weights: np.ndarray, settings: Settings
@@ -114,6 +144,23 @@ class NuSVC(SupportVectorClassifier):
             tol = min(tol, inner.tol, 2 * r * next_tolerance(scaled, settings) if r > 0 else tol)
             left = settings.max_iter - steps if settings.max_iter >= 0 else -1
             inner = replace(inner, tol=max(tol / 2, fit.noise), max_iter=left)
+
+
+def _all_divided(found: Solutions, pairs: Batch, half: np.ndarray) -> Solutions:
+    """The `soft_margin` solutions that those `found` amount to."""
+    r = np.where(np.isnan(found.violation), 1.0, np.diff(found.intercepts)[:, 0] / 2)
+    signs, each = pairs.dual.target, pairs.spread(r)
+    return replace(
+        found,
+        batch=replace(pairs, dual=soft_margin(signs, bounds_of(pairs) / each)),
+        coef=found.coef / each,
+        gradient=signs + found.gradient / each,
+        intercepts=found.intercepts.mean(axis=1, keepdims=True) / r[:, None],
+        norm=found.norm / r**2,
+        primal=(found.primal + 2 * half * r) / r**2,
+        dual=(found.dual + 2 * half * r) / r**2,
+        violation=found.violation / r,
+    )
 
 
 def _divided(

@@ -22,7 +22,7 @@ from mercer._estimators.svm.support import (
 from mercer._estimators.svm.tube import fit_tube
 from mercer._operators.operator import Operator
 from mercer._runtime.sklearn_private import Interval, fit_context
-from mercer._solvers.qp.blocks import solve
+from mercer._solvers.qp.batch import solve
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import Settings, Solution
 

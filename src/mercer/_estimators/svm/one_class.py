@@ -25,7 +25,7 @@ from mercer._estimators.svm.support import (
 from mercer._operators.operator import Operator
 from mercer._records.record import record
 from mercer._runtime.sklearn_private import fit_context
-from mercer._solvers.qp.blocks import solve
+from mercer._solvers.qp.batch import solve
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import Solution
 from mercer._solvers.result import Report

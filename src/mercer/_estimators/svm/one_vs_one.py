@@ -1,6 +1,6 @@
-"""Support vector classification of any number of classes, one pair at a time."""
+"""Support vector classification of any number of classes, by all their pairs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -11,18 +11,17 @@ from mercer._data.folds import projection
 from mercer._data.validation import Seed, seed_of
 from mercer._estimators.progress import SILENT, Monitor
 from mercer._estimators.svm.calibration import calibrate
-from mercer._estimators.svm.pairs import Pair, by_pair
+from mercer._estimators.svm.pairs import all_pairs, bounds_of, by_pair
 from mercer._estimators.svm.support import SolverParameters, margin, settings_of, support_fields
 from mercer._estimators.svm.votes import Votes
 from mercer._estimators.training import Training
 from mercer._operators.operator import Operator
 from mercer._runtime.memory import require_memory
-from mercer._runtime.threads import serial_blas
-from mercer._solvers.qp.solution import Settings, Solution
-from mercer._solvers.result import Report, combined
+from mercer._solvers.qp.batch import Batch, Solutions
+from mercer._solvers.qp.solution import Settings
 
-#: From K, signs and weights to the bounds of a `soft_margin` problem, and its solution.
-PairSolver = Callable[[Operator, np.ndarray, np.ndarray, Settings], tuple[np.ndarray, Solution]]
+#: From K, `all_pairs` and any earlier solutions to those of `soft_margin` problems.
+PairSolver = Callable[[Operator, Batch, Settings, Monitor, Solutions | None], Solutions]
 
 
 class PairParameters(SolverParameters, Protocol):
@@ -40,26 +39,17 @@ def fit_pairs(
     training: Training,
     solve: PairSolver,
     monitor: Monitor = SILENT,
-    previous: Sequence[Solution] = (),
-) -> tuple[Votes, list[Solution]]:
+    previous: Solutions | None = None,
+) -> tuple[Votes, Solutions]:
     """The fitted record, and the solutions that a larger C can start from."""
     sample, K, settings = training.sample, training.gram, settings_of(model, training)
-    codes = pairs_of(sample.y.max() + 1)
-
-    def fit_pair(index: int, report: Report | None) -> Pair:
-        rows = np.flatnonzero((sample.y == codes[index, 0]) | (sample.y == codes[index, 1]))
-        signs = np.where(sample.y[rows] == codes[index, 0], 1.0, -1.0)
-        own = replace(settings, report=report, warm=previous[index] if previous else None)
-        return Pair(rows, signs, *solve(K.take(rows), signs, sample.weights[rows], own))
-
-    with serial_blas():
-        pairs = monitor.run(fit_pair, range(len(codes)))
-        votes = _laid_out(training, pairs)
-        if is_probabilistic(model):
-            keys = _fold_keys(training, np.random.RandomState(seed_of(model.random_state)))
-            sigmoids = calibrate(K, sample, pairs, settings, keys)
-            votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
-    return votes.indexed_as(training), [pair.solution for pair in pairs]
+    found = solve(K, all_pairs(sample.y, sample.weights), settings, monitor, previous)
+    votes = _laid_out(training, found)
+    if is_probabilistic(model):
+        keys = _fold_keys(training, np.random.RandomState(seed_of(model.random_state)))
+        sigmoids = calibrate(K, sample, found, settings, keys)
+        votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
+    return votes.indexed_as(training), found
 
 
 def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
@@ -70,16 +60,16 @@ def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
     return training.gram.matmul(sample.weights * random.normal(size=sample.y.max() + 1)[sample.y])
 
 
-def _laid_out(training: Training, pairs: list[Pair]) -> Votes:
+def _laid_out(training: Training, found: Solutions) -> Votes:
     """The results as LIBSVM keeps them: for each row, one column for each other class."""
     assert training.classes is not None
-    sample, count = training.sample, len(training.classes.labels)
-    solutions = [pair.solution for pair in pairs]
+    sample, count, pairs = training.sample, len(training.classes.labels), found.batch
     dual, capacity, slack = np.zeros((3, len(sample.y), count - 1))
-    for (one, other), (rows, signs, bounds, solution) in zip(pairs_of(count), pairs, strict=True):
-        at = rows, np.where(signs > 0, other - (other > one), one - (one > other))
-        dual[at], capacity[at] = solution.coef, bounds
-        slack[at] = np.maximum(signs * (solution.gradient - solution.intercepts[0]), 0.0)
+    own, intercepts = sample.y[pairs.rows], found.intercepts[:, 0]
+    other = pairs.spread(pairs_of(count).sum(axis=1)) - own
+    at = pairs.rows, other - (other > own)
+    dual[at], capacity[at] = found.coef, bounds_of(pairs)
+    slack[at] = np.maximum(pairs.dual.target * (found.gradient - pairs.spread(intercepts)), 0.0)
     dealt, labels = sample.deal(dual, capacity), sample.y[sample.owner]
     support, used = np.flatnonzero(dealt.any(axis=1)), np.flatnonzero(dual.any(axis=1))
     support = support[np.argsort(labels[support], kind="stable")]
@@ -87,13 +77,13 @@ def _laid_out(training: Training, pairs: list[Pair]) -> Votes:
     counts = np.bincount(labels[support], minlength=count)
     outputs: Any = 0 if count == 2 else slice(None)  # Two classes have a single function.
     coef = dual[used, 0] if count == 2 else by_pair(dual[used], sample.y[used])
-    intercepts = np.array([solution.intercepts[0] for solution in solutions])
-    certificate = combined([solution.certificate for solution in solutions])
+    certificate = found.certificate()
+    margins = margin(found.norm, certificate)
     return Votes(
         **training.machine(used, coef, intercepts[outputs], certificate),
         **support_fields(training, used, support, dealt[support].T, counts),
-        n_iter_=np.array([solution.certificate.n_iter for solution in solutions]),
-        margin_=margin(solutions[0]) if count == 2 else np.array([*map(margin, solutions)]),
+        n_iter_=found.steps.astype(np.int64),
+        margin_=float(margins[0]) if count == 2 else margins,
         slack_=sample.spread(slack[:, outputs]),
         classes_=training.classes.labels,
         class_weight_=training.classes.factors,

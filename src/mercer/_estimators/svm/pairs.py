@@ -1,13 +1,19 @@
-"""The binary problem between two classes."""
+"""The binary problems between all pairs of classes."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mercer._data.classes import pairs_of
+from mercer._estimators.progress import SILENT, Monitor
+from mercer._operators.operator import Operator
+from mercer._solvers.qp import blocks
+from mercer._solvers.qp.batch import Batch, Solutions, attempt
 from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Solution
+from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.result import Report
 
 
 def soft_margin(signs: np.ndarray, bounds: np.ndarray) -> Dual:
@@ -15,13 +21,51 @@ def soft_margin(signs: np.ndarray, bounds: np.ndarray) -> Dual:
     return Dual(signs, np.where(signs < 0, -bounds, 0.0), np.where(signs > 0, bounds, 0.0))
 
 
-class Pair(NamedTuple):
-    """A `soft_margin` problem on some of the distinct rows, and its solution."""
+def bounds_of(batch: Batch) -> np.ndarray:
+    """Those of a batch of `soft_margin` problems."""
+    return batch.dual.upper - batch.dual.lower
 
-    rows: np.ndarray
-    signs: np.ndarray
-    bounds: np.ndarray
-    solution: Solution
+
+def all_pairs(labels: np.ndarray, weights: np.ndarray) -> Batch:
+    """A `soft_margin` problem for each pair, positive class first, with `weights` as bounds."""
+    counts = np.bincount(labels)
+    sides = pairs_of(len(counts)).ravel()
+    lengths, ends = counts[sides], np.cumsum(counts[sides])
+    places = np.arange(ends[-1]) + np.repeat(np.cumsum(counts)[sides] - ends, lengths)
+    rows = np.argsort(labels, kind="stable")[places]
+    signs = np.repeat(1.0 - 2 * (np.arange(len(sides)) % 2), lengths)
+    return Batch(soft_margin(signs, weights[rows]), rows, np.concatenate([[0], ends[1::2]]))
+
+
+def solve_soft_margins(
+    K: Operator,
+    batch: Batch,
+    settings: Settings,
+    monitor: Monitor = SILENT,
+    previous: Solutions | None = None,
+) -> Solutions:
+    """Solve them all, from the `previous` solutions within smaller bounds if there are any."""
+    started = batch if previous is None else _warmed(batch, previous)
+    found = attempt(K, started, settings, monitor.batches(len(batch)))
+
+    def solve(p: int, report: Report | None) -> Solution:
+        own = replace(settings, report=report, warm=None if previous is None else previous[p])
+        return blocks.solve(K.take(batch.rows[batch.span(p)]), batch.problem(p), own)
+
+    missing = found.missing
+    for p, solution in zip(missing, monitor.run(solve, missing), strict=True):
+        found.put(p, solution)
+    return found
+
+
+def _warmed(batch: Batch, previous: Solutions) -> Batch:
+    """Start from each old solution, scaled up to the new bounds if any coefficient met its own."""
+    old, bounds = bounds_of(previous.batch), bounds_of(batch)
+    full = np.abs(previous.coef) == old
+    with np.errstate(invalid="ignore"):
+        grown = np.where(full, batch.dual.target * bounds, previous.coef * (bounds / old))
+    start = np.where(batch.spread(batch.totals(full) > 0), grown, previous.coef)
+    return replace(batch, dual=replace(batch.dual, start=start))
 
 
 def by_pair(dual: np.ndarray, labels: np.ndarray) -> Any:

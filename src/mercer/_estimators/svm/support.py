@@ -17,7 +17,7 @@ from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, aligned_sparse
 from mercer._solvers.qp.solution import Settings, Solution
-from mercer._solvers.result import GAP_PER_TOL
+from mercer._solvers.result import GAP_PER_TOL, Certificate
 from mercer.kernels import Linear
 
 SVM_CONSTRAINTS = {
@@ -117,17 +117,18 @@ def only_weights(sample_weight: ArrayLike | None = None) -> ArrayLike | None:
 def warm_path(
     model: SolverParameters,
     training: Training,
-    fit: Callable[..., tuple[S, list[Solution]]],
+    fit: Callable[..., tuple[S, object]],
     finish: Callable[[S], None],
 ) -> Refit:
     """Fits for a rising C, each of which starts from the `previous` one's solutions."""
-    previous: list[Solution] = []
+    previous: object = None
 
     def refit() -> None:
+        nonlocal previous
         fitted, solutions = fit(previous=previous)
         # Where a fit is cut short or has several optima, its start would change its result.
         if model.max_iter < 0 and training.kernel.is_psd is not False:
-            previous[:] = solutions
+            previous = solutions
         finish(fitted)
 
     return refit
@@ -159,16 +160,15 @@ def single_fields(
         **training.machine(used, solution.coef[used], solution.intercepts[0], solution.certificate),
         **support_fields(training, used, support, dealt[support].T, [len(support)]),
         "n_iter_": solution.certificate.n_iter,
-        "margin_": margin(solution),
+        "margin_": float(margin(solution.norm, solution.certificate)),
         "slack_": training.sample.spread(np.maximum(slack, 0.0)),
     }
 
 
-def margin(solution: Solution) -> float:
-    """1 / |w|, which an indefinite kernel may leave undefined."""
-    if solution.norm > 0:
-        return solution.norm**-0.5
-    return np.nan if solution.certificate.duality_gap is None else np.inf
+def margin(norm: ArrayLike, certificate: Certificate) -> np.ndarray:
+    """1 / |w| from |w|^2, which an indefinite kernel may leave undefined."""
+    undefined = np.nan if certificate.duality_gap is None else np.inf
+    return np.where(np.greater(norm, 0), np.maximum(norm, 1e-308) ** -0.5, undefined)
 
 
 def filled(capacity: np.ndarray, total: float) -> np.ndarray:

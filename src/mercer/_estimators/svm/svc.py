@@ -2,26 +2,26 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from mercer._data.patterns import Patterns
 from mercer._data.validation import Seed
 from mercer._estimators.base import Refit, parameters
-from mercer._estimators.progress import monitored
+from mercer._estimators.progress import Monitor, monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
 from mercer._estimators.svm.one_vs_one import fit_pairs
-from mercer._estimators.svm.pairs import soft_margin
+from mercer._estimators.svm.pairs import bounds_of, soft_margin, solve_soft_margins
 from mercer._estimators.svm.support import C_CONSTRAINT, only_weights, warm_path
 from mercer._operators.operator import Operator
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import fit_context
-from mercer._solvers.qp.blocks import solve
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.batch import Batch, Solutions
+from mercer._solvers.qp.solution import Settings
 
 
 @parameters
@@ -115,18 +115,23 @@ class SVC(SupportVectorClassifier):
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            self._finish(fit_pairs(self, training, self._solve_pair, monitor)[0])
+            self._finish(fit_pairs(self, training, self._solve_pairs, monitor)[0])
         return self
 
-    def _solve_pair(
-        self, K: Operator, signs: np.ndarray, weights: np.ndarray, settings: Settings
-    ) -> tuple[np.ndarray, Solution]:
-        bounds = self.C * weights
-        return bounds, solve(K, soft_margin(signs, bounds), settings)
+    def _solve_pairs(
+        self,
+        K: Operator,
+        pairs: Batch,
+        settings: Settings,
+        monitor: Monitor,
+        previous: Solutions | None,
+    ) -> Solutions:
+        dual = soft_margin(pairs.dual.target, self.C * bounds_of(pairs))
+        return solve_soft_margins(K, replace(pairs, dual=dual), settings, monitor, previous)
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
         training = self._with_labels(X, y, only_weights(**params))
-        fit = functools.partial(fit_pairs, self, training, self._solve_pair)
+        fit = functools.partial(fit_pairs, self, training, self._solve_pairs)
         return warm_path(self, training, fit, self._finish)

@@ -26,7 +26,7 @@ from mercer._estimators.svm.tube import fit_tube
 from mercer._operators.operator import Operator
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, fit_context
-from mercer._solvers.qp.blocks import solve
+from mercer._solvers.qp.batch import solve
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import Settings, Solution
 

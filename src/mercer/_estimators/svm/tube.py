@@ -1,6 +1,6 @@
 """What the two support vector regressors share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
@@ -32,8 +32,8 @@ def fit_tube(
     training: Training,
     solve: TubeSolver,
     monitor: Monitor = SILENT,
-    previous: Sequence[Solution] = (),
-) -> tuple[SupportVectors, list[Solution]]:
+    previous: Solution | None = None,
+) -> tuple[SupportVectors, Solution]:
     """The fitted record, and the solution that a larger C can start from."""
     sample = training.sample
     # The intercept absorbs any offset of the targets, so none reaches the solver.
@@ -42,11 +42,12 @@ def fit_tube(
     settings = settings_of(model, training, moments(targets[:, None], sample.weights)[1] ** 0.5)
 
     def watched(report: Report | None) -> tuple[float, Solution]:
-        warm = previous[0] if previous else None
-        return solve(training.gram, targets, bounds, replace(settings, report=report, warm=warm))
+        return solve(
+            training.gram, targets, bounds, replace(settings, report=report, warm=previous)
+        )
 
     epsilon, solution = monitor.once(watched)
     slack = np.abs(solution.gradient - solution.intercepts[0]) - epsilon
     shifted = solution._replace(intercepts=solution.intercepts + offset)
     fitted = SupportVectors(**single_fields(training, shifted, bounds, slack))
-    return fitted.indexed_as(training), [solution]
+    return fitted.indexed_as(training), solution

@@ -4,7 +4,7 @@ import numpy as np
 
 from mercer._data.classes import pairs_of, tally
 from mercer._data.patterns import Patterns
-from mercer._estimators.svm.calibration import couple
+from mercer._estimators.svm.sigmoids import couple
 from mercer._estimators.svm.support import SupportVectors
 from mercer._records.record import record, require, stored
 

@@ -15,7 +15,7 @@ from mercer._operators.cpu.program import translate
 from mercer._operators.cpu.quantities import SQUARES, Stored, merged_distance
 from mercer._operators.cpu.shortlists import Shortlists, finish, offer
 from mercer._operators.cpu.tiled import Side, TiledOperator
-from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, pack, unpack
+from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
 from mercer._runtime.compiler import compiled
@@ -31,6 +31,7 @@ from mercer._runtime.simd import (
     strip_lanes,
 )
 from mercer._runtime.target import TILE_ROWS
+from mercer._runtime.threads import together
 
 _NOTHING = (np.empty((0, 0), np.float32),) * 2
 
@@ -42,12 +43,13 @@ def _screen_tiles(
     cols: np.ndarray,
     queries: Stored,
     rows: np.ndarray,
-    space: Workspace,
+    spaces: Workspace,
     counter: np.ndarray,
     lists: Shortlists,
     limits: np.ndarray,
     whole: tuple[np.ndarray, np.ndarray],
 ) -> None:
+    space = own(spaces, 0 * len(rows))
     tile, lanes, half = space.tiles[0], strip_lanes(limits), half_lanes(limits)
     while True:
         left = claim(counter) * lanes
@@ -155,7 +157,9 @@ class DistanceOperator(TiledOperator):
             np.arange(self.shape[1]),
         )
 
-        def work(counter: np.ndarray) -> None:
+        counter = np.zeros(1, np.int64)
+
+        def work() -> None:
             job = (
                 self.plan,
                 self.col_side.stored,
@@ -167,6 +171,6 @@ class DistanceOperator(TiledOperator):
             )
             _screen_tiles(*job, lists, np.empty(self.lanes, np.float32), whole or _NOTHING)
 
-        self.spread(len(cols), len(rows), work)
+        together(work, self._threads(len(cols), len(rows)))
         lists.counts[~(norms < LARGEST_SCREENED)] = -1
         return lists

@@ -67,8 +67,10 @@ class ExplicitOperator(TiledOperator):
         other._centre, other._shift = np.zeros_like(self._centre), self._centre
         return other
 
-    def offset(self, coef: np.ndarray) -> np.ndarray | float:
-        return self._shift @ self.weight_vector(coef) if self._shift.any() else 0.0
+    def offset(self, coef: Matrix) -> np.ndarray | float:
+        if not self._shift.any():
+            return 0.0
+        return coef.T @ (self.col_side.matrices[0] @ self._shift)[self._cols]
 
 
 def _centre(X: Matrix) -> np.ndarray:

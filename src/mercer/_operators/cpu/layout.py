@@ -6,14 +6,20 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, squared_norms, typical_row
+from mercer._operators.cpu import lattice
+from mercer._operators.cpu.lattice import Lattice
 from mercer._operators.cpu.quantities import ABSOLUTES, EXPANDED, PRODUCTS, SQUARES, Stored
 from mercer._operators.formula import Quantity
 from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.simd import peek, store
+from mercer._runtime.target import HAS_PAIR_PRODUCTS
 
 # A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
 _SPARSE_BELOW, _SPARSE_FROM_WIDTH = 0.3, 20
+# Integers repay their conversion from this many features and values, and beat a sparse layout
+# from this density.
+_LATTICE_WIDTH, _LATTICE_VALUES, _LATTICE_DENSITY = 32, 1 << 15, 0.15
 # Sparse distances by direct differences are slow, so a matrix of up to this many values is made
 # dense for them, unless it is nearly empty.
 _DENSIFY_VALUES = 1 << 24
@@ -34,6 +40,7 @@ class Term(NamedTuple):
     method: int
     is_sparse: bool = False
     centre: np.ndarray | None = None
+    lattice: Lattice | None = None
 
     @property
     def is_merged(self) -> bool:
@@ -54,12 +61,28 @@ def _amplification(quantity: Quantity, squared_radius: float) -> tuple[float, fl
     return (slope / (_DISTANCES[1:] + _DISTANCES[:-1])).max(), slope.max()
 
 
-def _is_sparse(X: Matrix) -> bool:
-    if X.shape[1] < _SPARSE_FROM_WIDTH:
-        return False
+def _density(X: Matrix) -> float:
     sample = spaced_rows(X)
     stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
-    return stored < _SPARSE_BELOW * sample.shape[0] * X.shape[1]
+    return stored / max(sample.shape[0] * X.shape[1], 1)
+
+
+def _is_sparse(X: Matrix) -> bool:
+    return X.shape[1] >= _SPARSE_FROM_WIDTH and _density(X) < _SPARSE_BELOW
+
+
+def _suits_integers(X: Matrix) -> bool:
+    large = X.shape[1] >= _LATTICE_WIDTH and X.shape[0] * X.shape[1] >= _LATTICE_VALUES
+    return HAS_PAIR_PRODUCTS and large and _density(X) >= _LATTICE_DENSITY
+
+
+def on_lattice(term: Term, X: Matrix, dtype: type) -> Term:
+    """`term` in integers, if X seems to lie on a lattice as closely as `dtype` can tell."""
+    if term.lattice or term.method > EXPANDED or not _suits_integers(X) or is_too_large_dense(X):
+        return term
+    precision = 4 * float(np.finfo(dtype).eps)
+    found = lattice.guess(dense(spaced_rows(X)), precision, centred=term.method == EXPANDED)
+    return Term(term.method, lattice=found) if found else term
 
 
 def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
@@ -90,7 +113,7 @@ def must_stay_sparse(queries: Matrix, term: Term) -> bool:
 
 def rough_term(quantity: Quantity, X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
     """The quickest treatment in float32, or None if the data is too spread out for any."""
-    if exact.method == PRODUCTS:
+    if exact.method == PRODUCTS or exact.lattice:
         return exact
     squared_radius = norms.max(initial=0.0)
     if exact.method == EXPANDED and _amplification(quantity, squared_radius)[0] <= _EXPAND_32:
@@ -140,6 +163,11 @@ def arrange(X: Matrix, term: Term) -> Matrix:
     return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), X.shape)
 
 
+def words(term: Term, width: int, dtype: type) -> int:
+    """How many values of `dtype` hold a row of `width` features."""
+    return -(-width // 4) * 8 // np.dtype(dtype).itemsize if term.lattice else width
+
+
 def stack(
     terms: list[Term], matrices: list[Matrix], norms: list[np.ndarray], dtype: type
 ) -> Stored:
@@ -147,12 +175,15 @@ def stack(
     values, columns, starts, lengths = [], [], [], []
     used = 0
     for term, X, norm in zip(terms, matrices, norms, strict=True):
-        if term.centre is not None:
+        if term.lattice:
+            integers, norm, _ = lattice.rounded(X, term.lattice)
+            X = integers.view(dtype)
+        elif term.centre is not None:
             X = np.subtract(X, term.centre, out=np.empty(X.shape, dtype), casting="same_kind")
             norm = squared_norms(X)
         if term.is_sparse:
             columns.append((used, X.indices))
-        values.append(X.data if term.is_sparse else X.reshape(-1))
+        values.append((X.data if term.is_sparse else X.reshape(-1)).astype(dtype, copy=False))
         row_starts = X.indptr if term.is_sparse else X.shape[1] * np.arange(len(X) + 1)
         starts.append(row_starts + np.int64(used))
         lengths.append(norm)

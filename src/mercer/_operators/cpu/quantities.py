@@ -25,10 +25,13 @@ from mercer._runtime.simd import (
     strip_lanes,
 )
 from mercer._runtime.target import MICRO_ROWS
+from mercer._runtime.words import add_products, as_floats
 
 # How a term is computed. EXPANDED is |x|^2 + |z|^2 - 2<x, z>, which is quick but cancels when
 # patterns lie far from the origin. The last two repeat one number per pattern across the tile.
 PRODUCTS, EXPANDED, SQUARES, ABSOLUTES, OF_STREAMED, OF_PACKED = range(6)
+# How the first two sum their products, for a term that lies on a lattice.
+_INTEGERS = 6
 
 # The columns of the table of terms.
 METHOD, IS_SPARSE, WIDTH, STRIP_AT, SLOTS_AT = range(5)
@@ -96,6 +99,8 @@ def release_slots(patterns: Stored, term: int, rows: np.ndarray, slots: np.ndarr
 def _add_feature(method: int, x: float, panel: Vector, total: Vector) -> Vector:
     if method <= EXPANDED:
         return fma(panel, x, total)
+    if method == _INTEGERS:
+        return add_products(panel, x, total)
     difference = panel - x
     if method == SQUARES:
         return fma(difference, difference, total)
@@ -136,6 +141,7 @@ def _six_of(table: np.ndarray, term: int, rows: np.ndarray, first: int) -> tuple
 @inlined
 def dense_tile(
     method: int,
+    unit: float,
     patterns: Stored,
     term: int,
     rows: np.ndarray,
@@ -145,21 +151,24 @@ def dense_tile(
     packed: int,
     tile: np.ndarray,
 ) -> None:
-    """Dense `rows` against the `packed` patterns whose norms, then panels, lie at `strip[at:]`."""
-    lanes = strip_lanes(strip)
+    """Dense `rows` against the `packed` patterns whose norms, then panels, lie at `strip[at:]`.
+
+    If they are on a lattice, `unit` is the square of its step. Otherwise it is 0.
+    """
+    lanes, summing = strip_lanes(strip), _INTEGERS if unit else method
     for first in range(0, len(rows), MICRO_ROWS):
         start = _six_of(patterns.starts, term, rows, first)
         norm = _six_of(patterns.norms, term, rows, first)
         for lane in range(0, packed, panel_lanes(strip)):
             sums = _six_rows(
-                method, patterns.values, start, strip, at + lanes + lane * width, width
+                summing, patterns.values, start, strip, at + lanes + lane * width, width
             )
             norms = load_panel(strip, at + lane)
             for row in range(MICRO_ROWS):
-                value = sums[row]
+                value = as_floats(sums[row]) if unit else sums[row]
                 if method == EXPANDED:
                     value = at_least(fma(value, -2.0, norms + norm[row]), 0.0)
-                store(tile, (first + row) * lanes + lane, value)
+                store(tile, (first + row) * lanes + lane, value * unit if unit else value)
 
 
 @inlined

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.cpu.quantities import Stored
-from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, pack, unpack
+from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._runtime.compiler import compiled, frozen, inlined
 from mercer._runtime.simd import (
     accumulate,
     claim,
     fill_strip,
     fma,
+    lane_sum,
     load_strip,
     peek,
     prefetch,
@@ -27,17 +28,19 @@ from mercer._runtime.target import TILE_ROWS
 
 
 class Store(NamedTuple):
-    """Asks for out[slots[i], j] = k(rows[i], cols[j])."""
+    """Asks for out[slots[i], left + j] = k(rows[i], cols[j])."""
 
     out: np.ndarray
     slots: np.ndarray
+    left: int
 
 
 class Multiply(NamedTuple):
     """Asks for out[j, c] = sum_i k(rows[i], cols[j]) coef[i, c], summed across tiles in float64.
 
     coef is in compressed columns, since a multiclass machine's is mostly zeros. `cursors` and
-    `sums` are one thread's scratch.
+    `sums` have a row of scratch for each thread. A mirrored product needs every entry of coef, and leaves in
+    `reflected[strip, c, i]` what that strip adds to the rows below it.
     """
 
     starts: np.ndarray
@@ -46,6 +49,7 @@ class Multiply(NamedTuple):
     cursors: np.ndarray
     sums: np.ndarray
     out: np.ndarray
+    reflected: np.ndarray
 
 
 @inlined
@@ -53,14 +57,14 @@ def _expect(job: Store, top: int, height: int, left: int) -> None:
     """Fetch a tile's destination while the tile is computed: its rows lie far apart."""
     for i in range(height):
         for j in range(left, left + strip_lanes(job.out), 64 // job.out.itemsize):
-            prefetch(job.out, peek(job.slots, top + i) * job.out.shape[1] + j)
+            prefetch(job.out, peek(job.slots, top + i) * job.out.shape[1] + job.left + j)
 
 
 @inlined
 def _store(job: Store, tile: np.ndarray, top: int, height: int, left: int, width: int) -> None:
     out, lanes = job.out, strip_lanes(tile)
     for i in range(height):
-        to = peek(job.slots, top + i) * out.shape[1] + left
+        to = peek(job.slots, top + i) * out.shape[1] + job.left + left
         if width == lanes:
             store(out, to, load_strip(tile, i * lanes))
         else:
@@ -69,11 +73,32 @@ def _store(job: Store, tile: np.ndarray, top: int, height: int, left: int, width
 
 
 @inlined
-def _multiply(job: Multiply, tile: np.ndarray, top: int, last: bool, left: int, width: int) -> None:
-    starts, rows, values, cursors, sums, out = job
-    lanes = strip_lanes(tile)
-    for c in range(len(cursors)):
-        first = entry = peek(cursors if top else starts, c)
+def _store_reflection(job: Store, tile: np.ndarray, top: int, height: int, left: int) -> None:
+    for j in range(strip_lanes(tile)):
+        to = peek(job.slots, left + j) * job.out.shape[1] + job.left + top
+        prefetch(job.out, to + 2 * TILE_ROWS)
+        for i in range(height):
+            store(job.out, to + i, peek(tile, i * strip_lanes(tile) + j))
+
+
+@inlined
+def _multiply_reflection(job: Multiply, tile: np.ndarray, top: int, height: int, left: int) -> None:
+    lanes, (_, outputs, count) = strip_lanes(tile), job.reflected.shape
+    for c in range(outputs):
+        coef = load_strip(job.values, peek(job.starts, c) + left)
+        for i in range(max(left + lanes - top, 0), height):
+            total = lane_sum(load_strip(tile, i * lanes) * coef)
+            store(job.reflected, (left // lanes * outputs + c) * count + top + i, total)
+
+
+@inlined
+def _multiply(
+    job: Multiply, member: int, tile: np.ndarray, top: int, last: bool, left: int, width: int
+) -> None:
+    starts, rows, values, out = job.starts, job.rows, job.values, job.out
+    lanes, cursors, sums = strip_lanes(tile), job.cursors[member], job.sums[member]
+    for c in range(out.shape[1]):
+        first = entry = peek(cursors, c)
         total = fill_strip(tile, 0.0)
         while entry < peek(starts, c + 1) and peek(rows, entry) < top + TILE_ROWS:
             row = load_strip(tile, (peek(rows, entry) - top) * lanes)
@@ -84,7 +109,7 @@ def _multiply(job: Multiply, tile: np.ndarray, top: int, last: bool, left: int, 
             accumulate(sums, c * lanes, total)
         for j in range(lanes if last else 0):
             if j < width:
-                store(out, (left + j) * len(cursors) + c, peek(sums, c * lanes + j))
+                store(out, (left + j) * out.shape[1] + c, peek(sums, c * lanes + j))
             store(sums, c * lanes + j, 0.0)
 
 
@@ -95,28 +120,43 @@ def reduce_tiles(
     rows: np.ndarray,
     packed: Stored,
     cols: np.ndarray,
-    space: Workspace,
+    spaces: Workspace,
     counter: np.ndarray,
     storing: Store,
     multiplying: Multiply,
-) -> None:
-    """Do whichever of the two jobs is not empty. Sharing one loop halves the compile time."""
+    mirrored: bool,
+    member: int,
+) -> int:
+    """Do whichever of the two jobs is not empty. Sharing one loop halves the compile time.
+
+    If `mirrored`, `cols` are the first of `rows`. The tiles above the diagonal are then skipped,
+    and those below it serve twice.
+    """
+    space, cursors = own(spaces, member), multiplying.cursors
     tile, lanes = space.tiles[0], strip_lanes(space.strip)
     while True:
         left = claim(counter) * lanes
         if left >= len(cols):
-            return
-        strip = cols[left : left + lanes]
+            return left
+        strip, first = cols[left : left + lanes], left if mirrored else 0
         pack(plan, packed, strip, space)
-        for top in range(0, len(rows), TILE_ROWS):
+        for c in range(multiplying.out.shape[1]):
+            cursors[member, c] = multiplying.starts[c] + first
+        for top in range(first, len(rows), TILE_ROWS):
             batch = rows[top : top + TILE_ROWS]
+            below = mirrored and top + len(batch) > left + lanes
             if len(storing.slots):
                 _expect(storing, top, len(batch), left)
             evaluate(plan, streamed, batch, packed, strip, space)
             if len(storing.slots):
                 _store(storing, tile, top, len(batch), left, len(strip))
+                if below:
+                    _store_reflection(storing, tile, top, len(batch), left)
             else:
-                _multiply(multiplying, tile, top, top + TILE_ROWS >= len(rows), left, len(strip))
+                last = top + TILE_ROWS >= len(rows)
+                _multiply(multiplying, member, tile, top, last, left, len(strip))
+                if below:
+                    _multiply_reflection(multiplying, tile, top, len(batch), left)
         unpack(plan, packed, strip, space)
 
 
@@ -125,6 +165,6 @@ def idle_jobs(dtype: type) -> tuple[Store, Multiply]:
     """An empty job of each kind."""
     none = np.empty(0, np.int64)
     coef = frozen(none), frozen(none, np.int32), frozen(none, dtype)
-    return Store(np.empty((0, 0), dtype), none), Multiply(
-        *coef, none, np.empty(0), np.empty((0, 0))
-    )
+    scratch = np.empty((0, 0), np.int64), np.empty((0, 0))
+    storing = Store(np.empty((0, 0), dtype), none, 0)
+    return storing, Multiply(*coef, *scratch, np.empty((0, 0)), np.empty((0, 0, 0), dtype))

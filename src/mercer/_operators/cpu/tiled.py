@@ -2,7 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Callable
+import math
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, squared_norms
 from mercer._operators.cpu import layout, quantities
+from mercer._operators.cpu.lattice import OffLattice
 from mercer._operators.cpu.layout import Term
 from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
@@ -17,12 +19,12 @@ from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
 from mercer._operators.operator import Operator
-from mercer._runtime import costs
+from mercer._operators.source import Source, of_tiles
+from mercer._runtime import costs, crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
 from mercer._runtime.memory import aligned
 from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
-from mercer._runtime.threads import together
 
 # An uninterruptible call has at least this many strips, so that every thread gets some.
 _STRIPS_PER_CALL = 16
@@ -30,17 +32,32 @@ _STRIPS_PER_CALL = 16
 _ERROR_SAMPLE = 64
 # With more dense outputs than this, the product matters more than the kernel, and BLAS does it.
 _MANY_OUTPUTS = 64
+# Symmetry is used from this many strips of patterns, and for each of this many outputs at most.
+_MIRROR_STRIPS, _MIRROR_OUTPUTS = 3, 4
 
 
 class Side:
-    """One set of patterns, laid out for a list of terms in one precision."""
+    """One set of patterns, laid out for a list of terms in one precision.
 
-    def __init__(self, data: Embedded, program: Program, terms: list[Term], dtype: type) -> None:
+    It shares what it can with a side `like` it, of the same patterns.
+    """
+
+    def __init__(
+        self,
+        data: Embedded,
+        program: Program,
+        terms: list[Term],
+        dtype: type,
+        like: "Side | None" = None,
+    ) -> None:
         self.data = data
         self.matrices: list[Matrix] = []
         self.norms: list[np.ndarray] = []
-        for leaf, term in zip(program.leaves, terms, strict=True):
-            if isinstance(leaf, Diagonal):
+        for t, (leaf, term) in enumerate(zip(program.leaves, terms, strict=True)):
+            if like and sparse.issparse(like.matrices[t]) == term.is_sparse:
+                self.matrices.append(like.matrices[t])
+                self.norms.append(like.norms[t])
+            elif isinstance(leaf, Diagonal):
                 self.matrices.append(np.empty((data.count, 0)))
                 self.norms.append(data.diagonal_of(leaf))
             else:
@@ -64,9 +81,9 @@ class TiledOperator(Operator):
     def __init__(self, program: Program, data: Embedded) -> None:
         super().__init__(data.count, data.count)
         self.program = program
-        self.terms = [_exact_term(leaf, data) for leaf in program.leaves]
         self._twin: list[Self | None] = []  # Made on demand, and shared with every `take`.
-        side = Side(data, program, self.terms, np.float64)
+        terms = [_exact_term(leaf, data) for leaf in program.leaves]
+        self.terms, side = _in_integers_or_not(data, program, terms, np.float64)
         self._bind(side, side)
 
     def _bind(self, row_side: Side, col_side: Side) -> None:
@@ -76,6 +93,7 @@ class TiledOperator(Operator):
         table, strip, slots = [], 0, 0
         for t, term in enumerate(self.terms):
             width = max(row_side.matrices[t].shape[1], col_side.matrices[t].shape[1])
+            width = layout.words(term, width, self.dtype)
             longest = max(row_side.longest[t], col_side.longest[t])
             table.append((term.method, term.is_sparse, width, strip, slots))
             strip += self.lanes * (2 + min(width, self.lanes * longest))
@@ -83,6 +101,7 @@ class TiledOperator(Operator):
         self._sizes = strip, slots
         self.plan = Plan(
             np.array(table, np.int64),
+            np.array([t.lattice.step**2 if t.lattice else 0.0 for t in self.terms], self.dtype),
             self.program.instructions,
             self.program.constants.astype(self.dtype),
         )
@@ -91,22 +110,29 @@ class TiledOperator(Operator):
             entries = Z.size / max(Z.shape[0], 1)
             if term.is_merged:
                 entries = costs.MERGE * (entries + X.size / max(X.shape[0], 1))
-            steps += entries
+            steps += entries / 2 if term.lattice else entries
         self.cost = self._tile_cost = steps
 
     def against(self, queries: Patterns) -> Self:
-        other, stored = copy.copy(self), self.col_side
-        data = stored.data.queries(queries)
-        stay = [
-            isinstance(leaf, Quantity) and layout.must_stay_sparse(data.matrices[id(leaf)], term)
+        data = self.col_side.data.queries(queries)
+        terms = [
+            Term(term.method, True)
+            if isinstance(leaf, Quantity) and layout.must_stay_sparse(data.matrices[id(leaf)], term)
+            else term
             for leaf, term in zip(self.program.leaves, self.terms, strict=True)
         ]
-        if any(stay):  # Then it is the stored patterns that change their layout.
-            pairs = zip(self.terms, stay, strict=True)
-            other.terms = [term._replace(is_sparse=term.is_sparse or it) for term, it in pairs]
-            stored = Side(stored.data, self.program, other.terms, self.dtype)
-        other._bind(Side(data, self.program, other.terms, self.dtype), stored)
-        other._rows, other._twin = np.arange(data.count), [None]
+        try:
+            return self._with_rows(data, terms)
+        except OffLattice:
+            return self._with_rows(data, [term._replace(lattice=None) for term in terms])
+
+    def _with_rows(self, data: Embedded, terms: list[Term]) -> Self:
+        other, stored = copy.copy(self), self.col_side
+        rows = Side(data, self.program, terms, self.dtype)
+        if any(map(operator.is_not, terms, self.terms)):  # The stored patterns follow the queries.
+            stored = Side(stored.data, self.program, terms, self.dtype)
+        other.terms, other._rows, other._twin = terms, np.arange(data.count), [None]
+        other._bind(rows, stored)
         return other
 
     def rough(self) -> Self:
@@ -128,8 +154,7 @@ class TiledOperator(Operator):
         ]
         if any(term is None for term in terms):
             return None
-        side = copy.copy(side)
-        side.stored = layout.stack(terms, side.matrices, side.norms, np.float32)
+        terms, side = _in_integers_or_not(side.data, self.program, terms, np.float32, side)
         twin = self._in_float32(terms, side)
         longest = np.argsort(side.stored.norms[:, :-1].sum(axis=0))[-_ERROR_SAMPLE:]
         exact = self._block(longest, longest)
@@ -143,42 +168,63 @@ class TiledOperator(Operator):
         twin._bind(side, side)
         return twin
 
-    def workspace(self) -> Workspace:
-        """Scratch memory for one thread."""
-        strip, slots = self._sizes
-        tile = TILE_ROWS * self.lanes
-        memory = aligned(strip + self.program.tiles * tile, self.dtype)
-        memory[strip:] = 0.0  # Idle lanes must not hold denormals, which are slow.
-        tiles = memory[strip:].reshape(-1, tile)
-        return Workspace(memory[:strip], np.zeros(slots, np.uint32), tiles)
+    def workspace(self, threads: int = 1) -> Workspace:
+        """Scratch memory for so many threads."""
+        (strip, slots), tiles = self._sizes, (threads, self.program.tiles, TILE_ROWS * self.lanes)
+        memory = aligned(threads * strip + math.prod(tiles), self.dtype)
+        memory[threads * strip :] = 0.0  # Idle lanes must not hold denormals, which are slow.
+        return Workspace(
+            memory[: threads * strip].reshape(threads, strip),
+            np.zeros((threads, slots), np.uint32),
+            memory[threads * strip :].reshape(tiles),
+        )
 
-    def spread(self, streamed: int, packed: int, work: Callable[[np.ndarray], None]) -> None:
-        """Call `work(counter)` on as many threads as a job of this size can keep busy."""
-        threads = min(-(-packed // self.lanes), int(streamed * packed * self.cost / costs.THREAD))
-        together(functools.partial(work, np.zeros(1, np.int64)), threads)
+    def _threads(self, streamed: int, packed: int) -> int:
+        """As many as a job of this size can keep busy."""
+        work = (streamed + costs.PACK) * packed * self._tile_cost
+        return crew.size(min(-(-packed // self.lanes), work / costs.MEMBER))
 
     def _batch_size(self, others: int) -> int:
         """How many patterns may meet `others` in one uninterruptible call."""
         return max(int(costs.CALL / (max(others, 1) * max(self._tile_cost, 1))), 1)
 
+    def _strips_size(self, others: int) -> int:
+        """The same in whole strips, and enough of them for all threads."""
+        return max(self._batch_size(others) // self.lanes, _STRIPS_PER_CALL) * self.lanes
+
     def _diag(self) -> np.ndarray:
         return self.row_side.data.diag
+
+    def source(self) -> Source | None:
+        if self.dtype != np.float64:
+            return None
+        sides = self.row_side.stored, self._rows, self.col_side.stored, self._cols
+        return of_tiles(self.plan, *sides, self.workspace())
+
+    def _is_symmetric(self, rows: np.ndarray, cols: np.ndarray) -> bool:
+        large = len(rows) >= _MIRROR_STRIPS * self.lanes
+        return large and self.row_side is self.col_side and np.array_equal(rows, cols)
 
     def _block_into(
         self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
     ) -> None:
         streamed, packed = self.row_side.stored, self.col_side.stored
+        mirrored = self._tile_cost > costs.REFLECT and self._is_symmetric(rows, cols)
 
-        def work(part: slice, counter: np.ndarray) -> None:
-            job = self.plan, streamed, rows[part], packed, cols, self.workspace(), counter
-            reduce_tiles(*job, Store(out, slots[part]), idle_jobs(self.dtype)[1])
-
-        for part in batches(len(rows), self._batch_size(len(cols))):
-            self.spread(part.stop - part.start, len(cols), functools.partial(work, part))
+        size = self._strips_size(len(rows)) if mirrored else self._batch_size(len(cols))
+        for part in batches(len(rows), size):
+            some, others = (slice(part.start, None), part) if mirrored else (part, slice(0, None))
+            threads = self._threads(len(rows[some]), len(cols[others]))
+            job = self.plan, streamed, rows[some], packed, cols[others], self.workspace(threads)
+            jobs = Store(out, slots[some], others.start), idle_jobs(self.dtype)[1]
+            crew.run(reduce_tiles, self.dtype, (*job, np.zeros(1, int), *jobs, mirrored), threads)
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        if not sparse.issparse(coef) and coef.size > _MANY_OUTPUTS * len(coef):
-            return super()._matmul(coef.astype(self.dtype, copy=False), rows, cols)
+        if not sparse.issparse(coef):
+            if coef.size > _MANY_OUTPUTS * len(coef):
+                return super()._matmul(coef.astype(self.dtype, copy=False), rows, cols)
+            if coef.size <= _MIRROR_OUTPUTS * len(coef) and self._is_symmetric(rows, cols):
+                return self._multiply_by_symmetry(coef, rows)
         # A call must have strips enough for all threads, so it may not get all the columns.
         if len(cols) > (most := self._batch_size(min(len(rows), _STRIPS_PER_CALL * self.lanes))):
             parts = batches(len(cols), most)
@@ -186,19 +232,64 @@ class TiledOperator(Operator):
         return self._multiply(coef, rows, cols)
 
     def _multiply(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        streamed, packed = self.col_side.stored, self.row_side.stored
         compressed = _compress(coef, self.dtype)
-        outputs = len(compressed[0]) - 1
-        out = np.empty((len(rows), outputs))
-
-        def work(part: slice, counter: np.ndarray) -> None:
-            job = self.plan, streamed, cols, packed, rows[part], self.workspace(), counter
-            scratch = np.empty(outputs, np.int64), np.zeros(outputs * self.lanes)
-            reduce_tiles(*job, idle_jobs(self.dtype)[0], Multiply(*compressed, *scratch, out[part]))
-
+        out = np.empty((len(rows), len(compressed[0]) - 1))
         for part in batches(len(rows), self._batch_size(len(cols))):
-            self.spread(len(cols), part.stop - part.start, functools.partial(work, part))
+            self._reduce(
+                compressed, rows[part], cols, out[part], idle_jobs(self.dtype)[1].reflected
+            )
         return out.reshape(len(rows), *coef.shape[1:])
+
+    def _multiply_by_symmetry(self, coef: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Each band of rows meets itself and the later ones, and passes them their share."""
+        out = np.zeros((len(rows), coef.size // len(coef)))
+        size = min(self._strips_size(len(rows)), 4 * _STRIPS_PER_CALL * self.lanes)
+        for part in batches(len(rows), size):
+            band, later = np.empty_like(out[part]), slice(part.start, None)
+            shape = -(-len(band) // self.lanes), out.shape[1], len(rows) - part.start
+            reflected: np.ndarray = np.zeros(shape, self.dtype)
+            self._reduce(
+                _compress(coef[later], self.dtype), rows[part], rows[later], band, reflected
+            )
+            out[part] += band
+            out[later] += reflected.sum(axis=0, dtype=np.float64).T
+        return out.reshape(coef.shape)
+
+    def _reduce(
+        self,
+        coef: tuple,
+        rows: np.ndarray,
+        cols: np.ndarray,
+        out: np.ndarray,
+        reflected: np.ndarray,
+    ) -> None:
+        streamed, packed, outputs = self.col_side.stored, self.row_side.stored, out.shape[1]
+
+        threads = self._threads(len(cols), len(rows))
+        job = self.plan, streamed, cols, packed, rows, self.workspace(threads), np.zeros(1, int)
+        # The spare columns keep each thread's scratch off the cache lines of the next.
+        scratch = (
+            np.empty((threads, outputs + 16), int),
+            np.zeros((threads, (outputs + 1) * self.lanes)),
+        )
+        jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, *scratch, out, reflected))
+        crew.run(reduce_tiles, self.dtype, (*job, *jobs, reflected.size > 0), threads)
+
+
+def _in_integers_or_not(
+    data: Embedded, program: Program, terms: list[Term], dtype: type, like: Side | None = None
+) -> tuple[list[Term], Side]:
+    """The terms, on lattices if all the patterns turn out to lie on those of a sample."""
+    hopeful = [
+        layout.on_lattice(term, data.matrices[id(leaf)], dtype)
+        if isinstance(leaf, Quantity)
+        else term
+        for leaf, term in zip(program.leaves, terms, strict=True)
+    ]
+    try:
+        return hopeful, Side(data, program, hopeful, dtype, like)
+    except OffLattice:
+        return terms, Side(data, program, terms, dtype, like)
 
 
 def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:

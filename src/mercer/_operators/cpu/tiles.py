@@ -49,19 +49,29 @@ ADD, MULTIPLY, COPY, RECIPROCAL, SQRT, EXP2, LOG2 = range(7)
 
 
 class Plan(NamedTuple):
-    """A formula for compiled code. Term t fills tile t, and the result is left in tile 0."""
+    """A formula for compiled code. Term t fills tile t, and the result is left in tile 0.
+
+    `units[t]` is the squared step of a term's lattice, or 0 if it has none.
+    """
 
     terms: np.ndarray
+    units: np.ndarray
     instructions: np.ndarray
     constants: np.ndarray
 
 
 class Workspace(NamedTuple):
-    """One thread's scratch memory."""
+    """One thread's scratch memory, or with a further first axis that of several."""
 
     strip: np.ndarray
     slots: np.ndarray
     tiles: np.ndarray
+
+
+@inlined
+def own(spaces: Workspace, member: int) -> Workspace:
+    """One thread's among several."""
+    return Workspace(spaces.strip[member], spaces.slots[member], spaces.tiles[member])
 
 
 @inlined
@@ -137,7 +147,8 @@ def evaluate(
             for i in range(len(rows)):
                 store(tile, i * lanes, load_strip(strip, at))
         elif not plan.terms[term, IS_SPARSE]:
-            dense_tile(method, streamed, term, rows, width, strip, at, len(cols), tile)
+            unit = plan.units[term]
+            dense_tile(method, unit, streamed, term, rows, width, strip, at, len(cols), tile)
         elif method == SQUARES or method == ABSOLUTES:  # noqa: SIM109
             for i in range(len(rows)):
                 for j in range(len(cols)):

@@ -40,7 +40,7 @@ def certify(
     """The solution at a point whose gradient has just been verified."""
     slopes, coef, gradient = point.slopes(), point.coef, point.gradient
     noise = rounding_error(np.abs(K.diag), coef, point.rows)
-    intercepts = slopes.intercepts() if problem.balanced else slopes.lenient_intercepts()
+    intercepts = slopes.intercepts if problem.balanced else slopes.lenient_intercepts()
     found, norm = _measure(
         problem, settings, coef, gradient, intercepts, slopes.violation, noise, steps
     )

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.simd import peek, store
 
 
 class NotSeparableError(ValueError):
@@ -64,7 +65,7 @@ def penalties(box: Box, i: int, a: float) -> tuple[float, float]:
     """What `up[i]` and `down[i]` add to the gradient. A bound makes a move infinitely bad."""
     up = -box.epsilon if a >= 0 else box.epsilon
     down = box.epsilon if a <= 0 else -box.epsilon
-    return (up if a < box.upper[i] else -np.inf), (down if a > box.lower[i] else np.inf)
+    return (up if a < peek(box.upper, i) else -np.inf), (down if a > peek(box.lower, i) else np.inf)
 
 
 @inlined
@@ -75,34 +76,65 @@ def stop(box: Box, i: int, a: float, rising: bool) -> float:
     return box.upper[i] if rising else box.lower[i]
 
 
-@compiled
-def _measure(
-    box: Box, coef: np.ndarray, gradient: np.ndarray, slopes: np.ndarray, extremes: np.ndarray
-) -> None:
+# What `measure` finds for each group: the steepest slope of each kind, the point between them, and
+# the mean slope of the free variables, or that point if there are none.
+HIGHEST, LOWEST, MIDPOINT, INTERCEPT = range(4)
+
+
+@inlined
+def measure(
+    box: Box, coef: np.ndarray, gradient: np.ndarray, slopes: np.ndarray, levels: np.ndarray
+) -> float:
+    """Write `up` and `down` in `slopes`, and return the maximal violating pair."""
+    violation = 0.0
+    for group in range(levels.shape[1]):
+        highest, lowest, total, free = -np.inf, np.inf, 0.0, 0
+        for i in range(len(coef)):
+            if peek(box.group, i) == group:
+                up, down = penalties(box, i, peek(coef, i))
+                up, down = up + peek(gradient, i), down + peek(gradient, i)
+                store(slopes, i, up)
+                store(slopes, slopes.shape[1] + i, down)
+                highest, lowest = highest if up <= highest else up, min(lowest, down)
+                total, free = total + (up if up == down else 0.0), free + (up == down)
+        middle = highest if lowest == np.inf else (highest + lowest) / 2
+        middle = middle if highest > -np.inf else lowest if lowest < np.inf else 0.0
+        levels[HIGHEST, group], levels[LOWEST, group] = highest, lowest
+        levels[MIDPOINT, group], levels[INTERCEPT, group] = middle, total / free if free else middle
+        violation = max(violation, highest - lowest)
+    return violation
+
+
+@inlined
+def evaluate(
+    box: Box, target: np.ndarray, coef: np.ndarray, gradient: np.ndarray, intercepts: np.ndarray
+) -> tuple[float, float, float, float]:
+    """|w|^2, the dual, the sum of each bound times its slack, and the terms of the groups' sums."""
+    norm = gain = penalty = multipliers = 0.0
     for i in range(len(coef)):
-        up, down = penalties(box, i, coef[i])
-        up, down, group = up + gradient[i], down + gradient[i], box.group[i]
-        slopes[0, i], slopes[1, i] = up, down
-        if not up <= extremes[0, group]:
-            extremes[0, group] = up
-        if down < extremes[1, group]:
-            extremes[1, group] = down
+        a, intercept = peek(coef, i), peek(intercepts, peek(box.group, i))
+        norm += a * (peek(target, i) - peek(gradient, i))
+        gain += a * peek(target, i) - box.epsilon * abs(a)
+        excess = peek(gradient, i) - intercept
+        bound = peek(box.upper, i) if excess > 0 else -peek(box.lower, i)
+        penalty += bound * max(abs(excess) - box.epsilon, 0.0)
+        multipliers += a * intercept
+    return norm, gain - norm / 2, penalty, multipliers
+
+
+_measure, _evaluate = compiled(measure), compiled(evaluate)
 
 
 class Slopes:
     """The optimality conditions at one point."""
 
     def __init__(self, box: Box, coef: np.ndarray, gradient: np.ndarray, groups: int) -> None:
-        slopes = np.empty((2, len(coef)))
-        extremes = np.array([[-np.inf] * groups, [np.inf] * groups])
-        _measure(box, coef, gradient, slopes, extremes)
+        slopes, levels = np.empty((2, len(coef))), np.empty((4, groups))
+        #: The maximal violating pair, which is LIBSVM's stopping measure.
+        self.violation: float = _measure(box, coef, gradient, slopes, levels)
         self.up, self.down = slopes
         self._group = box.group if groups > 1 else 0
-        self._highest, self._lowest = extremes
-        bounds = extremes.T.tolist()
-        #: The maximal violating pair, which is LIBSVM's stopping measure.
-        self.violation: float = max(0.0, *(highest - lowest for highest, lowest in bounds))
-        self.midpoints = np.array([_midpoint(*interval) for interval in bounds])
+        self._highest, self._lowest, self.midpoints, self.intercepts = levels
 
     @property
     def midpoint(self) -> np.ndarray:
@@ -120,23 +152,9 @@ class Slopes:
         lowest = np.minimum(self._lowest, self.midpoints)[self._group]
         return np.minimum(lowest - self.up, self.down - highest)
 
-    def intercepts(self) -> np.ndarray:
-        """For each group the mean slope of its free variables, or else the midpoint."""
-        free, intercepts = self.free, self.midpoints.copy()
-        for group in range(len(intercepts)):
-            slopes = self.up[free & (self._group == group)]
-            if len(slopes):
-                intercepts[group] = slopes.sum() / len(slopes)
-        return intercepts
-
     def lenient_intercepts(self) -> np.ndarray:
         """For each group the least intercept that leaves no slack to a variable that could rise."""
         return np.asarray(np.where(self._highest > -np.inf, self._highest, self._lowest))
-
-
-def _midpoint(*ends: float) -> float:
-    finite = [end for end in ends if abs(end) < np.inf]
-    return sum(finite) / max(len(finite), 1)
 
 
 def objectives(
@@ -147,15 +165,11 @@ def objectives(
     The primal is |w|^2 / 2 plus each bound times its row's slack, plus the multipliers of any
     nonzero sums. A hard margin's is taken where the solution is rescaled to be feasible.
     """
-    intercept = intercepts[0 if problem.group is None else problem.box.group]
-    norm = float(coef @ (problem.target - gradient))
-    dual = float(coef @ problem.target - problem.epsilon * np.abs(coef).sum()) - norm / 2
-    above = np.maximum(gradient - intercept - problem.epsilon, 0.0) * (problem.upper > 0)
-    below = np.maximum(intercept - gradient - problem.epsilon, 0.0) * (problem.lower < 0)
+    arrays = map(frozen, (problem.target, coef, gradient, intercepts))
+    norm, dual, penalty, multipliers = _evaluate(problem.box, *arrays)
     if problem.upper.max() == np.inf:
-        worst = max(above.max(), below.max()) if problem.lower.max() == 0 else 0.0
+        slack = (gradient - intercepts[0]) * problem.target
+        worst = max(slack.max(), 0.0) if problem.lower.max() == 0 else 0.0
         return (norm / 2 / (1 - worst) ** 2 if worst < 1 else np.inf), dual, norm
-    primal = norm / 2 + problem.upper @ above - problem.lower @ below
-    if problem.group is not None or not problem.balanced:
-        primal += (coef * intercept).sum()
-    return float(primal), dual, norm
+    has_sums = problem.group is not None or not problem.balanced
+    return norm / 2 + penalty + multipliers * has_sums, dual, norm

@@ -108,7 +108,12 @@ class Iterate:
 
     def _recompute(self, exact: Operator, rows: np.ndarray) -> float:
         support = np.flatnonzero(self.coef)
-        fresh = self.problem.target[rows] - exact.matmul(self.coef[support], rows, support)
+        coef, others = self.coef[support], rows[self.coef[rows] == 0]
+        values = exact.matmul(coef, others, support)
+        if len(others) < len(rows):  # Apart, the support vectors' own block is symmetric.
+            rows = np.concatenate([others, support])
+            values = np.concatenate([values, exact.matmul(coef, support, support)])
+        fresh = self.problem.target[rows] - values
         correction = np.abs(fresh - self.gradient[rows]).max(initial=0.0)
         self.gradient[rows], self._slopes = fresh, None
         return correction

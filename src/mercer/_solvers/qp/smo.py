@@ -4,13 +4,12 @@ Each step raises the variable with the steepest slope, and lowers the partner th
 the exact second-order formula (Fan, Chen and Lin, JMLR 6, 2005). Both searches run in SIMD.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.memory import aligned
 from mercer._runtime.simd import (
     Vector,
     at_least,
@@ -37,37 +36,41 @@ def _argmax(best: Vector, positions: Vector) -> tuple[float, int]:
 
 @inlined
 def _advance(
-    K: np.ndarray, work: np.ndarray, group: int, i: int, j: int, step: float
+    K: np.ndarray, work: np.ndarray, size: int, group: int, i: int, j: int, step: float
 ) -> tuple[float, int, float]:
-    """Apply the last step to the gradient. Return a group's violation, best variable and slope."""
-    size = K.shape[1]
+    """Apply the last step to the gradient. Return a group's violation, best variable and slope.
+
+    The rows of the pair that moved start at the offsets i and j.
+    """
+    row = work.shape[1]
     highest, lowest = fill_panel(K, -np.inf), fill_panel(K, -np.inf)
     positions = fill_panel(K, 0.0)
     for k in range(0, size, panel_lanes(K)):
-        change = load_panel(K, j * size + k) - load_panel(K, i * size + k)
-        gradient = fma(change, step, load_panel(work, GRADIENT * size + k))
-        store(work, GRADIENT * size + k, gradient)
-        up = gradient + load_panel(work, (UP + 2 * group) * size + k)
-        positions = where(up > highest, load_panel(work, POSITION * size + k), positions)
+        change = load_panel(K, j + k) - load_panel(K, i + k)
+        gradient = fma(change, step, load_panel(work, GRADIENT * row + k))
+        store(work, GRADIENT * row + k, gradient)
+        up = gradient + load_panel(work, (UP + 2 * group) * row + k)
+        positions = where(up > highest, load_panel(work, POSITION * row + k), positions)
         highest = at_least(highest, up)
-        lowest = at_least(lowest, load_panel(work, (DOWN + 2 * group) * size + k) - gradient)
+        lowest = at_least(lowest, load_panel(work, (DOWN + 2 * group) * row + k) - gradient)
     slope, best = _argmax(highest, positions)
     return slope + largest(lowest), best, slope
 
 
 @inlined
-def _partner(K: np.ndarray, work: np.ndarray, group: int, i: int, slope: float, flat: float) -> int:
+def _partner(
+    values: np.ndarray, work: np.ndarray, size: int, group: int, i: int, slope: float, flat: float
+) -> int:
     """The variable to lower: the one with the largest (slope difference)^2 / curvature."""
-    size = K.shape[1]
-    best, positions = fill_panel(K, -1.0), fill_panel(K, 0.0)
-    own = fill_panel(K, work[DIAGONAL, i])
-    for k in range(0, size, panel_lanes(K)):
+    row, own = work.shape[1], fill_panel(work, work[DIAGONAL, i])
+    best, positions = fill_panel(work, -1.0), fill_panel(work, 0.0)
+    for k in range(0, size, panel_lanes(work)):
         # Summed as `slope` was, so that rounding never makes i look like its own partner.
-        down = load_panel(work, (DOWN + 2 * group) * size + k)
-        excess = slope + (down - load_panel(work, GRADIENT * size + k))
-        half_curvature = own + load_panel(work, DIAGONAL * size + k) - load_panel(K, i * size + k)
+        down = load_panel(work, (DOWN + 2 * group) * row + k)
+        excess = slope + (down - load_panel(work, GRADIENT * row + k))
+        half_curvature = own + load_panel(work, DIAGONAL * row + k) - load_panel(values, k)
         gain = where(excess > 0.0, excess * excess / at_least(half_curvature, flat), -1.0)
-        positions = where(gain > best, load_panel(work, POSITION * size + k), positions)
+        positions = where(gain > best, load_panel(work, POSITION * row + k), positions)
         best = at_least(best, gain)
     return _argmax(best, positions)[1]
 
@@ -80,28 +83,41 @@ def _place(work: np.ndarray, box: Box, coef: np.ndarray, i: int) -> None:
 
 
 @compiled
-def _sweep(
-    K: np.ndarray, work: np.ndarray, box: Box, coef: np.ndarray, goal: float, budget: int
+def steps(
+    K: np.ndarray,
+    rows: np.ndarray,
+    work: np.ndarray,
+    box: Box,
+    coef: np.ndarray,
+    goal: float,
+    budget: int,
 ) -> int:
-    flat = 1e-30
+    """`sweep` for compiled code. Variable i has the row `K[rows[i]]`, and `work` has its gradient.
+
+    Both are finite up to the end of the last panel.
+    """
+    flat, size = 1e-30, -(-len(coef) // panel_lanes(K)) * panel_lanes(K)
+    for k in range(size):
+        for line in range(UP, len(work)):
+            work[line, k] = -np.inf
     for k in range(len(coef)):
-        work[DIAGONAL, k], work[POSITION, k] = K[k, k] / 2, k
-        flat = max(flat, abs(K[k, k]) * 1e-16)
+        work[DIAGONAL, k], work[POSITION, k] = K[rows[k], k] / 2, k
+        flat = max(flat, abs(K[rows[k], k]) * 1e-16)
         _place(work, box, coef, k)
-    i: Any = np.int64(0)  # A literal would have `_advance` compiled twice.
-    j, step = i, 0.0
+    i, j, step = 0, 0, 0.0
     for count in range(budget + 1):  # The last turn only brings the gradient up to date.
         violation, best, slope, chosen = -np.inf, 0, 0.0, 0
+        moved = rows[i] * K.shape[1], rows[j] * K.shape[1]
         for group in range((len(work) - UP) // 2):
-            found = _advance(K, work, group, i, j, 0.0 if group else step)
+            found = _advance(K, work, size, group, moved[0], moved[1], 0.0 if group else step)
             if found[0] > violation:
                 violation, best, slope, chosen = found[0], found[1], found[2], group
         if count == budget or not violation > goal:
             return count
         i = best
-        j = _partner(K, work, chosen, i, slope, flat)
+        j = _partner(K[rows[i]], work, size, chosen, i, slope, flat)
         excess = slope + (work[DOWN + 2 * chosen, j] - work[GRADIENT, j])
-        curvature = 2 * max(work[DIAGONAL, i] + work[DIAGONAL, j] - K[i, j], flat)
+        curvature = 2 * max(work[DIAGONAL, i] + work[DIAGONAL, j] - K[rows[i], j], flat)
         ceiling, floor = stop(box, i, coef[i], True), stop(box, j, coef[j], False)
         step = min(excess / curvature, ceiling - coef[i], coef[j] - floor)
         # A variable within rounding of its stop lands on it, and so leaves the free set.
@@ -114,9 +130,19 @@ def _sweep(
 
 
 def padded(count: int, dtype: type) -> int:
-    """The width that `sweep` needs of the rows of a block of `count` variables: whole panels."""
+    """The width for the rows of a block of `count` variables: an odd number of whole panels.
+
+    With an even number, the rows of a column would crowd into a few sets of the cache.
+    """
     lanes = PANEL_BYTES // np.dtype(dtype).itemsize
-    return -(-count // lanes) * lanes
+    return (-(-count // lanes) | 1) * lanes
+
+
+def workspace(groups: int, width: int, dtype: type) -> np.ndarray:
+    """The `work` of `steps`, for rows of this `padded` width."""
+    work = aligned((UP + 2 * groups) * width, dtype).reshape(-1, width)
+    work[:UP] = 0.0
+    return work
 
 
 def sweep(
@@ -132,11 +158,10 @@ def sweep(
 
     The rows of K are `padded` with finite values. Returns the number of steps.
     """
-    work = np.zeros((UP + 2 * groups, K.shape[1]), K.dtype)
+    work, rows = workspace(groups, K.shape[1], K.dtype.type), np.arange(len(coef))
     work[GRADIENT, : len(coef)] = gradient
-    work[UP:] = -np.inf
     for part in batches(int(budget), costs.SCALAR_CALL // K.shape[1]):
-        steps = part.start + _sweep(K, work, box, coef, float(goal), part.stop - part.start)
-        if steps < part.stop:
-            return steps
+        done = part.start + steps(K, rows, work, box, coef, float(goal), part.stop - part.start)
+        if done < part.stop:
+            return done
     return int(budget)

@@ -1,0 +1,108 @@
+"""Vectors as 16-bit integers, whose products are exact and twice as quick as float32's.
+
+Pixels, counts and bits lie on a lattice already, so nothing is lost. Other data moves a little
+when it is rounded to one, and `Rounded.moves` says how far.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._runtime import costs
+from mercer._runtime.batches import batches
+from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.simd import (
+    at_least,
+    at_most,
+    fill_panel,
+    fma,
+    lane_sum,
+    load_panel,
+    panel_lanes,
+    peek,
+    store,
+)
+from mercer._runtime.threads import in_parallel
+from mercer._runtime.words import store_integers
+
+#: The largest coordinate, and the largest squared length at which no inner product overflows.
+LARGEST, LONGEST = 2**15 - 1, 2**31 - 1
+# Adding this and taking it away again rounds a float64 to a whole number.
+_ROUNDER = 1.5 * 2**52
+# So many values are looked at to guess a lattice.
+_SAMPLE = 1 << 14
+
+
+class Lattice(NamedTuple):
+    """The points origin + step k, for whole vectors k. A row may be `slack` steps from one."""
+
+    origin: np.ndarray
+    step: float
+    slack: float
+
+
+class OffLattice(Exception):
+    """Some row is too far from its lattice point, or too long."""
+
+
+class Rounded(NamedTuple):
+    """Each row's k, padded to whole words; |k|^2; and the squared steps from the row to k."""
+
+    integers: np.ndarray
+    norms: np.ndarray
+    moves: np.ndarray
+
+
+def guess(X: np.ndarray, precision: float, *, centred: bool) -> Lattice | None:
+    """The lattice that a sample of X lies on, to this relative `precision`.
+
+    Unless it may be `centred`, it passes through 0.
+    """
+    sample = X[:: -(-X.size // _SAMPLE)]
+    levels = np.unique(sample if centred else np.append(sample, 0.0))
+    span = levels[-1] - levels[0]
+    if not 1e-100 < span < 1e100 or span > LARGEST * np.diff(levels).min():
+        return None
+    step = span / round(span / np.diff(levels).min())
+    slack = precision * np.abs(levels).max() / step
+    origin = np.sort(sample, axis=None)[sample.size // 2] * centred
+    k = (levels - origin) / step
+    if np.abs(k - np.rint(k)).max() > slack or slack > 0.01:
+        return None
+    return Lattice(np.full(X.shape[1], origin), step, slack * X.shape[1] ** 0.5)
+
+
+@compiled
+def _round(X: np.ndarray, origin: np.ndarray, step: float, out: Rounded) -> None:
+    width, stride, lanes = X.shape[1], out.integers.shape[1], panel_lanes(X)
+    whole = width - width % lanes
+    for i in range(len(X)):
+        norms = moves = fill_panel(origin, 0.0)
+        for j in range(0, whole, lanes):
+            x = (load_panel(X, i * width + j) - load_panel(origin, j)) * (1 / step)
+            k = (at_most(at_least(x, -LARGEST), LARGEST) + _ROUNDER) - _ROUNDER
+            norms, moves = fma(k, k, norms), fma(x - k, x - k, moves)
+            store_integers(out.integers, i * stride + j, k)
+        norm, move = lane_sum(norms), lane_sum(moves)
+        for j in range(whole, stride):
+            value = (peek(X, i * width + j) - peek(origin, j)) * (1 / step) if j < width else 0.0
+            nearest = (min(max(value, -LARGEST), LARGEST) + _ROUNDER) - _ROUNDER
+            norm, move = norm + nearest**2, move + (value - nearest) ** 2
+            store(out.integers, i * stride + j, nearest)
+        out.norms[i], out.moves[i] = norm, move
+
+
+def rounded(X: np.ndarray, lattice: Lattice) -> Rounded:
+    """The lattice points nearest to the rows."""
+    count, width = X.shape
+    out = Rounded(np.empty((count, -(-width // 4) * 4), np.int16), *np.empty((2, count)))
+
+    def run(part: slice) -> None:
+        rows = Rounded(*(array[part] for array in out))
+        _round(frozen(X[part]), frozen(lattice.origin), lattice.step, rows)
+
+    in_parallel(run, list(batches(count, int(costs.THREAD / costs.READ) // width)))
+    near = lattice.slack == np.inf
+    if not (near or ((out.moves <= lattice.slack**2) & (out.norms <= LONGEST)).all()):
+        raise OffLattice
+    return out

@@ -1,0 +1,96 @@
+"""An operator as compiled code sees it, so that a compiled solver can ask for kernel values."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._operators.cpu.quantities import Stored
+from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
+from mercer._operators.cpu.tiles import Plan, Workspace
+from mercer._runtime.compiler import frozen, inlined
+from mercer._runtime.linking import call, entry_point
+from mercer._runtime.simd import peek, store
+from mercer._runtime.target import PANEL_BYTES
+
+#: Columns cost as much as if their number were rounded up to a multiple of this.
+COLUMNS_AT_ONCE = PANEL_BYTES // 8
+
+
+class _Tiles(NamedTuple):
+    address: int
+    plan: Plan
+    streamed: Stored
+    packed: Stored
+    space: Workspace
+    counter: np.ndarray
+    idle: Multiply
+
+
+class Source(NamedTuple):
+    """Float64 values for one thread, from a stored `matrix`, or if that is empty from `tiles`.
+
+    `fill` takes positions in the data. The operator's own rows and columns are `rows` and `cols`.
+    """
+
+    rows: np.ndarray
+    cols: np.ndarray
+    matrix: np.ndarray
+    tiles: _Tiles
+
+
+@inlined
+def fill(
+    source: Source,
+    rows: np.ndarray,
+    cols: np.ndarray,
+    out: np.ndarray,
+    slots: np.ndarray,
+    left: int,
+) -> None:
+    """out[slots[i], left + j] = k(rows[i], cols[j])."""
+    if source.matrix.size:
+        for i in range(len(rows)):
+            row, to = source.matrix[rows[i]], slots[i] * out.shape[1] + left
+            for j in range(len(cols)):
+                store(out, to + j, peek(row, peek(cols, j)))
+    else:
+        address, plan, streamed, packed, space, counter, idle = source.tiles
+        counter[0], job = 0, Store(out, slots, left)
+        call(address, (plan, streamed, rows, packed, cols, space, counter, job, idle, False, 0))
+
+
+@functools.cache
+def _no_tiles() -> _Tiles:
+    table, values = np.empty((0, 0), np.int64), np.empty((0, 0))
+    rows = Stored(*map(frozen, (np.empty(0), np.empty(0, np.uint32), table, values)))
+    plan = Plan(table, np.empty(0), table, values)
+    space = Workspace(values, np.empty((0, 0), np.uint32), np.empty((0, 0, 0)))
+    return _Tiles(0, plan, rows, rows, space, np.zeros(1, np.int64), idle_jobs(np.float64)[1])
+
+
+@functools.cache
+def _address() -> int:
+    _, plan, rows, _, space, index, _ = _no_tiles()
+    job = plan, rows, index, rows, index, space, index
+    return entry_point(reduce_tiles, *job, *idle_jobs(np.float64), False, 0)
+
+
+def of_tiles(
+    plan: Plan,
+    streamed: Stored,
+    rows: np.ndarray,
+    packed: Stored,
+    cols: np.ndarray,
+    space: Workspace,
+) -> Source:
+    """The source of a float64 plan."""
+    tiles = _Tiles(
+        _address(), plan, streamed, packed, space, np.zeros(1, np.int64), _no_tiles().idle
+    )
+    return Source(rows, cols, frozen(np.empty((0, 0))), tiles)
+
+
+def of_matrix(matrix: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Source:
+    """The source of a float64 matrix."""
+    return Source(rows, cols, frozen(matrix), _no_tiles())

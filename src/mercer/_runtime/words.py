@@ -1,0 +1,73 @@
+"""SIMD on 16-bit integers that travel in the bits of floats, two or four to a lane.
+
+So packed, they pass through the same loads, stores and broadcasts as any other features, and only
+the arithmetic differs. Sums are 32-bit integers, one or two to a lane.
+"""
+
+from llvmlite import ir
+from llvmlite.ir import IRBuilder as Builder
+from llvmlite.ir import Value
+from numba import types
+from numba.core.base import BaseContext as Target
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic
+
+from mercer._runtime.simd import Intrinsic, address_of, lanewise
+from mercer._runtime.target import PANEL_BYTES, REGISTER_BYTES
+
+_I16, _I32 = ir.IntType(16), ir.IntType(32)
+
+
+def _pick(builder: Builder, first: Value, places: range, second: Value | None = None) -> Value:
+    mask = ir.VectorType(_I32, len(places))(list(places))
+    return builder.shuffle_vector(first, second or first, mask)
+
+
+def _pair_sums(builder: Builder, value: Value) -> Value:
+    return builder.add(*(_pick(builder, value, range(at, value.type.count, 2)) for at in (0, 1)))
+
+
+@intrinsic
+def add_products(_: Context, panel: Type, word: Type, total: Type) -> Intrinsic:
+    """`total` plus the products of each lane's integers with those of `word`."""
+
+    def emit(builder: Builder, panel: Value, word: Value, total: Value) -> Value:
+        count, sums = REGISTER_BYTES // 2, []
+        factors = [builder.bitcast(x, ir.VectorType(_I16, PANEL_BYTES // 2)) for x in (panel, word)]
+        before = builder.bitcast(total, ir.VectorType(_I32, PANEL_BYTES // 4))
+        for at in range(0, PANEL_BYTES // 2, count):  # LLVM knows the idiom a register at a time.
+            halves = (_pick(builder, x, range(at, at + count)) for x in factors)
+            products = builder.mul(*(builder.sext(x, ir.VectorType(_I32, count)) for x in halves))
+            old = _pick(builder, before, range(at // 2, (at + count) // 2))
+            sums.append(builder.add(old, _pair_sums(builder, products)))
+        while len(sums) > 1:
+            both = range(2 * sums[0].type.count)
+            sums = [_pick(builder, a, both, b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
+        return builder.bitcast(sums[0], total.type)
+
+    return total(panel, word, total), lanewise(emit)
+
+
+@intrinsic
+def as_floats(_: Context, total: Type) -> Intrinsic:
+    """The value of each lane of a sum from `add_products`."""
+
+    def emit(builder: Builder, total: Value) -> Value:
+        sums = builder.bitcast(total, ir.VectorType(_I32, PANEL_BYTES // 4))
+        whole = sums.type.count == total.type.count
+        return builder.sitofp(sums if whole else _pair_sums(builder, sums), total.type)
+
+    return total(total), lanewise(emit)
+
+
+@intrinsic
+def store_integers(_: Context, array: Type, offset: Type, vector: Type) -> Intrinsic:
+    """Write whole floats, which must fit, to an int16 array."""
+
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
+        kind = ir.VectorType(_I16, vector.lanes)
+        address = address_of(context, builder, array, values, kind)
+        builder.store(builder.fptosi(values[2], kind), address, align=1)
+
+    return types.void(array, types.intp, vector), generate
