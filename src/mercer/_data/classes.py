@@ -49,7 +49,8 @@ def _factors(labels: np.ndarray, totals: np.ndarray, class_weight: Any) -> np.nd
 
 def pairs_of(count: int) -> np.ndarray:
     """The (positive, negative) class of each binary problem, with scikit-learn's signs."""
-    return np.array([(1, 0)]) if count == 2 else np.column_stack(np.triu_indices(count, 1))
+    classes = np.arange(count)
+    return np.array([(1, 0)]) if count == 2 else np.array((classes[:, None] < classes).nonzero()).T
 
 
 def tally(decisions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

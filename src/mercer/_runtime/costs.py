@@ -6,8 +6,8 @@ They are rough, and differ between CPUs: `python -m benchmarks.costs` measures t
 
 #: Reading a value from main memory, and writing one there to read it back.
 READ, STORE = 8, 24
-#: Writing a value across the diagonal of a symmetric block.
-REFLECT = 48
+#: Writing a value across the diagonal of a symmetric block: in a tile, and a column at a time.
+REFLECT, SCATTER = 48, 200
 #: Packing a pattern into a strip, as a number of patterns that it could have met instead.
 PACK = 32
 #: One instruction of a tile's program, for each value.

@@ -21,6 +21,7 @@ from numba.core.base import BaseContext as Target
 from numba.core.types import Type
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
 
 from mercer._runtime.target import PANEL_BYTES, STRIP_BYTES
 
@@ -164,6 +165,20 @@ def store(_: Context, array: Type, offset: Type, value: Type) -> Intrinsic:
 
     kind = value if isinstance(value, VectorType) else array.dtype
     return types.void(array, types.intp, kind), generate
+
+
+@intrinsic
+def as_table(_: Context, array: Type, rows: Type, columns: Type) -> Intrinsic:
+    """The first elements of a flat array, as a matrix of this shape."""
+
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
+        flat = context.make_array(array)(context, builder, values[0])
+        table = context.make_array(signature.return_type)(context, builder)
+        strides = [builder.mul(values[2], flat.itemsize), flat.itemsize]
+        populate_array(table, flat.data, list(values[1:]), strides, flat.itemsize, None)
+        return table._getvalue()
+
+    return array.copy(ndim=2)(array, types.intp, types.intp), generate
 
 
 @intrinsic

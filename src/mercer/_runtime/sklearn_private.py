@@ -10,7 +10,14 @@ from sklearn.model_selection._validation import _insert_error_scores as insert_e
 from sklearn.model_selection._validation import _score as score
 from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures as report_failures
 from sklearn.utils._metadata_requests import SIMPLE_METHODS
-from sklearn.utils._param_validation import Hidden, Interval, Options, RealNotInt, StrOptions
+from sklearn.utils._param_validation import (
+    Hidden,
+    Interval,
+    Options,
+    RealNotInt,
+    StrOptions,
+    validate_parameter_constraints,
+)
 from sklearn.utils._sparse import _align_api_if_sparse as aligned_sparse
 from sklearn.utils.metaestimators import _safe_split as safe_split
 from sklearn.utils.validation import _check_method_params as check_method_params
@@ -38,6 +45,8 @@ __all__ = [
     "settings_of",
 ]
 
+_IMMUTABLE = {bool, int, float, str, type(None)}
+
 
 class Parameterised(BaseEstimator):
     """scikit-learn reads the constructor's signature at every clone and fit. Once is enough."""
@@ -46,6 +55,18 @@ class Parameterised(BaseEstimator):
     @functools.cache
     def _get_param_names(cls) -> list[str]:
         return super()._get_param_names()
+
+    def _validate_params(self) -> None:
+        """Only those that are not the very numbers and names that last passed for this class."""
+        passed, given = self._last_valid(), self.get_params(deep=False)
+        changed = {k: v for k, v in given.items() if passed.get(k, passed) is not v}
+        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+        passed.update((k, v) for k, v in changed.items() if type(v) in _IMMUTABLE)
+
+    @classmethod
+    @functools.cache
+    def _last_valid(cls) -> dict[str, object]:
+        return {}
 
 
 def scorers_of(scorer: object) -> dict[str, object] | None:

@@ -11,7 +11,7 @@ from mercer._data.folds import projection
 from mercer._data.validation import Seed, seed_of
 from mercer._estimators.progress import SILENT, Monitor
 from mercer._estimators.svm.calibration import calibrate
-from mercer._estimators.svm.pairs import all_pairs, bounds_of, by_pair
+from mercer._estimators.svm.pairs import all_pairs, bounds_of
 from mercer._estimators.svm.support import SolverParameters, margin, settings_of, support_fields
 from mercer._estimators.svm.votes import Votes
 from mercer._estimators.training import Training
@@ -76,7 +76,9 @@ def _laid_out(training: Training, found: Solutions) -> Votes:
     used = used[np.argsort(sample.y[used], kind="stable")]
     counts = np.bincount(labels[support], minlength=count)
     outputs: Any = 0 if count == 2 else slice(None)  # Two classes have a single function.
-    coef = dual[used, 0] if count == 2 else by_pair(dual[used], sample.y[used])
+    places = np.zeros(len(sample.y), np.int64)
+    places[used] = np.arange(len(used))
+    coef = dual[used, 0] if count == 2 else pairs.matrix(found.coef, len(used), places)
     certificate = found.certificate()
     margins = margin(found.norm, certificate)
     return Votes(

@@ -39,8 +39,8 @@ class Multiply(NamedTuple):
     """Asks for out[j, c] = sum_i k(rows[i], cols[j]) coef[i, c], summed across tiles in float64.
 
     coef is in compressed columns, since a multiclass machine's is mostly zeros. `cursors` and
-    `sums` have a row of scratch for each thread. A mirrored product needs every entry of coef, and leaves in
-    `reflected[strip, c, i]` what that strip adds to the rows below it.
+    `sums` have a row of scratch for each thread. A mirrored product needs every entry of coef, and
+    leaves in `reflected[strip, c, i]` what that strip adds to the rows below it.
     """
 
     starts: np.ndarray

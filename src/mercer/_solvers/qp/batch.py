@@ -22,7 +22,7 @@ from mercer._solvers.result import Certificate, Status, combined
 
 # The most variables for chunking: of a lone problem, which could use all threads and float32, and
 # of one among many.
-_LONE, _AMONG_MANY = 800, 3200
+_LONE, _AMONG_MANY = 600, 3200
 # The whole matrix is stored if that saves kernel values, up to this many rows: 390 MB.
 _MOST_STORED = 7000
 # What a round of chunking costs for each variable, beside the kernel values.
@@ -58,10 +58,13 @@ class Batch:
         """Give each variable its programme's value."""
         return np.repeat(values, self.starts[1:] - self.starts[:-1])
 
-    def matrix(self, values: np.ndarray, count: int) -> sparse.csc_array:
-        """A column for each programme, and a row for each of `count` patterns."""
-        used = np.flatnonzero(values)
-        parts = values[used], self.rows[used], np.searchsorted(used, self.starts)
+    def matrix(
+        self, values: np.ndarray, count: int, places: np.ndarray | None = None
+    ) -> sparse.csc_array:
+        """A column for each programme, and `count` rows. `places` renumbers the patterns."""
+        used = values.nonzero()[0]
+        rows = self.rows[used] if places is None else places[self.rows[used]]
+        parts = values[used], rows, np.searchsorted(used, self.starts)
         return sparse.csc_array(parts, (count, len(self)))
 
 
@@ -151,7 +154,7 @@ def attempt(
     queue = np.flatnonzero(sizes <= (_AMONG_MANY if len(batch) > 2 else _LONE))
     if progress and len(queue) and dual.upper.max() < np.inf:
         _run(K, problems, queue, goal, progress)
-    violation, steps, _, norm, lower, penalty, multipliers = facts.T[: chunking.INTERCEPTS]
+    violation, steps, _, norm, primal, lower = facts.T[: chunking.INTERCEPTS]
     intercepts, diag = facts[:, chunking.INTERCEPTS :], np.abs(K.diag)
     with np.errstate(all="ignore"):
         noise = _EPSILON * np.sqrt(diag.max() * batch.totals(coef**2 * diag[batch.rows]))
@@ -162,7 +165,7 @@ def attempt(
     if K.most_rank is not None:
         offsets = np.zeros(len(batch)) + K.offset(batch.matrix(coef, len(diag)))
         gradient, intercepts = gradient - batch.spread(offsets), intercepts - offsets[:, None]
-    found = norm, noise, norm / 2 + penalty + multipliers, lower, violation, steps
+    found = norm, noise, primal, lower, violation, steps
     return Solutions(batch, coef, gradient, intercepts, *found, has_gap)
 
 
@@ -183,19 +186,32 @@ def _run(
         together(each_thread, min(part.stop - part.start, int(work[part].sum() / costs.THREAD)))
         progress(part.stop - part.start)
 
-    entries, done = float(sizes @ sizes), 0
     if K.source() is None:
-        if count > _MOST_STORED or count**2 > 2 * entries:
+        if count > _MOST_STORED or count**2 > 2 * (sizes @ sizes):
             return
-        K = MatrixOperator(K.block())
-    elif K.cost > costs.COSTLY and count <= _MOST_STORED and len(queue) > 2:
-        # The first few problems show what share of their columns the others will need.
+        K = _stored(K, problems.rows)
+    done, costly = 0, K.cost > costs.COSTLY and count <= _MOST_STORED
+    if len(queue) > 2 and (costly or sizes.max() > chunking.MOST_MEMBERS):
+        # The first two problems show what share of their columns the others will need.
         run(K, slice(0, done := 2))
-        share = np.nan_to_num(problems.facts[queue[:done], chunking.COLUMNS] / sizes[:done]).mean()
-        if share * (sizes[done:] @ sizes[done:]) * K.cost > count**2 * (K.cost / 2 + costs.COSTLY):
-            K = MatrixOperator(K.block())
+        columns = problems.facts[queue[:done], chunking.COLUMNS]
+        if np.isnan(columns).all() and sizes[:done].min() > chunking.MOST_MEMBERS:
+            kept = np.flatnonzero(sizes <= chunking.MOST_MEMBERS)
+            queue, sizes, work, done = queue[kept], sizes[kept], work[kept], 0
+        else:
+            entries = np.nan_to_num(columns / sizes[:done]).mean() * (sizes[done:] @ sizes[done:])
+            if costly and entries * K.cost > count**2 * (K.cost / 2 + costs.COSTLY):
+                K = _stored(K, problems.rows)
     for part in _parts(work, done):
         run(K, part)
+
+
+def _stored(K: Operator, rows: np.ndarray) -> Operator:
+    """K in memory, in the order that `rows` first name its own, so that a class stays together."""
+    first = np.full(K.shape[0], len(rows))
+    np.minimum.at(first, rows, np.arange(len(rows)))
+    order = np.argsort(first)
+    return MatrixOperator(K.block(order, order)).take(np.argsort(order))
 
 
 def _parts(work: np.ndarray, start: int) -> Iterator[slice]:

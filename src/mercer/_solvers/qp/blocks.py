@@ -16,13 +16,13 @@ import numpy as np
 
 from mercer._operators.operator import Operator, finite
 from mercer._runtime import costs
-from mercer._runtime.memory import aligned
 from mercer._runtime.threads import checkpoint, serial_blas
 from mercer._solvers.qp import active_set, smo
 from mercer._solvers.qp.certify import certify, next_tolerance, rounding_error
 from mercer._solvers.qp.dual import Dual, NotSeparableError, Slopes
 from mercer._solvers.qp.iterate import Iterate
 from mercer._solvers.qp.solution import Settings, Solution, stretched
+from mercer._solvers.qp.square import Square
 from mercer._solvers.result import Status
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
@@ -39,6 +39,8 @@ _COARSE = 100
 # A block is left once its violation is this fraction of the whole problem's: a smaller one while
 # most variables lie outside it, since the update that follows is then the costly part.
 _DEEP, _SHALLOW = 0.05, 0.2
+# Active variables within this multiple of a block are taken together, and much further.
+_NEARLY, _ALONE = 1.3, 0.02
 # Aiming a little below the tolerance leaves room for float32's error.
 _AIM = 0.9
 # Shrinking is undone once at this multiple of the tolerance, to catch what was set aside too soon.
@@ -77,10 +79,9 @@ class _Solver:
         self.hard = problem.upper.max() == np.inf
         self.steps, self.pivoting, self.tol = 0, False, settings.tol
         self.size = _first_block_size(count, exact.cost)
-        self.memory = np.empty(0)
-        self.stored_rows = np.empty(0)  # Those whose block is in that memory.
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
+        self.square = Square(self.point.operator)
         if settings.warm:
             self.resume(settings.warm)
         elif problem.start is not None:
@@ -116,11 +117,13 @@ class _Solver:
         if self.point.operator is not self.exact:
             self.point.refresh(self.exact)
             self.point.use(self.exact, self.settings.cache_size)
+            self.square = Square(self.exact)
 
     def descend(self, goal: float) -> Status:
         """Optimise blocks until the violation is at most `goal`, or say what prevents that."""
         point, settings = self.point, self.settings
         carried, unshrink_at = np.empty(0, np.int64), _EARLY_UNSHRINK * goal
+        unshrink_at = unshrink_at if point.slopes().violation > unshrink_at else goal
         record, since = np.inf, self.steps
         while True:
             checkpoint()
@@ -147,8 +150,13 @@ class _Solver:
                     point.shrink(stay)
                     slopes = point.slopes()
             block = self.choose(slopes, carried)
+            block = block[self.square.hold(point.rows[block], min(2 * self.size, len(self.diag)))]
             reduction = _DEEP if len(point.rows) > 10 * len(block) else _SHALLOW
-            healthy = self.optimise(block, slopes, max(goal, reduction * slopes.violation))
+            aim = max(goal, reduction * slopes.violation)
+            if len(block) == len(point.rows):  # Nothing outside it can spoil its progress.
+                is_all = point.all_active or self.pivoting
+                aim = goal if is_all else max(goal, _ALONE * slopes.violation)
+            healthy = self.optimise(block, slopes, aim)
             free = point.slopes().free
             carried = block[free[block]][: int(self.size * _CARRIED)]
             crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
@@ -177,23 +185,20 @@ class _Solver:
     def choose(self, slopes: Slopes, carried: np.ndarray) -> np.ndarray:
         """The free variables of the last block, and the steepest others in each direction."""
         count = len(slopes.up)
-        if count <= self.size:
+        if count <= _NEARLY * self.size:
             return np.arange(count)
         each_way = (self.size - len(carried)) // 2
         chosen = carried
         for flatness in slopes.midpoint - slopes.up, slopes.down - slopes.midpoint:
             flatness[chosen] = np.inf
-            steepest = np.argpartition(flatness, each_way)[:each_way]
-            chosen = np.concatenate([steepest[flatness[steepest] < np.inf], chosen])
+            chosen = np.concatenate([_least(flatness, each_way), chosen])
         return chosen
 
     def optimise(self, block: np.ndarray, slopes: Slopes, goal: float) -> bool:
         """Improve the variables at `block`. Say whether the method in use made proper progress."""
         point, groups = self.point, self.problem.groups
-        K, box, coef = self.gram(point.rows[block]), point.box.take(block), point.coef[block]
+        K, box, coef = self.square.values, point.box.take(block), point.coef[block]
         gradient = (point.gradient - slopes.midpoint)[block]
-        if len(block) == len(point.rows) and (point.all_active or self.pivoting):
-            goal = _AIM * self.tol
         budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
         if self.settings.max_iter >= 0:
             allowed = min(budget, self.settings.max_iter - self.steps)
@@ -206,18 +211,9 @@ class _Solver:
         self.steps += max(steps, 1)
         return point.move(block, coef) > 0 and (self.pivoting or steps < budget)
 
-    def gram(self, rows: np.ndarray) -> np.ndarray:
-        """The square block of kernel values, its rows padded for SMO."""
-        operator, count = self.point.operator, len(rows)
-        width = smo.padded(count, operator.dtype)
-        if self.memory.size < count * width or self.memory.dtype != operator.dtype:
-            # Room to grow is only address space until it is written.
-            side = smo.padded(
-                max(count, min(2 * self.size, _LARGEST, len(self.diag))), operator.dtype
-            )
-            self.memory, self.stored_rows = aligned(side**2, operator.dtype), np.empty(0)
-        K = self.memory[: count * width].reshape(count, width)
-        if not np.array_equal(rows, self.stored_rows):
-            K[:, count:], self.stored_rows = 0.0, rows
-            operator.block_into(K, np.arange(count), rows, rows)
-        return K
+
+def _least(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of up to so many of the least finite values. It is quicker than `argpartition`."""
+    limit = min(np.partition(values, count)[count], np.finfo(float).max)
+    below = np.flatnonzero(values < limit)
+    return np.concatenate([below, np.flatnonzero(values == limit)[: count - len(below)]])

@@ -1,9 +1,9 @@
 """A modest dual programme from start to finish in compiled code, by chunking (Vapnik, 1982).
 
 The *chunk* holds every variable that has ever looked promising, with its column of float64 kernel
-values, so no value is computed twice. Each round optimises the chunk, computes the whole gradient
-afresh from those columns, and admits the steepest of the other variables. The last round's
-gradient is thus the check that a certificate needs.
+values, so no value is computed twice. Each round optimises the chunk, and admits the steepest of
+the other variables. The last computes the whole gradient afresh from those columns, which is the
+check that a certificate needs.
 """
 
 import functools
@@ -16,16 +16,18 @@ from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.linking import call, entry_point
 from mercer._runtime.loops import dot, select
 from mercer._runtime.memory import aligned
-from mercer._runtime.simd import claim, peek, store
+from mercer._runtime.simd import as_table, claim, load_panel, peek, store
 from mercer._solvers.qp import smo
 from mercer._solvers.qp.dual import HIGHEST, INTERCEPT, MIDPOINT, Box, evaluate, measure
 
 # What is found about each problem. It is solved if its violation is a number.
-VIOLATION, STEPS, COLUMNS, NORM, DUAL, PENALTY, MULTIPLIERS, INTERCEPTS = range(8)
+VIOLATION, STEPS, COLUMNS, NORM, PRIMAL, DUAL, INTERCEPTS = range(7)
+#: With more members than this, float32 and shrinking are quicker.
+MOST_MEMBERS = 800
 # A problem this small is admitted whole. Otherwise a chunk grows by this many, or by half.
 _WHOLE, _FEWEST = 96, 32
-# A chunk is left once its violation is this fraction of the whole problem's.
-_REDUCTION = 0.05
+# A chunk is left once its violation is this fraction of the whole problem's, or less as that falls.
+_REDUCTION = 0.1
 # SMO is left to a surer method after this many steps for each variable.
 _CRAWL = 100
 
@@ -57,9 +59,9 @@ class Goal(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """One thread's scratch. Member m is variable `order[m]`, and has the column `values[:, m]`."""
+    """One thread's scratch. Member m is variable `order[m]`. The columns are kept in `memory`."""
 
-    values: np.ndarray
+    memory: np.ndarray
     order: np.ndarray
     box: Box
     coef: np.ndarray
@@ -72,10 +74,10 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of_size(cls, count: int, groups: int, epsilon: float) -> "Chunk":
-        width = smo.padded(count, np.float64)
+        width = smo.padded(min(count, MOST_MEMBERS), np.float64)
         lower, upper, coef, keys = np.empty((4, count))
         return cls(
-            aligned(count * width, np.float64).reshape(count, width),
+            aligned(count * width, np.float64),
             np.empty(count, np.int64),
             Box(lower, upper, np.empty(count, np.int8), epsilon),
             coef,
@@ -96,16 +98,23 @@ def _smo_address() -> int:
 
 
 @inlined
+def _excess(box: Box, chunk: Chunk, i: int) -> float:
+    """How far a variable's slope lies on the wrong side of its group's midpoint."""
+    middle = chunk.levels[MIDPOINT, peek(box.group, i)]
+    return max(chunk.slopes[0, i] - middle, middle - chunk.slopes[1, i])
+
+
+@inlined
 def _choose(box: Box, chunk: Chunk, size: int, goal: float) -> int:
     """Put the steepest outsiders in each direction after the members. Return the new size."""
     count, order, keys, violating = len(box.lower), chunk.order, chunk.keys, 0
     for m in range(size, count):
-        i = peek(order, m)
-        middle = chunk.levels[MIDPOINT, peek(box.group, i)]
-        violating += max(chunk.slopes[0, i] - middle, middle - chunk.slopes[1, i]) > goal / 2
+        violating += _excess(box, chunk, peek(order, m)) > goal / 2
     wanted = -(-min(violating, max(_FEWEST, size // 2)) // COLUMNS_AT_ONCE) * COLUMNS_AT_ONCE
     if size + wanted >= count:
         return count
+    if size < MOST_MEMBERS - COLUMNS_AT_ONCE:
+        wanted = min(wanted, (MOST_MEMBERS - size) // COLUMNS_AT_ONCE * COLUMNS_AT_ONCE)
     for side in range(2 if wanted else 0):
         for m in range(size, count):
             i = peek(order, m)
@@ -117,71 +126,146 @@ def _choose(box: Box, chunk: Chunk, size: int, goal: float) -> int:
 
 
 @inlined
-def _admit(source: Source, rows: np.ndarray, box: Box, chunk: Chunk, old: int, size: int) -> None:
+def _widen(memory: np.ndarray, count: int, width: int, old: int, size: int) -> int:
+    """Make room for `size` columns, and return the new width. Short rows stay in the cache."""
+    panels = -(-min(2 * size + _WHOLE, count, MOST_MEMBERS) // COLUMNS_AT_ONCE)
+    wider = (panels | 1) * COLUMNS_AT_ONCE
+    for i in range(count - 1, 0, -1):
+        for m in range((old - 1) // COLUMNS_AT_ONCE * COLUMNS_AT_ONCE, -1, -COLUMNS_AT_ONCE):
+            store(memory, i * wider + m, load_panel(memory, i * width + m))
+    return wider
+
+
+@inlined
+def _admit(
+    source: Source,
+    rows: np.ndarray,
+    box: Box,
+    chunk: Chunk,
+    values: np.ndarray,
+    old: int,
+    size: int,
+) -> None:
+    """Add the newcomers' columns. `values[i, m]` is the kernel at variable i and member m."""
     everyone, newcomers = chunk.positions[0][: len(rows)], chunk.positions[1][old:size]
     for m in range(old, size):
         i = chunk.order[m]
         chunk.box.lower[m], chunk.box.upper[m] = box.lower[i], box.upper[i]
         chunk.box.group[m], newcomers[m - old] = box.group[i], source.cols[rows[i]]
-    fill(source, everyone, newcomers, chunk.values, chunk.positions[2][: len(rows)], old)
+    fill(source, everyone, newcomers, values, chunk.positions[2][: len(rows)], old)
     for m in range(size if size % COLUMNS_AT_ONCE else 0):  # SMO reads to the end of a panel.
         for padding in range(size, size + -size % COLUMNS_AT_ONCE):
-            store(chunk.values, chunk.order[m] * chunk.values.shape[1] + padding, 0.0)
+            store(values, chunk.order[m] * values.shape[1] + padding, 0.0)
+
+
+@inlined
+def _refresh(
+    target: np.ndarray,
+    gradient: np.ndarray,
+    box: Box,
+    chunk: Chunk,
+    values: np.ndarray,
+    size: int,
+    reach: float,
+) -> None:
+    """Recompute the gradient of the outsiders within `reach` of violating, or for infinity all."""
+    for m in range(0 if reach == np.inf else size, len(target)):
+        i = m if reach == np.inf else peek(chunk.order, m)
+        if reach == np.inf or _excess(box, chunk, i) > -reach:
+            store(gradient, i, peek(target, i) - dot(values[i], chunk.coef, size))
+
+
+@inlined
+def _certify(
+    box: Box,
+    target: np.ndarray,
+    coef: np.ndarray,
+    gradient: np.ndarray,
+    intercepts: np.ndarray,
+    goal: Goal,
+    facts: np.ndarray,
+) -> bool:
+    """Record the objectives, and say whether their gap is small enough."""
+    norm, dual, penalty, multipliers = evaluate(box, target, coef, gradient, intercepts)
+    facts[NORM], facts[PRIMAL], facts[DUAL] = norm, norm / 2 + penalty + multipliers, dual
+    for group in range(len(intercepts)):
+        facts[INTERCEPTS + group] = intercepts[group]
+    scale = abs(norm / 2 + penalty) if goal.relative else min(abs(facts[PRIMAL]), abs(dual))
+    return facts[PRIMAL] - dual <= 0.99 * goal.gap * scale or goal.gap == np.inf
+
+
+@inlined
+def _optimise(
+    coef: np.ndarray,
+    gradient: np.ndarray,
+    chunk: Chunk,
+    values: np.ndarray,
+    size: int,
+    aim: float,
+    budget: int,
+) -> int:
+    """SMO on the members. Return its steps."""
+    order, work, middles = chunk.order, chunk.work, chunk.levels[MIDPOINT]
+    for m in range(size):
+        chunk.coef[m] = coef[order[m]]
+        work[smo.GRADIENT, m] = gradient[order[m]] - middles[chunk.box.group[m]]
+    steps = call(
+        chunk.smo_address, (values, order, work, chunk.box, chunk.coef[:size], aim, budget)
+    )
+    for m in range(size):
+        coef[order[m]] = chunk.coef[m]
+        gradient[order[m]] = work[smo.GRADIENT, m] + middles[chunk.box.group[m]]
+    return steps
 
 
 @inlined
 def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk) -> None:
-    own, whole = slice(problems.starts[p], problems.starts[p + 1]), problems.box
-    box = Box(whole.lower[own], whole.upper[own], whole.group[own], whole.epsilon)
-    rows, target, facts = problems.rows[own], problems.target[own], problems.facts[p]
-    coef, gradient, order, levels = (
-        problems.coef[own],
-        problems.gradient[own],
-        chunk.order,
+    own, whole, levels = (
+        slice(problems.starts[p], problems.starts[p + 1]),
+        problems.box,
         chunk.levels,
     )
-    size = 0
+    box = Box(whole.lower[own], whole.upper[own], whole.group[own], whole.epsilon)
+    rows, target, facts = problems.rows[own], problems.target[own], problems.facts[p]
+    coef, gradient, order = problems.coef[own], problems.gradient[own], chunk.order
+    old = size = width = steps = 0 * p
     for i in range(len(rows)):
         order[i], chunk.positions[0, i] = i, source.rows[rows[i]]
         if coef[i] != 0 or len(rows) <= _WHOLE:
             order[i], order[size], chunk.coef[size] = order[size], i, coef[i]
             size += 1
-    _admit(source, rows, box, chunk, 0 * size, size)
-    tol, steps = goal.tol, 0
-    while True:
-        for i in range(len(rows)):
-            store(gradient, i, peek(target, i) - dot(chunk.values[i], chunk.coef, size))
+    tol, aim, worst, reach = goal.tol, np.inf, 0.0, np.inf
+    while size <= MOST_MEMBERS:
+        if size > width:
+            width = _widen(chunk.memory, len(rows), width, old, size)
+        values = as_table(chunk.memory, len(rows), width)
+        if size > old:
+            _admit(source, rows, box, chunk, values, old, size)
+        if aim < np.inf:
+            budget = min(_CRAWL * max(size, 16), goal.steps) - steps
+            taken = _optimise(coef, gradient, chunk, values, size, aim, budget)
+            if taken == budget or (taken == 0 and size == old):
+                return
+            steps += taken
+        _refresh(target, gradient, box, chunk, values, size, reach)
         violation = measure(box, coef, gradient, chunk.slopes, levels)
         unit = (levels[INTERCEPT, -1] - levels[INTERCEPT, 0]) / 2 if goal.relative else 1.0
+        old, worst = size, max(worst, violation)
+        if violation <= tol * unit and reach < np.inf:  # It seems solved, so check every variable.
+            aim = reach = np.inf
+            continue
         if violation <= tol * unit:
             intercepts = levels[HIGHEST if goal.lenient else INTERCEPT]
-            norm, dual, penalty, multipliers = evaluate(box, target, coef, gradient, intercepts)
-            primal = norm / 2 + penalty + multipliers
-            scale = abs(norm / 2 + penalty) if goal.relative else min(abs(primal), abs(dual))
-            if primal - dual <= 0.99 * goal.gap * scale or goal.gap == np.inf:
-                break
+            if _certify(box, target, coef, gradient, intercepts, goal, facts):
+                facts[VIOLATION], facts[STEPS], facts[COLUMNS] = violation, steps, size
+                return
             tol = violation / unit / 4  # The gap falls as the violation does.
-        old, aim = size, 0.9 * tol * (max(unit, violation) if goal.relative else 1.0)
-        size = _choose(box, chunk, size, aim)
-        if size > old:
-            _admit(source, rows, box, chunk, old, size)
-            aim = aim if size == len(rows) else max(aim, _REDUCTION * violation)
-        for m in range(size):
-            i = order[m]
-            chunk.coef[m] = coef[i]
-            chunk.work[smo.GRADIENT, m] = gradient[i] - levels[MIDPOINT, box.group[i]]
-        budget = min(_CRAWL * max(size, 16), goal.steps) - steps
-        job = chunk.values, order, chunk.work, chunk.box, chunk.coef[:size], aim, budget
-        taken = call(chunk.smo_address, job)
-        if taken == budget or (taken == 0 and size == old):
+        aim, reach = 0.9 * tol * (max(unit, violation) if goal.relative else 1.0), violation
+        if not aim < violation < np.inf:
             return
-        steps += taken
-        for m in range(size):
-            coef[order[m]] = chunk.coef[m]
-    facts[VIOLATION], facts[STEPS], facts[COLUMNS], facts[NORM] = violation, steps, size, norm
-    facts[DUAL], facts[PENALTY], facts[MULTIPLIERS] = dual, penalty, multipliers
-    for group in range(len(intercepts)):
-        facts[INTERCEPTS + group] = intercepts[group]
+        size = _choose(box, chunk, size, aim)
+        if old < size < len(rows):
+            aim = max(aim, _REDUCTION * violation**2 / worst)
 
 
 @compiled

@@ -26,6 +26,9 @@ from mercer._solvers.qp.dual import Box, penalties, stop
 
 # The rows of the workspace. Each group has its own pair of penalty rows, from UP on.
 GRADIENT, DIAGONAL, POSITION, UP, DOWN = range(5)
+# Once SMO zigzags, longer steps than the best save about a seventh of them. Any below 2 still gain
+# (Glasmachers, The planning-ahead SMO algorithm, 2013).
+_OVERSHOOT = 1.4
 
 
 @inlined
@@ -119,7 +122,8 @@ def steps(
         excess = slope + (work[DOWN + 2 * chosen, j] - work[GRADIENT, j])
         curvature = 2 * max(work[DIAGONAL, i] + work[DIAGONAL, j] - K[rows[i], j], flat)
         ceiling, floor = stop(box, i, coef[i], True), stop(box, j, coef[j], False)
-        step = min(excess / curvature, ceiling - coef[i], coef[j] - floor)
+        step = excess / curvature * (_OVERSHOOT if count > len(coef) else 1.0)
+        step = min(step, ceiling - coef[i], coef[j] - floor)
         # A variable within rounding of its stop lands on it, and so leaves the free set.
         reach = step * (1 + 1e-13)
         coef[i] = ceiling if reach >= ceiling - coef[i] else coef[i] + step
