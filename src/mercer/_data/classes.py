@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.simd import peek, store
+
 
 class Classes(NamedTuple):
     """The classes that have weight, each row's number among them, and the weights to fit with."""
@@ -53,16 +56,32 @@ def pairs_of(count: int) -> np.ndarray:
     return np.array([(1, 0)]) if count == 2 else np.array((classes[:, None] < classes).nonzero()).T
 
 
+def pair_numbers(count: int) -> np.ndarray:
+    """Entry (i, j) is the place in `pairs_of` of the pair of those two classes."""
+    numbers, (one, other) = np.zeros((count, count), np.int64), pairs_of(count).T
+    numbers[one, other] = numbers[other, one] = np.arange(len(one))
+    return numbers
+
+
+@compiled
+def _tally(decisions: np.ndarray, votes: np.ndarray, confidence: np.ndarray) -> None:
+    at, count = 0, votes.shape[1]
+    for row in range(0, votes.size, count):
+        for first in range(row, row + count):
+            wins, total = 0, 0.0
+            for second in range(first + 1, row + count):
+                value, at = peek(decisions, at), at + 1
+                wins, total = wins + (value >= 0), total + value
+                store(votes, second, peek(votes, second) + (value < 0))
+                store(confidence, second, peek(confidence, second) - value)
+            store(votes, first, peek(votes, first) + wins)
+            store(confidence, first, peek(confidence, first) + total)
+
+
 def tally(decisions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each class's votes and summed decision values, from one column for each pair of 3 or more."""
+    if decisions.shape[1] != count * (count - 1) // 2:
+        raise ValueError(f"classes_ has {count} labels, which is not as many as were fitted.")
     votes, confidence = np.zeros((2, len(decisions), count))
-    start = 0
-    for first in range(count - 1):
-        against_later = decisions[:, start : start + count - 1 - first]
-        start += against_later.shape[1]
-        wins = against_later >= 0
-        votes[:, first] += wins.sum(axis=1)
-        votes[:, first + 1 :] += ~wins
-        confidence[:, first] += against_later.sum(axis=1)
-        confidence[:, first + 1 :] -= against_later
+    _tally(frozen(decisions, np.float64), votes, confidence)
     return votes, confidence

@@ -1,84 +1,108 @@
-"""Lexicographic order of the rows of a matrix, the same whether it is dense or sparse."""
+"""Lexicographic order of the rows of a matrix, the same whether it is dense or sparse.
+
+Rows that are not yet told apart form a run. In each round, every row is compared once with the
+first of its run. Where they first differ, and the row's value there, then sort the run and split
+it (offset-value coding: Conner, 1977). Continuous data takes one round.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix
-from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen, inlined
 from mercer._runtime.simd import bitmask, load_panel, panel_lanes, peek
-from mercer._runtime.threads import allowance, in_parallel
+from mercer._runtime.threads import checkpoint
 
-# Fewer rows than this are sorted before a second thread would have woken.
-_PARALLEL_FROM = 4000
+# For so few values, NumPy's own sort on several keys is quicker than preparing any other.
+_FEW = 2000
 
 
 @inlined
-def _compare(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int, j: int) -> int:
-    """The sign of the first difference between rows i and j. Dense rows have no `columns`."""
+def _first_difference(
+    values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int, j: int
+) -> tuple[int, float, float]:
+    """The column where rows i and j first differ and their values, or -1. Dense rows have none."""
     p, p_end, q, q_end = starts[i], starts[i + 1], starts[j], starts[j + 1]
     lanes = panel_lanes(values)
     while not len(columns) and p + lanes <= p_end:
         if bitmask(load_panel(values, p) == load_panel(values, q)) != (1 << lanes) - 1:
             break
         p, q = p + lanes, q + lanes
-    while p < p_end and not len(columns) and peek(values, p) == peek(values, q):
-        p, q = p + 1, q + 1
     while p < p_end or q < q_end:
-        in_i, in_j = p < p_end, q < q_end
-        if in_i and in_j and len(columns):
-            in_i, in_j = peek(columns, p) <= peek(columns, q), peek(columns, q) <= peek(columns, p)
+        in_i, in_j, column = p < p_end, q < q_end, p - starts[i]
+        if len(columns):
+            if in_i and in_j:
+                in_i, in_j = columns[p] <= columns[q], columns[q] <= columns[p]
+            column = columns[p if in_i else q]
         a, b = peek(values, p) if in_i else 0.0, peek(values, q) if in_j else 0.0
         if a != b:
-            return -1 if a < b else 1
+            return column, a, b
         p += in_i
         q += in_j
-    return 0
+    return -1, 0.0, 0.0
 
 
 @compiled
-def _sort(
-    values: np.ndarray,
-    columns: np.ndarray,
-    starts: np.ndarray,
-    order: np.ndarray,
-    spare: np.ndarray,
-    run: int,
-    differs: np.ndarray,
+def _encode(
+    matrix: tuple,
+    width: int,
+    rows: np.ndarray,
+    runs: np.ndarray,
+    keys: np.ndarray,
+    found: np.ndarray,
 ) -> None:
-    """Merge the sorted runs of `order` bottom-up. Then note which rows differ from the last."""
-    count = len(order)
-    while run < count:
-        for left in range(0, count, 2 * run):
-            middle, right = min(left + run, count), min(left + 2 * run, count)
-            a, b = left, middle
-            for to in range(left, right):
-                first = b == right or (
-                    a < middle and _compare(values, columns, starts, order[a], order[b]) <= 0
-                )
-                spare[to] = order[a if first else b]
-                a += first
-                b += not first
-            for to in range(left, right):
-                order[to] = spare[to]
-        run *= 2
-    for at in range(1, len(differs)):
-        differs[at] = _compare(values, columns, starts, order[at - 1], order[at]) != 0
+    """Keys that rise with the rows, and are `width` in their run for one that equals its first."""
+    first = 0
+    for at in range(len(rows)):
+        first = first if runs[at] == runs[first] else at
+        column, a, b = _first_difference(matrix[0], matrix[1], matrix[2], rows[at], rows[first])
+        keys[at] = width if column < 0 else column if a < b else 2 * width - column
+        found[at] = a
 
 
 def row_ranks(X: Matrix) -> np.ndarray:
     """Number the distinct rows in lexicographic order, and give each row its number."""
-    count = X.shape[0]
+    count, width = X.shape
     if sparse.issparse(X):
         values, columns, starts = X.data, X.indices, X.indptr
+    elif 0 < X.size <= _FEW:
+        order, ranks = np.lexsort(X.T[::-1]), np.zeros(count, np.int64)
+        ranks[order[1:]] = (X[order[1:]] != X[order[:-1]]).any(axis=1).cumsum()
+        return ranks
     else:
-        values, columns, starts = X.reshape(-1), (), X.shape[1] * np.arange(count + 1)
-    rows = frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
-    order, (spare, differs), run = np.arange(count), np.zeros((2, count), np.int64), 1
-    if count > _PARALLEL_FROM:
-        run = -(-count // allowance())
-        parts = [(order[part], spare[part]) for part in batches(count, run)]
-        in_parallel(lambda part: _sort(*rows, *part, 1, differs[:0]), parts)
-    _sort(*rows, order, spare, run, differs)
-    spare[order] = np.cumsum(differs)
-    return spare
+        values, columns, starts = X.reshape(-1), (), width * np.arange(count + 1)
+    matrix = frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
+    order, places, is_first = np.arange(count), np.arange(count), np.zeros(count + 1, bool)
+    is_first[[0, -1]] = True
+    while len(places):
+        checkpoint()
+        rows, runs = order[places], is_first[places].cumsum()
+        keys, found = np.empty(len(rows), np.int64), np.empty(len(rows))
+        _encode(matrix, width, rows, runs, keys, found)
+        turn = lexical_order([runs * (2 * width + 1) + keys, found])
+        order[places], keys, found = rows[turn], keys[turn], found[turn]
+        is_first[places[1:]] |= (keys[1:] != keys[:-1]) | (found[1:] != found[:-1])
+        places = places[(keys != width) & ~(is_first[places] & is_first[places + 1])]
+    ranks = np.empty(count, np.int64)
+    ranks[order] = is_first[:-1].cumsum() - 1
+    return ranks
+
+
+def lexical_order(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """An order by the first key, and then by each of the others."""
+    count = len(keys[0])
+    if count * len(keys) <= _FEW:
+        return np.lexsort(keys[::-1])
+    keys = [keys[0], *(key for key in keys[1:] if (key != key[0]).any())]
+    order, bits = np.argsort(keys[-1]), count.bit_length()
+    for key in keys[-2::-1]:
+        if key.dtype.kind == "i" and 0 <= key.min() <= key.max() < 2 ** (63 - bits):
+            # A plain sort runs in SIMD, and is stable if each key carries its place.
+            order = order[
+                np.sort(key[order].astype(np.int64) << bits | np.arange(count)) & 2**bits - 1
+            ]
+        else:
+            order = order[np.argsort(key[order], kind="stable")]
+    return order

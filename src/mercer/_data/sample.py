@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._data.ordering import row_ranks
+from mercer._data.ordering import lexical_order, row_ranks
 from mercer._data.patterns import Matrix, Patterns, as_matrix, is_frame, take
 from mercer._runtime.batches import batches
 from mercer._runtime.lazy import lazy
@@ -94,11 +94,13 @@ def merge(
     y = np.zeros(len(weights)) if y is None else y
     kept = np.flatnonzero(weights)
     ranks = pattern_ranks(X[:, kept] if gram and len(kept) < len(weights) else X)
-    keys = [*y.reshape(len(y), -1)[kept].T[::-1], ranks[kept]]
-    order = np.lexsort([weights[kept], *keys])  # Sorted weights add up the same in any order.
+    keys = [ranks[kept]]
+    if ranks.max() + 1 < len(ranks):  # Sorted weights add up the same in any order.
+        keys += [*y.reshape(len(y), -1)[kept].T, weights[kept]]
+    order = lexical_order(keys)
     is_first = np.zeros(len(kept), bool)
     is_first[0] = True
-    for key in keys:
+    for key in keys[:-1] or keys:
         key = key[order]
         is_first[1:] |= key[1:] != key[:-1]
     starts, order = np.flatnonzero(is_first), kept[order]

@@ -116,6 +116,13 @@ class Operator(abc.ABC):
         """A float32 twin that is about twice as fast, or this operator if none is safe."""
         return self
 
+    def bounded(self, coef: Matrix, queries: Patterns) -> tuple[np.ndarray, np.ndarray] | None:
+        """`against(queries).matmul(coef)` by quicker arithmetic, or None if that has no proof.
+
+        With it comes a bound for each query, which times |coef|_1 limits an output's error.
+        """
+        return None
+
     def source(self) -> Source | None:
         """Its values for compiled code on one thread, or None if they need Python."""
         return None

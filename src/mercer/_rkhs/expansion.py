@@ -30,6 +30,13 @@ from mercer.kernels._kernel import Kernel, keep_ignoring_call, own_values
 # Queries are embedded this many at a time, which bounds the memory for their features. Sparse ones
 # may be made dense, so their stored values are limited too.
 _QUERIES, _STORED_VALUES = 1 << 16, 1 << 19
+# Rough values repay their preparation from so many queries and multiply-adds.
+_ROUGH_QUERIES, _ROUGH_WORK = 400, 2e8
+
+Reduce = Callable[[np.ndarray], np.ndarray]
+#: From rough values, their answers, and two factors of each value's error, one for its pattern and
+#: one for its output, to whether each pattern's answer is beyond doubt.
+IsClear = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @record
@@ -51,9 +58,12 @@ class Expansion(Record):
         return self.kernel._operator(self.centers)
 
     def reduced(
-        self, X: Patterns, reduce: Callable[[np.ndarray], np.ndarray], shape: tuple = ()
+        self, X: Patterns, reduce: Reduce, shape: tuple = (), is_clear: IsClear | None = None
     ) -> np.ndarray:
-        """`reduce(f(X))`, which has a row of this `shape` for each pattern, a batch at a time."""
+        """`reduce(f(X))`, which has a row of this `shape` for each pattern, a batch at a time.
+
+        Given `is_clear`, rough values may be used wherever it says that they settle the answer.
+        """
         X, outputs = self.kernel._patterns(X), self.coef.shape[1:]
         count = X.shape[0]
         require_memory(8 * count * math.prod(shape), f"An answer of shape {(count, *shape)}")
@@ -61,13 +71,31 @@ class Expansion(Record):
         if sparse.issparse(X):
             most = min(most, max(_STORED_VALUES * count // max(X.nnz, 1), 256))
         if count <= most:
-            return reduce(self._values(X))
+            return self._reduced(X, reduce, is_clear)
         out = np.empty(0)
         for part in batches(count, most):
-            found = reduce(self._values(take(X, part)))
+            found = self._reduced(take(X, part), reduce, is_clear)
             out = np.empty((count, *shape), found.dtype) if part.start == 0 else out
             out[part] = found
         return out
+
+    def _reduced(self, X: Patterns, reduce: Reduce, is_clear: IsClear | None) -> np.ndarray:
+        count, centres = X.shape[0], self.coef.shape[0]
+        large = (
+            count >= _ROUGH_QUERIES
+            and centres
+            and count * centres * self.operator.cost > _ROUGH_WORK
+        )
+        if not (is_clear and large) or self._cache.get("unclear"):
+            return reduce(self._values(X))
+        if (rough := self.operator.bounded(self.coef, X)) is None:
+            return reduce(self._values(X))
+        values = np.where(np.isfinite(rough[0]), rough[0] + self.intercept, 0.0)
+        answers, sizes = reduce(values), abs(self.coef).sum(axis=0)
+        doubtful = np.flatnonzero(~is_clear(values, answers, rough[1], sizes))
+        answers[doubtful] = reduce(self._values(take(X, doubtful)))
+        self._cache["unclear"] = 2 * len(doubtful) > count  # As with a large C. Then it is no gain.
+        return answers
 
     def _values(self, X: Patterns) -> np.ndarray:
         if not (X.shape[0] and self.coef.shape[0]):

@@ -3,7 +3,18 @@
 import numpy as np
 
 from mercer._runtime.compiler import inlined
-from mercer._runtime.simd import fill_panel, fma, lane_sum, load_panel, panel_lanes, peek, store
+from mercer._runtime.simd import (
+    fill_panel,
+    fill_register,
+    fma,
+    lane_sum,
+    load_like,
+    load_panel,
+    panel_lanes,
+    peek,
+    register_lanes,
+    store,
+)
 
 
 @inlined
@@ -12,8 +23,11 @@ def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
     whole, sums = count - count % panel_lanes(x), fill_panel(x, 0.0)
     for k in range(0, whole, panel_lanes(x)):
         sums = fma(load_panel(x, k), load_panel(y, k), sums)
-    total = lane_sum(sums)
-    for k in range(whole, count):
+    rest, done = fill_register(x, 0.0), count - count % register_lanes(x)
+    for k in range(whole, done, register_lanes(x)):
+        rest = fma(load_like(rest, x, k), load_like(rest, y, k), rest)
+    total = lane_sum(sums) + lane_sum(rest)
+    for k in range(done, count):
         total += peek(x, k) * peek(y, k)
     return total
 
@@ -55,3 +69,20 @@ def select(keys: np.ndarray, order: np.ndarray, left: int, right: int, middle: i
                 keys[i], keys[j], order[i], order[j] = keys[j], keys[i], order[j], order[i]
                 i, j = i + 1, j - 1
         left, right = (i if j < middle else left), (j if middle < i else right)
+
+
+@inlined
+def cholesky(A: np.ndarray, count: int) -> None:
+    """Replace the lower triangle of the first `count` rows by its Cholesky factor."""
+    for j in range(count):  # By columns, the products are independent and so overlap.
+        A[j, j] = pivot = np.sqrt(A[j, j] - dot(A[j], A[j], j))
+        for i in range(j + 1, count):
+            A[i, j] = (A[i, j] - dot(A[i], A[j], j)) * (1 / pivot)
+
+
+@inlined
+def solve_transposed(L: np.ndarray, x: np.ndarray, count: int) -> None:
+    """Replace x by L'^-1 x, for a lower triangle L."""
+    for i in range(count - 1, -1, -1):
+        x[i] /= L[i, i]
+        add_multiple(x, -x[i], L[i], i)

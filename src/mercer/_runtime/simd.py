@@ -1,17 +1,14 @@
 """A vector type for compiled code, with arithmetic that maps one to one onto LLVM instructions.
 
-A vector is one panel or one strip wide, and LLVM splits it over the host's registers. Scalars
+A vector is one register, panel or strip wide, and LLVM splits it over the host's registers. Scalars
 in an expression are broadcast. Offsets count elements from the start of a C-ordered array, and
 are not checked.
 """
 
-import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder as Builder
 from llvmlite.ir import Value
@@ -23,7 +20,7 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-from mercer._runtime.target import PANEL_BYTES, STRIP_BYTES
+from mercer._runtime.target import PANEL_BYTES, REGISTER_BYTES, STRIP_BYTES
 
 Vector = Any  # How annotations name a value of `VectorType`.
 Intrinsic = tuple[Signature, Callable] | None  # Its types, and the generator of its code.
@@ -76,7 +73,8 @@ def _bits(vector: Any) -> int:
     return 32 if isinstance(vector.type.element, ir.FloatType) else 64
 
 
-def _llvm(builder: Builder, name: str, *values: Value) -> Value:
+def llvm(builder: Builder, name: str, *values: Value) -> Value:
+    """Call one of LLVM's own functions of vectors."""
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     name = f"llvm.{name}.v{kind.count}f{_bits(values[0])}"
@@ -142,6 +140,19 @@ def _accessors(size: int) -> tuple[Any, Any, Any]:
 panel_lanes, load_panel, fill_panel = _accessors(PANEL_BYTES)
 strip_lanes, load_strip, fill_strip = _accessors(STRIP_BYTES)
 half_lanes, load_half, _ = _accessors(STRIP_BYTES // 2)
+register_lanes, _, fill_register = _accessors(REGISTER_BYTES)
+
+
+@intrinsic
+def load_like(_: Context, model: Type, array: Type, offset: Type) -> Intrinsic:
+    """A vector as wide as `model`."""
+
+    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
+        return builder.load(
+            address_of(context, builder, array, values[1:], values[0].type), align=1
+        )
+
+    return model(model, array, types.intp), generate
 
 
 @intrinsic
@@ -221,20 +232,20 @@ def claim(_: Context, counter: Type) -> Intrinsic:
 @intrinsic
 def fma(_: Context, a: Type, b: Type, c: Type) -> Intrinsic:
     """a * b + c, fused where the CPU can."""
-    emit = lanewise(lambda builder, *values: _llvm(builder, "fmuladd", *values))
+    emit = lanewise(lambda builder, *values: llvm(builder, "fmuladd", *values))
     return _vector_among(a, b, c)(a, b, c), emit
 
 
 @intrinsic
 def absolute(_: Context, x: Type) -> Intrinsic:
     """|x| in each lane."""
-    return x(x), lanewise(lambda builder, value: _llvm(builder, "fabs", value))
+    return x(x), lanewise(lambda builder, value: llvm(builder, "fabs", value))
 
 
 @intrinsic
 def sqrt(_: Context, x: Type) -> Intrinsic:
     """The square root of each lane."""
-    return x(x), lanewise(lambda builder, value: _llvm(builder, "sqrt", value))
+    return x(x), lanewise(lambda builder, value: llvm(builder, "sqrt", value))
 
 
 @intrinsic
@@ -243,20 +254,21 @@ def where(_: Context, flags: Type, a: Type, b: Type) -> Intrinsic:
     return _vector_among(a, b)(flags, a, b), lanewise(ir.IRBuilder.select)
 
 
-def _clamp(builder: Builder, beyond: str, x: Value, limit: Value) -> Value:
+def clamp(builder: Builder, beyond: str, x: Value, limit: Value) -> Value:
+    """`limit` where it is `beyond` x, and x elsewhere."""
     return builder.select(builder.fcmp_ordered(beyond, limit, x), limit, x)
 
 
 @intrinsic
 def at_least(_: Context, x: Type, floor: Type) -> Intrinsic:
     """The larger of the two in each lane. A NaN in `x` stays."""
-    return x(x, floor), lanewise(lambda builder, *values: _clamp(builder, ">", *values))
+    return x(x, floor), lanewise(lambda builder, *values: clamp(builder, ">", *values))
 
 
 @intrinsic
 def at_most(_: Context, x: Type, ceiling: Type) -> Intrinsic:
     """The smaller of the two in each lane. A NaN in `x` stays."""
-    return x(x, ceiling), lanewise(lambda builder, *values: _clamp(builder, "<", *values))
+    return x(x, ceiling), lanewise(lambda builder, *values: clamp(builder, "<", *values))
 
 
 def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
@@ -273,7 +285,7 @@ def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
 @intrinsic
 def largest(_: Context, x: Type) -> Intrinsic:
     """The largest lane, as a scalar."""
-    return x.dtype(x), _across_lanes(lambda builder, *halves: _clamp(builder, ">", *halves))
+    return x.dtype(x), _across_lanes(lambda builder, *halves: clamp(builder, ">", *halves))
 
 
 @intrinsic
@@ -300,40 +312,3 @@ def lowest_bit(_: Context, bits: Type) -> Intrinsic:
         return builder.cttz(values[0], ir.IntType(1)(1))
 
     return types.int64(types.uint64), generate
-
-
-@functools.cache
-def _exp2_polynomial(degree: int) -> list[float]:
-    """Coefficients of 2^r on [-1/2, 1/2], highest first, that give exactly 1 at r = 0."""
-    # The long Taylor series is economised in the Chebyshev basis, which loses no digits.
-    taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
-    short = taylor.convert(domain=[-0.5, 0.5], kind=np.polynomial.Chebyshev).truncate(degree)
-    return [*short.convert(kind=np.polynomial.Polynomial).coef[::-1], 1.0]
-
-
-@intrinsic
-def exp2(_: Context, x: Type) -> Intrinsic:
-    """2^x to a few units in the last place: 0 on underflow, infinite on overflow, NaN for NaN.
-
-    With x = n + r for an integer n, 2^r is a polynomial and 2^n is built in the exponent field.
-    Clamping n to the ends of that field makes 2^n exactly 0 or infinity.
-    """
-    mantissa, bias, degree = (23, 127, 5) if x.dtype.bitwidth == 32 else (52, 1023, 10)
-
-    def emit(builder: Builder, value: Value) -> Value:
-        def constant(number: float) -> Value:
-            return value.type([float(number)] * x.lanes)
-
-        value = _clamp(builder, ">", value, constant(-bias))
-        value = _clamp(builder, "<", value, constant(bias + 1))
-        rounder = constant(1.5 * 2**mantissa + bias)  # Adding it leaves n + bias in the low bits.
-        rounded = builder.fadd(value, rounder)
-        r = builder.fsub(value, builder.fsub(rounded, rounder))
-        power, *rest = map(constant, _exp2_polynomial(degree))
-        for coefficient in rest:
-            power = _llvm(builder, "fmuladd", power, r, coefficient)
-        integers = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
-        exponent = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * x.lanes))
-        return builder.fmul(power, builder.bitcast(exponent, value.type))
-
-    return x(x), lanewise(emit)

@@ -13,8 +13,8 @@ from numba.core.types import Type
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from mercer._runtime.simd import Intrinsic, address_of, lanewise
-from mercer._runtime.target import PANEL_BYTES, REGISTER_BYTES
+from mercer._runtime.simd import Intrinsic, VectorType, address_of, lanewise
+from mercer._runtime.target import REGISTER_BYTES
 
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 
@@ -22,6 +22,11 @@ _I16, _I32 = ir.IntType(16), ir.IntType(32)
 def _pick(builder: Builder, first: Value, places: range, second: Value | None = None) -> Value:
     mask = ir.VectorType(_I32, len(places))(list(places))
     return builder.shuffle_vector(first, second or first, mask)
+
+
+def _integers(builder: Builder, value: Value) -> Value:
+    each = 1 if isinstance(value.type.element, ir.FloatType) else 2
+    return builder.bitcast(value, ir.VectorType(_I32, each * value.type.count))
 
 
 def _pair_sums(builder: Builder, value: Value) -> Value:
@@ -33,10 +38,10 @@ def add_products(_: Context, panel: Type, word: Type, total: Type) -> Intrinsic:
     """`total` plus the products of each lane's integers with those of `word`."""
 
     def emit(builder: Builder, panel: Value, word: Value, total: Value) -> Value:
-        count, sums = REGISTER_BYTES // 2, []
-        factors = [builder.bitcast(x, ir.VectorType(_I16, PANEL_BYTES // 2)) for x in (panel, word)]
-        before = builder.bitcast(total, ir.VectorType(_I32, PANEL_BYTES // 4))
-        for at in range(0, PANEL_BYTES // 2, count):  # LLVM knows the idiom a register at a time.
+        count, sums, before = REGISTER_BYTES // 2, [], _integers(builder, total)
+        kind = ir.VectorType(_I16, 2 * before.type.count)
+        factors = [builder.bitcast(x, kind) for x in (panel, word)]
+        for at in range(0, kind.count, count):  # LLVM knows the idiom a register at a time.
             halves = (_pick(builder, x, range(at, at + count)) for x in factors)
             products = builder.mul(*(builder.sext(x, ir.VectorType(_I32, count)) for x in halves))
             old = _pick(builder, before, range(at // 2, (at + count) // 2))
@@ -54,11 +59,32 @@ def as_floats(_: Context, total: Type) -> Intrinsic:
     """The value of each lane of a sum from `add_products`."""
 
     def emit(builder: Builder, total: Value) -> Value:
-        sums = builder.bitcast(total, ir.VectorType(_I32, PANEL_BYTES // 4))
+        sums = _integers(builder, total)
         whole = sums.type.count == total.type.count
         return builder.sitofp(sums if whole else _pair_sums(builder, sums), total.type)
 
     return total(total), lanewise(emit)
+
+
+@intrinsic
+def larger_sums(_: Context, first: Type, second: Type) -> Intrinsic:
+    """The larger of two sums in each float32 lane."""
+
+    def emit(builder: Builder, *totals: Value) -> Value:
+        a, b = (_integers(builder, total) for total in totals)
+        return builder.bitcast(builder.select(builder.icmp_signed(">", a, b), a, b), totals[0].type)
+
+    return first(first, second), lanewise(emit)
+
+
+@intrinsic
+def reaches(_: Context, total: Type, floor: Type) -> Intrinsic:
+    """Flags for the float32 lanes in which one sum is at least the other."""
+
+    def emit(builder: Builder, *totals: Value) -> Value:
+        return builder.icmp_signed(">=", *(_integers(builder, total) for total in totals))
+
+    return VectorType(types.boolean, total.lanes)(total, floor), lanewise(emit)
 
 
 @intrinsic

@@ -4,18 +4,19 @@ A leaf is one strip of rows, and a group is one strip of leaves. A query measure
 whole strip of bounding boxes at once, and never descends node by node.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.quantities import ABSOLUTES, SQUARES
 from mercer._operators.cpu.shortlists import Shortlists, finish, float64_stretch, offer
 from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.elementary import exp2, log2
 from mercer._runtime.loops import select
 from mercer._runtime.simd import (
     Vector,
     absolute,
     at_least,
+    at_most,
     bitmask,
     fill_strip,
     fma,
@@ -24,6 +25,7 @@ from mercer._runtime.simd import (
     peek,
     store,
     strip_lanes,
+    where,
 )
 from mercer._runtime.target import STRIP_BYTES
 
@@ -47,11 +49,27 @@ class Tree(NamedTuple):
     groups: int
 
 
-class Walk(NamedTuple):
-    """One thread's scratch. Differences in each feature are multiplied by `scales`."""
+# How a feature's difference d counts: d^2, |d|, the largest |d|, |d|^p, |d| / (|x| + |z|), or 1 if
+# it is not 0. Each grows as z moves away from x, so the nearest point of a box bounds its rows.
+SQUARES, ABSOLUTES, LARGEST, POWERS, RELATIVE, MISMATCHES = range(6)
+# A whole power up to this is found by multiplying.
+_MULTIPLIED = 16
+
+
+class Norm(NamedTuple):
+    """What a tree measures. The differences in each feature are first multiplied by `scales`."""
 
     method: int
     scales: np.ndarray
+    power: float = 0.0
+
+
+class Walk(NamedTuple):
+    """A `Norm`, and one thread's scratch."""
+
+    method: int
+    scales: np.ndarray
+    power: float
     gaps: np.ndarray
     place: np.ndarray
 
@@ -77,9 +95,10 @@ def _split(X: np.ndarray, scales: np.ndarray, order: np.ndarray, keys: np.ndarra
         half //= 2
 
 
-def in_strips(values: np.ndarray, mode: Any) -> np.ndarray:
-    """Rows as [strip, column, lane], padded by a mode of `np.pad`."""
-    padded = np.pad(values, ((0, -len(values) % LANES), (0, 0)), mode)
+def in_strips(values: np.ndarray, *, repeat: bool) -> np.ndarray:
+    """Rows as [strip, column, lane], padded by repeating the last or with zeros."""
+    padded = np.empty((len(values) + -len(values) % LANES, values.shape[1]))
+    padded[: len(values)], padded[len(values) :] = values, values[-1] if repeat else 0.0
     return np.ascontiguousarray(padded.reshape(-1, LANES, values.shape[1]).transpose(0, 2, 1))
 
 
@@ -87,22 +106,36 @@ def build(X: np.ndarray, scales: np.ndarray) -> Tree:
     """The tree of rows that come in no particular order."""
     order = np.arange(len(X))
     _split(frozen(X), frozen(scales), order, np.empty(len(X)))
-    points, boxes = in_strips(X[order], mode="edge"), []
+    points, boxes = in_strips(X[order], repeat=True), []
     for extreme in np.min, np.max:
-        of_leaves = in_strips(extreme(points, axis=2), mode="edge")
-        boxes.append(np.vstack([of_leaves, in_strips(extreme(of_leaves, axis=2), mode="edge")]))
+        of_leaves = in_strips(extreme(points, axis=2), repeat=True)
+        boxes.append(np.vstack([of_leaves, in_strips(extreme(of_leaves, axis=2), repeat=True)]))
     return Tree(points, np.array(boxes), order, len(of_leaves))
 
 
-def new_walk(tree: Tree, scales: np.ndarray, method: int = SQUARES) -> Walk:
+def new_walk(tree: Tree, norm: Norm) -> Walk:
     gaps = np.empty(LANES * (1 + tree.boxes.shape[1] - tree.groups))
-    return Walk(method, frozen(scales), gaps, np.zeros(5, np.int64))
+    return Walk(norm.method, frozen(norm.scales), float(norm.power), gaps, np.zeros(5, np.int64))
 
 
 @inlined
-def _plus(walk: Walk, k: int, difference: Vector, total: Vector) -> Vector:
-    scaled = difference * peek(walk.scales, k)
-    return fma(scaled, scaled, total) if walk.method == SQUARES else total + absolute(scaled)
+def _plus(walk: Walk, k: int, x: float, z: Vector, total: Vector) -> Vector:
+    gap = (z - x) * peek(walk.scales, k)
+    if walk.method == SQUARES:
+        return fma(gap, gap, total)
+    term = gap = absolute(gap)
+    if walk.method == LARGEST:
+        return at_least(total, gap)
+    if walk.method == RELATIVE:
+        term = gap / at_least(absolute(z) + abs(x), 5e-324)
+    elif walk.method == MISMATCHES:
+        term = where(gap > 0.0, 1.0, gap)
+    elif walk.method == POWERS and walk.power <= _MULTIPLIED and walk.power == int(walk.power):
+        for _ in range(int(walk.power) - 1):
+            term = term * gap
+    elif walk.method == POWERS:
+        term = where(gap > 0.0, exp2(log2(gap) * walk.power), gap)
+    return total + term
 
 
 @inlined
@@ -110,8 +143,9 @@ def distances(tree: Tree, walk: Walk, x: np.ndarray, leaf: int) -> Vector:
     """From x to the rows of a leaf."""
     total, lanes = fill_strip(x, 0.0), strip_lanes(x)
     for k in range(len(x)):
-        difference = load_strip(tree.points, (leaf * len(x) + k) * lanes) - peek(x, k)
-        total = _plus(walk, k, difference, total)
+        total = _plus(
+            walk, k, peek(x, k), load_strip(tree.points, (leaf * len(x) + k) * lanes), total
+        )
     return total
 
 
@@ -120,9 +154,8 @@ def _measure(tree: Tree, walk: Walk, x: np.ndarray, strip: int, to: int) -> None
     total, lanes = fill_strip(x, 0.0), strip_lanes(x)
     for k in range(len(x)):
         at = (strip * len(x) + k) * lanes
-        below = load_strip(tree.boxes, at) - peek(x, k)
-        above = peek(x, k) - load_strip(tree.boxes, at + tree.boxes.size // 2)
-        total = _plus(walk, k, at_least(at_least(below, above), 0.0), total)
+        lows, highs = load_strip(tree.boxes, at), load_strip(tree.boxes, at + tree.boxes.size // 2)
+        total = _plus(walk, k, peek(x, k), at_most(at_least(lows, peek(x, k)), highs), total)
     store(walk.gaps, to, total)
 
 
@@ -192,10 +225,13 @@ def _shortlist(tree: Tree, walk: Walk, X: np.ndarray, lists: Shortlists, found: 
 
 
 def shortlists(
-    tree: Tree, is_euclidean: bool, X: np.ndarray, k: int, room: int
+    tree: Tree, norm: Norm, X: np.ndarray, k: int, room: int, blur: float = 0.0
 ) -> tuple[Shortlists, float]:
-    """Shortlists for the queries X, and the share of the tree that they visited."""
-    lists = Shortlists.empty(k, room, float64_stretch(X.shape[1]), np.zeros(len(X)))
-    walk = new_walk(tree, np.ones(X.shape[1]), SQUARES if is_euclidean else ABSOLUTES)
-    visits = _shortlist(tree, walk, frozen(X), lists, np.empty(LANES))
+    """Shortlists for the queries X, and the share of the tree that they visited.
+
+    If the norm is of SQUARES, each row may be `blur` from where it should be.
+    """
+    stretch = float64_stretch(X.shape[1] + int(200 * norm.power)) + 2e-6 * bool(blur)
+    lists = Shortlists.empty(k, room, stretch, np.full(len(X), 2e7 * blur**2))
+    visits = _shortlist(tree, new_walk(tree, norm), frozen(X), lists, np.empty(LANES))
     return lists, visits / (len(X) * len(tree.points))

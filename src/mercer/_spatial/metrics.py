@@ -14,12 +14,14 @@ from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.formula import Kind, Quantity
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import in_dense_tiles
-from mercer._spatial.nearest import BlockIndex, VectorIndex
+from mercer._spatial.nearest import BlockIndex, GraphIndex
+from mercer._spatial.tree_index import TreeIndex, tree_index
+from mercer._spatial.vector_index import VectorIndex
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
 from mercer.kernels._views import vectors_like, whole
 
-Index = BlockIndex | VectorIndex
+Index = BlockIndex | TreeIndex | VectorIndex
 _UNDEFINED = float(np.finfo(np.float64).max)
 
 # The quantity that ranks each tuned metric, and the way from that to the metric.
@@ -72,13 +74,14 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
         pairs = Pairwise(functools.partial(metric, **parameters))
         return BlockIndex(lambda queries: pairs(queries, X), count)
     if metric == "precomputed":
-        return BlockIndex(lambda distances: _filled(distances)[:, X], count)
+        return GraphIndex(X)
     if metric not in _TUNED:
         # SciPy reads as much of this matrix as the rows are wide, whatever its size.
         if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
             raise ValueError(f"The covariance matrix must have the shape {X.shape[1:] * 2}.")
         _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
-        return BlockIndex(
+        tree = None if sparse.issparse(X) else tree_index(metric, parameters, X)
+        return tree or BlockIndex(
             functools.partial(_checked, metric, parameters, X), count, _undefined_as_nan
         )
     kind, finish = _TUNED[metric]
@@ -129,12 +132,3 @@ def _directions(stored: Matrix) -> Any:
         return np.hstack([unit_rows(X), axes])
 
     return embed
-
-
-def _filled(distances: Matrix) -> np.ndarray:
-    """A sparse graph as a matrix in which the pairs that it lacks are infinitely far apart."""
-    if not sparse.issparse(distances):
-        return distances
-    filled, graph = np.full(distances.shape, np.inf), distances.tocoo()
-    filled[graph.row, graph.col] = graph.data
-    return filled

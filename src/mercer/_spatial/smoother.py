@@ -29,7 +29,7 @@ class Smoother:
         self._reach = 2 * math.log(1e16 * weights.sum() / weights.min())
 
     def _laid_out(self, values: np.ndarray) -> np.ndarray:
-        return kd_tree.in_strips(values[self._tree.order], "constant")
+        return kd_tree.in_strips(values[self._tree.order], repeat=False)
 
     def fit(
         self,

@@ -11,11 +11,11 @@ import numpy as np
 from mercer._data.patterns import Matrix, dense
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.elementary import exp2
 from mercer._runtime.loops import dot
 from mercer._runtime.simd import (
     Vector,
     at_least,
-    exp2,
     fill_panel,
     fma,
     lane_sum,
@@ -267,7 +267,13 @@ def smooth(
         line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
         work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
         queries = frozen(dense(X[part])), own[part], kept[part]
-        job = tree, kd_tree.new_walk(tree, scales), window, *queries, work
+        job = (
+            tree,
+            kd_tree.new_walk(tree, kd_tree.Norm(kd_tree.SQUARES, scales)),
+            window,
+            *queries,
+            work,
+        )
         _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
 
     cost = (stored + LANES) * (1 + width / 64 + width**2 * window.linear / 8)

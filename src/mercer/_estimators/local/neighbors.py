@@ -1,6 +1,6 @@
 """Prediction from the k nearest rows."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,10 @@ from mercer._estimators.local.voting import Voting
 from mercer._records.record import record, require, stored
 from mercer._runtime.sklearn_private import fit_context
 from mercer._runtime.threads import within_n_jobs
+from mercer._spatial.found import Found
+
+# Votes among this many classes are counted in a full table, and among more by sorting.
+_FEW_CLASSES = 64
 
 
 class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
@@ -32,12 +36,12 @@ class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
     weights : "uniform", "distance" or callable
         "distance" weighs by 1 / distance. A callable maps an array of distances to weights.
     algorithm : "auto", "brute", "kd_tree" or "ball_tree"
-        The last two both ask for a k-d tree, where the metric allows one.
+        The last two both ask for a k-d tree. It changes only the speed.
     p, metric_params
         The power of "minkowski", and keywords for other metrics.
     metric : str, Kernel or callable
         A name from SciPy, "precomputed", a kernel for its induced distance, or a function of two
-        patterns. Euclidean, Manhattan and cosine are tuned.
+        patterns. Euclidean, Manhattan and cosine are the quickest.
     n_jobs : int
         The most threads. None is all.
     leaf_size : int
@@ -75,8 +79,11 @@ class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
         """The means. For None, each training row's with one copy of it left out."""
         return self._predict(X).reshape(-1, *self._learnt.y.shape[1:])
 
-    def _targets(self) -> np.ndarray:
-        return self._learnt.Y
+    def _means(self, found: Found, votes: np.ndarray) -> np.ndarray:
+        Y = self._learnt.Y
+        if Y.shape[1] == 1:
+            return np.add.reduceat(votes * Y[found.cols, 0], found.starts[:-1])[:, None]
+        return sparse.csr_array((votes, found.cols, found.starts), (len(found.queries), len(Y))) @ Y
 
     def _decide(self, means: np.ndarray) -> np.ndarray:
         return means
@@ -86,6 +93,20 @@ class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
 
     def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
         return self._learnt.Y[cols, 0]
+
+
+class _Shares(NamedTuple):
+    """The classes that have votes, in order. A ballot is one output of one query."""
+
+    ballots: np.ndarray
+    classes: np.ndarray
+    shares: np.ndarray
+
+    def tops(self) -> tuple[np.ndarray, np.ndarray]:
+        """The largest share of each one's ballot, and whether it is within rounding of that."""
+        firsts = np.searchsorted(self.ballots, np.arange(self.ballots[-1] + 1))
+        tops = np.maximum.reduceat(self.shares, firsts)[self.ballots]
+        return tops, self.shares > tops - 1e-12
 
 
 @record
@@ -167,36 +188,31 @@ class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
     def _edges(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self._classes)])
 
-    def _targets(self) -> Any:
-        columns = (self._learnt.y + self._edges[:-1]).ravel()
-        starts = np.arange(0, len(columns) + 1, self._learnt.y.shape[1])
-        shape = len(self._learnt.y), self._edges[-1]
-        return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
+    def _means(self, found: Found, votes: np.ndarray) -> _Shares:
+        outputs, most = len(self._classes), max(map(len, self._classes))
+        ballots = found.owners[:, None] * outputs + np.arange(outputs)
+        keys, votes = (ballots * most + self._learnt.y[found.cols]).ravel(), votes.repeat(outputs)
+        if most <= _FEW_CLASSES:
+            shares = np.bincount(keys, votes)[used := np.bincount(keys).nonzero()[0]]
+        else:
+            used, places = np.unique(keys, return_inverse=True)
+            shares = np.bincount(places, votes)
+        return _Shares(*np.divmod(used, most), shares)
 
-    def _leaders(self, means: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        """The means in coordinates, and those within rounding of their output's largest.
-
-        Those come as their places among the coordinates, their outputs, and that largest mean.
-        """
-        means = means.tocoo()
-        outputs = np.searchsorted(self._edges, means.col, side="right") - 1
-        tops = np.zeros((means.shape[0], len(self._classes)))
-        np.maximum.at(tops, (means.row, outputs), means.data)
-        tops = tops[means.row, outputs]
-        places = np.flatnonzero(means.data > tops - 1e-12)
-        return means, places, outputs[places], tops[places]
-
-    def _levelled(self, means: Any) -> np.ndarray:
+    def _levelled(self, means: _Shares) -> np.ndarray:
         """The shares, with ties made exact, so that `predict` is their argmax."""
-        means, places, _, tops = self._leaders(means)
-        means.data[places] = tops
-        return means.toarray()
+        (tops, leads), (queries, outputs) = (
+            means.tops(),
+            np.divmod(means.ballots, len(self._classes)),
+        )
+        table = np.zeros((queries[-1] + 1, self._edges[-1]))
+        table[queries, self._edges[outputs] + means.classes] = np.where(leads, tops, means.shares)
+        return table
 
-    def _decide(self, means: Any) -> np.ndarray:
-        means, places, outputs, _ = self._leaders(means)
-        winners = np.tile(self._edges[1:] - 1, (means.shape[0], 1))
-        np.minimum.at(winners, (means.row[places], outputs), means.col[places])
-        return winners - self._edges[:-1]
+    def _decide(self, means: _Shares) -> np.ndarray:
+        leads = means.tops()[1].nonzero()[0]
+        firsts = np.searchsorted(means.ballots[leads], np.arange(means.ballots[-1] + 1))
+        return means.classes[leads[firsts]].reshape(-1, len(self._classes))
 
     def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return (predicted != truth).mean(axis=1)
@@ -205,6 +221,7 @@ class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
         labels = self._learnt.y[cols, 0]
         if len(self._classes[0]) == 2:
             return 2.0 * labels - 1
-        winner, others = self._decide(means)[:, :1], means.tocoo(copy=True)
-        others.data[others.col == winner[others.row, 0]] = -1.0
-        return np.where(labels == winner, 1.0, -1.0 * (labels == self._decide(others)[:, :1]))
+        winners = self._decide(means)
+        won = means.classes == winners.ravel()[means.ballots]
+        rivals = self._decide(means._replace(shares=np.where(won, -1.0, means.shares)))
+        return np.where(labels == winners[:, :1], 1.0, -1.0 * (labels == rivals[:, :1]))

@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_non_negative
 
 from mercer._data.held_out import relative
+from mercer._data.ordering import lexical_order
 from mercer._data.patterns import Patterns, as_matrix, require_finite, take
 from mercer._data.sample import merge
 from mercer._data.validation import check_patterns
@@ -26,7 +27,7 @@ from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, StrOptions, aligned_sparse
 from mercer._runtime.threads import limited
 from mercer._spatial import metrics
-from mercer._spatial.nearest import Found
+from mercer._spatial.found import Found, unmerge
 from mercer.kernels import Kernel
 
 #: A name, a kernel for its induced distance, or a function of two patterns.
@@ -47,10 +48,16 @@ class Stored(Rows):
         return len(self.owner)
 
     @lazy
-    def copies(self) -> sparse.csr_array:
-        """Row i lists the caller's copies of distinct row i, in order."""
+    def copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each distinct row's copies start, and the caller's rows in that order."""
         kept = np.flatnonzero(self.owner >= 0)
-        return sparse.csr_array((np.ones(len(kept), bool), (self.owner[kept], kept)))
+        starts = np.append(0, np.bincount(self.owner[kept]).cumsum())
+        return starts, kept[lexical_order([self.owner[kept], kept])]
+
+    @lazy
+    def totals(self) -> tuple[float, float]:
+        """The sum of the weights, and their median."""
+        return self.weights.sum(), float(np.sort(self.weights)[len(self.weights) // 2])
 
     @lazy
     def searches(self) -> dict[int, list[tuple[Found, np.ndarray]]]:
@@ -188,42 +195,25 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         k = self.n_neighbors_ if n_neighbors is None else n_neighbors
         if not isinstance(k, Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        require_enough(int(k), np.count_nonzero(self._learnt.owner >= 0) - (X is None))
-        if X is None:
-            table = self._table(self._learnt.X, int(k) + 1)
-            table = self._with_idle(
-                table[self._learnt.owner], lambda idle: self._table(idle, int(k) + 1)
-            )
-            others = table["row"] != np.arange(len(table))[:, None]
-            others[others.all(axis=1), -1] = False
-            table = table[others].reshape(len(table), -1)
-        else:
-            table = self._table(self._queries(X), int(k))
-        rows = np.ascontiguousarray(table["row"])
-        return (np.ascontiguousarray(table["distance"]), rows) if return_distance else rows
+        fit, k = self._learnt, int(k)
+        require_enough(k, len(fit.copies[1]) - (X is None))
+        if X is not None:
+            distances, rows = self._nearest(self._queries(X), k)
+            return (distances, rows) if return_distance else rows
+        distances, rows = (table[fit.owner] for table in self._nearest(fit.X, k + 1))
+        if fit.idle.shape[0]:
+            distances[fit.owner < 0], rows[fit.owner < 0] = self._nearest(fit.idle, k + 1)
+        others = rows != np.arange(len(rows))[:, None]
+        others[others.all(axis=1), -1] = False
+        distances, rows = distances[others].reshape(-1, k), rows[others].reshape(-1, k)
+        return (distances, rows) if return_distance else rows
 
-    def _table(self, X: Patterns, k: int) -> np.ndarray:
-        require_memory(32 * X.shape[0] * k, f"{k:,} neighbours for each of {X.shape[0]:,} rows")
-        table = np.empty((X.shape[0], k), [("distance", float), ("row", int)])
-        copies = self._learnt.copies
-
-        def consume(found: Found) -> None:
-            counts = np.minimum(copies.indptr[found.cols + 1] - copies.indptr[found.cols], k)
-            firsts = np.append(0, np.cumsum(counts))
-            places = np.arange(firsts[-1]) + np.repeat(
-                copies.indptr[found.cols] - firsts[:-1], counts
-            )
-            rows, distances = copies.indices[places], self._index.metric(found.distances)
-            # Ties are runs, so one sort of (run, row) keys orders every query's rows.
-            ties = np.append(True, found.distances[1:] != found.distances[:-1])
-            ties[found.starts[:-1]] = True
-            keys = np.sort(np.repeat(np.cumsum(ties), counts) * self.n_samples_fit_ + rows)
-            nearest = firsts[found.starts[:-1], None] + np.arange(k)
-            table["row"][found.queries] = keys[nearest] % self.n_samples_fit_
-            table["distance"][found.queries] = np.repeat(distances, counts)[nearest]
-
-        self._visit(X, np.arange(X.shape[0]), k, consume)
-        return table
+    def _nearest(self, X: Patterns, k: int) -> tuple[np.ndarray, np.ndarray]:
+        count, copies = X.shape[0], self._learnt.copies
+        require_memory(32 * count * k, f"{k:,} neighbours for each of {count:,} rows")
+        values, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+        self._visit(X, np.arange(count), k, lambda found: unmerge(found, copies, rows, values))
+        return self._index.metric(values), rows
 
     def kneighbors_graph(
         self, X: Patterns = None, n_neighbors: int | None = None, mode: str = "connectivity"

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from mercer._data.held_out import are_shares
 from mercer._data.patterns import Patterns, take
@@ -17,7 +16,7 @@ from mercer._estimators.local.search import Neighbors, S, require_enough
 from mercer._records.record import Fields
 from mercer._rkhs.explain import Explanation, check_top, joined, summarise
 from mercer._runtime.memory import require_memory
-from mercer._spatial.nearest import Found, shares
+from mercer._spatial.found import Found, shares
 
 # Leave-one-out tries k up to 2 sqrt(n), within these limits.
 _FEWEST_TRIED, _MOST_TRIED = 30, 100
@@ -29,12 +28,12 @@ Tally = Callable[[Found, np.ndarray], None]
 
 
 class Voting(Neighbors[S]):
-    """A subclass says what is averaged in `_targets`, and what such means predict in `_decide`."""
+    """A subclass says what is averaged in `_means`, and what such means predict in `_decide`."""
 
     _path_parameter = "n_neighbors", Integral
 
-    def _targets(self) -> Any:
-        """A row of numbers for each distinct row, dense or sparse."""
+    def _means(self, found: Found, votes: np.ndarray) -> Any:
+        """The mean of the neighbours' targets for each query."""
         raise NotImplementedError
 
     def _decide(self, means: Any) -> np.ndarray:
@@ -59,7 +58,7 @@ class Voting(Neighbors[S]):
 
     def _available(self, left_out: bool) -> float:
         """The weight that every query can choose its neighbours from."""
-        total = self._learnt.weights.sum()
+        total = self._learnt.totals[0]
         return (
             ((total - self._learnt.left_out.removed) * self._rescaling()).min()
             if left_out
@@ -74,7 +73,7 @@ class Voting(Neighbors[S]):
         )
         Z: Patterns = X if cases is None else take(self._learnt.X, cases.rows)
         lacking = np.ones(Z.shape[0], bool)
-        reach = k / min(float(np.median(self._learnt.weights)), 1.0)
+        reach = k / min(self._learnt.totals[1], 1.0)
 
         def consume(found: Found) -> None:
             weights = self._learnt.weights[found.cols]
@@ -91,8 +90,8 @@ class Voting(Neighbors[S]):
             lacking &= count < len(self._learnt.y)
             count *= 4
 
-    def _votes(self, found: Found, weights: np.ndarray, k: int) -> Any:
-        """A row of weights that sum to 1 for each query, with a column for each distinct row."""
+    def _votes(self, found: Found, weights: np.ndarray, k: int) -> np.ndarray:
+        """Each neighbour's share. Those of a query sum to 1."""
         votes, owners = shares(found, weights, k)[0], found.owners
         if self.weights == "distance":
             distances = self._distances(found.distances)
@@ -107,10 +106,7 @@ class Voting(Neighbors[S]):
             or not np.isfinite(totals).all()
         ):
             raise ValueError("The weights function gave a query's neighbours no finite weight.")
-        votes /= np.where(totals > 0, totals, 1.0)[owners]
-        return sparse.csr_array(
-            (votes, found.cols, found.starts), (len(totals), len(self._learnt.y))
-        )
+        return votes / np.where(totals > 0, totals, 1.0)[owners]
 
     def _distances(self, found: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self._index.metric(found), nan=_UNDEFINED)
@@ -131,12 +127,12 @@ class Voting(Neighbors[S]):
     def _answers(
         self, X: Patterns, finish: Callable[[Any], np.ndarray], like: np.ndarray
     ) -> np.ndarray:
-        """`finish` of the mean of `_targets` about each query, in rows `like` this one.
+        """`finish` of the `_means` about each query, in rows `like` this one.
 
         For None, the queries are the training rows, each with one copy left out.
         """
         remembered = self._learnt.searches.get(id(X))
-        targets, k = self._targets(), self.n_neighbors_
+        k = self.n_neighbors_
 
         def answer(Z: Patterns | None, remembered: list | None = None) -> np.ndarray:
             count = len(self._learnt.left_out.rows) if Z is None else Z.shape[0]
@@ -144,7 +140,7 @@ class Voting(Neighbors[S]):
             answers = np.empty((count, len(like)), like.dtype)
 
             def tally(found: Found, weights: np.ndarray) -> None:
-                answers[found.queries] = finish(self._votes(found, weights, k) @ targets)
+                answers[found.queries] = finish(self._means(found, self._votes(found, weights, k)))
 
             if remembered is None:
                 self._poll(Z, k, tally)
@@ -187,7 +183,7 @@ class Voting(Neighbors[S]):
 
     def _errors_by_k(self) -> np.ndarray:
         """Score every k by leave-one-out, from one search."""
-        cases, targets = self._learnt.left_out, self._targets()
+        cases = self._learnt.left_out
         most = np.clip(2 * self._learnt.weights.sum() ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
         most = max(int(min(most, self._available(True)) + 1e-9), 1)
         errors = np.empty((most, len(cases.rows)))
@@ -195,7 +191,7 @@ class Voting(Neighbors[S]):
         def tally(found: Found, weights: np.ndarray) -> None:
             truth = self._learnt.Y[cases.rows[found.queries]]
             for k in range(1, most + 1):
-                predicted = self._decide(self._votes(found, weights, k) @ targets)
+                predicted = self._decide(self._means(found, self._votes(found, weights, k)))
                 errors[k - 1, found.queries] = self._errors(predicted, truth)
 
         self._poll(None, most, tally)
@@ -207,13 +203,13 @@ class Voting(Neighbors[S]):
         The score is the (first) predicted value, or the vote's lead: of the second class of two,
         or else of the winner over its closest rival.
         """
-        X, targets, k = self._queries(X), self._targets(), self.n_neighbors_
+        X, k = self._queries(X), self.n_neighbors_
         top, parts = min(check_top(top), len(self._learnt.y)), []
 
         def tally(found: Found, weights: np.ndarray) -> None:
             votes, (places, real) = self._votes(found, weights, k), _padded(found)
             cols = found.cols[places]
-            terms = real * votes.data[places] * self._terms(votes @ targets, cols)
+            terms = real * votes[places] * self._terms(self._means(found, votes), cols)
             rows = np.where(real, self._learnt.rows[cols], self.n_samples_fit_)
             remoteness = np.where(real, found.distances[places], np.inf)
             parts.append((found.queries, summarise(terms, remoteness, rows, np.zeros(1), top)))

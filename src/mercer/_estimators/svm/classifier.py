@@ -56,7 +56,9 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorAttributes, KernelMa
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         fit = self._learnt
         winners = functools.partial(fit.winners, break_ties=self.break_ties)
-        return fit.classes_[fit.expansion.reduced(self._queries(X), winners)]
+        by_signs = len(fit.classes_) == 2 or (fit.sigmoids is None and len(fit.classes_) > 2)
+        is_clear = fit.is_clear if by_signs else None
+        return fit.classes_[fit.expansion.reduced(self._queries(X), winners, (), is_clear)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Patterns) -> np.ndarray:

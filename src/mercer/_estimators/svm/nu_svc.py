@@ -28,7 +28,14 @@ _INFEASIBLE = (
     "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "
     "their boundary favours the larger one. Lower nu, or use class_weight='balanced'."
 )
-_NO_MARGIN = "the classes overlap too much for this nu to leave any margin. Raise nu"
+_NO_MARGIN = (
+    "the classes overlap too much for this nu to leave a margin that is worth the name. Raise nu, "
+    "or lower tol to look for a thinner one"
+)
+# Without a margin, |w|^2 falls for as long as the solver runs. While none is in sight, the solver
+# runs for so many steps of each variable at a time. It gives up once |w|^2 has fallen by this
+# factor since `tol` was met, unless the problem is so small that it has had less work than this.
+_LOOK, _COLLAPSE, _LEAST_WORK = 3, 10, 2e7
 
 
 @parameters
@@ -129,7 +136,7 @@ class NuSVC(SupportVectorClassifier):
         stretch = np.zeros(2)
         stretch[int(weights[signs > 0].sum() != smaller)] = max(half / smaller - 1, 0.0)
         # The tolerance and the gap are relative to r, which is known only as the solution emerges.
-        inner, steps = replace(settings, gap=np.inf), 0
+        inner, steps, norms = replace(settings, gap=np.inf), 0, []
         while True:
             fit = solve(K, replace(problem, start=start), inner)
             start, steps, found = fit.coef, steps + fit.certificate.n_iter, fit.certificate
@@ -137,12 +144,24 @@ class NuSVC(SupportVectorClassifier):
             intercepts = fit.intercepts + width * stretch * [-1, 1]
             r = float(intercepts[1] - intercepts[0]) / 2
             fit = fit._replace(intercepts=intercepts, certificate=replace(found, n_iter=steps))
-            bounds, scaled = _divided(fit, signs, weights, r, settings)
-            if scaled.certificate.converged or not found.converged or inner.tol <= fit.noise:
+            norms.append(fit.norm)
+            hidden, patient = r < found.kkt_violation, steps * len(signs) < _LEAST_WORK
+            lost = hidden and not patient and abs(fit.norm) * _COLLAPSE < norms[0]
+            bounds, scaled = _divided(fit, signs, weights, 0.0 if lost else r, settings)
+            paused = fit.status == Status.OUT_OF_STEPS and not 0 <= settings.max_iter <= steps
+            failed = lost or not (found.converged or paused)
+            if scaled.certificate.converged or failed or (inner.tol <= fit.noise and not paused):
                 return bounds, scaled
             tol = settings.tol * max(r, found.kkt_violation)
-            tol = min(tol, inner.tol, 2 * r * next_tolerance(scaled, settings) if r > 0 else tol)
+            tol = min(
+                tol,
+                inner.tol * (1 + paused),
+                2 * r * next_tolerance(scaled, settings) if r > 0 else tol,
+            )
             left = settings.max_iter - steps if settings.max_iter >= 0 else -1
+            if hidden:  # Each look is longer than the last, so that the surer methods get a turn.
+                look = max(_LOOK * len(signs), steps, int(_LEAST_WORK / len(signs)))
+                left = min(left, look) if left >= 0 else look
             inner = replace(inner, tol=max(tol / 2, fit.noise), max_iter=left)
 
 

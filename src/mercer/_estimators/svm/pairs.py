@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._data.classes import pairs_of
+from mercer._data.classes import pair_numbers, pairs_of
 from mercer._estimators.progress import SILENT, Monitor
 from mercer._operators.operator import Operator
 from mercer._solvers.qp import blocks
@@ -70,10 +70,7 @@ def _warmed(batch: Batch, previous: Solutions) -> Batch:
 
 def by_pair(dual: np.ndarray, labels: np.ndarray) -> Any:
     """From one column for each other class to a sparse matrix with one for each pair."""
-    count = dual.shape[1] + 1
-    pair_of = np.zeros((count, count), np.int64)
-    one, other = pairs_of(count).T
-    pair_of[one, other] = pair_of[other, one] = np.arange(len(one))
-    rows, columns = np.nonzero(dual)
-    pairs = pair_of[labels[rows], columns + (columns >= labels[rows])]
-    return sparse.csc_array((dual[rows, columns], (rows, pairs)), (len(dual), len(one)))
+    count, (rows, columns) = dual.shape[1] + 1, np.nonzero(dual)
+    pairs = pair_numbers(count)[labels[rows], columns + (columns >= labels[rows])]
+    shape = len(dual), count * (count - 1) // 2
+    return sparse.csc_array((dual[rows, columns], (rows, pairs)), shape)

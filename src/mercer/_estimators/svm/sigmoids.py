@@ -6,7 +6,7 @@ from scipy.special import expit
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled
-from mercer._runtime.loops import dot
+from mercer._runtime.loops import cholesky, dot, solve_transposed
 from mercer._runtime.threads import in_parallel
 
 # No pair is taken as certain, so every class keeps a finite log-probability.
@@ -68,15 +68,10 @@ def _couple(shares: np.ndarray, L: np.ndarray, out: np.ndarray) -> None:
                 r = min(max(shares[query, pair], _LEAST), 1 - _LEAST)
                 L[i, i], L[j, j], L[j, i] = L[i, i] + (1 - r) ** 2, L[j, j] + r**2, 1 - r * (1 - r)
                 pair += 1
-        for i in range(count):  # Cholesky's factor of Q + 11', and the solve with it.
-            for j in range(i + 1):
-                rest = L[i, j] - dot(L[i], L[j], j)
-                L[i, j] = np.sqrt(rest) if j == i else rest / L[j, j]
+        cholesky(L, count)
+        for i in range(count):
             p[i] = (1.0 - dot(L[i], p, i)) / L[i, i]
-        for i in range(count - 1, -1, -1):
-            p[i] /= L[i, i]
-            for j in range(i):
-                p[j] -= p[i] * L[i, j]
+        solve_transposed(L, p, count)
 
 
 def couple(logits: np.ndarray, count: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mercer._data.classes import pairs_of, tally
+from mercer._data.classes import pair_numbers, pairs_of, tally
 from mercer._data.patterns import Patterns
 from mercer._estimators.svm.sigmoids import couple
 from mercer._estimators.svm.support import SupportVectors
@@ -56,6 +56,17 @@ class Votes(SupportVectors):
         if values.ndim == 1:
             return (values > 0).astype(np.intp)
         return self.scores(values, break_ties).argmax(axis=1)
+
+    def is_clear(
+        self, values: np.ndarray, winners: np.ndarray, errors: np.ndarray, sizes: np.ndarray
+    ) -> np.ndarray:
+        """Whether each winner beats every other class by more than `errors` times `sizes`."""
+        if values.ndim == 1:
+            return np.abs(values - self.threshold()) > errors * sizes + 1e-9
+        against = pair_numbers(len(self.classes_))[winners]
+        signs = np.sign(np.arange(len(self.classes_)) - winners[:, None])
+        leads = signs * np.take_along_axis(values, against, axis=1)
+        return ((leads > errors[:, None] * sizes[against] + 1e-9) | (signs == 0)).all(axis=1)
 
     def threshold(self) -> float:
         """The decision value at which the second of two classes wins, or NaN if none decides."""

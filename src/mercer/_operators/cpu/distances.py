@@ -12,7 +12,7 @@ from mercer._data.patterns import Matrix, Patterns, squared_norms
 from mercer._operators.cpu import layout
 from mercer._operators.cpu.layout import LARGEST_SCREENED
 from mercer._operators.cpu.program import translate
-from mercer._operators.cpu.quantities import SQUARES, Stored, merged_distance
+from mercer._operators.cpu.quantities import OVERLAPS, SQUARES, Stored, merged_distance
 from mercer._operators.cpu.shortlists import Shortlists, finish, offer
 from mercer._operators.cpu.tiled import Side, TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
@@ -118,6 +118,11 @@ class DistanceOperator(TiledOperator):
         return self.col_side.matrices[0]
 
     @property
+    def stored_norms(self) -> np.ndarray:
+        """Their squared lengths."""
+        return self.col_side.norms[0]
+
+    @property
     def queries(self) -> Matrix:
         """The rows' vectors."""
         return self.row_side.matrices[0]
@@ -141,14 +146,16 @@ class DistanceOperator(TiledOperator):
 
         If it is of projections, `whole` holds the queries and the stored rows themselves.
         As |z| <= |x| + r, an expanded r^2 of d terms is off by at most (d / 2 + 8) u (2 |x| + r)^2,
-        and a Manhattan r by 2 u |x|_1 + (d + 1) u r. The limit allows for that twice, and for its
-        own rounding.
+        and a Manhattan r by 2 u |x|_1 + (d + 1) u r, or if sparse by (d + 4) u (4 |x|_1 + 2 r).
+        The limit allows for that twice, and for its own rounding.
         """
         u, d = 2.0**-24, max(self.row_side.longest[0], self.col_side.longest[0])
         norms = self.row_side.stored.norms[0, rows].astype(np.float64)
         if whole:
             d, norms = whole[0].shape[1], np.maximum(norms, squared_norms(whole[0][rows]))
-        if not self.is_euclidean:
+        if self.terms[0].method == OVERLAPS:
+            stretch, slack = 1 + 8 * (d + 4) * u, 16 * (d + 4) * u * norms
+        elif not self.is_euclidean:
             stretch, slack = 1 + 3 * (d + 4) * u, 5 * u * np.sqrt(d * norms)
         else:
             stretch, slack = 1 + 5 * (d / 2 + 8) * u, 18 * (d / 2 + 8) * u * norms

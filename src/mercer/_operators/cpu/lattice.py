@@ -92,17 +92,18 @@ def _round(X: np.ndarray, origin: np.ndarray, step: float, out: Rounded) -> None
         out.norms[i], out.moves[i] = norm, move
 
 
-def rounded(X: np.ndarray, lattice: Lattice) -> Rounded:
-    """The lattice points nearest to the rows."""
+def rounded(X: np.ndarray, lattice: Lattice, spare_rows: int = 0) -> Rounded:
+    """The lattice points nearest to the rows. The integers end with so many rows of zeros."""
     count, width = X.shape
-    out = Rounded(np.empty((count, -(-width // 4) * 4), np.int16), *np.empty((2, count)))
+    integers = np.empty((count + spare_rows, -(-width // 4) * 4), np.int16)
+    integers[count:], out = 0, Rounded(integers, *np.empty((2, count)))
 
     def run(part: slice) -> None:
         rows = Rounded(*(array[part] for array in out))
         _round(frozen(X[part]), frozen(lattice.origin), lattice.step, rows)
 
     in_parallel(run, list(batches(count, int(costs.THREAD / costs.READ) // width)))
-    near = lattice.slack == np.inf
-    if not (near or ((out.moves <= lattice.slack**2) & (out.norms <= LONGEST)).all()):
+    fits = (out.moves <= lattice.slack**2) & (out.norms <= LONGEST)
+    if lattice.slack < np.inf and not fits.all():
         raise OffLattice
     return out

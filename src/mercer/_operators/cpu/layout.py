@@ -8,7 +8,14 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, dense, spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
 from mercer._operators.cpu.lattice import Lattice
-from mercer._operators.cpu.quantities import ABSOLUTES, EXPANDED, PRODUCTS, SQUARES, Stored
+from mercer._operators.cpu.quantities import (
+    ABSOLUTES,
+    EXPANDED,
+    OVERLAPS,
+    PRODUCTS,
+    SQUARES,
+    Stored,
+)
 from mercer._operators.formula import Quantity
 from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
@@ -17,9 +24,10 @@ from mercer._runtime.target import HAS_PAIR_PRODUCTS
 
 # A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
 _SPARSE_BELOW, _SPARSE_FROM_WIDTH = 0.3, 20
-# Integers repay their conversion from this many features and values, and beat a sparse layout
-# from this density.
-_LATTICE_WIDTH, _LATTICE_VALUES, _LATTICE_DENSITY = 32, 1 << 15, 0.15
+# Against integers, or in a Manhattan distance, it costs twice as much again.
+_VERY_SPARSE_BELOW = _SPARSE_BELOW / 2
+# Integers repay their conversion from this many features and values.
+_LATTICE_WIDTH, _LATTICE_VALUES = 32, 1 << 15
 # Sparse distances by direct differences are slow, so a matrix of up to this many values is made
 # dense for them, unless it is nearly empty.
 _DENSIFY_VALUES = 1 << 24
@@ -67,13 +75,14 @@ def _density(X: Matrix) -> float:
     return stored / max(sample.shape[0] * X.shape[1], 1)
 
 
-def _is_sparse(X: Matrix) -> bool:
+def is_sparse(X: Matrix) -> bool:
+    """Whether products of these rows are quicker in a sparse layout, whatever they came in."""
     return X.shape[1] >= _SPARSE_FROM_WIDTH and _density(X) < _SPARSE_BELOW
 
 
 def _suits_integers(X: Matrix) -> bool:
     large = X.shape[1] >= _LATTICE_WIDTH and X.shape[0] * X.shape[1] >= _LATTICE_VALUES
-    return HAS_PAIR_PRODUCTS and large and _density(X) >= _LATTICE_DENSITY
+    return HAS_PAIR_PRODUCTS and large and not is_very_sparse(X)
 
 
 def on_lattice(term: Term, X: Matrix, dtype: type) -> Term:
@@ -88,12 +97,29 @@ def on_lattice(term: Term, X: Matrix, dtype: type) -> Term:
 def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
     """The quickest treatment that is accurate to float64. It never moves the data."""
     if quantity.kind == "inner_product":
-        return Term(PRODUCTS, _is_sparse(X))
+        return Term(PRODUCTS, is_sparse(X))
     manhattan = quantity.kind == "manhattan_distance"
     if not manhattan and _amplification(quantity, norms.max(initial=0.0))[0] <= _EXPAND_64:
-        return Term(EXPANDED, _is_sparse(X))
+        return Term(EXPANDED, is_sparse(X))
+    if manhattan and is_very_sparse(X) and _manhattan_slope(quantity, X) <= _EXPAND_64:
+        return Term(OVERLAPS, True)
     merged = is_too_large_dense(X) or (sparse.issparse(X) and _is_nearly_empty(X))
     return Term(ABSOLUTES if manhattan else SQUARES, merged)
+
+
+def is_very_sparse(X: Matrix) -> bool:
+    """Whether a sparse layout beats integers too, and suits Manhattan distances."""
+    return X.shape[1] >= _SPARSE_FROM_WIDTH and _density(X) < _VERY_SPARSE_BELOW
+
+
+def _manhattan_lengths(X: Matrix) -> np.ndarray:
+    return abs(X).sum(axis=1)
+
+
+def _manhattan_slope(quantity: Quantity, X: Matrix) -> float:
+    if quantity.profile is None:
+        return np.inf
+    return _amplification(quantity, np.square(_manhattan_lengths(X).max(initial=0.0)))[1]
 
 
 def _is_nearly_empty(X: Matrix) -> bool:
@@ -102,7 +128,7 @@ def _is_nearly_empty(X: Matrix) -> bool:
 
 def is_too_large_dense(X: Matrix) -> bool:
     """Whether X is a sparse matrix that must stay one."""
-    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and _is_sparse(X)
+    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and is_sparse(X)
 
 
 def must_stay_sparse(queries: Matrix, term: Term) -> bool:
@@ -119,7 +145,8 @@ def rough_term(quantity: Quantity, X: Matrix, norms: np.ndarray, exact: Term) ->
     if exact.method == EXPANDED and _amplification(quantity, squared_radius)[0] <= _EXPAND_32:
         return exact
     if exact.is_sparse:
-        return None
+        suits = exact.method == OVERLAPS and _manhattan_slope(quantity, X) <= _EXPAND_32
+        return exact if suits else None
     centre = typical_row(X)
     curvature, slope = _amplification(quantity, squared_norms(X - centre).max(initial=0.0))
     if exact.method != ABSOLUTES and curvature <= _EXPAND_32:
@@ -133,8 +160,9 @@ def screening_term(X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
     if not norms.max(initial=0.0) < LARGEST_SCREENED:
         return None
     if exact.method == ABSOLUTES:
-        return None if exact.is_sparse else Term(ABSOLUTES, False, typical_row(X))
-    return Term(EXPANDED, True) if _is_sparse(X) else Term(EXPANDED, False, typical_row(X))
+        suits = exact.is_sparse or is_very_sparse(X)
+        return Term(OVERLAPS, True) if suits else Term(ABSOLUTES, False, typical_row(X))
+    return Term(EXPANDED, True) if is_sparse(X) else Term(EXPANDED, False, typical_row(X))
 
 
 @compiled
@@ -178,6 +206,8 @@ def stack(
         if term.lattice:
             integers, norm, _ = lattice.rounded(X, term.lattice)
             X = integers.view(dtype)
+        elif term.method == OVERLAPS:
+            norm = _manhattan_lengths(X)
         elif term.centre is not None:
             X = np.subtract(X, term.centre, out=np.empty(X.shape, dtype), casting="same_kind")
             norm = squared_norms(X)

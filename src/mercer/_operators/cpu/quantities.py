@@ -14,10 +14,9 @@ from mercer._runtime.simd import (
     Vector,
     absolute,
     at_least,
-    fill_panel,
     fill_strip,
     fma,
-    load_panel,
+    load_like,
     load_strip,
     panel_lanes,
     peek,
@@ -28,10 +27,11 @@ from mercer._runtime.target import MICRO_ROWS
 from mercer._runtime.words import add_products, as_floats
 
 # How a term is computed. EXPANDED is |x|^2 + |z|^2 - 2<x, z>, which is quick but cancels when
-# patterns lie far from the origin. The last two repeat one number per pattern across the tile.
-PRODUCTS, EXPANDED, SQUARES, ABSOLUTES, OF_STREAMED, OF_PACKED = range(6)
+# patterns lie far from the origin. OVERLAPS is its like for sparse rows' Manhattan distance: |z|_1
+# plus |z_k - x_k| - |z_k| wherever x_k is stored. The last two repeat one number per pattern.
+PRODUCTS, EXPANDED, OVERLAPS, SQUARES, ABSOLUTES, OF_STREAMED, OF_PACKED = range(7)
 # How the first two sum their products, for a term that lies on a lattice.
-_INTEGERS = 6
+_INTEGERS = 7
 
 # The columns of the table of terms.
 METHOD, IS_SPARSE, WIDTH, STRIP_AT, SLOTS_AT = range(5)
@@ -41,7 +41,8 @@ class Stored(NamedTuple):
     """Patterns as compiled code reads them, with one matrix for each term of a formula.
 
     Row i of term t is `values[starts[t, i]:starts[t, i + 1]]`. If the term is sparse, the same
-    range of `columns` says which features those are. `norms[t, i]` is the row's squared length.
+    range of `columns` says which features those are. `norms[t, i]` is the row's squared length,
+    or for OVERLAPS its Manhattan length.
     """
 
     values: np.ndarray
@@ -109,12 +110,18 @@ def _add_feature(method: int, x: float, panel: Vector, total: Vector) -> Vector:
 
 @inlined
 def _six_rows(
-    method: int, values: np.ndarray, start: tuple, strip: np.ndarray, at: int, width: int
+    method: int,
+    values: np.ndarray,
+    start: tuple,
+    strip: np.ndarray,
+    at: int,
+    width: int,
+    zero: Vector,
 ) -> tuple:
-    """The innermost loop: six rows against one panel, with every sum in registers."""
-    a = b = c = d = e = f = fill_panel(strip, 0.0)
+    """The innermost loop: six rows against as much of a panel as is `zero`, in registers."""
+    a = b = c = d = e = f = zero
     for k in range(width):
-        panel = load_panel(strip, at + k * panel_lanes(strip))
+        panel = load_like(zero, strip, at + k * panel_lanes(strip))
         a = _add_feature(method, peek(values, start[0] + k), panel, a)
         b = _add_feature(method, peek(values, start[1] + k), panel, b)
         c = _add_feature(method, peek(values, start[2] + k), panel, c)
@@ -150,10 +157,12 @@ def dense_tile(
     at: int,
     packed: int,
     tile: np.ndarray,
+    zero: Vector,
 ) -> None:
     """Dense `rows` against the `packed` patterns whose norms, then panels, lie at `strip[at:]`.
 
-    If they are on a lattice, `unit` is the square of its step. Otherwise it is 0.
+    If they are on a lattice, `unit` is the square of its step. Otherwise it is 0. `zero` is a
+    panel, or one register if that holds them all.
     """
     lanes, summing = strip_lanes(strip), _INTEGERS if unit else method
     for first in range(0, len(rows), MICRO_ROWS):
@@ -161,9 +170,9 @@ def dense_tile(
         norm = _six_of(patterns.norms, term, rows, first)
         for lane in range(0, packed, panel_lanes(strip)):
             sums = _six_rows(
-                summing, patterns.values, start, strip, at + lanes + lane * width, width
+                summing, patterns.values, start, strip, at + lanes + lane * width, width, zero
             )
-            norms = load_panel(strip, at + lane)
+            norms = load_like(zero, strip, at + lane)
             for row in range(MICRO_ROWS):
                 value = as_floats(sums[row]) if unit else sums[row]
                 if method == EXPANDED:
@@ -190,8 +199,15 @@ def sparse_tile(
         for entry in range(peek(patterns.starts, row), peek(patterns.starts, row + 1)):
             slot = peek(slots, peek(patterns.columns, entry))
             feature = load_strip(strip, at + lanes + slot * lanes)
-            total = fma(feature, peek(patterns.values, entry), total)
-        if method == EXPANDED:
+            if method == OVERLAPS:
+                total = total + (
+                    absolute(feature - peek(patterns.values, entry)) - absolute(feature)
+                )
+            else:
+                total = fma(feature, peek(patterns.values, entry), total)
+        if method == OVERLAPS:
+            total = at_least(total + load_strip(strip, at), 0.0)
+        elif method == EXPANDED:
             norms = load_strip(strip, at) + patterns.norms[term, rows[i]]
             total = at_least(fma(total, -2.0, norms), 0.0)
         store(tile, i * lanes, total)

@@ -30,12 +30,13 @@ class Shortlists(NamedTuple):
         values, cols = np.empty((count, room)), np.empty((count, room), np.int64)
         return cls(np.full((count, k), np.inf), stretch, slack, values, cols, np.zeros(count, int))
 
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The (query, column) of each candidate."""
-        counts = self.counts.clip(0)
-        queries = np.repeat(np.arange(len(counts)), counts)
-        places = np.arange(len(queries)) - (np.cumsum(counts) - counts)[queries]
-        return queries, self.cols[queries, places]
+    def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The query, column and value of each candidate."""
+        counts = np.maximum(self.counts, 0)
+        queries = np.arange(len(counts)).repeat(counts)
+        offsets = np.arange(len(counts)) * self.cols.shape[1] - (counts.cumsum() - counts)
+        places = np.arange(len(queries)) + offsets.repeat(counts)
+        return queries, self.cols.ravel()[places], self.values.ravel()[places]
 
 
 @inlined

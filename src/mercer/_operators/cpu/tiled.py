@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, squared_norms
-from mercer._operators.cpu import layout, quantities
+from mercer._operators.cpu import bounds, layout, quantities
 from mercer._operators.cpu.lattice import OffLattice
 from mercer._operators.cpu.layout import Term
 from mercer._operators.cpu.program import Program
@@ -161,6 +161,21 @@ class TiledOperator(Operator):
         seen = np.abs(twin._block(longest, longest) - exact).max()
         twin.error = float(seen + np.finfo(np.float32).eps * np.abs(side.data.diag).max())
         return twin if twin.error < 1e-3 * np.abs(exact).max() else None
+
+    def bounded(self, coef: Matrix, queries: Patterns) -> tuple[np.ndarray, np.ndarray] | None:
+        many = coef.ndim > 1 and coef.shape[1] > _MANY_OUTPUTS and not sparse.issparse(coef)
+        if many or self.terms[0].lattice or not bounds.gaussian_gamma(self.program, self.terms):
+            return None  # BLAS sums in its own way, and integers are as quick in float64.
+        twin = self.rough()
+        gamma = bounds.gaussian_gamma(self.program, twin.terms)
+        if twin.dtype == np.float64 or twin.terms[0].lattice or not gamma:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            twin = twin.against(queries)
+            ours, theirs = twin.row_side, twin.col_side
+            width, longest = max(*ours.longest, *theirs.longest), theirs.stored.norms.max() ** 0.5
+            errors = bounds.gaussian_errors(gamma, width, ours.stored.norms[0, :-1], longest)
+            return twin.matmul(coef), errors
 
     def _in_float32(self, terms: list[Term], side: Side) -> Self:
         twin = copy.copy(self)

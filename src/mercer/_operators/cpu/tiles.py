@@ -16,6 +16,7 @@ from mercer._operators.cpu.quantities import (
     METHOD,
     OF_PACKED,
     OF_STREAMED,
+    OVERLAPS,
     SLOTS_AT,
     SQUARES,
     STRIP_AT,
@@ -29,8 +30,10 @@ from mercer._operators.cpu.quantities import (
     sparse_tile,
 )
 from mercer._runtime.compiler import inlined
+from mercer._runtime.elementary import exp2
 from mercer._runtime.simd import (
-    exp2,
+    fill_panel,
+    fill_register,
     fill_strip,
     fma,
     half_lanes,
@@ -38,6 +41,7 @@ from mercer._runtime.simd import (
     load_panel,
     load_strip,
     panel_lanes,
+    register_lanes,
     sqrt,
     store,
     strip_lanes,
@@ -84,7 +88,7 @@ def pack(plan: Plan, patterns: Stored, rows: np.ndarray, space: Workspace) -> No
         at += strip_lanes(space.strip)
         if not plan.terms[term, IS_SPARSE]:
             pack_dense(patterns, term, rows, plan.terms[term, WIDTH], space.strip, at)
-        elif plan.terms[term, METHOD] <= EXPANDED:
+        elif plan.terms[term, METHOD] <= OVERLAPS:
             slots = space.slots[plan.terms[term, SLOTS_AT] :]
             pack_sparse(patterns, term, rows, space.strip, at, slots)
 
@@ -93,7 +97,7 @@ def pack(plan: Plan, patterns: Stored, rows: np.ndarray, space: Workspace) -> No
 def unpack(plan: Plan, patterns: Stored, rows: np.ndarray, space: Workspace) -> None:
     """Leave the workspace ready for the next strip."""
     for term in range(len(plan.terms)):
-        if plan.terms[term, IS_SPARSE] and plan.terms[term, METHOD] <= EXPANDED:
+        if plan.terms[term, IS_SPARSE] and plan.terms[term, METHOD] <= OVERLAPS:
             release_slots(patterns, term, rows, space.slots[plan.terms[term, SLOTS_AT] :])
 
 
@@ -148,7 +152,13 @@ def evaluate(
                 store(tile, i * lanes, load_strip(strip, at))
         elif not plan.terms[term, IS_SPARSE]:
             unit = plan.units[term]
-            dense_tile(method, unit, streamed, term, rows, width, strip, at, len(cols), tile)
+            count = len(cols)
+            if method <= EXPANDED and count <= register_lanes(strip):  # As for a single query.
+                few = fill_register(strip, 0.0)
+                dense_tile(method, unit, streamed, term, rows, width, strip, at, count, tile, few)
+            else:
+                zero = fill_panel(strip, 0.0)
+                dense_tile(method, unit, streamed, term, rows, width, strip, at, count, tile, zero)
         elif method == SQUARES or method == ABSOLUTES:  # noqa: SIM109
             for i in range(len(rows)):
                 for j in range(len(cols)):

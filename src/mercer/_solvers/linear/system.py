@@ -32,13 +32,15 @@ class Factored:
         try:
             self._factor = linalg.cho_factor(_matrix(K, root, alpha), overwrite_a=True)
         except linalg.LinAlgError:
-            self._inverse, self.definite = linalg.pinvh(_matrix(K, root, alpha)), False
+            values, vectors = linalg.eigh(_matrix(K, root, alpha), overwrite_a=True, driver="evd")
+            kept = np.abs(values) > len(root) * np.finfo(float).eps * np.abs(values).max()
+            self._values, self._vectors, self.definite = values[kept, None], vectors[:, kept], False
 
     def solve(
         self, B: np.ndarray, reduction: float = TOL, report: Report | None = None
     ) -> np.ndarray:
         if not self.definite:
-            return self._inverse @ B
+            return self._vectors @ (self._vectors.T @ B / self._values)
         return linalg.cho_solve(self._factor, B, check_finite=False)
 
     def log_determinant(self) -> float:

@@ -16,7 +16,7 @@ import numpy as np
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.loops import add_multiple, dot
+from mercer._runtime.loops import add_multiple, dot, solve_transposed
 from mercer._solvers.qp.dual import Box, penalties, stop
 
 # Curvature below this fraction of the terms that it is the difference of is rounding noise.
@@ -54,9 +54,7 @@ def _aim(box: Box, basis: _Basis, size: int, j: int, sign: float) -> int:
     L, p, members = basis.L, basis.direction, basis.members
     for m in range(size):
         p[m] = -sign * L[size, m]
-    for m in range(size - 1, -1, -1):
-        p[m] /= L[m, m]
-        add_multiple(p, -p[m], L[m], m)
+    solve_transposed(L, p, size)
     members[size], p[size] = j, sign
     count = size + 1
     for group in range(len(basis.anchors)):

@@ -1,0 +1,160 @@
+"""Candidates for the nearest rows, from rows that are rounded to 16-bit integers.
+
+Distances between the rounded rows are exact, and by the triangle inequality each is within the two
+rows' moves of the true one. Nothing is stored: the sums are tested while they are in registers.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mercer._data.patterns import spaced_rows, squared_norms, typical_row
+from mercer._operators.cpu import lattice
+from mercer._operators.cpu.shortlists import Shortlists, finish, offer
+from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.memory import aligned
+from mercer._runtime.simd import (
+    bitmask,
+    fill_panel,
+    load_panel,
+    lowest_bit,
+    panel_lanes,
+    peek,
+    store,
+)
+from mercer._runtime.target import MICRO_ROWS, PANEL_BYTES
+from mercer._runtime.words import add_products, larger_sums, reaches
+
+_LANES = PANEL_BYTES // 4
+# <x, z> - |z|^2 / 2 fits in 32 bits for squared lengths up to this.
+_LONGEST = 1.4e9
+# The lattice reaches this many times as far as the furthest of a sample of the rows.
+_REACH = 2.5
+# The stored rows that meet every query before the next do, in bytes: they stay in the L2 cache.
+_BAND = 1 << 18
+_ALWAYS, _NEVER = -(2**31), 2**31 - 1
+
+
+class _Side(NamedTuple):
+    """Pairs of integers as the bits of float32s, and squared lengths."""
+
+    words: np.ndarray
+    norms: np.ndarray
+
+
+@inlined
+def _six_sums(stored: _Side, halves: np.ndarray, top: int, panels: np.ndarray, at: int) -> tuple:
+    """<x, z> - |z|^2 / 2 for a panel of queries x, and six rows z."""
+    words, width = stored.words, stored.words.shape[1]
+    a, b = fill_panel(words, peek(halves, top)), fill_panel(words, peek(halves, top + 1))
+    c, d = fill_panel(words, peek(halves, top + 2)), fill_panel(words, peek(halves, top + 3))
+    e, f = fill_panel(words, peek(halves, top + 4)), fill_panel(words, peek(halves, top + 5))
+    for k in range(width):
+        panel, first = load_panel(panels, at + k * panel_lanes(words)), top * width + k
+        a = add_products(panel, peek(words, first), a)
+        b = add_products(panel, peek(words, first + width), b)
+        c = add_products(panel, peek(words, first + 2 * width), c)
+        d = add_products(panel, peek(words, first + 3 * width), d)
+        e = add_products(panel, peek(words, first + 4 * width), e)
+        f = add_products(panel, peek(words, first + 5 * width), f)
+    return a, b, c, d, e, f
+
+
+class _Tests(NamedTuple):
+    """Each query's limit, and the least sum within it. `sums` is scratch for six panels.
+
+    The integers are also seen as float32s, which is how vectors hold them.
+    """
+
+    limits: np.ndarray
+    floors: np.ndarray
+    floor_words: np.ndarray
+    sums: np.ndarray
+    sum_words: np.ndarray
+
+
+@inlined
+def _offer_hits(
+    stored: _Side, top: int, queries: _Side, left: int, hits: Any, tests: _Tests, lists: Shortlists
+) -> None:
+    while hits:
+        lane = lowest_bit(hits)
+        hits &= hits - np.uint64(1)
+        q = left + lane
+        for row in range(min(MICRO_ROWS, len(stored.norms) - top)):
+            found = peek(tests.sums, row * _LANES + lane)
+            if found >= peek(tests.floors, q):
+                distance = np.sqrt(max(peek(queries.norms, q) - 2.0 * found, 0.0))
+                tests.limits[q] = limit = offer(lists, q, distance, top + row)
+                floor = max((peek(queries.norms, q) - limit * limit) / 2 - 1, _ALWAYS)
+                store(tests.floors, q, _NEVER if limit < 0 else floor)
+
+
+@compiled
+def _screen(
+    stored: _Side, halves: np.ndarray, queries: _Side, band: int, tests: _Tests, lists: Shortlists
+) -> None:
+    count, width = len(stored.norms), stored.words.shape[1]
+    for first in range(0, count, band):
+        for left in range(0, len(queries.norms), _LANES):
+            for top in range(first, min(first + band, count), MICRO_ROWS):
+                a, b, c, d, e, f = _six_sums(stored, halves, top, queries.words, left * width)
+                most = larger_sums(larger_sums(a, b), larger_sums(c, d))
+                most = larger_sums(most, larger_sums(e, f))
+                hits = bitmask(reaches(most, load_panel(tests.floor_words, left)))
+                if hits:
+                    store(tests.sum_words, 0, a)
+                    store(tests.sum_words, _LANES, b)
+                    store(tests.sum_words, 2 * _LANES, c)
+                    store(tests.sum_words, 3 * _LANES, d)
+                    store(tests.sum_words, 4 * _LANES, e)
+                    store(tests.sum_words, 5 * _LANES, f)
+                    _offer_hits(stored, top, queries, left, hits, tests, lists)
+    for q in range(len(queries.norms)):
+        finish(lists, q, tests.limits[q])
+
+
+class IntegerScreen:
+    """The rows X on a lattice that is as fine as 32-bit sums allow."""
+
+    def __init__(self, X: np.ndarray) -> None:
+        centre = typical_row(X)
+        self._round(X, centre, squared_norms(spaced_rows(X) - centre).max())
+        if not self._stored.norms.max() <= _LONGEST or self._move**2 > X.shape[1]:
+            self._round(X, centre, squared_norms(X - centre).max() / 2)  # The sample missed some.
+
+    def _round(self, X: np.ndarray, centre: np.ndarray, squared_radius: float) -> None:
+        step = max(_REACH * squared_radius**0.5, 1e-140) / lattice.LARGEST
+        self._lattice = lattice.Lattice(centre, step, np.inf)
+        integers, norms, moves = lattice.rounded(X, self._lattice, spare_rows=MICRO_ROWS)
+        self._stored, self._move = _Side(integers.view(np.float32), norms), moves.max() ** 0.5
+        halves = np.append(-np.minimum(norms, _LONGEST) // 2, [_ALWAYS] * MICRO_ROWS)
+        self._halves = halves.astype(np.int32).view(np.float32)
+
+    def shortlists(self, X: np.ndarray, k: int, room: int) -> Shortlists:
+        """Those of the queries X. One that is far outside the stored rows gets none."""
+        integers, norms, moves = lattice.rounded(X, self._lattice, spare_rows=-len(X) % _LANES)
+        words, is_near = integers.view(np.float32), norms <= _LONGEST
+        words[: len(X)][~is_near] = 0  # Or their sums would overflow.
+        panels = aligned(words.size, np.float32).reshape(-1, words.shape[1], _LANES)
+        panels[:] = words.reshape(-1, _LANES, words.shape[1]).transpose(0, 2, 1)
+        floors, sums = (
+            np.full(len(words), _NEVER, np.int32),
+            np.empty(MICRO_ROWS * _LANES, np.int32),
+        )
+        floors[: len(X)][is_near] = _ALWAYS
+        # Both the k-th distance and a candidate's may be off. Halving |z|^2 adds at most 1 to each.
+        lists = Shortlists.empty(k, room, 1.0, 2 * (np.sqrt(moves) + self._move + 1.01))
+        tests = (
+            np.full(len(X), np.inf),
+            floors,
+            floors.view(np.float32),
+            sums,
+            sums.view(np.float32),
+        )
+        band = max(_BAND // words[0].nbytes // MICRO_ROWS, 1) * MICRO_ROWS
+        _screen(
+            self._stored, self._halves, _Side(frozen(panels), norms), band, _Tests(*tests), lists
+        )
+        lists.counts[~is_near] = -1
+        return lists
