@@ -83,7 +83,10 @@ TUNED: dict[str, dict[str, Workload]] = {
         "nw-predict": smoother(cut(casp, None, 1000), 0.3, "both"),
         "nw-bandwidth": smoother(cut(casp, 500, 1000, 2), None, "fit"),
     },
-    "search": {"search-magic": search(standardised("magic", "class", 5000))},
+    "search": {
+        "search-magic": search(standardised("magic", "class", 5000)),
+        "search-ijcnn1": search(cut(ijcnn1, 4000, 4000)),
+    },
     "centres": {
         "flights": centres(data.flights, 1000, 0.05),
         "kddcup": intrusions(),

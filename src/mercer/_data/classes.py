@@ -1,5 +1,6 @@
 """Class labels, class weights, and one-against-one voting."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,11 @@ class Classes(NamedTuple):
 
 def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any = None, least: int = 2) -> Classes:
     """Fold `class_weight` into the rows' weights. A class left with none is no class at all."""
-    labels, codes = np.unique(y, return_inverse=True)
+    if y.dtype.kind == "i" and 0 <= y.min() <= y.max() < len(y):  # No need to sort.
+        seen = np.bincount(y) > 0
+        labels, codes = seen.nonzero()[0].astype(y.dtype), (seen.cumsum() - 1)[y]
+    else:
+        labels, codes = np.unique(y, return_inverse=True)
     totals = np.bincount(codes, weights)
     factors = _factors(labels, totals, class_weight)
     present = totals * factors > 0
@@ -50,10 +55,10 @@ def _factors(labels: np.ndarray, totals: np.ndarray, class_weight: Any) -> np.nd
     return factors
 
 
+@functools.lru_cache(4)
 def pairs_of(count: int) -> np.ndarray:
     """The (positive, negative) class of each binary problem, with scikit-learn's signs."""
-    classes = np.arange(count)
-    return np.array([(1, 0)]) if count == 2 else np.array((classes[:, None] < classes).nonzero()).T
+    return frozen([(1, 0)] if count == 2 else np.column_stack(np.triu_indices(count, 1)))
 
 
 def pair_numbers(count: int) -> np.ndarray:

@@ -95,14 +95,23 @@ def lexical_order(keys: Sequence[np.ndarray]) -> np.ndarray:
     count = len(keys[0])
     if count * len(keys) <= _FEW:
         return np.lexsort(keys[::-1])
-    keys = [keys[0], *(key for key in keys[1:] if (key != key[0]).any())]
-    order, bits = np.argsort(keys[-1]), count.bit_length()
-    for key in keys[-2::-1]:
-        if key.dtype.kind == "i" and 0 <= key.min() <= key.max() < 2 ** (63 - bits):
-            # A plain sort runs in SIMD, and is stable if each key carries its place.
-            order = order[
-                np.sort(key[order].astype(np.int64) << bits | np.arange(count)) & 2**bits - 1
-            ]
+    bits, merged = count.bit_length(), [keys[0]]
+    for key in (key for key in keys[1:] if (key != key[0]).any()):
+        if (levels := _levels(key)) * _levels(merged[-1]) < 2 ** (63 - bits):
+            merged[-1] = merged[-1] * np.int64(levels) + key
         else:
-            order = order[np.argsort(key[order], kind="stable")]
+            merged.append(key)
+    order = places = np.arange(count)
+    for key in merged[::-1]:
+        if _levels(key) < 2 ** (63 - bits):  # A plain sort is quickest. The places make it stable.
+            order = order[np.sort(key[order].astype(np.int64) << bits | places) & 2**bits - 1]
+        else:
+            order = (
+                np.argsort(key) if order is places else order[np.argsort(key[order], kind="stable")]
+            )
     return order
+
+
+def _levels(key: np.ndarray) -> float:
+    """How many values a key of natural numbers may have, or infinity for any other."""
+    return int(key.max()) + 1 if key.dtype.kind == "i" and key.min() >= 0 else np.inf

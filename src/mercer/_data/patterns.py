@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._runtime.threads import in_parallel
+
 Patterns = Any  # An array with one pattern a row, a CSR array, or a DataFrame.
 Matrix = Any  # A float64 array, or a float64 CSR array in canonical form.
 
 #: Compiled code numbers the columns of a sparse matrix with 32 bits.
 WIDEST_SPARSE = 2**31 - 1
+# A pass over more values than this is shared among the threads.
+_SHARED_VALUES = 1 << 20
 
 
 def is_frame(X: Patterns) -> bool:
@@ -155,7 +159,9 @@ def dense(X: Matrix) -> np.ndarray:
 
 def squared_norms(X: Matrix) -> np.ndarray:
     """The squared length of each row, in float64."""
-    if not sparse.issparse(X):
+    if isinstance(X, np.ndarray):
+        if X.size > _SHARED_VALUES and len(X) > 1:
+            return np.concatenate(in_parallel(squared_norms, np.array_split(X, _parts(X))))
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
     with np.errstate(over="ignore"):
         squares = np.append(np.square(X.data, dtype=np.float64), 0.0)
@@ -164,7 +170,21 @@ def squared_norms(X: Matrix) -> np.ndarray:
 
 def take(X: Patterns, rows: Any) -> Patterns:
     """The patterns at `rows`, which is a slice or an array of positions."""
-    return X.iloc[rows] if is_frame(X) else X[rows]
+    if is_frame(X):
+        return X.iloc[rows]
+    is_table = type(X) is np.ndarray and X.ndim == 2 and X.dtype == float and X.flags.c_contiguous
+    if not (is_table and type(rows) is np.ndarray and rows.dtype.kind == "i" and rows.ndim == 1):
+        return X[rows]
+    if len(rows) * X.shape[1] <= _SHARED_VALUES:
+        return X.take(rows, axis=0)
+    out, rows = np.empty((len(rows), X.shape[1])), np.arange(len(X))[rows]  # Which checks them.
+    parts = zip(np.array_split(rows, _parts(out)), np.array_split(out, _parts(out)), strict=True)
+    in_parallel(lambda part: X.take(part[0], 0, part[1], "clip"), list(parts))
+    return out
+
+
+def _parts(X: np.ndarray) -> int:
+    return min(X.size // _SHARED_VALUES + 1, len(X))
 
 
 def spaced_rows(X: Matrix, most: int = 255) -> Matrix:

@@ -65,8 +65,9 @@ class Sample:
         """
         dealt = np.zeros((len(self.owner), coef.shape[1]))
         dealt[self.rows] = coef
-        copies = np.flatnonzero(self.spread(self.weights) > self.row_weights)
-        copies = copies[np.isfinite(capacity[self.owner[copies]]).all(axis=1)]
+        copies = (self.spread(self.weights) > self.row_weights).nonzero()[0]
+        owner = self.owner[copies]
+        copies = copies[np.isfinite(capacity[owner]).all(axis=1) & coef[owner].any(axis=1)]
         if len(copies):
             copies = copies[np.argsort(self.owner[copies], kind="stable")]
             owner = self.owner[copies]
@@ -92,7 +93,7 @@ def merge(
     With `gram`, X holds kernel values, so dropping a row drops a column too.
     """
     y = np.zeros(len(weights)) if y is None else y
-    kept = np.flatnonzero(weights)
+    kept = weights.nonzero()[0]
     ranks = pattern_ranks(X[:, kept] if gram and len(kept) < len(weights) else X)
     keys = [ranks[kept]]
     if ranks.max() + 1 < len(ranks):  # Sorted weights add up the same in any order.
@@ -103,13 +104,13 @@ def merge(
     for key in keys[:-1] or keys:
         key = key[order]
         is_first[1:] |= key[1:] != key[:-1]
-    starts, order = np.flatnonzero(is_first), kept[order]
+    starts, order = is_first.nonzero()[0], kept[order]
     # A fixed shuffle makes any run of rows a fair sample, which solvers' first steps rely on.
-    shuffle = np.argsort(scrambled(np.arange(1, len(starts) + 1, dtype=np.uint64)))
+    shuffle = scrambled(np.arange(1, len(starts) + 1, dtype=np.uint64)).argsort()
     place = np.empty_like(shuffle)
     place[shuffle] = np.arange(len(starts))
     owner = np.full(len(weights), -1)
-    owner[order] = place[np.cumsum(is_first) - 1]
+    owner[order] = place[is_first.cumsum() - 1]
     rows = np.minimum.reduceat(order, starts)[shuffle]
     totals = np.add.reduceat(weights[order], starts)[shuffle]
     copies = weights if copies is None else copies

@@ -24,9 +24,12 @@ Seed = int | np.random.RandomState | None
 
 
 def check_patterns(
-    estimator: BaseEstimator, X: Patterns, *, vectors: bool, reset: bool
+    estimator: BaseEstimator, X: Patterns, *, vectors: bool, reset: bool, graph: bool = False
 ) -> Patterns:
-    """X as patterns, with its width and column names recorded (`reset`) or checked."""
+    """X as patterns, with its width and column names recorded (`reset`) or checked.
+
+    The rows of a sparse `graph` keep their order, which is usually that of distance.
+    """
     if vectors and _is_ready(estimator, X, reset):
         if reset:
             estimator.n_features_in_ = X.shape[1]
@@ -34,7 +37,7 @@ def check_patterns(
     if vectors:
         formats = ["csr", "csc", "coo"]  # Others are converted, so that their values are checked.
         X = validate_data(estimator, require_sound(X), reset=reset, accept_sparse=formats)
-        return as_matrix(X)
+        return sparse.csr_array(X, dtype=float) if graph and sparse.issparse(X) else as_matrix(X)
     X = as_patterns(X)
     if X.shape[0] == 0:
         raise ValueError("X has no patterns, but at least one is required.")

@@ -33,6 +33,8 @@ class Operator(abc.ABC):
     cost = 1000.0
     #: A bound on the rank, if the features are finitely many.
     most_rank: int | None = None
+    #: Whether compiled code can compute its values without Python.
+    has_source = False
 
     def __init__(self, n_rows: int, n_cols: int) -> None:
         self._rows, self._cols = np.arange(n_rows), np.arange(n_cols)
@@ -123,9 +125,9 @@ class Operator(abc.ABC):
         """
         return None
 
-    def source(self) -> Source | None:
-        """Its values for compiled code on one thread, or None if they need Python."""
-        return None
+    def source(self) -> Source:
+        """Its float64 values for compiled code on one thread, if it `has_source`."""
+        raise NotImplementedError
 
     def translated(self) -> "Operator":
         """A better conditioned operator that differs from this one by a shift of the features.

@@ -78,7 +78,7 @@ class MatrixOperator(Operator):
     def __init__(self, matrix: np.ndarray) -> None:
         super().__init__(*matrix.shape)
         self._matrix, self._symmetric = frozen(matrix), True
-        self.dtype = matrix.dtype.type
+        self.dtype, self.has_source = matrix.dtype.type, matrix.dtype == np.float64
 
     @classmethod
     def awaiting_queries(cls, cols: np.ndarray) -> Self:
@@ -93,8 +93,8 @@ class MatrixOperator(Operator):
         other._rows = np.arange(len(queries))
         return other
 
-    def source(self) -> Source | None:
-        return of_matrix(self._matrix, self._rows, self._cols) if self.dtype == np.float64 else None
+    def source(self) -> Source:
+        return of_matrix(self._matrix, self._rows, self._cols)
 
     def _diag(self) -> np.ndarray:
         if not self._symmetric:

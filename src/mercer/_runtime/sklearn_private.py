@@ -2,7 +2,7 @@
 
 import functools
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.base import _fit_context as fit_context
 from sklearn.metrics._scorer import _BaseScorer, _PassthroughScorer
 from sklearn.model_selection._search import BaseSearchCV
@@ -36,6 +36,7 @@ __all__ = [
     "configure",
     "fit_context",
     "insert_error_scores",
+    "is_accuracy",
     "is_plain",
     "num_samples",
     "report_failures",
@@ -78,6 +79,12 @@ def is_plain(scorer: object) -> bool:
     """Whether a scorer, or each of several, looks at nothing but predictions."""
     parts = (scorers_of(scorer) or {"score": scorer}).values()
     return all(isinstance(part, _BaseScorer | _PassthroughScorer) for part in parts)
+
+
+def is_accuracy(scorer: object, model: object) -> bool:
+    """Whether a scorer would only call the `score` that classifiers inherit."""
+    inherited = getattr(type(model), "score", None) is ClassifierMixin.score
+    return inherited and type(scorer) is _PassthroughScorer
 
 
 def settings_of(estimator: BaseEstimator) -> dict[str, object]:

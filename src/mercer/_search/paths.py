@@ -1,5 +1,6 @@
 """One fold's fits along the parameter that is cheapest to vary."""
 
+import contextlib
 import time
 import traceback
 from numbers import Real
@@ -12,7 +13,13 @@ from sklearn.pipeline import Pipeline
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import last_step, path_of, path_parameter
-from mercer._runtime.sklearn_private import check_method_params, safe_split, score, scorers_of
+from mercer._runtime.sklearn_private import (
+    check_method_params,
+    is_accuracy,
+    safe_split,
+    score,
+    scorers_of,
+)
 
 
 def configured(estimator: Any, parameters: dict[str, Any]) -> Any:
@@ -62,6 +69,17 @@ class Trial(NamedTuple):
 
     def score(self, model: Any, X: Patterns, y: ArrayLike, rows: np.ndarray) -> Any:
         params = check_method_params(self.X, self.score_params, rows)
+        is_plain = isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biu"
+        if (
+            is_plain
+            and not params
+            and is_accuracy(self.scorer, model)
+            and hasattr(model, "predict")
+        ):
+            with contextlib.suppress(
+                ValueError
+            ):  # scikit-learn's checks take longer than a small fit.
+                return float(np.mean(model.predict(X) == y))
         return score(model, X, y, self.scorer, params, self.error_score)
 
     def failed(self) -> dict[str, Any]:

@@ -37,6 +37,8 @@ from mercer._search import closed_forms, grids
 from mercer._search.grams import Grams
 from mercer._search.paths import Path, Trial, configured, paths_of, walk
 
+_TINY_ROWS = 200
+
 
 def _best_has(method: str) -> Callable[[Any], bool]:
     def check(search: BaseEstimator) -> bool:
@@ -233,6 +235,10 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
             tick()
             return outcomes
 
+        # Fits this small spend their time in Python, where threads only get in each other's way.
+        if all(_is_tiny(trial.X, train) for trial, _, train, _ in jobs):
+            with limited(1):
+                return [run(job) for job in jobs]
         with serial_blas():
             return in_parallel(run, jobs)
 
@@ -287,6 +293,11 @@ def automatic_search(
     search = KernelSearchCV(estimator, cv=splits, scoring=scoring, refit=False, error_score="raise")
     search._fixed = frozenset(fixed)
     return search if search._grid_axes(X, y, splits) else None
+
+
+def _is_tiny(X: Patterns, train: np.ndarray) -> bool:
+    is_numeric = hasattr(X, "shape") and len(X.shape) == 2
+    return is_numeric and len(train) <= _TINY_ROWS and X.shape[1] <= _TINY_ROWS
 
 
 def _count(splits: list | None) -> int:

@@ -25,11 +25,13 @@ from mercer._spatial.projections import Projection
 # A problem of fewer multiply-adds than this is not worth compiling a search for.
 _TINY = 3e5
 # Trees are tried up to the one width and projections from the other, given queries to repay them.
-_TREE_WIDTH, _PROJECTION_WIDTH, _TREE_QUERIES, _PROJECTION_QUERIES = 16, 192, 500, 2000
+_TREE_WIDTH, _PROJECTION_WIDTH = 16, 192
+_TREE_QUERIES, _PROJECTION_QUERIES = 500, (5000 if HAS_PAIR_PRODUCTS else 500)
 # A call costs as much as this many queries at least, and with fewer, integers waste their lanes.
 _FEW_QUERIES = 32
-# A row in a leaf costs many times as much as one in a screen.
-_TREE_SHARE = 0.05
+# A row in a leaf costs many times as much as one in a screen. But a screen meets the rows in no
+# order, and so takes up more candidates: for each neighbour, as costly as so many features.
+_TREE_SHARE, _OFFERS = 0.07, 1000
 
 
 class VectorIndex:
@@ -89,7 +91,7 @@ class VectorIndex:
         if k not in self._tree_shares:
             trial = self._X[:32], k, 2 * k + ROOMS[1]
             self._tree_shares[k] = kd_tree.shortlists(self._tree, self._norm, *trial)[1]
-        return self._tree_shares[k] < _TREE_SHARE
+        return self._tree_shares[k] < _TREE_SHARE + _OFFERS * k / self._X.size
 
     def _methods(self, queries: int, k: int) -> tuple[list, float]:
         """For each of `ROOMS` a screen, given a batch and its operator; and the cost of a pair."""

@@ -143,7 +143,8 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         return self._checked(X, self._learnt.effective_metric_, reset=False)
 
     def _checked(self, X: Patterns, metric: Metric, *, reset: bool) -> Patterns:
-        X = check_patterns(self, X, vectors=is_on_vectors(metric), reset=reset)
+        graph = metric == "precomputed" and not reset
+        X = check_patterns(self, X, vectors=is_on_vectors(metric), reset=reset, graph=graph)
         if metric == "precomputed":
             check_non_negative(X, "precomputed distance matrix.")
         return X

@@ -63,11 +63,12 @@ def calibrate(
     judged[np.arange(len(judges))[:, None], which] = values[folds[:, None], own]
     logits = judged * sigmoids[:, 0] + sigmoids[:, 1]
 
-    def loss(steepness: float) -> float:
-        p = couple(steepness * logits, len(copies))
-        return -(votes * np.log(p[np.arange(len(judges)), sample.y[judges]])).sum()
-
-    return sigmoids * min(_STEEPNESSES, key=loss)
+    losses = np.empty(len(_STEEPNESSES))
+    for part in batches(len(losses), BLOCK_VALUES // logits.size):
+        steepened = (_STEEPNESSES[part, None, None] * logits).reshape(-1, len(pairs))
+        p = couple(steepened, len(copies)).reshape(-1, len(judges), len(copies))
+        losses[part] = -(votes * np.log(p[:, np.arange(len(judges)), sample.y[judges]])).sum(axis=1)
+    return sigmoids * _STEEPNESSES[losses.argmin()]
 
 
 def _judges(dealt: np.ndarray, order: np.ndarray, most: int | None) -> tuple[np.ndarray, ...]:

@@ -29,8 +29,8 @@ _INFEASIBLE = (
     "their boundary favours the larger one. Lower nu, or use class_weight='balanced'."
 )
 _NO_MARGIN = (
-    "the classes overlap too much for this nu to leave a margin that is worth the name. Raise nu, "
-    "or lower tol to look for a thinner one"
+    "the classes overlap too much for this nu to leave any margin that shows. Raise nu, or lower"
+    " tol to look for a thinner one"
 )
 # Without a margin, |w|^2 falls for as long as the solver runs. While none is in sight, the solver
 # runs for so many steps of each variable at a time. It gives up once |w|^2 has fallen by this

@@ -1,5 +1,6 @@
 """Support vector classification of any number of classes, by all their pairs."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
@@ -22,6 +23,8 @@ from mercer._solvers.qp.solution import Settings
 
 #: From K, `all_pairs` and any earlier solutions to those of `soft_margin` problems.
 PairSolver = Callable[[Operator, Batch, Settings, Monitor, Solutions | None], Solutions]
+
+_spare = threading.local()
 
 
 class PairParameters(SolverParameters, Protocol):
@@ -46,10 +49,18 @@ def fit_pairs(
     found = solve(K, all_pairs(sample.y, sample.weights), settings, monitor, previous)
     votes = _laid_out(training, found)
     if is_probabilistic(model):
-        keys = _fold_keys(training, np.random.RandomState(seed_of(model.random_state)))
+        keys = _fold_keys(training, _seeded(seed_of(model.random_state)))
         sigmoids = calibrate(K, sample, found, settings, keys)
         votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
     return votes.indexed_as(training), found
+
+
+def _seeded(seed: int) -> np.random.RandomState:
+    """`RandomState(seed)`. Seeding an old one takes a twentieth of the time."""
+    if not hasattr(_spare, "random"):
+        _spare.random = np.random.RandomState()
+    _spare.random.seed(seed)
+    return _spare.random
 
 
 def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
@@ -72,8 +83,8 @@ def _laid_out(training: Training, found: Solutions) -> Votes:
     slack[at] = np.maximum(pairs.dual.target * (found.gradient - pairs.spread(intercepts)), 0.0)
     dealt, labels = sample.deal(dual, capacity), sample.y[sample.owner]
     support, used = np.flatnonzero(dealt.any(axis=1)), np.flatnonzero(dual.any(axis=1))
-    support = support[np.argsort(labels[support], kind="stable")]
-    used = used[np.argsort(sample.y[used], kind="stable")]
+    support = support[labels[support].argsort(kind="stable")]
+    used = used[sample.y[used].argsort(kind="stable")]
     counts = np.bincount(labels[support], minlength=count)
     outputs: Any = 0 if count == 2 else slice(None)  # Two classes have a single function.
     places = np.zeros(len(sample.y), np.int64)

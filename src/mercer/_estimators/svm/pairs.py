@@ -30,10 +30,10 @@ def all_pairs(labels: np.ndarray, weights: np.ndarray) -> Batch:
     """A `soft_margin` problem for each pair, positive class first, with `weights` as bounds."""
     counts = np.bincount(labels)
     sides = pairs_of(len(counts)).ravel()
-    lengths, ends = counts[sides], np.cumsum(counts[sides])
-    places = np.arange(ends[-1]) + np.repeat(np.cumsum(counts)[sides] - ends, lengths)
-    rows = np.argsort(labels, kind="stable")[places]
-    signs = np.repeat(1.0 - 2 * (np.arange(len(sides)) % 2), lengths)
+    lengths, ends = counts[sides], counts[sides].cumsum()
+    places = np.arange(ends[-1]) + (counts.cumsum()[sides] - ends).repeat(lengths)
+    rows = labels.argsort(kind="stable")[places]
+    signs = np.array([1.0, -1.0] * (len(sides) // 2)).repeat(lengths)
     return Batch(soft_margin(signs, weights[rows]), rows, np.concatenate([[0], ends[1::2]]))
 
 

@@ -1,16 +1,66 @@
 """From decision values to probabilities: a sigmoid for each pair of classes, then coupling."""
 
+import math
+
 import numpy as np
 from scipy.special import expit
 
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
-from mercer._runtime.compiler import compiled
+from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.loops import cholesky, dot, solve_transposed
 from mercer._runtime.threads import in_parallel
 
 # No pair is taken as certain, so every class keeps a finite log-probability.
 _LEAST = 1e-12
+
+
+@inlined
+def _assess(cases: tuple, high: float, low: float, slope: float, offset: float) -> tuple:
+    """The log loss against the targets `high` and `low`, its gradient, and its Hessian."""
+    (values, positive, weights), loss = cases, 0.0
+    g = h = a = b = c = 0.0
+    for i in range(len(values)):
+        v, w, target = values[i], weights[i], high if positive[i] else low
+        z = slope * v + offset
+        e = math.exp(-abs(z))
+        error, curvature = w * ((1.0 if z > 0 else e) / (1 + e) - target), w * e / (1 + e) ** 2
+        loss += w * (max(z, 0.0) + math.log1p(e) - target * z)
+        g, h = g + error * v, h + error
+        a, b, c = a + curvature * v * v, b + curvature * v, c + curvature
+    return loss, g, h, a, b, c
+
+
+@compiled
+def _fit_each(
+    values: np.ndarray,
+    positive: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for run in range(len(out)):
+        own, plus, minus = slice(starts[run], starts[run + 1]), 0.0, 0.0
+        for i in range(own.start, own.stop):
+            plus, minus = plus + weights[i] * positive[i], minus + weights[i] * (not positive[i])
+        moved, total = min(plus, minus) / (min(plus, minus) + 2), plus + minus
+        cases, base = (values[own], positive[own], weights[own]), math.log(plus / minus)
+        slope, offset, least, step = 0.0, base, np.inf, (0.0, 0.0)
+        for _ in range(200):  # Newton's method, which halves any step that does not help.
+            trial = slope - step[0], offset - step[1]
+            loss, g, h, a, b, c = _assess(
+                cases, 1 - moved / plus, moved / minus, trial[0], trial[1]
+            )
+            if not loss <= least:
+                step = step[0] / 2, step[1] / 2
+                continue
+            (slope, offset), least, a, c = trial, loss, a + 1e-12 * total, c + 1e-12 * total
+            determinant = max(a * c - b * b, 1e-12 * total * c)
+            step = (c * g - b * h) / determinant, (a * h - b * g) / determinant
+            if g * step[0] + h * step[1] < 1e-14 * total:
+                break
+        # Balanced costs make a tie of the base rate, which then goes to the commoner class.
+        out[run, 0], out[run, 1] = (slope, offset) if slope > 0 else (0.0, base * (1 + 1e-9))
 
 
 def fit_sigmoids(
@@ -23,37 +73,10 @@ def fit_sigmoids(
     both, which keeps the base rate. The slope is never negative: a machine that shows no skill
     yields the base rate.
     """
-    run = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-
-    def total(terms: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(terms, starts[:-1], axis=-1)
-
-    plus, minus = total(weights * positive), total(weights * ~positive)
-    moved = np.minimum(plus, minus) / (np.minimum(plus, minus) + 2)
-    targets = np.where(positive, (1 - moved / plus)[run], (moved / minus)[run])
-    weights = weights / (plus + minus)[run]
-    moments = np.stack([weights * values**2, weights * values, weights])
-
-    def assess(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        z = point[0][run] * values + point[1][run]
-        return total(weights * (np.logaddexp(0, z) - targets * z)), expit(z)
-
-    mean = total(weights * targets)
-    point = np.stack([0 * mean, np.log(mean / (1 - mean))])
-    loss, p = assess(point)
-    for _ in range(100):  # Newton's method, on all of them at once.
-        gradient, (a, b, c) = total(moments[1:] * (p - targets)), total(moments * (p * (1 - p)))
-        a, c, (g, h) = a + 1e-12, c + 1e-12, gradient
-        step = np.stack([c * g - b * h, a * h - b * g]) / np.maximum(a * c - b * b, 1e-12 * c)
-        step *= (gradient * step).sum(axis=0) >= 1e-14
-        if not step.any():
-            break
-        while (worse := (found := assess(point - step))[0] > loss).any():
-            step[:, worse] /= 2
-        point, (loss, p) = point - step, found
-    # Balanced costs make a tie of the base rate, which then goes to the commoner class.
-    flat = np.stack([0 * mean, np.log(plus / minus) * (1 + 1e-9)])
-    return np.ascontiguousarray(np.where(point[0] > 0, point, flat).T)
+    out = np.empty((len(starts) - 1, 2))
+    for part in batches(len(out), costs.SCALAR_CALL * len(out) // (30 * len(values))):
+        _fit_each(values, positive, weights, starts[part.start :], out[part])
+    return out
 
 
 @compiled
@@ -89,6 +112,6 @@ def couple(logits: np.ndarray, count: int) -> np.ndarray:
     def run(part: slice) -> None:
         _couple(np.ascontiguousarray(expit(logits[part])), np.empty((count, count)), out[part])
 
-    in_parallel(run, list(batches(len(out), int(costs.THREAD / count**2 / (count + 20)) + 16)))
+    in_parallel(run, list(batches(len(out), int(4 * costs.THREAD / count**2 / (count + 100)) + 16)))
     out = np.maximum(out, _LEAST)
     return out / out.sum(axis=1, keepdims=True)

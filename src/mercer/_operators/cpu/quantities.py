@@ -14,6 +14,7 @@ from mercer._runtime.simd import (
     Vector,
     absolute,
     at_least,
+    fill_panel,
     fill_strip,
     fma,
     load_like,
@@ -58,9 +59,12 @@ def pack_dense(
     """Transpose `rows` into panels. The last row is repeated to fill the last panel."""
     lanes = panel_lanes(strip)
     for first in range(0, len(rows), lanes):
-        for lane in range(lanes):
-            start = patterns.starts[term, rows[min(first + lane, len(rows) - 1)]]
-            to = at + first * width + lane
+        count, start = min(lanes, len(rows) - first), patterns.starts[term, rows[-1]]
+        for k in range(width if count < lanes else 0):
+            last = fill_panel(strip, peek(patterns.values, start + k))
+            store(strip, at + first * width + k * lanes, last)
+        for lane in range(count):
+            start, to = patterns.starts[term, rows[first + lane]], at + first * width + lane
             for k in range(width):
                 store(strip, to + k * lanes, peek(patterns.values, start + k))
 

@@ -88,7 +88,7 @@ class TiledOperator(Operator):
 
     def _bind(self, row_side: Side, col_side: Side) -> None:
         """Lay out the strip and the slots so that either side can be the packed one."""
-        self.row_side, self.col_side = row_side, col_side
+        self.row_side, self.col_side, self.has_source = row_side, col_side, self.dtype == np.float64
         self.lanes = STRIP_BYTES // np.dtype(self.dtype).itemsize
         table, strip, slots = [], 0, 0
         for t, term in enumerate(self.terms):
@@ -210,9 +210,7 @@ class TiledOperator(Operator):
     def _diag(self) -> np.ndarray:
         return self.row_side.data.diag
 
-    def source(self) -> Source | None:
-        if self.dtype != np.float64:
-            return None
+    def source(self) -> Source:
         sides = self.row_side.stored, self._rows, self.col_side.stored, self._cols
         return of_tiles(self.plan, *sides, self.workspace())
 

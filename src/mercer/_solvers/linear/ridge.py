@@ -14,7 +14,14 @@ from scipy import linalg
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._solvers.linear.conjugate import IndefiniteError
-from mercer._solvers.linear.system import TOL, Factored, Iterative, System, is_best_factored
+from mercer._solvers.linear.system import (
+    TOL,
+    Factored,
+    Iterative,
+    System,
+    TooRoughError,
+    is_best_factored,
+)
 from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Status, certified, is_close
 
 # The most solves, each for the fresh residual of the last.
@@ -49,10 +56,10 @@ def solve(
     watch = _Watch(report)
     problem = K, y, root, alpha, intercept, is_psd, watch
     if solver == "cg":
-        return _refine(Iterative(K, root, alpha), *problem)
+        return _refine(Iterative(K, root, alpha, refined=True), *problem)
     if solver == "auto" and is_psd is not False and not is_best_factored(K, alpha, y.shape[1]):
-        with contextlib.suppress(IndefiniteError, linalg.LinAlgError):
-            fit = _refine(Iterative(K, root, alpha), *problem)
+        with contextlib.suppress(IndefiniteError, TooRoughError, linalg.LinAlgError):
+            fit = _refine(Iterative(K, root, alpha, refined=True, may_decline=True), *problem)
             if fit.certificate.converged or watch.stopped or len(y) > LARGEST_STORED:
                 return fit
     return _refine(Factored(K, root, alpha), *problem)

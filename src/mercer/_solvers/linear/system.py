@@ -10,7 +10,7 @@ from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import serial_blas
-from mercer._solvers.linear import low_rank
+from mercer._solvers.linear import low_rank, vecchia
 from mercer._solvers.linear.conjugate import IndefiniteError, iterates
 from mercer._solvers.result import Report
 
@@ -20,6 +20,11 @@ TOL = 1e-6
 _RANK, _FACTOR_BYTES = 13, 8e8
 # The most conjugate gradient steps in one solve.
 _ITERATIONS = 200
+# A kernel is rough if the factor misses this many times alpha of the average row. Cholesky is then
+# quicker up to so many rows.
+_ROUGH, _ROUGH_BUT_FACTORED = 3, 5000
+# Float32 products leave about this share of such a kernel's residual, so a solve stops there.
+_ROUGH_REDUCTION = 3e-4
 
 
 class Factored:
@@ -66,44 +71,83 @@ def _matrix(K: Operator, root: np.ndarray, alpha: float) -> np.ndarray:
     return M.T  # LAPACK's order, so that it is not copied.
 
 
+class TooRoughError(Exception):
+    """Cholesky would be quicker than conjugate gradients."""
+
+
 class Iterative:
-    """Solves the system by conjugate gradients, preconditioned with a low-rank factor of K."""
+    """Solves the system by conjugate gradients, preconditioned with a low-rank factor of K.
+
+    If the kernel is so rough that the factor misses much more than alpha, a sparse factor of the
+    rest joins it. With `may_decline`, a modest system of that kind is a `TooRoughError` instead.
+    Solutions that will be `refined` by their fresh residuals may be rougher.
+    """
 
     definite = True
 
-    def __init__(self, K: Operator, root: np.ndarray, alpha: float) -> None:
+    def __init__(
+        self,
+        K: Operator,
+        root: np.ndarray,
+        alpha: float,
+        *,
+        refined: bool = False,
+        may_decline: bool = False,
+    ) -> None:
         if not alpha > 0:
             raise ValueError("Conjugate gradients need alpha > 0. Use solver='cholesky'.")
         self._root, self._alpha, self.steps = root[:, None], alpha, 0
         self._K = K.within(0.1 * alpha, root**2)  # Or the system might not be definite.
-        source = self._K if 1e-7 * root**2 @ K.diag < 0.1 * alpha else K
-        room = _FACTOR_BYTES / (len(root) * np.dtype(source.dtype).itemsize)
+        self._least = 0.0
+        self._U: list[vecchia.Block] = []
         with serial_blas():
-            rank = int(min(_RANK * len(root) ** 0.5, room))
-            F = low_rank.factorise(source, root**2 / alpha, rank, enough=1.0).F
-            F *= self._root.astype(F.dtype)
+            F, missing = self._factorise(K.rough())
+            is_rough = missing > _ROUGH * len(root)
+            if is_rough and may_decline and len(root) <= _ROUGH_BUT_FACTORED:
+                raise TooRoughError
+            if is_rough and refined:  # Its least eigenvalues are well above alpha.
+                self._K = K.within(_ROUGH * alpha, root**2)
+                self._least = _ROUGH_REDUCTION * bool(self._K.error)
+            if is_rough:
+                self._U = vecchia.whiten(K, root, alpha, F)
+            elif F.dtype != K.dtype and (self._K is K or 1e-7 * root**2 @ K.diag >= 0.1 * alpha):
+                del F
+                F = self._factorise(K)[0]
             core = low_rank.transposed_product(F, F)
-            core.flat[:: len(core) + 1] += alpha + 4 * np.finfo(F.dtype).eps * core.diagonal()
+            rounding = 4 * np.finfo(F.dtype).eps * core.diagonal()
+            core.flat[:: len(core) + 1] += (1.0 if is_rough else alpha) + rounding
             self._correction = low_rank.woodbury(F, core)
+
+    def _factorise(self, K: Operator) -> tuple[np.ndarray, float]:
+        """F with F F' near S K S, and the trace that it misses, as a multiple of alpha."""
+        count = len(self._root)
+        rank = int(min(_RANK * count**0.5, _FACTOR_BYTES / (count * np.dtype(K.dtype).itemsize)))
+        F, _, missing = low_rank.factorise(K, self._root[:, 0] ** 2 / self._alpha, rank, enough=1.0)
+        F *= self._root.astype(F.dtype)
+        return F, missing
 
     def _multiply(self, U: np.ndarray) -> np.ndarray:
         return self._root * self._K.matmul(self._root * U) + self._alpha * U
 
     def _precondition(self, R: np.ndarray) -> np.ndarray:
-        """(F F' + alpha I)^-1 R, up to a factor."""
-        return R - self._correction(R)
+        """(F F' + alpha I)^-1 R up to a factor, or with the inverse of U'U in place of alpha I."""
+        if not self._U:
+            return R - self._correction(R)
+        whitened = vecchia.product(self._U, R)
+        return vecchia.transposed_product(self._U, whitened - self._correction(whitened))
 
     def solve(
         self, B: np.ndarray, reduction: float = TOL, report: Report | None = None
     ) -> np.ndarray:
         sizes = np.linalg.norm(B, axis=0)
+        enough = max(reduction, self._least)
         sizes[sizes == 0] = 1.0  # Unit columns keep float32 clear of underflow.
         with serial_blas():
             steps = iterates(self._multiply, self._precondition, B / sizes)
             for X, R in itertools.islice(steps, _ITERATIONS):  # noqa: B007
                 self.steps += 1
                 left = np.linalg.norm(R, axis=0).max()
-                if left <= reduction or (report and report(left * TOL / reduction)):
+                if left <= enough or (report and report(left * TOL / reduction)):
                     break
         return X * sizes
 

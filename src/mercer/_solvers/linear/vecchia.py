@@ -1,95 +1,94 @@
-"""A sparse factor U with U'U close to the inverse of S K S + alpha I, for rough kernels.
+"""A sparse inverse factor for what a low-rank factor leaves of a rough kernel.
 
-Read as a covariance, the matrix says how to predict each row's value from the earlier rows'. Under
-a rough kernel the nearest of those screen off the rest, so each row of U is that prediction's error
-from them alone, scaled to unit variance (Vecchia, JRSS B 50, 1988; Schaefer, Katzfuss and Owhadi,
-SIAM J. Sci. Comput. 43, 2021). The rows must come in a random order.
+Read as a covariance, R = S K S + alpha I - F F' says how to predict a group of rows from the
+earlier groups. The nearest of their rows screen off the rest, so U holds the errors of the
+prediction from those alone, whitened. Then U'U is close to the inverse of R (Vecchia, JRSS B 50,
+1988; in groups: Stein, Chi and Welty, JRSS B 66, 2004).
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg
 
 from mercer._operators.operator import Operator
-from mercer._operators.source import Source, fill
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.compiler import compiled, frozen, inlined
-from mercer._runtime.loops import cholesky, select, solve_transposed
-from mercer._runtime.simd import peek
-from mercer._runtime.threads import in_parallel
-from mercer._solvers.linear.conjugate import IndefiniteError
+from mercer._runtime.threads import allowance, in_parallel
+
+# The most rows in a group, and how many earlier rows predict it.
+_GROUP, _NEIGHBOURS = 256, 700
 
 
-class _Scratch(NamedTuple):
-    keys: np.ndarray
-    candidates: np.ndarray
-    positions: np.ndarray
-    slots: np.ndarray
-    block: np.ndarray
+class Block(NamedTuple):
+    """U[rows][:, members]. The members end with the rows themselves."""
+
+    rows: np.ndarray
+    members: np.ndarray
+    values: np.ndarray
 
 
-@inlined
-def _nearest(values: np.ndarray, scales: np.ndarray, i: int, most: int, work: _Scratch) -> int:
-    """Put first among the candidates the `most` rows before i that are most correlated with it."""
-    count, floor = 0, -1.0
-    for j in range(i):
-        correlation = abs(peek(values, j)) * peek(scales, j)
-        if correlation > floor:
-            work.keys[count], work.candidates[count], count = -correlation, j, count + 1
-        if count == len(work.keys) or (j == i - 1 and count > most):
-            select(work.keys, work.candidates, 0 * j, count - 1, most)
-            count, floor = most, -work.keys[most]
-    return count
+def _groups(K: Operator, rows: np.ndarray, scales: np.ndarray) -> list[np.ndarray]:
+    """Halve the rows again and again, by which of two distant ones they are more like."""
+    if len(rows) <= _GROUP:
+        return [rows]
+    pole, likeness = rows[:1], []
+    for _ in range(3):  # The next pole is far from the last, but no outlier.
+        likeness.append(K.block(pole, rows)[0] * scales[rows] * scales[pole])
+        pole = rows[np.argsort(likeness[-1])[[len(rows) // 20]]]
+    halves = np.array_split(rows[np.argsort(likeness[1] - likeness[2])], 2)
+    return [group for half in halves for group in _groups(K, np.sort(half), scales)]
 
 
-@compiled
-def _factor_rows(
-    source: Source,
-    rows: np.ndarray,
-    values: np.ndarray,
-    scales: np.ndarray,
-    root: np.ndarray,
-    alpha: float,
-    work: _Scratch,
-    out: tuple[np.ndarray, np.ndarray],
-) -> None:
-    for r in range(len(rows)):
-        u, members, A = out[0][r], out[1][r], work.block
-        count = _nearest(values[r], scales, rows[r], len(u) - 1, work) + 1
-        work.candidates[count - 1] = rows[r]
-        for m in range(count):
-            members[m], work.positions[m] = work.candidates[m], source.rows[work.candidates[m]]
-        fill(source, work.positions[:count], work.positions[:count], A, work.slots[:count], 0 * r)
-        for m in range(count):
-            for k in range(m + 1):
-                A[m, k] *= root[members[m]] * root[members[k]]
-            A[m, m] += alpha
-        cholesky(A, count)
-        u[count - 1] = 1.0
-        solve_transposed(A, u, count)
+def _nearest(K: Operator, rows: np.ndarray, others: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Those of the `others` that are most correlated with any of the `rows`."""
+    if len(others) <= _NEIGHBOURS:
+        return others
+    parts, own = batches(len(others), BLOCK_VALUES // (16 * len(rows))), scales[rows, None]
+    best = np.concatenate([np.abs(K.block(rows, others[p]) * own).max(axis=0) for p in parts])
+    return others[np.argpartition(-best * scales[others], _NEIGHBOURS)[:_NEIGHBOURS]]
 
 
-def factor(
-    K: Operator, root: np.ndarray, alpha: float, neighbours: int, first: int = 0
-) -> sparse.csr_array:
-    """The rows of U from the `first` on, each with so many `neighbours`. K must have a `source`."""
-    count, width, rough = len(root), neighbours + 1, K.rough()
-    shape = count - first, width
-    data, columns = np.zeros(shape), np.zeros(shape, np.int32)
-    scales = np.maximum(K.diag, 1e-300) ** -0.5
+def whiten(K: Operator, root: np.ndarray, alpha: float, F: np.ndarray) -> list[Block]:
+    """Return U, and replace F by U F. Use it with BLAS held at one thread."""
+    rough, diag = K.rough(), np.maximum(K.diag, 1e-60)
+    scales = (diag**-0.5).astype(rough.dtype)
+    # More than F's rounding error, so that R stays definite.
+    floors = alpha + 30 * (np.finfo(F.dtype).eps * diag + rough.error) * root**2
+    groups = _groups(rough, np.arange(len(root)), scales)
+    order, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
 
-    def run(part: slice) -> None:
-        rows = first + np.arange(part.start, part.stop)
-        values = frozen(rough.block(rows, np.arange(rows[-1])))
-        indices = np.empty(3 * width, np.int64), np.empty(width, np.int64), np.arange(width)
-        work = _Scratch(np.empty(3 * width), *indices, np.empty((width, width)))
-        _factor_rows(
-            K.source(), rows, values, scales, root, alpha, work, (data[part], columns[part])
-        )
+    def factor(g: int) -> tuple[Block, np.ndarray]:
+        rows = groups[g]
+        members = np.append(_nearest(rough, rows, order[: starts[g]], scales), rows)
+        known, weights = F[members], root[members]
+        R = K.block(members, members) * weights * weights[:, None] - known @ known.T
+        R.flat[:: len(R) + 1] += floors[members]
+        last = np.eye(len(R), len(rows), len(rows) - len(R))
+        u = linalg.solve_triangular(np.linalg.cholesky(R).T, last, check_finite=False).T
+        block = Block(rows, members, np.ascontiguousarray(u, F.dtype))
+        return block, block.values @ known
 
-    in_parallel(run, list(batches(len(data), min(BLOCK_VALUES // count, 256))))
-    if not np.isfinite(data).all():
-        raise IndefiniteError()
-    starts = np.arange(0, data.size + 1, width)
-    return sparse.csr_array((data.ravel(), columns.ravel(), starts), (len(data), count))
+    U = []
+    for wave in reversed(
+        list(batches(len(groups), 4 * allowance()))
+    ):  # Each needs F's earlier rows.
+        for block, whitened in in_parallel(factor, range(len(groups))[wave][::-1]):
+            F[block.rows] = whitened
+            U.append(block)
+    return U
+
+
+def product(U: list[Block], V: np.ndarray) -> np.ndarray:
+    """U V."""
+    out, V = np.empty(V.shape), V.astype(U[0].values.dtype)
+    for rows, members, values in U:
+        out[rows] = values @ V[members]
+    return out
+
+
+def transposed_product(U: list[Block], V: np.ndarray) -> np.ndarray:
+    """U'V."""
+    out, V = np.zeros(V.shape), V.astype(U[0].values.dtype)
+    for rows, members, values in U:
+        out[members] += values.T @ V[rows]
+    return out

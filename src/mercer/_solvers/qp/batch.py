@@ -3,7 +3,6 @@
 Those that are modest and well behaved are solved by chunking. The block solver takes the rest.
 """
 
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -25,6 +24,8 @@ from mercer._solvers.result import Certificate, Status, combined
 _LONE, _AMONG_MANY = 600, 3200
 # The whole matrix is stored if that saves kernel values, up to this many rows: 390 MB.
 _MOST_STORED = 7000
+# A matrix of this many rows stays in cache, and is stored if many problems will read it.
+_SMALL = 300
 # What a round of chunking costs for each variable, beside the kernel values.
 _ROUND = 4000
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -56,7 +57,7 @@ class Batch:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Give each variable its programme's value."""
-        return np.repeat(values, self.starts[1:] - self.starts[:-1])
+        return values.repeat(self.starts[1:] - self.starts[:-1])
 
     def matrix(
         self, values: np.ndarray, count: int, places: np.ndarray | None = None
@@ -64,7 +65,7 @@ class Batch:
         """A column for each programme, and `count` rows. `places` renumbers the patterns."""
         used = values.nonzero()[0]
         rows = self.rows[used] if places is None else places[self.rows[used]]
-        parts = values[used], rows, np.searchsorted(used, self.starts)
+        parts = values[used], rows, used.searchsorted(self.starts)
         return sparse.csc_array(parts, (count, len(self)))
 
 
@@ -88,7 +89,7 @@ class Solutions:
 
     @property
     def missing(self) -> list[int]:
-        return np.flatnonzero(np.isnan(self.violation)).tolist()
+        return np.isnan(self.violation).nonzero()[0].tolist()
 
     def __getitem__(self, p: int) -> Solution:
         if p in self.singles:
@@ -105,6 +106,8 @@ class Solutions:
 
     def certificate(self) -> Certificate:
         """That of all together."""
+        if not self.singles:
+            return self._certificate(slice(None))
         chunked = np.ones(len(self.batch), bool)
         chunked[list(self.singles)] = False
         singles = [self.singles[p].certificate for p in sorted(self.singles)]
@@ -172,24 +175,25 @@ def attempt(
 def _run(
     K: Operator, problems: Problems, queue: np.ndarray, goal: Goal, progress: Callable[[int], None]
 ) -> None:
-    sizes, scratch = problems.starts[queue + 1] - problems.starts[queue], threading.local()
+    sizes = problems.starts[queue + 1] - problems.starts[queue]
     count, groups = K.shape[0], problems.facts.shape[1] - chunking.INTERCEPTS
     work = sizes * (sizes * 2.0 * (K.cost + costs.STORE) + _ROUND)
 
     def run(K: Operator, part: slice) -> None:
         def each_thread() -> None:
-            if not hasattr(scratch, "chunk"):
-                scratch.chunk = Chunk.of_size(sizes.max(), groups, problems.box.epsilon)
-            chunking.solve_each(K.source(), problems, queue[part], counter, goal, scratch.chunk)
+            chunk = Chunk.of_size(sizes.max(), groups, problems.box.epsilon)
+            chunking.solve_each(K.source(), problems, queue[part], counter, goal, chunk)
 
         counter = np.zeros(1, np.int64)
         together(each_thread, min(part.stop - part.start, int(work[part].sum() / costs.THREAD)))
         progress(part.stop - part.start)
 
-    if K.source() is None:
+    if not K.has_source:
         if count > _MOST_STORED or count**2 > 2 * (sizes @ sizes):
             return
         K = _stored(K, problems.rows)
+    elif count <= _SMALL and len(queue) > count // 16:
+        K = MatrixOperator(K.block())
     done, costly = 0, K.cost > costs.COSTLY and count <= _MOST_STORED
     if len(queue) > 2 and (costly or sizes.max() > chunking.MOST_MEMBERS):
         # The first two problems show what share of their columns the others will need.
@@ -216,9 +220,9 @@ def _stored(K: Operator, rows: np.ndarray) -> Operator:
 
 def _parts(work: np.ndarray, start: int) -> Iterator[slice]:
     """Runs of problems that are short enough for Ctrl-C, and long enough for all threads."""
-    before = np.cumsum(work) - work
+    before = work.cumsum() - work
     while start < len(work):
         checkpoint()
-        stop = max(int(np.searchsorted(before, before[start] + 4 * costs.CALL)), start + 16)
+        stop = max(int(before.searchsorted(before[start] + 4 * costs.CALL)), start + 16)
         yield slice(start, min(stop, len(work)))
         start = stop

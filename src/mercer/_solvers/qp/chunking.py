@@ -85,7 +85,7 @@ class Chunk(NamedTuple):
             np.empty((2, count)),
             np.empty((4, groups)),
             keys,
-            np.arange(count) + np.zeros((3, 1), np.int64),
+            np.arange(count)[None].repeat(3, axis=0),
             _smo_address(),
         )
 
