@@ -10,7 +10,7 @@ from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
 from mercer._operators.source import Source, of_matrix
 from mercer._runtime import costs, crew
-from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.compiler import compiled, frozen, linked
 from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
 
 # Rows summed in registers before the sum is widened: few enough for the prefetcher to follow.
@@ -23,7 +23,7 @@ LARGEST_STORED = 12_000
 _SMALL = 1000
 
 
-@compiled
+@linked
 def _combine(
     matrix: np.ndarray,
     rows: np.ndarray,

@@ -8,6 +8,7 @@ checksum guards it, because damaged machine code would crash every process that 
 
 import contextlib
 import functools
+import gc
 import hashlib
 import logging
 import os
@@ -55,6 +56,13 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return dispatcher
 
 
+def linked(function: Callable[..., int]) -> Callable[..., int]:
+    """Compile a function that is called only at its `entry_point`. It is cached on disk."""
+    dispatcher: Any = numba.njit(no_cpython_wrapper=True, pipeline_class=_Compiler, **_OPTIONS)(function)
+    dispatcher._cache = _DiskCache(function)
+    return dispatcher
+
+
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a step that only compiled functions call."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _StepCompiler}
@@ -77,6 +85,9 @@ class _StepLibrary(codegen.JITCodeLibrary):
     longer than all the rest of the compilation.
     """
 
+    def _optimize_functions(self, module: object) -> None:
+        module.data_layout = self._codegen._data_layout  # type: ignore[attr-defined]
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -96,7 +107,13 @@ class _Compiler(compiler.Compiler):
     def compile_extra(self, func: Callable[..., Any]) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(func)
+        collecting = gc.isenabled()
+        gc.disable()  # Numba makes so many objects that searching them takes much of its time.
+        try:
+            return super().compile_extra(func)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 class _StepCompiler(_Compiler):

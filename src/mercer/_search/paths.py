@@ -69,7 +69,8 @@ class Trial(NamedTuple):
 
     def score(self, model: Any, X: Patterns, y: ArrayLike, rows: np.ndarray) -> Any:
         params = check_method_params(self.X, self.score_params, rows)
-        is_plain = isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biu"
+        is_plain = isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biuf"
+        is_plain = is_plain and bool((np.floor(np.asarray(y, float)) == y).all())
         if (
             is_plain
             and not params

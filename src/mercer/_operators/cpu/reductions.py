@@ -11,7 +11,7 @@ import numpy as np
 
 from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import frozen, inlined, linked
 from mercer._runtime.simd import (
     accumulate,
     claim,
@@ -113,7 +113,7 @@ def _multiply(
             store(sums, c * lanes + j, 0.0)
 
 
-@compiled
+@linked
 def reduce_tiles(
     plan: Plan,
     streamed: Stored,

@@ -28,7 +28,7 @@ from mercer._solvers.result import Status
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
 _SMALL, _LARGEST = 256, 3072
 # A problem within this multiple of the block that it needs is taken whole.
-_WHOLE = 2.5
+_WHOLE = 1.8
 # Blocks start at this multiple of sqrt(n), where the square tile costs less than the update.
 _BLOCK = 6
 # The share of a block that goes to free variables of the last one, which prevents zigzags.

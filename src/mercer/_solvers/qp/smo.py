@@ -107,9 +107,10 @@ def steps(
         work[DIAGONAL, k], work[POSITION, k] = K[rows[k], k] / 2, k
         flat = max(flat, abs(K[rows[k], k]) * 1e-16)
         _place(work, box, coef, k)
-    i, j, step = 0, 0, 0.0
+    i = j = best = chosen = 0 * budget  # With a literal, each step would be compiled twice.
+    step = 0.0
     for count in range(budget + 1):  # The last turn only brings the gradient up to date.
-        violation, best, slope, chosen = -np.inf, 0, 0.0, 0
+        violation, slope = -np.inf, 0.0
         moved = rows[i] * K.shape[1], rows[j] * K.shape[1]
         for group in range((len(work) - UP) // 2):
             found = _advance(K, work, size, group, moved[0], moved[1], 0.0 if group else step)
