@@ -10,8 +10,10 @@ from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
 from mercer._operators.source import Source, of_matrix
 from mercer._runtime import costs, crew
+from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen, linked
 from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
+from mercer._runtime.threads import in_parallel
 
 # Rows summed in registers before the sum is widened: few enough for the prefetcher to follow.
 _ROWS_AT_ONCE = 8
@@ -151,6 +153,21 @@ class RowCache:
         cached = slots >= 0
         product = combine_rows(self._memory, slots[cached], coef[cached], count)[rows]
         return product + self._operator.matmul(coef[~cached], rows, cols[~cached])
+
+    def block_into(
+        self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
+    ) -> None:
+        """As an operator's, with the rows that are cached copied."""
+        places = self._slot_of[rows]
+        cached, operator = np.flatnonzero(places >= 0), self._operator
+        saving = len(cols) * (operator.cost - costs.MERGE) - costs.READ * operator.shape[0]
+        if saving < 0 or (len(rows) == len(cols) and 3 * len(cached) < 2 * len(rows)):
+            return operator.block_into(out, slots, rows, cols)  # Symmetry saves as much.
+        parts = [cached[part] for part in batches(len(cached), 256)]
+        in_parallel(
+            lambda at: _gather(frozen(self._memory), places[at], cols, out, slots[at]), parts
+        )
+        operator.block_into(out, slots[places < 0], rows[places < 0], cols)
 
     def _admit(self, wanted: np.ndarray) -> None:
         slots = np.argsort(self._last_use, kind="stable")[: len(wanted)]

@@ -58,7 +58,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def linked(function: Callable[..., int]) -> Callable[..., int]:
     """Compile a function that is called only at its `entry_point`. It is cached on disk."""
-    dispatcher: Any = numba.njit(no_cpython_wrapper=True, pipeline_class=_Compiler, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(no_cpython_wrapper=True, pipeline_class=_Compiler, **_OPTIONS)(
+        function
+    )
     dispatcher._cache = _DiskCache(function)
     return dispatcher
 

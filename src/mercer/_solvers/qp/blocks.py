@@ -81,7 +81,7 @@ class _Solver:
         self.size = _first_block_size(count, exact.cost)
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
-        self.square = Square(self.point.operator)
+        self.square = Square(self.point.operator, self.point.values)
         if settings.warm:
             self.resume(settings.warm)
         elif problem.start is not None:
@@ -117,7 +117,7 @@ class _Solver:
         if self.point.operator is not self.exact:
             self.point.refresh(self.exact)
             self.point.use(self.exact, self.settings.cache_size)
-            self.square = Square(self.exact)
+            self.square = Square(self.exact, self.point.values)
 
     def descend(self, goal: float) -> Status:
         """Optimise blocks until the violation is at most `goal`, or say what prevents that."""

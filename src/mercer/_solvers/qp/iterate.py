@@ -38,7 +38,7 @@ class Iterate:
         """Take kernel values from `operator` from now on."""
         self.operator = operator
         costly = operator.cost > costs.COSTLY
-        self._products = RowCache(operator, cache_size) if costly else operator
+        self.values = RowCache(operator, cache_size) if costly else operator
 
     @property
     def all_active(self) -> bool:
@@ -56,7 +56,7 @@ class Iterate:
         self._moved, change = True, values - self.coef[block]
         moved = np.flatnonzero(change)
         self.coef[block], self._slopes = values, None
-        self.gradient -= self._products.matmul(change[moved], self.rows, self.rows[block[moved]])
+        self.gradient -= self.values.matmul(change[moved], self.rows, self.rows[block[moved]])
         length = float(np.abs(change).sum())
         self.drift += self.operator.error * length
         return length
@@ -82,7 +82,7 @@ class Iterate:
         for rows, others, seen in self._shrunk:
             change = self.coef[others] - seen
             moved = np.flatnonzero(change)
-            self.gradient[rows] -= self._products.matmul(change[moved], rows, others[moved])
+            self.gradient[rows] -= self.values.matmul(change[moved], rows, others[moved])
         self._shrunk, self._slopes = [], None
 
     def verify(self, exact: Operator) -> None:

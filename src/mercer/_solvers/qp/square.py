@@ -3,6 +3,7 @@
 import numpy as np
 
 from mercer._operators.operator import Operator
+from mercer._operators.stored import RowCache
 from mercer._runtime import costs
 from mercer._runtime.memory import aligned
 from mercer._solvers.qp import smo
@@ -11,7 +12,8 @@ from mercer._solvers.qp import smo
 class Square:
     """`values[i, j]` is the kernel at `rows[i]` and `rows[j]`. Its rows are padded for SMO."""
 
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, source: Operator | RowCache) -> None:
+        self._source = source
         self.operator, self.rows = operator, np.empty(0, np.int64)
         self.values: np.ndarray = np.empty((0, 0), operator.dtype)
         self._memory = self.values.ravel()
@@ -28,7 +30,7 @@ class Square:
             holes = np.flatnonzero(order < 0)
             order[holes] = np.flatnonzero(~kept)
             K = self._shaped(rows[order], self.values.shape[1])
-            self.operator.block_into(K, holes, self.rows[holes], self.rows)
+            self._source.block_into(K, holes, self.rows[holes], self.rows)
             K[:, holes] = K[holes, :count].T
         else:
             width = smo.padded(count + count // 16, self.operator.dtype)
@@ -36,7 +38,7 @@ class Square:
                 side = max(width, smo.padded(room, self.operator.dtype))
                 self._memory = aligned(side**2, self.operator.dtype)
             order, K = np.arange(count), self._shaped(rows, width)
-            self.operator.block_into(K, order, rows, rows)
+            self._source.block_into(K, order, rows, rows)
         K[:, count : smo.padded(count, self.operator.dtype)] = 0.0
         return order
 
