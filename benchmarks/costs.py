@@ -22,7 +22,7 @@ def seconds(job: Callable[[], Any]) -> float:
 
 def entry(kernel: Kernel, X: Any) -> float:
     """The seconds that one entry of a product takes."""
-    K = kernel._operator(X).rough()
+    K = kernel._operator(X).rough().against(X)
     return seconds(lambda: K.matmul(np.ones(X.shape[0]))) / X.shape[0] ** 2
 
 
@@ -39,7 +39,7 @@ def main() -> None:
         written = seconds(lambda: K.block_into(out, rows, None, None)) / out.size - base
         found["READ"] = seconds(lambda: combine_rows(out, rows, np.ones(ROWS), ROWS)) / out.size
         found["STORE"] = written + found["READ"]
-        found["MERGE"] = entry(Laplacian(), scattered) / 40
+        found["MERGE"] = entry(Laplacian(1e4), scattered) / 40
     print(f"A multiply-add takes {unit * 1e12:.0f} ps.\n\n| Cost | Assumed | Here |\n|---|---|---|")
     for name, value in found.items():
         print(f"| {name} | {getattr(costs, name):.3g} | {value / unit:.3g} |")

@@ -25,9 +25,16 @@ def rate(job: Callable[[], Any], flops: float) -> float:
 
 
 def measure(width: int) -> list[str]:
-    """A float32 Gaussian kernel times a vector. Only the 2 d operations of a distance count."""
+    """A float32 Gaussian kernel times a vector. Only the 2 d operations of a distance count.
+
+    The rows are given again as queries, or symmetry would spare half of them.
+    """
     X = np.random.default_rng(0).normal(size=(ROWS, width))
-    K, coef, A = Gaussian(1 / width)._operator(X).rough(), np.ones(ROWS), np.ones((SIDE, SIDE), "f")
+    K, coef, A = (
+        Gaussian(1 / width)._operator(X).rough().against(X),
+        np.ones(ROWS),
+        np.ones((SIDE, SIDE), "f"),
+    )
     gemm = rate(lambda: A @ A.copy(), 2 * SIDE**3)
     ours = rate(lambda: K.matmul(coef), 2 * width * ROWS**2)
     with limited(1):

@@ -7,8 +7,11 @@ from scipy.spatial.distance import cdist
 
 from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.formula import Quantity
+from mercer._operators.generic import GenericOperator
 from mercer._operators.operator import Operator
+from mercer._operators.source import fill
 from mercer._operators.stored import MatrixOperator
+from mercer._runtime.compiler import compiled
 from mercer.kernels import Gaussian, Laplacian, Linear, Pairwise
 
 RANDOM = np.random.default_rng(0)
@@ -150,3 +153,18 @@ def test_the_weight_vector(case):
             operator.weight_vector(coef)
     else:
         assert_close(operator, operator.weight_vector(coef), X[SUBSET].T @ coef)
+
+
+@compiled
+def read(source, rows, cols, out, slots):
+    fill(source, rows, cols, out, slots, len(slots))
+
+
+def test_a_source_gives_compiled_code_the_same_values(pair):
+    operator, K = pair
+    if not operator.has_source:
+        assert operator.dtype == np.float32 or isinstance(operator, GenericOperator)
+        return
+    source, out = operator.source(), np.zeros((4, 4 + len(COLS)))
+    read(source, source.rows[ROWS], source.cols[COLS], out, np.arange(4))
+    assert_close(operator, out, np.hstack([np.zeros((4, 4)), K[np.ix_(ROWS, COLS)]]))

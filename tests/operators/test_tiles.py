@@ -12,10 +12,13 @@ from support import seeds
 from mercer._data.ordering import row_ranks
 from mercer._data.patterns import as_matrix
 from mercer._operators.cpu import layout
+from mercer._operators.cpu.bounds import EXP2_ERROR
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.stored import MatrixOperator, RowCache
+from mercer._runtime import costs
 from mercer._runtime.compiler import compiled
-from mercer._runtime.simd import exp2, load_panel, panel_lanes, store
+from mercer._runtime.elementary import exp2, log2
+from mercer._runtime.simd import load_panel, panel_lanes, store
 from mercer._runtime.target import register_file
 from mercer._runtime.threads import _pool_at_most, limited
 from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
@@ -27,6 +30,12 @@ def powers_of_two(x):
         store(x, at, exp2(load_panel(x, at)))
 
 
+@compiled
+def logarithms(x):
+    for at in range(0, len(x), panel_lanes(x)):
+        store(x, at, log2(load_panel(x, at)))
+
+
 @pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 120), (np.float64, 1000)])
 def test_exp_is_accurate_and_handles_the_ends(dtype, limit):
     x = np.linspace(-limit, limit, 4096).astype(dtype)
@@ -36,6 +45,37 @@ def test_exp_is_accurate_and_handles_the_ends(dtype, limit):
     np.testing.assert_array_equal(result[:7], [1, 0, 0, 0, np.nan, np.inf, np.inf])
     exact = np.exp2(x[7:].astype(float))
     np.testing.assert_allclose(result[7:], exact, rtol=5 * np.finfo(dtype).eps)
+
+
+def test_the_bound_on_float32_rests_on_the_true_error_of_exp():
+    x = np.linspace(-1, 0, 1 << 22).astype(np.float32)
+    result = x.copy()
+    powers_of_two(result)
+    assert np.abs(result / np.exp2(x.astype(float)) - 1).max() < 0.9 * EXP2_ERROR * 2.0**-24
+
+
+def test_log_is_accurate():
+    x = np.append(np.geomspace(1e-300, 1e300, 2048), np.linspace(0.5, 2, 2048))
+    result = x.copy()
+    logarithms(result)
+    np.testing.assert_allclose(result, np.log2(x), rtol=1e-15)
+
+
+@pytest.mark.parametrize(("count", "width"), [(384, 3), (517, 70), (2300, 70)])
+def test_symmetry_changes_no_block_or_product(count, width, monkeypatch):
+    monkeypatch.setattr(costs, "CALL", 1e6)  # So that the largest takes several bands.
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(count + 9, width)), rng.permutation(count + 9)[:count]
+    exact, K = Gaussian(1 / width)._operator(X), gaussian(X[rows], X[rows], 1 / width)
+    coef, slots = rng.normal(size=(count, 3)), rng.permutation(count)
+    for operator, tol in (exact, 1e-12), (exact.rough(), 1e-4):
+        out = np.full((count, count + 1), -7, operator.dtype)
+        operator.block_into(out, slots, rows, rows)
+        assert np.abs(out[slots, :-1] - K).max() < tol and (out[:, -1] == -7).all()
+        product = operator.matmul(coef, rows, rows)
+        assert np.abs(product - K @ coef).max() < tol
+        with limited(1):
+            np.testing.assert_array_equal(operator.matmul(coef, rows, rows), product)
 
 
 @given(seeds, st.integers(1, 200), st.integers(1, 130), st.integers(1, 50), st.booleans())
@@ -116,9 +156,19 @@ def test_the_row_cache_changes_no_product(seed, megabytes):
         )
 
 
-@given(seeds)
-def test_rows_are_ranked_as_numpy_ranks_them(seed):
-    X = np.random.default_rng(seed).integers(-1, 2, size=(70, 4)).astype(float)
+def test_a_block_is_the_same_whichever_of_its_rows_are_cached():
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(150, 400)), rng.permutation(150)[:90]
+    cache, out = RowCache(Gaussian(1e-3)._operator(X), 1), np.zeros((90, 90))
+    cache.matmul(np.ones(70), np.arange(150), rows[10:80])
+    cache.block_into(out, np.arange(90)[::-1].copy(), rows, rows)
+    np.testing.assert_allclose(out[::-1], gaussian(X[rows], X[rows], 1e-3), atol=1e-12)
+
+
+@given(seeds, st.sampled_from([(70, 4), (3000, 1), (2500, 5), (900, 45)]), st.floats(0.02, 1))
+def test_rows_are_ranked_as_numpy_ranks_them(seed, shape, density):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-1, 2, size=shape) * (rng.random(shape) < density) * 0.5
     expected = np.unique(X, axis=0, return_inverse=True)[1].ravel()
     np.testing.assert_array_equal(row_ranks(X), expected)
     np.testing.assert_array_equal(row_ranks(sparse.csr_array(X)), expected)

@@ -81,7 +81,7 @@ def test_blas_is_held_at_one_thread_only_while_solving(monkeypatch):
         return sweep(*arguments)
 
     monkeypatch.setattr(smo, "sweep", spy)
-    SVC().fit(*blobs(0))
+    SVC().fit(*blobs(0, 700))
     assert set(seen) == {(1, allowance)}
     assert blas_threads() == before
 
@@ -205,3 +205,11 @@ def test_a_fork_while_another_thread_imports():
     os.wait()
     """
     assert run_python(script) == "True"
+
+
+def test_the_crew_leaves_the_cores_idle_after_a_fit():
+    SVC().fit(*blobs(0, 3000))
+    time.sleep(0.5)
+    before = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - before < 0.1

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
+from mercer._solvers.linear import ridge
 from mercer._solvers.linear.conjugate import IndefiniteError
 from mercer._solvers.linear.system import Factored, Iterative
-from mercer.kernels import Gaussian, Sigmoid
+from mercer.kernels import Gaussian, Laplacian, Sigmoid
 
 RANDOM = np.random.default_rng(0)
 X, ROOT, B = RANDOM.poisson(2, (60, 3)) * 1.0, RANDOM.random(60) + 0.5, RANDOM.normal(size=(60, 2))
@@ -30,3 +32,13 @@ def test_an_indefinite_system_has_neither():
     for method in system.log_determinant, system.inverse_diagonal:
         with pytest.raises(IndefiniteError):
             method()
+
+
+def test_a_rough_kernel_with_a_small_alpha_takes_few_steps():
+    rng = np.random.default_rng(0)
+    X, weights = rng.standard_t(4, (2500, 5)), rng.integers(1, 4, 2500).astype(float)
+    y = np.sin(X[:, :2]) + rng.normal(size=(2500, 2))
+    A = np.exp(-0.2 * cdist(X, X, "cityblock")) + np.diag(1e-4 / weights)
+    fit = ridge.solve(Laplacian(0.2)._operator(X), y, weights, 1e-4, intercept=False, solver="cg")
+    assert fit.certificate.converged and fit.certificate.n_iter < 25
+    assert np.abs(A @ fit.coef - y).max() < 1e-4

@@ -100,7 +100,7 @@ def test_the_certificate_equals_a_naive_one(seed, count, C, shrinking):
 
 
 def test_a_corrupted_gradient_cannot_pass_the_final_check(monkeypatch):
-    X, y = blobs(0, 300)
+    X, y = blobs(0, 700)
     move = Iterate.move
 
     def faulty(self, block, values):

@@ -51,7 +51,8 @@ class SVC(SupportVectorClassifier):
         The KKT violation to reach, in LIBSVM's measure. The duality gap must also fall to ten
         times this share of the objective.
     cache_size : float
-        Megabytes for kernel rows that are costly to compute, for each pair being fitted.
+        Megabytes for kernel rows that are costly to compute, for each large pair of classes. If
+        pairs share many rows, the whole matrix of up to 7,000 rows may be stored instead.
     class_weight : dict or "balanced"
         The cost of an error in each class. It multiplies the sample weights in the fit, but not
         in the probabilities.

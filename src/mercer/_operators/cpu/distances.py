@@ -14,7 +14,8 @@ from mercer._operators.cpu.layout import LARGEST_SCREENED
 from mercer._operators.cpu.program import translate
 from mercer._operators.cpu.quantities import OVERLAPS, SQUARES, Stored, merged_distance
 from mercer._operators.cpu.shortlists import Shortlists, finish, offer
-from mercer._operators.cpu.tiled import Side, TiledOperator
+from mercer._operators.cpu.sides import Side
+from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity

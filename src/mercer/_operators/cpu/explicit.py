@@ -8,7 +8,8 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.tiled import Side, TiledOperator
+from mercer._operators.cpu.sides import Side
+from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
 from mercer._runtime.batches import BLOCK_VALUES

@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, squared_norms
+from mercer._data.patterns import Matrix, Patterns
 from mercer._operators.cpu import bounds, layout, quantities
 from mercer._operators.cpu.lattice import OffLattice
 from mercer._operators.cpu.layout import Term
 from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
+from mercer._operators.cpu.sides import Side, laid_out
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
@@ -36,42 +37,6 @@ _MANY_OUTPUTS = 64
 _MIRROR_STRIPS, _MIRROR_OUTPUTS = 3, 4
 
 
-class Side:
-    """One set of patterns, laid out for a list of terms in one precision.
-
-    It shares what it can with a side `like` it, of the same patterns.
-    """
-
-    def __init__(
-        self,
-        data: Embedded,
-        program: Program,
-        terms: list[Term],
-        dtype: type,
-        like: "Side | None" = None,
-    ) -> None:
-        self.data = data
-        self.matrices: list[Matrix] = []
-        self.norms: list[np.ndarray] = []
-        for t, (leaf, term) in enumerate(zip(program.leaves, terms, strict=True)):
-            if like and sparse.issparse(like.matrices[t]) == term.is_sparse:
-                self.matrices.append(like.matrices[t])
-                self.norms.append(like.norms[t])
-            elif isinstance(leaf, Diagonal):
-                self.matrices.append(np.empty((data.count, 0)))
-                self.norms.append(data.diagonal_of(leaf))
-            else:
-                X = layout.arrange(given := data.matrices[id(leaf)], term)
-                self.matrices.append(X)
-                # Summed as X is now stored, so that dense and sparse input give the same bits.
-                self.norms.append(data.norms[id(leaf)] if X is given else squared_norms(X))
-        self.stored = layout.stack(terms, self.matrices, self.norms, dtype)
-        self.longest = [
-            int(np.diff(X.indptr).max(initial=0)) if term.is_sparse else X.shape[1]
-            for term, X in zip(terms, self.matrices, strict=True)
-        ]
-
-
 class TiledOperator(Operator):
     """Evaluates a program tile by tile, on all allowed threads.
 
@@ -83,7 +48,7 @@ class TiledOperator(Operator):
         self.program = program
         self._twin: list[Self | None] = []  # Made on demand, and shared with every `take`.
         terms = [_exact_term(leaf, data) for leaf in program.leaves]
-        self.terms, side = _in_integers_or_not(data, program, terms, np.float64)
+        self.terms, side = laid_out(data, program, terms, np.float64)
         self._bind(side, side)
 
     def _bind(self, row_side: Side, col_side: Side) -> None:
@@ -154,7 +119,7 @@ class TiledOperator(Operator):
         ]
         if any(term is None for term in terms):
             return None
-        terms, side = _in_integers_or_not(side.data, self.program, terms, np.float32, side)
+        terms, side = laid_out(side.data, self.program, terms, np.float32, side)
         twin = self._in_float32(terms, side)
         longest = np.argsort(side.stored.norms[:, :-1].sum(axis=0))[-_ERROR_SAMPLE:]
         exact = self._block(longest, longest)
@@ -287,22 +252,6 @@ class TiledOperator(Operator):
         )
         jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, *scratch, out, reflected))
         crew.run(reduce_tiles, self.dtype, (*job, *jobs, reflected.size > 0), threads)
-
-
-def _in_integers_or_not(
-    data: Embedded, program: Program, terms: list[Term], dtype: type, like: Side | None = None
-) -> tuple[list[Term], Side]:
-    """The terms, on lattices if all the patterns turn out to lie on those of a sample."""
-    hopeful = [
-        layout.on_lattice(term, data.matrices[id(leaf)], dtype)
-        if isinstance(leaf, Quantity)
-        else term
-        for leaf, term in zip(program.leaves, terms, strict=True)
-    ]
-    try:
-        return hopeful, Side(data, program, hopeful, dtype, like)
-    except OffLattice:
-        return terms, Side(data, program, terms, dtype, like)
 
 
 def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:

@@ -1,0 +1,89 @@
+"""Each way of searching, against sorting all of SciPy's distances."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import haversine_distances
+
+from mercer import KNeighborsClassifier, KNeighborsRegressor
+from mercer._spatial.tree_index import TreeIndex
+
+RANDOM = np.random.default_rng(0)
+FORM = np.array([[2, 1, 0], [1, 3, 1], [0, 1, 1.0]])
+METRICS = [
+    ("chebyshev", {}),
+    ("canberra", {}),
+    ("hamming", {}),
+    ("minkowski", {"p": 3}),
+    ("minkowski", {"p": 0.5}),
+    ("minkowski", {"p": 40.5}),
+    ("minkowski", {"p": 2, "w": np.array([4, 0, 0.25])}),
+    ("seuclidean", {"V": np.array([1, 4, 0.25])}),
+    ("mahalanobis", {"VI": FORM}),
+]
+
+
+def assert_finds(model, Q, D, k, exact_ties=False):
+    distances, rows = model.kneighbors(Q, k)
+    np.testing.assert_allclose(distances, np.sort(D, axis=1)[:, :k], rtol=1e-12)
+    np.testing.assert_allclose(distances, np.take_along_axis(D, rows, axis=1), rtol=1e-12)
+    assert (np.diff(np.sort(rows, axis=1), axis=1) > 0).all()
+    if exact_ties:
+        np.testing.assert_array_equal(rows, np.argsort(D, axis=1, kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize(("metric", "keywords"), METRICS)
+@pytest.mark.parametrize("discrete", [False, True])
+def test_metrics_that_have_a_tree(metric, keywords, discrete):
+    X, Q = (RANDOM.standard_t(3, (count, 3)) * 3 for count in (5000, 80))
+    X, Q = (X.round(), Q.round()) if discrete else (X, Q)
+    model = KNeighborsRegressor(metric=metric, p=None, metric_params=keywords).fit(X, X[:, 0])
+    assert isinstance(model._index, TreeIndex)
+    exact_ties = discrete and metric in ("chebyshev", "hamming", "seuclidean", "mahalanobis")
+    for k in 1, 7, 300:
+        assert_finds(model, Q, cdist(Q, X, metric, **keywords), k, exact_ties)
+
+
+@pytest.mark.parametrize("spread", [1.5, 1e-7, 1e-14])
+def test_haversine_across_the_date_line_and_at_any_scale(spread):
+    X, Q = (RANDOM.uniform(-spread, spread, (n, 2)) + np.array([0.05, np.pi]) for n in (3000, 80))
+    X[X[:, 1] > np.pi, 1] -= 2 * np.pi
+    model = KNeighborsRegressor(metric="haversine").fit(X, X[:, 0])
+    assert_finds(model, Q, haversine_distances(Q, X), 5)
+
+
+@pytest.mark.parametrize("kind", ["plain", "outlier", "clusters", "ties", "far", "tiny"])
+@pytest.mark.parametrize("width", [17, 70])
+def test_the_integer_screen_loses_no_neighbour(kind, width):
+    X, Q = (RANDOM.normal(size=(count, width)) for count in (2003, 70))
+    if kind == "outlier":
+        X[1001] *= 3000
+    if kind == "clusters":  # Each lies within a few steps of the lattice.
+        centres = RANDOM.normal(size=(50, width)) * 3e3
+        X, Q = (Z + centres[np.arange(len(Z)) % 50] for Z in (X, Q))
+    if kind == "ties":
+        X, Q = X.round() + 1e9, Q.round() + 1e9
+    Q = Q * np.geomspace(1, 1e6, 70)[:, None] if kind == "far" else Q
+    X, Q = (X * 1e-120, Q * 1e-120) if kind == "tiny" else (X, Q)
+    model = KNeighborsRegressor().fit(X, X[:, 0])
+    assert_finds(model, Q, cdist(Q, X), 6, exact_ties=kind == "ties")
+
+
+def test_sparse_manhattan_with_near_copies():
+    X = sparse.random_array((600, 5000), density=0.004, format="csr", rng=0)
+    X = sparse.vstack([X * (1 + step * 1e-8) for step in range(4)], format="csr")
+    model, Q = KNeighborsRegressor(metric="manhattan").fit(X, np.arange(2400)), X[:50] * 1.0
+    assert_finds(model, Q, cdist(Q.toarray(), X.toarray(), "cityblock"), 2)
+
+
+def test_a_sparse_graph_votes_as_its_dense_matrix_does():
+    X, y = RANDOM.normal(size=(400, 2)), RANDOM.integers(100, size=400)
+    D, weights = cdist(X, X) + 1, RANDOM.integers(0, 3, 400)
+    graph = sparse.csr_array(np.where(np.sort(D, axis=1)[:, 30:31] >= D, D, 0))
+    dense, model = (
+        KNeighborsClassifier(metric="precomputed").fit(A, y, weights) for A in (D, graph)
+    )
+    np.testing.assert_allclose(model.predict_proba(graph), dense.predict_proba(D))
+    with pytest.raises(ValueError, match="store more neighbours"):
+        model.kneighbors(graph, 40)
