@@ -194,6 +194,6 @@ def test_a_tolerance_that_the_start_meets():
 def test_max_iter_is_never_exceeded(model):
     X, y = make_moons(300, noise=0.2, random_state=0)
     needed = model.set_params(max_iter=10**6).fit(X, y).certificate_.n_iter
-    for most in {1, needed // 3 + 1, needed // 2}:
+    for most in {1, needed // 8 + 1, needed // 5 + 1}:
         with pytest.warns(ConvergenceWarning, match="max_iter|passes"):
             assert model.set_params(max_iter=most).fit(X, y).certificate_.n_iter <= most

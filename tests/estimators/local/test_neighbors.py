@@ -13,6 +13,7 @@ from support import baskets, blobs, seeds, strings, wave
 
 from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
 from mercer._operators.cpu import sparse_distances
+from mercer._spatial import vector_index
 from mercer.kernels import (
     Gaussian,
     Jaccard,
@@ -94,7 +95,8 @@ def test_rows_tied_at_the_boundary_share_the_rest(problem, algorithm, seed):
 
 
 @pytest.mark.parametrize("offset", [0, 1.7e9])
-def test_wide_rows_near_a_subspace(offset):
+def test_wide_rows_near_a_subspace(offset, monkeypatch):
+    monkeypatch.setattr(vector_index, "_PROJECTION_QUERIES", 500)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2600, 6)) @ rng.normal(size=(6, 203)) + rng.normal(0, 0.2, (2600, 203))
     X = X.round() + offset

@@ -75,6 +75,8 @@ class TiledOperator(Operator):
             entries = Z.size / max(Z.shape[0], 1)
             if term.is_merged:
                 entries = costs.MERGE * (entries + X.size / max(X.shape[0], 1))
+            elif term.method == quantities.OVERLAPS:
+                entries *= costs.OVERLAP
             steps += entries / 2 if term.lattice else entries
         self.cost = self._tile_cost = steps
 
