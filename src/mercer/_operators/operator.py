@@ -57,7 +57,7 @@ class Operator(abc.ABC):
         return self._block(rows, cols)
 
     def block_into(self, out: np.ndarray, slots: np.ndarray, rows: Indices, cols: Indices) -> None:
-        """out[slots, :len(cols)] = K[rows][:, cols]."""
+        """out[slots, :len(cols)] = K[rows][:, cols], for a C-ordered `out` of this `dtype`."""
         self._block_into(out, slots, *self._locate(rows, cols))
 
     def matmul(self, coef: Matrix, rows: Indices = None, cols: Indices = None) -> np.ndarray:

@@ -94,7 +94,8 @@ class Expansion(Record):
         answers, sizes = reduce(values), abs(self.coef).sum(axis=0)
         doubtful = np.flatnonzero(~is_clear(values, answers, rough[1], sizes))
         answers[doubtful] = reduce(self._values(take(X, doubtful)))
-        self._cache["unclear"] = 2 * len(doubtful) > count  # As with a large C. Then it is no gain.
+        # With a large C, even well bounded values are in doubt, and rough ones will never gain.
+        self._cache["unclear"] = 2 * int(np.isfinite(rough[1][doubtful]).sum()) > count
         return answers
 
     def _values(self, X: Patterns) -> np.ndarray:

@@ -59,7 +59,8 @@ def size(most: float) -> int:
 def run(function: Callable[..., int], variant: object, job: tuple, count: int) -> None:
     """Call the compiled `function(*job, member)` on up to `count` threads, this one as member 0.
 
-    It must take its tasks from a shared counter. All jobs of one `variant` have the same types.
+    It must take its tasks from a shared counter, and never raise. All jobs of one `variant` have
+    the same types.
     """
     if (function, variant) not in _addresses:
         _addresses[function, variant] = entry_point(function, *job, 0)

@@ -188,7 +188,7 @@ def together(work: Callable[[], None], most: int) -> None:
 def watchers(count: int, watch: Callable[..., None], *more: object) -> Iterator[np.ndarray]:
     """A board for one job, with up to `count` threads in `watch(board, dismissals, *more)`."""
     shared = _shared
-    if not count or shared.board_lock.locked():  # Another fit has the cores.
+    if not count or shared.board_lock.locked():  # None is wanted, or another fit has them.
         yield np.empty(_BOARD, np.int64)
         return
     with shared.board_lock:

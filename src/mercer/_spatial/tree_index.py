@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer._data.patterns import Matrix, dense, typical_row
+from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
 from mercer._operators.cpu.shortlists import Shortlists
 from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES
@@ -14,7 +14,7 @@ from mercer._spatial import kd_tree
 from mercer._spatial.found import MISSING, Consumer, settled
 from mercer._spatial.nearest import ROOMS, in_batches, screened
 
-_EPSILON = float(np.finfo(np.float64).eps)
+_EPSILON, _SMALLEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).tiny)
 
 
 class TreeIndex:
@@ -61,6 +61,29 @@ class TreeIndex:
         in_batches(
             search, len(queries), min(costs.CALL / 8 / self._X.size, BLOCK_VALUES / (k * width))
         )
+
+
+class Minkowski(TreeIndex):
+    """Sums of powers of the scaled gaps, in a unit near the rows' spread, lest they underflow."""
+
+    def __init__(self, X: np.ndarray, power: float, scales: np.ndarray) -> None:
+        spread = np.median(np.abs((spaced_rows(X) - typical_row(X)) * scales).max(axis=1))
+        unit = 2.0 ** np.clip(np.frexp(spread)[1], -700, 700)
+        norm = kd_tree.Norm(kd_tree.POWERS, scales / unit, power)
+        super().__init__(X, norm, lambda total: unit * total ** (1 / power))
+
+    def _measured(
+        self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
+    ) -> Any:
+        # One row that underflows is the nearest, but several cannot be put in order.
+        lost = np.flatnonzero(found < _SMALLEST)
+        lost = lost[((X[rows[lost]] - self._X[cols[lost]]) * self._norm.scales).any(axis=1)]
+        if np.bincount(rows[lost]).max(initial=0) > 1:
+            raise ValueError(
+                f"With p={self._norm.power:g}, the distances underflow float64. Lower p, or use "
+                "metric='chebyshev', which is its limit."
+            )
+        return found
 
 
 class Sphere(TreeIndex):
@@ -118,8 +141,11 @@ def tree_index(metric: str, parameters: dict, X: np.ndarray) -> TreeIndex | None
     if metric in plain and not keys:
         return TreeIndex(X, kd_tree.Norm(plain[metric][0], ones), plain[metric][1])
     if metric == "minkowski" and keys <= {"p", "w"} and (p := parameters["p"]) < np.inf:
-        scales = np.asarray(parameters["w"], np.float64) ** (1 / p) if "w" in keys else ones
-        return TreeIndex(X, kd_tree.Norm(kd_tree.POWERS, scales, p), lambda total: total ** (1 / p))
+        weights = np.asarray(parameters["w"], np.float64) if "w" in keys else ones
+        with np.errstate(all="ignore"):
+            scales = weights ** (1 / p)
+            is_sound = (weights == 0) | (np.abs(np.log(scales)) < 200)
+        return Minkowski(X, p, scales) if is_sound.all() else None
     if metric == "seuclidean" and keys == {"V"} and (np.asarray(parameters["V"]) > 0).all():
         scales = np.asarray(parameters["V"], np.float64) ** -0.5
         return TreeIndex(X, kd_tree.Norm(kd_tree.SQUARES, scales), np.sqrt)

@@ -87,3 +87,22 @@ def test_a_sparse_graph_votes_as_its_dense_matrix_does():
     np.testing.assert_allclose(model.predict_proba(graph), dense.predict_proba(D))
     with pytest.raises(ValueError, match="store more neighbours"):
         model.kneighbors(graph, 40)
+
+
+@pytest.mark.parametrize(("p", "scale"), [(100, 1e-4), (3, 1e-120), (50, 1e8), (0.5, 1e-310)])
+def test_minkowski_is_free_of_scale(p, scale):
+    X, Z = np.split(np.random.default_rng(1).normal(size=(420, 5)), [400])
+    distances, rows = KNeighborsRegressor(3, p=p).fit(X * scale, X[:, 0]).kneighbors(Z * scale)
+    expected = cdist(Z, X, "minkowski", p=p)
+    assert (rows == expected.argsort()[:, :3]).all()
+    np.testing.assert_allclose(distances / scale, np.sort(expected)[:, :3])
+
+
+def test_minkowski_beyond_float64():
+    X = np.random.default_rng(1).normal(size=(400, 1))
+    with pytest.raises(ValueError, match="underflow"):
+        KNeighborsRegressor(p=400).fit(X, X[:, 0]).kneighbors(X + 1e-3)
+    X, options = X.reshape(-1, 4), {"p": 0.005, "w": np.full(4, 0.01)}
+    model = KNeighborsRegressor(3, p=None, metric_params=options).fit(X, X[:, 0])
+    expected = cdist(X[:9] + 0.1, X, "minkowski", **options).argsort()[:, :3]
+    assert (model.kneighbors(X[:9] + 0.1)[1] == expected).all()

@@ -87,3 +87,16 @@ def test_a_nu_without_a_margin_gives_up_soon_but_a_thin_margin_is_found():
         assert NuSVC(nu=0.1).fit(X, y).n_iter_[0] < 20 * len(y)
     thin = NuSVC(nu=0.3).fit(X, y)
     assert thin.certificate_.converged and thin.dual_coef_.max() > 30
+
+
+def test_pairs_that_run_out_of_steps_are_certified_together(monkeypatch):
+    monkeypatch.setattr(blocks, "solve", None)
+    X, y = crowd([20, 150, 30], 6)
+    with pytest.warns(ConvergenceWarning, match="max_iter=5"):
+        model = SVC(gamma=0.2, max_iter=5).fit(X, y)
+    f, primal = model.function_, 0.0
+    for pair, (first, second) in enumerate([(0, 1), (0, 2), (1, 2)]):
+        signs = 1.0 * (y == first) - (y == second)
+        primal += f[pair].norm() ** 2 / 2 + (np.abs(signs) - signs * f[pair](X)).clip(0).sum()
+    assert (model.n_iter_ == 5).all() and not model.certificate_.converged
+    assert model.certificate_.primal == pytest.approx(primal)

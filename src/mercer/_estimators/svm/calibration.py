@@ -18,8 +18,9 @@ from mercer._solvers.qp.batch import Batch, Solutions, attempt
 from mercer._solvers.qp.solution import Settings
 
 _FOLDS = 5
-# The sigmoids' common steepness is one number, which this many rows are ample to choose.
-_JUDGES = 2000
+# The sigmoids' common steepness is one number, which a sample of the rows is ample to choose: from
+# so few to so many, as far as a budget of decision values allows.
+_JUDGES, _JUDGED_VALUES = (150, 2000), 300_000
 _STEEPNESSES = 2.0 ** np.linspace(-0.5, 1, 7)
 
 
@@ -56,7 +57,8 @@ def calibrate(
     if len(pairs) == 1:
         return sigmoids
 
-    folds, judges, votes = _judges(dealt, order, _JUDGES if copies.sum() > _JUDGES else None)
+    most = int(np.clip(_JUDGED_VALUES // len(pairs), *_JUDGES))
+    folds, judges, votes = _judges(dealt, order, most if copies.sum() > most else None)
     judged = K.matmul(coef, judges) + intercepts  # A pair has never seen the other classes.
     own = np.argsort(pairs.rows, kind="stable").reshape(len(sample.y), -1)[judges]
     which = pairs.spread(np.arange(len(pairs)))[own]

@@ -176,6 +176,7 @@ def _all_divided(found: Solutions, pairs: Batch, half: np.ndarray) -> Solutions:
         gradient=signs + found.gradient / each,
         intercepts=found.intercepts.mean(axis=1, keepdims=True) / r[:, None],
         norm=found.norm / r**2,
+        noise=found.noise / r,
         primal=(found.primal + 2 * half * r) / r**2,
         dual=(found.dual + 2 * half * r) / r**2,
         violation=found.violation / r,

@@ -107,7 +107,7 @@ def _laid_out(training: Training, found: Solutions) -> Votes:
 def require_room(classes: int, rows: int, probability: bool) -> None:
     """Each pair of classes keeps its solution, and each row some numbers for each other class."""
     pairs = classes * (classes - 1) // 2
-    size = pairs * (2000 + 32 * min(rows, 2000) * probability) + 130 * rows * (classes - 1)
+    size = pairs * (2000 + 32 * min(rows, 200) * probability) + 130 * rows * (classes - 1)
     require_memory(
         size,
         f"The {pairs:,} pairs of {classes:,} classes in {rows:,} rows",

@@ -188,6 +188,7 @@ class TiledOperator(Operator):
     def _block_into(
         self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
     ) -> None:
+        assert out.dtype == self.dtype and out.flags.c_contiguous and slots.dtype == np.int64
         streamed, packed = self.row_side.stored, self.col_side.stored
         mirrored = self._tile_cost > costs.REFLECT and self._is_symmetric(rows, cols)
 

@@ -14,6 +14,7 @@ from scipy import linalg
 from mercer._operators.operator import Operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import allowance, in_parallel
+from mercer._solvers.linear.conjugate import IndefiniteError
 
 # The most rows in a group, and how many earlier rows predict it.
 _GROUP, _NEIGHBOURS = 256, 700
@@ -64,7 +65,10 @@ def whiten(K: Operator, root: np.ndarray, alpha: float, F: np.ndarray) -> list[B
         R = K.block(members, members) * weights * weights[:, None] - known @ known.T
         R.flat[:: len(R) + 1] += floors[members]
         last = np.eye(len(R), len(rows), len(rows) - len(R))
-        u = linalg.solve_triangular(np.linalg.cholesky(R).T, last, check_finite=False).T
+        try:
+            u = linalg.solve_triangular(np.linalg.cholesky(R).T, last, check_finite=False).T
+        except linalg.LinAlgError:
+            raise IndefiniteError() from None
         block = Block(rows, members, np.ascontiguousarray(u, F.dtype))
         return block, block.values @ known
 

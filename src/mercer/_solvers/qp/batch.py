@@ -14,6 +14,7 @@ from mercer._operators.stored import MatrixOperator
 from mercer._runtime import costs
 from mercer._runtime.threads import checkpoint, together
 from mercer._solvers.qp import blocks, chunking
+from mercer._solvers.qp.certify import ADVICE
 from mercer._solvers.qp.chunking import Chunk, Goal, Problems
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import Settings, Solution, stretched
@@ -83,7 +84,8 @@ class Solutions:
     dual: np.ndarray
     violation: np.ndarray
     steps: np.ndarray
-    has_gap: bool
+    out_of_steps: np.ndarray
+    settings: Settings
     #: Those that were `put` here.
     singles: dict[int, Solution] = field(default_factory=dict)
 
@@ -96,7 +98,7 @@ class Solutions:
             return self.singles[p]
         own, numbers = self.batch.span(p), (float(self.norm[p]), float(self.noise[p]), 0.0)
         found = self.coef[own], self.gradient[own], self.intercepts[p], *numbers
-        return Solution(*found, Status.CONVERGED, self._certificate(slice(p, p + 1)))
+        return Solution(*found, self._status(p), self._certificate(slice(p, p + 1)))
 
     def put(self, p: int, solution: Solution) -> None:
         own, found = self.batch.span(p), solution.certificate
@@ -113,11 +115,18 @@ class Solutions:
         singles = [self.singles[p].certificate for p in sorted(self.singles)]
         return combined([*singles, self._certificate(chunked)] if chunked.any() else singles)
 
+    def _status(self, which: int | slice | np.ndarray) -> Status:
+        return Status.OUT_OF_STEPS if self.out_of_steps[which].any() else Status.CONVERGED
+
     def _certificate(self, which: slice | np.ndarray) -> Certificate:
         primal, dual = float(self.primal[which].sum()), float(self.dual[which].sum())
-        gap, reason = primal - dual if self.has_gap else None, Status.CONVERGED.reason({})
+        gap, status = None if self.settings.is_psd is False else primal - dual, self._status(which)
+        converged, reason = (
+            status == Status.CONVERGED,
+            status.reason(ADVICE, self.settings.max_iter),
+        )
         violation, steps = float(self.violation[which].max()), int(self.steps[which].sum())
-        return Certificate(True, reason, primal, dual, gap, violation, steps)
+        return Certificate(converged, reason, primal, dual, gap, violation, steps)
 
 
 def solve(K: Operator, problem: Dual, settings: Settings) -> Solution:
@@ -157,7 +166,7 @@ def attempt(
     queue = np.flatnonzero(sizes <= (_AMONG_MANY if len(batch) > 2 else _LONE))
     if progress and len(queue) and dual.upper.max() < np.inf:
         _run(K, problems, queue, goal, progress)
-    violation, steps, _, norm, primal, lower = facts.T[: chunking.INTERCEPTS]
+    violation, steps, _, out_of_steps, norm, primal, lower = facts.T[: chunking.INTERCEPTS]
     intercepts, diag = facts[:, chunking.INTERCEPTS :], np.abs(K.diag)
     with np.errstate(all="ignore"):
         noise = _EPSILON * np.sqrt(diag.max() * batch.totals(coef**2 * diag[batch.rows]))
@@ -168,8 +177,8 @@ def attempt(
     if K.most_rank is not None:
         offsets = np.zeros(len(batch)) + K.offset(batch.matrix(coef, len(diag)))
         gradient, intercepts = gradient - batch.spread(offsets), intercepts - offsets[:, None]
-    found = norm, noise, primal, lower, violation, steps
-    return Solutions(batch, coef, gradient, intercepts, *found, has_gap)
+    found = norm, noise, primal, lower, violation, steps, out_of_steps > 0
+    return Solutions(batch, coef, gradient, intercepts, *found, settings)
 
 
 def _run(

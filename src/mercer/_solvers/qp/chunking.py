@@ -20,8 +20,9 @@ from mercer._runtime.simd import as_table, claim, load_panel, peek, store
 from mercer._solvers.qp import smo
 from mercer._solvers.qp.dual import HIGHEST, INTERCEPT, MIDPOINT, Box, evaluate, measure
 
-# What is found about each problem. It is solved if its violation is a number.
-VIOLATION, STEPS, COLUMNS, NORM, PRIMAL, DUAL, INTERCEPTS = range(7)
+# What is found about each problem. It is finished if its violation is a number, and then either
+# solved or OUT_OF_STEPS.
+VIOLATION, STEPS, COLUMNS, OUT_OF_STEPS, NORM, PRIMAL, DUAL, INTERCEPTS = range(8)
 #: With more members than this, float32 and shrinking are quicker.
 MOST_MEMBERS = 800
 # A problem this small is admitted whole. Otherwise a chunk grows by this many, or by half.
@@ -228,7 +229,7 @@ def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk)
     box = Box(whole.lower[own], whole.upper[own], whole.group[own], whole.epsilon)
     rows, target, facts = problems.rows[own], problems.target[own], problems.facts[p]
     coef, gradient, order = problems.coef[own], problems.gradient[own], chunk.order
-    old = size = width = steps = 0 * p
+    old = size = width = steps = 0 * p  # With a literal, each step would be compiled twice.
     for i in range(len(rows)):
         order[i], chunk.positions[0, i] = i, source.rows[rows[i]]
         if coef[i] != 0 or len(rows) <= _WHOLE:
@@ -244,20 +245,23 @@ def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk)
         if aim < np.inf:
             budget = min(_CRAWL * max(size, 16), goal.steps) - steps
             taken = _optimise(coef, gradient, chunk, values, size, aim, budget)
-            if taken == budget or (taken == 0 and size == old):
-                return
             steps += taken
+            if steps < goal.steps and (taken == budget or (taken == 0 and size == old)):
+                return
         _refresh(target, gradient, box, chunk, values, size, reach)
         violation = measure(box, coef, gradient, chunk.slopes, levels)
         unit = (levels[INTERCEPT, -1] - levels[INTERCEPT, 0]) / 2 if goal.relative else 1.0
         old, worst = size, max(worst, violation)
-        if violation <= tol * unit and reach < np.inf:  # It seems solved, so check every variable.
+        is_met, is_spent = violation <= tol * unit, steps >= goal.steps
+        if (is_met or is_spent) and reach < np.inf:  # It seems finished, so check every variable.
             aim = reach = np.inf
             continue
-        if violation <= tol * unit:
+        if is_met or is_spent:
             intercepts = levels[HIGHEST if goal.lenient else INTERCEPT]
-            if _certify(box, target, coef, gradient, intercepts, goal, facts):
+            is_close = _certify(box, target, coef, gradient, intercepts, goal, facts)
+            if is_close or is_spent:
                 facts[VIOLATION], facts[STEPS], facts[COLUMNS] = violation, steps, size
+                facts[OUT_OF_STEPS] = not (is_close and violation <= goal.tol * unit)
                 return
             tol = violation / unit / 4  # The gap falls as the violation does.
         aim, reach = 0.9 * tol * (max(unit, violation) if goal.relative else 1.0), violation
