@@ -71,12 +71,16 @@ TUNED: dict[str, dict[str, Workload]] = {
         "knn-ijcnn1": neighbours(cut(ijcnn1, None, 20000), tree=True),
         "knn-a9a": neighbours(a9a),
         "knn-fashion": neighbours(cut(lambda _: data.fashion(60000), None, 5000)),
+        "knn-a9a-4k": neighbours(cut(a9a, 4000, 1500)),
+        "knn-ijcnn1-4k": neighbours(cut(ijcnn1, 4000, 1500)),
         "knn-embeddings": neighbours(lambda _: data.embeddings(30000, 800, 20)),
     },
     "trees": {
         "knn-skin": neighbours(standardised("skin_nonskin", "label", 200_000), tree=True),
         "knn-cod-rna": neighbours(cod_rna, tree=True),
         "knn-casp": neighbours(lambda f: data.labelled(casp(f)), tree=True),
+        "knn-casp-4k": neighbours(lambda f: data.labelled(cut(casp, 4000, 4000, 4)(f)), tree=True),
+        "knn-magic-4k": neighbours(cut(magic, 4000, 2000), tree=True),
         "knn-letter": neighbours(letter, tree=True),
     },
     "smoothing": {

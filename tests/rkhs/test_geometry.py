@@ -58,3 +58,10 @@ def test_functions_outside_one_hilbert_space_are_refused():
         KernelExpansion(Pairwise(max), [1, 2], [2, -1.5]).norm()
     with pytest.raises(ValueError, match="no direction"):
         f.angle(0 * f)
+
+
+def test_a_kept_weight_vector_follows_an_edit():
+    f = KernelExpansion(Linear(), [[1, 0], [0, 1]], [3, 4])
+    assert f([[1, 1]]) == 7
+    f.coef[0] = 5
+    assert f([[1, 1]]) == 9

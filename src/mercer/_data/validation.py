@@ -88,7 +88,7 @@ def check_labels(
 ) -> np.ndarray:
     """Class labels, in their own type."""
     y = _check_presence(estimator, y, count, several=several)
-    if y.dtype.kind not in "biu":
+    if not (y.dtype.kind in "biu" or (y.dtype.kind == "f" and (np.floor(y) == y).all())):
         check_classification_targets(y)
     return y
 

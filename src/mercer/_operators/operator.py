@@ -7,12 +7,16 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.source import Source
 from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.memory import require_memory
+from mercer._runtime.threads import allowance
+
+_MANY_COLUMNS = 64
 
 Indices = np.ndarray | None  # Positions in an operator; None is all of them.
 
@@ -125,6 +129,10 @@ class Operator(abc.ABC):
         """
         return None
 
+    def applied(self, coef: Matrix) -> Callable[[Patterns], np.ndarray]:
+        """`against(queries).matmul(coef)` as a function, which may keep what its calls share."""
+        return lambda queries: self.against(queries).matmul(coef)
+
     def source(self) -> Source:
         """Its float64 values for compiled code on one thread, if it `has_source`."""
         raise NotImplementedError
@@ -149,8 +157,15 @@ class Operator(abc.ABC):
         out = np.empty((len(rows), *coef.shape[1:]))
         for part in batches(len(rows), BLOCK_VALUES // len(cols)):
             block = self._block(rows[part], cols)
-            out[part] = (coef.T @ block.T).T if sparse.issparse(coef) else block @ coef
+            out[part] = (coef.T @ block.T).T if sparse.issparse(coef) else _product(block, coef)
         return out
+
+
+def _product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """A @ B. Many columns go to SciPy's BLAS, as factors do: NumPy's has rival threads."""
+    if B.ndim == 1 or B.shape[1] < _MANY_COLUMNS or allowance() == 1:
+        return A @ B
+    return blas.get_blas_funcs("gemm", (A, B))(1.0, B.T, A.T).T
 
 
 def in_dense_tiles(

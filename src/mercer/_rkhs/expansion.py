@@ -101,7 +101,14 @@ class Expansion(Record):
     def _values(self, X: Patterns) -> np.ndarray:
         if not (X.shape[0] and self.coef.shape[0]):
             return np.zeros((X.shape[0], *self.coef.shape[1:])) + self.intercept
-        return finite(self.operator.against(X).matmul(self.coef) + self.intercept)
+        values = self.coef.data if sparse.issparse(self.coef) else self.coef
+        if self.operator.most_rank is None:
+            return finite(self.operator.applied(self.coef)(X) + self.intercept)
+        # The weight vector is kept, for as long as nobody edits the coefficients in place.
+        seen, applied = self._cache.get("applied", (None, None))
+        if applied is None or not np.array_equal(seen, values):
+            self._cache["applied"] = _, applied = values.copy(), self.operator.applied(self.coef)
+        return finite(applied(X) + self.intercept)
 
     def _check(self) -> None:
         vars(self).update(vars(_expansion(self.kernel, self.centers, self.coef, self.intercept)))

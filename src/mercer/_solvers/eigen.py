@@ -4,6 +4,7 @@ A low-rank factor supplies the first guess and the preconditioner for a block Da
 pass over the kernel multiplies a whole block of corrections.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,9 @@ class Centred:
         self.noise = 1e-14 * float(weights @ np.abs(K.diag))
 
     def project(self, V: np.ndarray) -> np.ndarray:
-        return V - self._unit * (self._unit.T @ V)
+        return V - self._unit * np.einsum(
+            "i,ij->j", self._unit[:, 0], V
+        )  # BLAS would wake its threads.
 
     def matmul(self, V: np.ndarray, K: Operator | None = None) -> np.ndarray:
         return self.project(self.root * (K or self.K).matmul(self.root * self.project(V)))
@@ -56,8 +59,15 @@ class Centred:
         require_memory(32 * count**2, what, "Ask for fewer with n_components.")
 
     def matrix(self) -> np.ndarray:
+        """Its lower triangle, in LAPACK's order."""
         self.require_room()
-        return self.project(self.project(finite(self.K.block()) * self.root * self.root.T).T)
+        M, unit = finite(self.K.block()), self._unit[:, 0]
+        if (self.root != 1).any():
+            M *= self.root * self.root.T
+        # Projecting on both sides takes u s' + s u' from it.
+        along = np.einsum("ij,j->i", M, unit)
+        shift = along - unit * (unit * along).sum() / 2
+        return linalg.blas.dsyr2(-1.0, unit, shift, lower=True, a=M.T, overwrite_a=True)
 
 
 class Spectrum(NamedTuple):
@@ -85,13 +95,12 @@ class Search(NamedTuple):
 
 def _dense(A: Centred, count: int, is_psd: bool | None) -> Spectrum:
     """By LAPACK. A kernel in doubt has its whole spectrum looked at."""
-    M = A.matrix()
-    if not is_psd or 4 * count > len(M):
-        values, vectors = linalg.eigh(M, driver="evd")
-    else:
-        values, vectors = linalg.eigh(M, subset_by_index=(len(M) - count, len(M) - 1))
-    if len(values) < count:  # LAPACK can lose members of a tight cluster.
-        values, vectors = linalg.eigh(M, driver="evd")
+    size, values = len(A.root), np.empty(0)
+    decompose = functools.partial(linalg.eigh, overwrite_a=True, check_finite=False)
+    if is_psd and 4 * count <= size:
+        values, vectors = decompose(A.matrix(), subset_by_index=(size - count, size - 1))
+    if len(values) < count:  # LAPACK can also lose members of a tight cluster.
+        values, vectors = decompose(A.matrix(), driver="evd")
     return Spectrum(
         values[::-1][:count], vectors[:, ::-1][:, :count], values[0], 1, values.clip(max=0).sum()
     )

@@ -29,6 +29,8 @@ _TREE_WIDTH, _PROJECTION_WIDTH = 16, 192
 _TREE_QUERIES, _PROJECTION_QUERIES = 500, (5000 if HAS_PAIR_PRODUCTS else 500)
 # A call costs as much as this many queries at least, and with fewer, integers waste their lanes.
 _FEW_QUERIES = 32
+# Rows of this many features fill the registers.
+_WIDE = 64
 # A row in a leaf costs many times as much as one in a screen. But a screen meets the rows in no
 # order, and so takes up more candidates: for each neighbour, as costly as so many features.
 _TREE_SHARE, _OFFERS = 0.07, 1000
@@ -93,10 +95,16 @@ class VectorIndex:
             self._tree_shares[k] = kd_tree.shortlists(self._tree, self._norm, *trial)[1]
         return self._tree_shares[k] < _TREE_SHARE + _OFFERS * k / self._X.size
 
+    def _is_one_pass(self, queries: int) -> bool:
+        """A lone query would fill one lane of a tile. Wide rows fill them all with features."""
+        return queries == 1 and self._is_plain and self._X.shape[1] >= _WIDE and not self._use_tree
+
     def _methods(self, queries: int, k: int) -> tuple[list, float]:
         """For each of `ROOMS` a screen, given a batch and its operator; and the cost of a pair."""
         self._asked += max(queries, _FEW_QUERIES)
         if queries * self.count * self._exact.cost < _TINY and not self._use_tree:
+            return [], self._exact.cost
+        if self._is_one_pass(queries):
             return [], self._exact.cost
         if self._tree_wins(k):
             return [self._by_tree] * 2, self._exact.cost * _TREE_SHARE
@@ -154,5 +162,6 @@ class VectorIndex:
             yield rows, cols
         left, stretch = np.concatenate(crowded), float64_stretch(self._X.shape[1])
         for part in batches(len(left), BLOCK_VALUES // (4 * self.count)):
-            rows, cols = within(exact.block(left[part]), k, stretch)
+            lone = self._is_one_pass(exact.shape[0])
+            rows, cols = within(exact.from_one() if lone else exact.block(left[part]), k, stretch)
             yield left[part][rows], np.ascontiguousarray(cols)

@@ -106,3 +106,10 @@ def test_minkowski_beyond_float64():
     model = KNeighborsRegressor(3, p=None, metric_params=options).fit(X, X[:, 0])
     expected = cdist(X[:9] + 0.1, X, "minkowski", **options).argsort()[:, :3]
     assert (model.kneighbors(X[:9] + 0.1)[1] == expected).all()
+
+
+def test_a_lone_query_among_wide_rows():
+    X = np.random.default_rng(2).poisson(3, (6000, 70)) + 1e6
+    model, expected = KNeighborsRegressor(9).fit(X[5:], X[5:, 0]), cdist(X[:5], X[5:])
+    for query, distances in zip(X[:5], expected, strict=True):
+        assert (model.kneighbors([query])[1] == distances.argsort(kind="stable")[:9]).all()

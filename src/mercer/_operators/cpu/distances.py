@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._data.patterns import Matrix, Patterns, squared_norms
+from mercer._data.patterns import Matrix, Patterns, dense, squared_norms
 from mercer._operators.cpu import layout
 from mercer._operators.cpu.layout import LARGEST_SCREENED
 from mercer._operators.cpu.program import translate
@@ -19,7 +19,7 @@ from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
-from mercer._runtime.compiler import compiled
+from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.loops import squared_distance
 from mercer._runtime.simd import (
     bitmask,
@@ -104,6 +104,12 @@ def _measure(
         out[first], out[second] = a, b
 
 
+@compiled
+def _from_one(x: np.ndarray, Z: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(Z)):
+        out[j] = squared_distance(x, Z[j])
+
+
 class DistanceOperator(TiledOperator):
     """Squared Euclidean or Manhattan distances, by direct differences."""
 
@@ -132,6 +138,12 @@ class DistanceOperator(TiledOperator):
         """D[rows[i], cols[i]], summed in the features' order, so that every search ranks alike."""
         out = np.empty(len(rows))
         _measure(self.terms[0].method, self.row_side.stored, rows, self.col_side.stored, cols, out)
+        return out
+
+    def from_one(self) -> np.ndarray:
+        """`block()` for one query and dense Euclidean rows, with features in the lanes."""
+        out = np.empty((1, self.shape[1]))
+        _from_one(frozen(dense(self.queries)[0]), frozen(self.stored), out[0])
         return out
 
     def screening(self) -> Self | None:

@@ -1,12 +1,13 @@
 """The operator of a kernel whose features are at hand, so that products go through w."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
+from mercer._data.patterns import Matrix, Patterns, dense, spaced_rows, typical_row
 from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.sides import Side
 from mercer._operators.cpu.tiled import TiledOperator
@@ -53,6 +54,12 @@ class ExplicitOperator(TiledOperator):
         if 2 * len(rows) < X.shape[0]:
             return dense(X[rows] @ w)
         return dense(X @ w)[rows]
+
+    def applied(self, coef: Matrix) -> Callable[[Patterns], np.ndarray]:
+        if self.col_side.matrices[0].shape[1] * math.prod(coef.shape[1:]) > BLOCK_VALUES:
+            return super().applied(coef)
+        w = self.weight_vector(coef)
+        return lambda queries: dense(self.against(queries).row_side.matrices[0] @ w)
 
     def _bind(self, *sides: Side) -> None:
         super()._bind(*sides)

@@ -87,7 +87,7 @@ def _refine(
     watch: _Watch,
 ) -> Fit:
     """Solve for the residual until it is small, which also repairs float32's errors."""
-    offset = np.sort(y, axis=0)[len(y) // 2] * intercept
+    offset = np.sort(y, axis=0)[len(y) // 2] if intercept else 0.0
     root, b = root[:, None], np.zeros(y.shape[1])
     residual = target = root * (y - offset)
     size = np.maximum(np.linalg.norm(target, axis=0), 1e-300)
