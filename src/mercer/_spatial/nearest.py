@@ -16,6 +16,8 @@ from mercer._spatial.found import MISSING, Consumer, settled
 _BATCH = 2048
 # Room for candidates beyond 2 k, at the first try and for queries with many near ties.
 ROOMS = 100, 4000
+#: The same for a tree. It meets near rows first, and its searches are so short that memory shows.
+TREE_ROOMS = 8, *ROOMS
 
 # Given some queries' places in their batch, k, and the room for each one's candidates.
 Screen = Callable[[np.ndarray, int, int], Shortlists]

@@ -12,7 +12,7 @@ from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.lazy import lazy
 from mercer._spatial import kd_tree
 from mercer._spatial.found import MISSING, Consumer, settled
-from mercer._spatial.nearest import ROOMS, in_batches, screened
+from mercer._spatial.nearest import TREE_ROOMS, in_batches, screened
 
 _EPSILON, _SMALLEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).tiny)
 
@@ -41,7 +41,7 @@ class TreeIndex:
         return found
 
     def visit(self, X: Matrix, queries: np.ndarray, k: int, consume: Consumer) -> None:
-        tree, rooms = self._tree, [*(2 * k + extra for extra in ROOMS), 2 * self.count + 8]
+        tree, rooms = self._tree, [*(2 * k + extra for extra in TREE_ROOMS), 2 * self.count + 8]
 
         def search(part: slice) -> None:
             points, blur = self._placed(batch := dense(X[queries[part]]))

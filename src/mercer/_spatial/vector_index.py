@@ -19,7 +19,7 @@ from mercer._runtime.target import HAS_PAIR_PRODUCTS
 from mercer._spatial import kd_tree
 from mercer._spatial.found import Consumer, settled
 from mercer._spatial.integer_screen import IntegerScreen
-from mercer._spatial.nearest import ROOMS, in_batches, screened, within
+from mercer._spatial.nearest import TREE_ROOMS, in_batches, screened, within
 from mercer._spatial.projections import Projection
 
 # A problem of fewer multiply-adds than this is not worth compiling a search for.
@@ -91,7 +91,7 @@ class VectorIndex:
         if self._X.shape[1] > _TREE_WIDTH or self._asked < _TREE_QUERIES:
             return False
         if k not in self._tree_shares:
-            trial = self._X[:32], k, 2 * k + ROOMS[1]
+            trial = self._X[:32], k, 2 * k + TREE_ROOMS[-1]
             self._tree_shares[k] = kd_tree.shortlists(self._tree, self._norm, *trial)[1]
         return self._tree_shares[k] < _TREE_SHARE + _OFFERS * k / self._X.size
 
@@ -100,14 +100,14 @@ class VectorIndex:
         return queries == 1 and self._is_plain and self._X.shape[1] >= _WIDE and not self._use_tree
 
     def _methods(self, queries: int, k: int) -> tuple[list, float]:
-        """For each of `ROOMS` a screen, given a batch and its operator; and the cost of a pair."""
+        """Screens for the largest rooms, given a batch and its operator; and a pair's cost."""
         self._asked += max(queries, _FEW_QUERIES)
         if queries * self.count * self._exact.cost < _TINY and not self._use_tree:
             return [], self._exact.cost
         if self._is_one_pass(queries):
             return [], self._exact.cost
         if self._tree_wins(k):
-            return [self._by_tree] * 2, self._exact.cost * _TREE_SHARE
+            return [self._by_tree] * len(TREE_ROOMS), self._exact.cost * _TREE_SHARE
         if queries >= _FEW_QUERIES and self._projection_wins(k):
             return [self._by_projection] * 2, 2 * self._projected[0].cost
         if queries >= _FEW_QUERIES and self._integers:
@@ -157,7 +157,8 @@ class VectorIndex:
     def _candidates(self, exact: DistanceOperator, screens: list, k: int) -> Iterator[tuple]:
         """Batches of (query, column). Queries with too many near ties end up in float64 blocks."""
         crowded: list[np.ndarray] = []
-        tiers = [(screen, 2 * k + extra) for screen, extra in zip(screens, ROOMS, strict=False)]
+        rooms = TREE_ROOMS[len(TREE_ROOMS) - len(screens) :]
+        tiers = [(screen, 2 * k + extra) for screen, extra in zip(screens, rooms, strict=True)]
         for rows, cols, _ in screened(exact.shape[0], k, tiers, crowded):
             yield rows, cols
         left, stretch = np.concatenate(crowded), float64_stretch(self._X.shape[1])
