@@ -13,7 +13,6 @@ from benchmarks.datasets import Split
 from benchmarks.jobs import Workload
 from benchmarks.workloads import WORKLOADS
 
-WARM_UP_ROWS = 3000
 # A short job is repeated for this long.
 LEAST_SECONDS = 0.5
 
@@ -44,8 +43,8 @@ def peak_megabytes() -> float | None:
 def main(name: str, who: str, path: str, repeats: str, enough: str) -> None:
     workload, data = WORKLOADS[name], pickle.loads(Path(path).read_bytes())
     # mercer warms up on everything, since which code it compiles depends on the size.
-    rows = slice(None, None, -(-data.X.shape[0] // WARM_UP_ROWS))
-    few = data._replace(X=data.X[rows], y=data.y[rows], X_test=data.X_test[:WARM_UP_ROWS])
+    rows = slice(None, None, -(-data.X.shape[0] // workload.warm_up_rows))
+    few = data._replace(X=data.X[rows], y=data.y[rows], X_test=data.X_test[: workload.warm_up_rows])
     attempt(workload, who, data if who == "mercer" or workload.warms_on_all else few)
     runs: list[dict[str, float]] = []
     started = time.perf_counter()

@@ -1,5 +1,6 @@
 """The kinds of job: who contests each, what is timed and how quality is judged."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class Workload(NamedTuple):
     query: str = "predict"
     calls: int = 1
     warms_on_all: bool = False
+    warm_up_rows: int = 3000
 
 
 def given(name: str, width: int, **options: Any) -> Loader:
@@ -124,6 +126,15 @@ def smoother(load: Loader, bandwidth: float | None, timed: str) -> Workload:
         "statsmodels": lambda: peers.KernelReg(bandwidth),
     }
     return Workload(load, contestants, quality.rmse, timed)
+
+
+def process(load: Loader, width: int) -> Workload:
+    """An amplitude, a length for each feature, and the noise."""
+    contestants = {
+        who: functools.partial(peers.process, f"{module}.GaussianProcessRegressor", width)
+        for who, module in (("mercer", "mercer"), ("scikit-learn", "sklearn.gaussian_process"))
+    }
+    return Workload(load, contestants, quality.likelihood, warm_up_rows=300)
 
 
 def search(load: Loader) -> Workload:

@@ -85,3 +85,9 @@ class KernelReg:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.model.fit(X)[0]
+
+
+def process(path: str, width: int) -> Any:
+    from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+
+    return maker(path, kernel=1.0 * RBF(np.ones(width)) + WhiteKernel(0.1))()

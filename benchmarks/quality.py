@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
 from benchmarks.datasets import Split
@@ -50,6 +50,13 @@ def svc_optimum(model: Any, data: Split, answer: np.ndarray) -> str:
 def svr_optimum(model: Any, data: Split, answer: np.ndarray) -> str:
     optimum = _optimum(model, data.X, data.y, -model.C, model.C, model.epsilon)
     return f"{optimum}, {rmse(model, data, answer)}"
+
+
+def likelihood(model: Any, data: Split, answer: np.ndarray) -> str:
+    L = linalg.cholesky(model.kernel_(data.X) + 1e-10 * np.eye(len(data.y)), lower=True)
+    misfit = (linalg.solve_triangular(L, data.y, lower=True) ** 2).sum()
+    value = -(misfit + len(L) * np.log(2 * np.pi)) / 2 - np.log(L.diagonal()).sum()
+    return f"log likelihood {value:.3f}, {rmse(model, data, answer)}"
 
 
 def eigenvalues(model: Any, data: Split, answer: np.ndarray) -> str:

@@ -13,6 +13,7 @@ from benchmarks.jobs import (
     multiclass,
     neighbours,
     pca,
+    process,
     ridge,
     sampled,
     scaled,
@@ -91,6 +92,11 @@ TUNED: dict[str, dict[str, Workload]] = {
         "search-magic": search(standardised("magic", "class", 5000)),
         "search-ijcnn1": search(cut(ijcnn1, 4000, 4000)),
     },
+    "process": {
+        "process-casp-1200": process(cut(casp, 1200, 2000), 9),
+        "process-california-1200": process(cut(california, 1200, 2000), 8),
+        "process-california-4000": process(cut(california, 4000, 2000), 8),
+    },
     "centres": {
         "flights": centres(data.flights, 1000, 0.05),
         "kddcup": intrusions(),
@@ -148,6 +154,7 @@ HELD_OUT: dict[str, dict[str, Workload]] = {
         "knn-pendigits": neighbours(pendigits, tree=True),
     },
     "smoothing": {"nw-kin8nm": smoother(kin8nm, 0.5, "both")},
+    "process": {"process-kin8nm": process(cut(kin8nm, 1200), 8)},
     "search": {"search-spambase": search(spambase)},
 }
 

@@ -13,6 +13,7 @@ import numpy as np
 import own_code as own
 import pandas as pd
 from scipy import sparse
+from sklearn.gaussian_process import kernels as gp
 from sklearn.model_selection import GridSearchCV, RepeatedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -134,6 +135,31 @@ CATALOGUE = {
     "kernels": as_it_is(
         ((2 * k.Sigmoid() + k.Laplacian() * k.Cosine()) ** 2 + k.Polynomial(2)).normalized(), X
     ),
+    "GaussianProcessRegressor": fitted(
+        m.GaussianProcessRegressor(
+            (2 * gp.RBF([1, 2]) + gp.Matern() * gp.DotProduct()) ** 2
+            + gp.RationalQuadratic() * gp.ExpSineSquared(1, 99)
+            + gp.WhiteKernel(0.1, "fixed"),
+            optimizer=None,
+            normalize_y=True,
+        ),
+        X,
+        np.c_[Y, -Y],
+        sample_weight=ROWS % 3,
+    ),
+    "GaussianProcessRegressor-own": fitted(
+        m.GaussianProcessRegressor(
+            k.Periodic(3).on(0) * k.RationalQuadratic([1, 2])
+            + k.MinMax().on([1])
+            + gp.WhiteKernel(),
+            optimizer=None,
+        ),
+        X,
+        Y,
+    ),
+    "SVC-mismatch": fitted(m.SVC(kernel=k.Mismatch(2, 1).normalized()), WORDS, LABELS),
+    "SVR-learnt": fitted(m.SVR(gamma="learn"), X, Y),
+    "NadarayaWatson-learnt": fitted(m.NadarayaWatson("learn"), X, Y),
     "additive_chi2": fitted(m.SVR(kernel="additive_chi2"), X + 1, Y),
     "TableModel": (lambda: m.fit_table(TABLE.assign(y=LABELS), "y"), TABLE),
     "TableModel-regression": (

@@ -1,4 +1,4 @@
-"""Run scikit-learn's own SVM tests, from its installed copy, with mercer's classes patched in.
+"""Run scikit-learn's own SVM and process tests, from its installed copy, with mercer's classes.
 
     uv run python tests/sklearn_suite.py
 
@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import sklearn.gaussian_process
 import sklearn.svm
 
 import mercer
@@ -46,6 +47,7 @@ DIFFERENT = {
     "sparse queries": ["test_bad_input"],
     "centres only": ["test_custom_kernel_not_array_input"],
 }
+FILES = "svm/tests/test_svm.py", "svm/tests/test_sparse.py", "gaussian_process/tests/test_gpr.py"
 LISTED = {name for names in DIFFERENT.values() for name in names}
 
 
@@ -56,8 +58,10 @@ class Patch:
     def pytest_configure(self):
         for name in "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM":
             setattr(sklearn.svm, name, getattr(mercer, name))
+        sklearn.gaussian_process.GaussianProcessRegressor = mercer.GaussianProcessRegressor
 
     def pytest_collection_modifyitems(self, items):
+        items[:] = [item for item in items if not item.get_closest_marker("xfail")]  # Even there.
         for item in items:
             if item.originalname in LISTED:
                 item.add_marker(pytest.mark.xfail)
@@ -68,11 +72,11 @@ class Patch:
 
 
 if __name__ == "__main__":
-    folder, patch = Path(sklearn.svm.__file__).parent / "tests", Patch()
+    folder, patch = Path(sklearn.__file__).parent, Patch()
     with tempfile.TemporaryDirectory() as root:
         Path(root, "pytest.ini").write_text("[pytest]\n")
         options = ["-q", "-c", f"{root}/pytest.ini", "-p", "no:cacheprovider", "--disable-warnings"]
-        files = [str(folder / name) for name in ("test_svm.py", "test_sparse.py")]
+        files = [str(folder / name) for name in FILES]
         status = pytest.main([*options, *(sys.argv[1:] or ["--tb=no"]), *files], [patch])
     surprises = patch.failed ^ LISTED
     print("Not as listed:", sorted(surprises))

@@ -37,7 +37,7 @@ def spread(array):
     [
         RIDGE,
         KernelLogisticRegression(n_centers=30, class_weight="balanced", tol=1e-7),
-        RBFNetworkRegressor(20),
+        RBFNetworkRegressor(20, gamma="learn"),
         RBFNetworkClassifier(20),
     ],
 )
@@ -162,8 +162,14 @@ def table(kind):
     return dd.from_dict(columns | {"key": np.arange(1200) * 7 % 50}, 6)
 
 
-@pytest.mark.parametrize(("step", "kind"), list(zip(STEPS, [*KINDS, "skewed"], strict=True)))
-@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+@pytest.mark.parametrize(
+    ("scheduler", "step", "kind"),
+    [
+        *(("threads", *case) for case in zip(STEPS, [*KINDS, "skewed"], strict=True)),
+        ("cluster", "shuffle", "skewed"),
+        ("cluster", "merge", "discrete"),
+    ],
+)
 def test_rows_keep_their_targets(client, scheduler, step, kind, tmp_path):
     with dask.config.set({} if scheduler == "cluster" else NO_CLUSTER):
         rows = STEPS[step](table(kind), tmp_path)

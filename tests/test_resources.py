@@ -175,7 +175,7 @@ def test_long_work_often_returns_to_python(warm_up, work):
         seen = [time.thread_time()]
         def note(*_):
             seen.append(time.thread_time())
-            if seen[-1] > seen[0] + 2:
+            if seen[-1] > seen[0] + 1.1:
                 raise KeyboardInterrupt
         signal.signal(signal.SIGALRM, note)
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)

@@ -12,9 +12,13 @@ from mercer._records import old_modules as _old_modules
 from mercer._runtime.forks import fork_waits_for
 
 if TYPE_CHECKING:
+    from mercer._estimators.learning import learn_kernel as learn_kernel
     from mercer._estimators.local.nadaraya_watson import NadarayaWatson as NadarayaWatson
     from mercer._estimators.local.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from mercer._estimators.local.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from mercer._estimators.process.regressor import (
+        GaussianProcessRegressor as GaussianProcessRegressor,
+    )
     from mercer._estimators.regularised.kernel_ridge import KernelRidge as KernelRidge
     from mercer._estimators.regularised.logistic import (
         KernelLogisticRegression as KernelLogisticRegression,
@@ -51,6 +55,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Certificate": "_solvers.result",
     "Explanation": "_rkhs.explain",
+    "GaussianProcessRegressor": "_estimators.process.regressor",
     "KNeighborsClassifier": "_estimators.local.neighbors",
     "KNeighborsRegressor": "_estimators.local.neighbors",
     "KernelExpansion": "_rkhs.expansion",
@@ -73,6 +78,7 @@ _HOMES = {
     "TableModel": "_tables.model",
     "check_kernel": "kernels",
     "fit_table": "_tables.fit",
+    "learn_kernel": "_estimators.learning",
     "load": "_store.archive",
     "save": "_store.archive",
 }

@@ -23,10 +23,14 @@ ESTIMATORS = [
     mercer.KNeighborsClassifier(),
     mercer.KNeighborsRegressor(),
     mercer.NadarayaWatson(),
+    mercer.GaussianProcessRegressor(),
 ]
 
 
 @pytest.mark.filterwarnings("ignore:n_components > n_samples", "ignore:specified nu")
+@pytest.mark.filterwarnings(
+    "ignore:The optimal value found", "ignore:lbfgs", "ignore:To .* unrelated"
+)
 @parametrize_with_checks(ESTIMATORS)
 def test_contract(estimator, check):
     check(estimator)

@@ -9,9 +9,14 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.gaussian_process.kernels import Matern as PeerMatern
+from sklearn.gaussian_process import kernels as peer
 
+from mercer import KernelExpansion
 from mercer import kernels as k
+from mercer._data.patterns import take
+from mercer.kernels._process import adopted
+from mercer.kernels._radial import ChiSquared, InverseMultiquadric, Wendland
+from mercer.kernels._space import Space
 
 RNG = np.random.default_rng(0)
 VECTORS = RNG.normal(size=(37, 3))
@@ -22,7 +27,8 @@ SETS = [set(RNG.choice(7 + (i > 25) * 3, RNG.integers(0, 5)).tolist()) for i in 
 TABLE = pd.DataFrame({"u": VECTORS[:, 0], "v": VECTORS[:, 1], "s": STRINGS[:28] + STRINGS[:9]})
 TABLE["set"] = SETS
 P = dict(enumerate(RNG.dirichlet(np.ones(10))))
-GAMMAS = np.array([0.5, 0.0, 2.0])
+GAMMAS, LENGTHS = np.array([0.5, 0.0, 2.0]), np.array([0.7, 3.0, 1.1])
+COUNTS = RNG.poisson(0.8, (37, 3)) * 1.0
 
 
 class Cauchy(k.Kernel):
@@ -70,6 +76,18 @@ def subsequence(s, t, n, decay):
     return sum(a[u] * b[u] for u in a)
 
 
+def mismatch(s, t, n, most, alphabet):
+    def near(word, string):
+        substrings = (string[i : i + n] for i in range(len(string) - n + 1))
+        return sum(sum(map(str.__ne__, word, u)) <= most for u in substrings)
+
+    return sum(near(word, s) * near(word, t) for word in itertools.product(alphabet, repeat=n))
+
+
+def like(kernel, theirs, X=VECTORS):
+    return kernel, X, lambda x, y: theirs(x[None], y[None])[0, 0]
+
+
 def jaccard(A, B):
     return len(A & B) / len(A | B) if A | B else 1.0
 
@@ -83,7 +101,7 @@ def normalized(f):
 
 
 def matern(nu):
-    return k.Matern(nu, 1.3), VECTORS, lambda x, y: PeerMatern(1.3, nu=nu)([x], [y])[0, 0]
+    return k.Matern(nu, 1.3), VECTORS, lambda x, y: peer.Matern(1.3, nu=nu)([x], [y])[0, 0]
 
 
 #: Each case is a kernel, its patterns, and a naive formula. These have explicit features.
@@ -97,6 +115,9 @@ FINITE = [
     ((k.Linear() + 1).normalized(), VECTORS, normalized(lambda x, y: x @ y + 1)),
     (k.Linear().on([0, 2]) * k.Linear().on(1), VECTORS, lambda x, y: x[::2] @ y[::2] * x[1] * y[1]),
     (k.FeatureMap(lambda A: chance(A)), SETS, lambda A, B: chance(A) * chance(B)),
+    (k.FeatureMap(Counter), STRINGS, lambda s, t: spectrum(s, t, 1)),
+    (k.Mismatch(2, 1, "abé"), STRINGS, lambda s, t: mismatch(s, t, 2, 1, "abé")),
+    (k.Mismatch(3, 2, "ba"), STRINGS, lambda s, t: mismatch(s, t, 3, 2, "ab")),
     (k.Spectrum(1), STRINGS, lambda s, t: spectrum(s, t, 1)),
     (k.Spectrum(3), STRINGS, lambda s, t: spectrum(s, t, 3)),
     (k.Spectrum(2).normalized(), STRINGS, normalized(lambda s, t: spectrum(s, t, 2))),
@@ -111,12 +132,55 @@ CASES = [
     (k.Gaussian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ (x - y) ** 2)),
     (k.Laplacian(GAMMAS), VECTORS, lambda x, y: math.exp(-GAMMAS @ abs(x - y))),
     *map(matern, (0.5, 1.5, 2.5, 0.8, np.inf)),
+    *(like(k.Matern(nu, LENGTHS), peer.Matern(LENGTHS, nu=nu)) for nu in (0.5, 0.8, 2.5)),
+    like(k.RationalQuadratic(1.2, 0.7), peer.RationalQuadratic(1.2, 0.7)),
+    (
+        k.RationalQuadratic(LENGTHS, 2),
+        VECTORS,
+        lambda x, y: (1 + r2(x / LENGTHS, y / LENGTHS) / 4) ** -2,
+    ),
+    (
+        k.Periodic(0.9, 1.4).on(1),
+        VECTORS,
+        lambda x, y: peer.ExpSineSquared(1.4, 0.9)([x[1:2]], [y[1:2]])[0, 0],
+    ),
+    (
+        k.MinMax(),
+        COUNTS,
+        lambda x, y: np.minimum(x, y).sum() / np.maximum(x, y).sum() if (x + y).any() else 1,
+    ),
+    (ChiSquared(0.4), COUNTS + 1, lambda x, y: math.exp(-0.4 * ((x - y) ** 2 / (x + y)).sum())),
+    (InverseMultiquadric(GAMMAS), VECTORS, lambda x, y: (1 + GAMMAS @ (x - y) ** 2) ** -0.5),
+    (
+        Wendland(0.25),
+        VECTORS,
+        lambda x, y: max(1 - (r := r2(x, y) ** 0.5 / 2), 0) ** 4 * (4 * r + 1),
+    ),
+    (
+        (k.Polynomial(2, LENGTHS, 0.5) + 2 * k.Laplacian(0.3).on([2, 0])).normalized(),
+        VECTORS,
+        normalized(
+            lambda x, y: (x * LENGTHS @ y + 0.5) ** 2 + 2 * math.exp(-0.3 * abs(x - y)[::2].sum())
+        ),
+    ),
+    *(
+        like(adopted(theirs), theirs)
+        for theirs in (
+            2.0 * peer.RBF(LENGTHS) + peer.DotProduct(0.6) ** 2 + peer.WhiteKernel(0.3),
+            peer.Matern([1.5], nu=0.5) * peer.PairwiseKernel(0.4, metric="laplacian"),
+            peer.RBF(2.0) ** 0.5 + peer.ConstantKernel(3),
+        )
+    ),
     (Cauchy(), VECTORS, lambda x, y: 1 / (1 + r2(x, y) / 2.25)),
     (Sinc(), VECTORS, lambda x, y: np.sinc(r2(x, y) ** 0.5 / np.pi)),
     (2 * k.Linear() * Cauchy(1) + 1, VECTORS, lambda x, y: 2 * x @ y / (1 + r2(x, y)) + 1),
     (k.Subsequence(1, 0.9), STRINGS, lambda s, t: subsequence(s, t, 1, 0.9)),
     (k.Subsequence(3, 0.6), STRINGS, lambda s, t: subsequence(s, t, 3, 0.6)),
-    (k.Subsequence(2, 1).normalized(), STRINGS, normalized(lambda s, t: subsequence(s, t, 2, 1))),
+    (
+        k.Subsequence(2, 0.8).normalized(),
+        STRINGS,
+        normalized(lambda s, t: subsequence(s, t, 2, 0.8)),
+    ),
     (Prefix() + k.Spectrum(2), STRINGS, lambda s, t: (s[:1] == t[:1]) + spectrum(s, t, 2)),
     (k.Jaccard(), SETS, jaccard),
     (k.Pairwise(jaccard) ** 2, SETS, lambda A, B: jaccard(A, B) ** 2),
@@ -185,9 +249,50 @@ def test_sparse_vectors_give_the_same(kernel, X, naive):
     close(kernel(sparse.csr_array(X)), gram(naive, X))
 
 
+def with_copies(X):
+    return take(X, np.r_[:37, 0, 0, 9])
+
+
+@each_kernel
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_every_parameter_has_the_gradient_of_finite_differences(kernel, X, naive, form):
+    X = with_copies(kernel._patterns(form(X) if X is VECTORS else X))
+    W, space = np.random.default_rng(2).normal(size=(40, 40)), Space(kernel, X)
+    W, expected = W + W.T, []
+    for axis in space.axes:
+        for place in np.flatnonzero(axis.value):
+            ends = []
+            for step in 1e-5, -1e-5:
+                value = axis.value.copy()
+                value.flat[place] *= math.exp(step)
+                ends.append(clone(kernel).set_params(**{axis.name: value[()]}))
+            expected.append((W * (ends[0](X) - ends[1](X))).sum() / 2e-5)
+    np.testing.assert_allclose(space.gradient(space.start, X, np.tril(W)), expected, 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize(("kernel", "X", "naive"), [case for case in CASES if case[1] is VECTORS])
+def test_a_function_has_the_gradient_of_finite_differences(kernel, X, naive):
+    coef, queries = np.random.default_rng(3).normal(size=(9, 2)), X[7:12]  # Two are centres.
+
+    def f(Z):
+        return np.array([[naive(z, x) for x in X[:9]] for z in Z]) @ coef
+
+    expected = np.stack([(f(queries + h) - f(queries - h)) / 2e-6 for h in 1e-6 * np.eye(3)], 1)
+    for form in np.asarray, sparse.csr_array:
+        found = KernelExpansion(kernel, form(X[:9]), coef, 5).gradient(form(queries))
+        np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
 @each_kernel
 def test_clones_are_equal(kernel, X, naive):
     assert clone(kernel) == kernel
+
+
+def test_a_mismatch_kernel_takes_its_letters_from_all_the_strings():
+    kernel, words = k.Mismatch(2, 1), ["abab", "bcb", "dd"]
+    close(kernel(words[:1], words[1:]), [[mismatch("abab", t, 2, 1, "abcd") for t in words[1:]]])
+    assert KernelExpansion(kernel.normalized(), words, [1, 2, 3]).kernel.k1.alphabet == "abcd"
+    assert kernel.feature_names(["ab"]) == ["aa", "ab", "bb"]
 
 
 def test_definiteness_is_tracked():
@@ -226,6 +331,12 @@ def test_indicator_matrices_are_sets():
         (lambda: k.Jaccard()([[{}]]), "must be hashable"),
         (lambda: k.EventCovariance({1: 0.5})([{1}]), "sum of 1"),
         (lambda: k.EventCovariance({1: 1})([{2}]), "outcome 2 has no probability"),
+        (lambda: k.MinMax()(VECTORS), "negative"),
+        (lambda: k.Mismatch(2, 3)(["abc"]), "mismatches must be"),
+        (lambda: k.Mismatch(40, 1)(["ACGT" * 20]), "length must be at most 31"),
+        (lambda: k.Matern(1.5, [1, 2])(VECTORS), "3 values"),
+        (lambda: k.Periodic(0)(VECTORS), "period"),
+        (lambda: k.FeatureMap(lambda x: {1: 1} if x else 1)([1, 0]), "mapping for every"),
         (lambda: k.Gaussian()(["a"]), "vectors of numbers"),
         (lambda: k.Gaussian().features(VECTORS), "no finite feature map"),
         (lambda: k.Gaussian().on("w")(TABLE), "asks for the columns"),

@@ -5,14 +5,12 @@ import math
 
 import numpy as np
 import pytest
-from sklearn.base import clone
+from support import peak_megabytes
 
 from mercer import kernels as k
-from mercer._operators.formula import Call, nodes, parameters, traits
-from mercer._operators.generic import make_operator
-from mercer._operators.parameters import Number, Parameter
-from mercer.kernels._kernel import traced
+from mercer._operators.formula import parameters, traits
 from mercer.kernels._radial import ChiSquared, InverseMultiquadric, Wendland
+from mercer.kernels._space import Space
 
 X = np.random.default_rng(0).random((9, 3))
 
@@ -47,37 +45,49 @@ CASES = [
 ]
 
 
-def parameter_at(kernel, path):
-    owner, _, name = path.rpartition("__")
-    return id(kernel.get_params()[owner] if owner else kernel), name
-
-
-def replayed(number, target, value):
-    if not isinstance(number, Number):
-        return number
-    if isinstance(number.source, Parameter):
-        return value if (id(number.source.owner), number.source.name) == target else float(number)
-    function, arguments = number.source
-    return float(function(*(replayed(part, target, value) for part in arguments)))
-
-
 @pytest.mark.parametrize(("kernel", "paths"), CASES, ids=lambda case: type(case).__name__)
-def test_changing_a_node_gives_the_kernel_with_that_parameter(kernel, paths):
-    found = {(id(owner), name) for owner, name in parameters(traced(kernel)._formula())}
-    assert found == {parameter_at(kernel, path) for path in paths}
-    for path in paths:
-        formula, target = traced(kernel)._formula(), parameter_at(kernel, path)
-        for node in nodes(formula):
-            if isinstance(node, Call):
-                node.arguments = tuple(replayed(part, target, 1.37) for part in node.arguments)
-        expected = clone(kernel).set_params(**{path: 1.37})(X)
-        assert not np.allclose(expected, kernel(X))
-        np.testing.assert_allclose(make_operator(formula, X).block(), expected, rtol=1e-12)
+def test_every_parameter_is_a_node(kernel, paths):
+    space = Space(kernel, X)
+    assert [axis.name for axis in space.axes] == sorted(paths)
+    assert set(parameters(space.at(space.start, traced=True)._formula())) == set(paths)
 
 
-def test_a_width_for_each_feature_belongs_to_the_distance():
-    kernel = k.Gaussian([1.0, 2.0, 3.0])
-    assert parameters(kernel._formula()) == [(kernel, "gamma")]
+class Hidden(k.Kernel):
+    """`math` leaves no trail: a is wholly hidden from the formula, and b partly."""
+
+    a: float = 2.0
+    b: float = 0.7
+    quantity = "squared_distance"
+
+    def profile(self, r2):
+        return self.b * np.arctan(1 / (1 + r2 * math.log(self.a) * math.sqrt(self.b)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape"),
+    [
+        (Arithmetic(), (9, 3)),
+        (Hidden() + k.Gaussian(), (9, 3)),
+        (k.Subsequence(2, 1.0), None),  # At its bound.
+        (k.Matern(0.5, np.linspace(2, 9, 40)) * k.Polynomial(2, np.full(40, 0.01)), (333, 40)),
+        (k.Laplacian(np.linspace(0.01, 0.1, 70)).normalized() + k.Linear(), (700, 70)),
+    ],
+    ids=["arithmetic", "hidden", "bounded", "strips", "threads"],
+)
+def test_the_slope_along_a_direction(kernel, shape):
+    random = np.random.default_rng(1)
+    X = random.poisson(1, shape) * 1.0 if shape else np.array(["abab", "ba", "aabb"], object)
+    space, W = Space(kernel, X), random.random((len(X),) * 2)
+    step = -1e-7 * random.random(len(space.start))
+    change = ((W + W.T) * (space.at(space.start + step)(X) - kernel(X))).sum()
+    assert space.gradient(space.start, X, W + W.T) @ step == pytest.approx(change, rel=1e-4)
+
+
+def test_the_gradient_needs_no_array_of_derivatives():
+    X, W = np.random.default_rng(0).normal(size=(1000, 50)), np.ones((1000, 1000))
+    space = Space(2.0 * k.Matern(1.5, np.ones(50)), X)
+    space.gradient(space.start, X[:99], W[:99, :99].copy())
+    assert peak_megabytes(lambda: space.gradient(space.start, X, W)) < W.nbytes / 2e6
 
 
 class Stateful(k.Kernel):

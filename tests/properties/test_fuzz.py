@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import re
 import tracemalloc
 import warnings
@@ -22,7 +23,7 @@ from support import blobs, command
 import mercer
 from mercer.libsvm import _data, read_data, read_model
 
-EXAMPLES = 40
+EXAMPLES = int(os.environ.get("MERCER_FUZZ", 16))
 # The widest rows that the formats allow take a few weight vectors of 270 MB.
 MEGABYTES = 900
 

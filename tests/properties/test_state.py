@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
 from support import KINDS, baskets, seeds, untidy
 
 import mercer as m
@@ -30,6 +31,7 @@ CASES = [
     (m.KernelRidge(kernel="rbf", n_centers=9), {"n_centers": None}),
     (m.KernelRidge(kernel="laplacian"), {"n_centers": 9}),
     (m.KernelLogisticRegression(), {"n_centers": 9}),
+    (m.GaussianProcessRegressor(Gaussian(), alpha=0.1, optimizer=None), {"normalize_y": True}),
     (m.RepresenterRegressor("huber"), {"loss": "quantile"}),
     (m.KernelPCA(2, kernel="rbf"), {"fit_inverse_transform": True, "n_components": 3}),
     (m.RBFNetworkRegressor(centers=np.eye(3)), {"centers": "kmeans"}),
@@ -78,7 +80,11 @@ def test_a_refit_is_a_fresh_fit_and_can_be_saved(model, other, kind, tmp_path):
         assert told(twin, X) == told(fresh, X)
 
 
-@pytest.mark.parametrize("model", [case[0] for case in CASES[:-2]], ids=lambda e: type(e).__name__)
+@pytest.mark.parametrize(
+    "model",
+    [c[0] for c in CASES[:-2] if get_tags(c[0]).requires_fit],
+    ids=lambda e: type(e).__name__,
+)
 def test_a_failed_refit_leaves_no_model(model):
     X, y = problem(model, 0, "skewed")
     model = clone(model).fit(X, y)

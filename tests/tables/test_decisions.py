@@ -114,9 +114,9 @@ def test_a_kernel_may_name_columns():
     [
         ("titanic.csv", ["Survived"], 0.79),
         ("penguins.csv", ["species"], 0.97),
-        ("adult.csv", ["income", "--param", "probability=False"], 0.845),
+        ("adult.csv", ["income", "--param", "probability=False", "--tune-rows", 1500], 0.845),
         ("sms_spam.csv", ["label"], 0.98),
-        ("splice.csv", ["class", "--drop", "name"], 0.95),
+        ("splice.csv", ["class", "--drop", "name", "--param", "C=4"], 0.95),
         ("abalone.csv.xz", ["Class_Rings"], 2.25),
     ],
 )

@@ -168,6 +168,16 @@ def squared_norms(X: Matrix) -> np.ndarray:
     return np.where(np.diff(X.indptr) > 0, np.add.reduceat(squares, X.indptr[:-1]), 0.0)
 
 
+def column_spreads(X: Matrix) -> np.ndarray:
+    """Each column's standard deviation, which is exactly 0 if it is constant."""
+    if not sparse.issparse(X):
+        return (X - X[0]).std(axis=0)
+    means, stored = X.mean(axis=0), np.bincount(X.indices, minlength=X.shape[1])
+    squares = np.bincount(X.indices, (X.data - means[X.indices]) ** 2, X.shape[1])
+    varies = dense(X.max(axis=0)).ravel() > dense(X.min(axis=0)).ravel()
+    return np.sqrt((squares + (X.shape[0] - stored) * means**2) / X.shape[0]) * varies
+
+
 def take(X: Patterns, rows: Any) -> Patterns:
     """The patterns at `rows`, which is a slice or an array of positions."""
     if is_frame(X):

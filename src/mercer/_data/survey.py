@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mercer._data import stream as streams
 from mercer._data.patterns import (
+    Matrix,
     Patterns,
     as_matrix,
     concatenate,
@@ -120,6 +121,35 @@ def _draw(low: np.ndarray, rounded: bool, count: int, seed: int, chunk: Chunk) -
     keys = _vector_hashes(X, low, rounded) if chunk.vectors else _object_hashes(X, chunk.offset)
     keys = scrambled(scrambled(keys) + np.uint64(seed))
     return Drawn(keys, X, chunk.offset + chunk.rows, chunk.weights).first(count)
+
+
+def draw_with_targets(
+    stream: Stream, count: int, seed: int
+) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    """A like sample of the distinct pairs of a vector and its targets: X, y and the weights."""
+    first = stream.reduce(_first_target, _either)
+    drawn = stream.reduce(
+        functools.partial(_draw_pairs, count, seed), functools.partial(_joined, count)
+    )
+    y = dense(drawn.X[:, -first.size :]).reshape(-1, *first.shape).astype(first.dtype)
+    return as_matrix(drawn.X[:, : -first.size]), y, drawn.weights
+
+
+def _first_target(chunk: Chunk) -> np.ndarray:
+    return np.asarray(chunk.y[0])
+
+
+def _either(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a
+
+
+def _draw_pairs(count: int, seed: int, chunk: Chunk) -> Drawn:
+    X, Y = chunk.X, chunk.y.reshape(len(chunk.y), -1).astype(np.float64)
+    pairs = (
+        sparse.hstack([X, sparse.csr_array(Y)], "csr") if sparse.issparse(X) else np.hstack([X, Y])
+    )
+    joined = chunk._replace(source=pairs, rows=np.arange(len(Y)))
+    return _draw(np.zeros(pairs.shape[1]), False, count, seed, joined)
 
 
 def _joined(count: int, a: Drawn, b: Drawn) -> Drawn:

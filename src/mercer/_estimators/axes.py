@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_regressor
 
 from mercer._data.patterns import Patterns, as_matrix, as_patterns, spaced_rows
+from mercer._estimators.learning import learns_widths
 from mercer._estimators.resolve import NAMED
 from mercer.kernels import Gaussian, Kernel, Laplacian
+from mercer.kernels._process import Theirs
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 from mercer.kernels._views import as_vectors, whole
 
@@ -73,11 +75,13 @@ def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Axis]:
     """The axes for the widths of an estimator's kernel or metric, if it has any."""
     has, axes = estimator.get_params(), dict[str, Axis]()
     kernel = has.get("kernel", "rbf" if "basis" in has else None)
-    if isinstance(kernel, Kernel):
+    if learns_widths(estimator):
+        return axes
+    if isinstance(kernel, Kernel | Theirs):
         axes |= _widths(kernel, "kernel__", as_patterns(X))
     elif kernel in ("rbf", "laplacian", "chi2") and "gamma" in has:
         axes |= _widths(NAMED[kernel](), "", as_matrix(X))
-    elif isinstance(has.get("metric"), Kernel):
+    elif isinstance(has.get("metric"), Kernel | Theirs):
         widths = _widths(has["metric"], "metric__", as_patterns(X))
         axes |= widths if len(widths) > 1 else {}  # One width alone changes no neighbour.
     return axes
@@ -86,14 +90,18 @@ def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Axis]:
 def _widths(kernel: Any, prefix: str, X: Patterns) -> dict[str, Axis]:
     """An axis for each `gamma` and `length_scale` of a distance, about a typical distance."""
     has = kernel.get_params(deep=False)
-    if parts := [name for name in ("k1", "k2") if isinstance(has.get(name), Kernel)]:
+    if parts := [name for name in ("k1", "k2") if isinstance(has.get(name), Kernel | Theirs)]:
         X = kernel._select(X) if "columns" in has else X
         found = (_widths(has[name], f"{prefix}{name}__", X) for name in parts)
         return {name: axis for axes in found for name, axis in axes.items()}
-    kind = ChiSquared if isinstance(kernel, ChiSquared) else _MEASURES.get(kernel.quantity)
+    quantity = getattr(kernel, "quantity", "squared_distance" if "length_scale" in has else None)
+    kind = ChiSquared if isinstance(kernel, ChiSquared) else _MEASURES.get(quantity)
     if kind is None or not has.keys() & {"gamma", "length_scale"}:
         return {}
-    gamma, rows = has.get("gamma", 1.0), spaced_rows(as_vectors(X, whole))
+    if has.keys() & {"period", "periodicity"}:  # Its length is a share of the period.
+        return {prefix + "length_scale": Axis.about(1.0, -1, 2, _STEP**0.5)}
+    name, rows = "gamma" if "gamma" in has else "length_scale", spaced_rows(as_vectors(X, whole))
+    gamma = has[name] if name == "gamma" else np.asarray(has[name], np.float64) ** -2
     if kind is ChiSquared:
         distances = -AdditiveChiSquared()(rows)
     else:
@@ -103,10 +111,11 @@ def _widths(kernel: Any, prefix: str, X: Patterns) -> dict[str, Axis]:
         distances > _HAIR ** (1 + (kind is not Laplacian)) * np.quantile(distances, 0.99)
     ]
     typical = np.median(apart) if len(apart) else 1.0
-    if "gamma" not in has:
-        root = 1.0 if kind is Laplacian else 0.5
-        return {prefix + "length_scale": Axis.about(typical**root / 2, -1, 2, _STEP**root)}
-    axis = Axis.about(2 / typical, -2, 1)
+    root, axis = 1.0 if kind is Laplacian else 0.5, Axis.about(2 / typical, -2, 1)
+    if name == "length_scale":
+        axis = Axis.about(typical**root / 2, -1, 2, _STEP**root)
     if np.ndim(gamma):  # The features' widths keep their proportions.
-        axis = axis._replace(ladder=[tuple(np.multiply(gamma, g).tolist()) for g in axis.ladder])
-    return {prefix + "gamma": axis}
+        axis = axis._replace(
+            ladder=[tuple(np.multiply(has[name], g).tolist()) for g in axis.ladder]
+        )
+    return {prefix + name: axis}

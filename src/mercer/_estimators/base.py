@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.patterns import Patterns, is_same
 from mercer._estimators.axes import Axis, usual_axes
+from mercer._estimators.learning import learns_widths
 from mercer._estimators.subclasses import overridden
 from mercer._records.names import is_named
 from mercer._records.record import (
@@ -145,6 +146,8 @@ def axes_of(
 def path_parameter(estimator: object) -> str | None:
     """The name of the parameter along which this estimator's fits can share work."""
     if not isinstance(estimator, Estimator) or not estimator._path_parameter:
+        return None
+    if learns_widths(estimator):  # They depend on that parameter.
         return None
     name, kind = estimator._path_parameter
     return (

@@ -34,7 +34,7 @@ class Function(Fitted):
         return {"centres": centres, "*outputs": tuple(outputs), "width": (*outputs, 1)[0]}
 
     def _check(self) -> None:
-        width = self.kernel_._width(self.function_.centers)
+        width = self.function_.kernel._width(self.function_.centers)
         require(width in (None, self.n_features_in_), "n_features_in_ is not that of the centres")
 
 

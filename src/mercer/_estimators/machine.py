@@ -1,5 +1,6 @@
 """The base of estimators whose model is a `KernelExpansion`."""
 
+import copy
 import functools
 import warnings
 from numbers import Integral, Real
@@ -8,18 +9,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from mercer._data.classes import Classes, encode
-from mercer._data.patterns import Patterns
-from mercer._data.sample import merge
+from mercer._data.patterns import Patterns, take
+from mercer._data.sample import merge, moments
 from mercer._data.validation import check_labels, check_numbers, check_patterns, check_weights
 from mercer._estimators import resolve
 from mercer._estimators.base import Estimator
 from mercer._estimators.functions import Function, Machine
+from mercer._estimators.learning import learnable, learns_widths, learnt_widths
 from mercer._estimators.resolve import KernelChoice, Spread
 from mercer._estimators.training import Training
 from mercer._records.record import Fields
@@ -28,11 +30,16 @@ from mercer._runtime.sklearn_private import Interval, StrOptions
 from mercer._solvers.result import Certificate
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._functions import GramFunction, Precomputed, require_gram
+from mercer.kernels._process import Theirs, adopted, white_noise
 
 KERNEL_CONSTRAINTS = {
     "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
     "degree": [Interval(Integral, 0, None, closed="left")],
-    "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left"), "array-like"],
+    "gamma": [
+        StrOptions({"scale", "auto", "learn"}),
+        Interval(Real, 0, None, closed="left"),
+        "array-like",
+    ],
     "coef0": [Interval(Real, None, None, closed="neither")],
 }
 #: Those of the classes whose namesakes call a kernel function on one pair of patterns at a time.
@@ -51,6 +58,7 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
     """Checks the data, resolves the kernel, and evaluates the fitted function."""
 
     kernel: KernelChoice
+    _counts_white_noise = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -77,7 +85,20 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
         """Merge checked rows. With `classes`, the weights are multiplied by their costs."""
         costly = weights if classes is None else classes.weights
         sample = merge(X, y, costly, gram=self._precomputed, copies=weights)
-        return Training(sample, self._kernel_for(sample), classes)
+        if y is not None and learns_widths(self):
+            kernel = learnt_widths(self, learnable(self.kernel), sample.X, sample.y, sample.weights)
+            return Training(sample, kernel, classes)
+        return Training(sample, self._kernel_on(sample.source, sample), classes)
+
+    def _kernel_on(self, X: Patterns, data: Spread) -> Kernel:
+        """`_kernel_for`, once it has seen the patterns that will be stored."""
+        kernel = self._kernel_for(data)._settled(X)
+        if not self._counts_white_noise and white_noise(kernel, take(X, slice(1))).any():
+            warnings.warn(
+                f"White noise is 0 between any two patterns, so {type(self).__name__} ignores it.",
+                stacklevel=2,
+            )
+        return kernel
 
     def _unlabelled(self, X: Patterns, sample_weight: ArrayLike | None) -> Training:
         """Begin a fit that has no targets."""
@@ -99,15 +120,30 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
 
     def _kernel_for(self, data: Spread) -> Kernel:
         """The kernel object that the parameters stand for, on rows of this width and variance."""
+        if learns_widths(self):
+            raise ValueError(resolve.NOTHING_TO_LEARN)
         if self._precomputed:
             return Precomputed(data.width)
         if isinstance(self.kernel, Kernel):
             return resolve.own_copy(self)
+        if isinstance(self.kernel, Theirs):
+            return copy.deepcopy(adopted(self.kernel))
         if isinstance(self.kernel, str):
             return resolve.by_name(self.kernel, data, **self._kernel_parameters())
         if hasattr(self, "kernel_params"):  # As in scikit-learn, those call it on pairs.
             return Pairwise(functools.partial(self.kernel, **(self.kernel_params or {})))
         return GramFunction(self.kernel)
+
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """Roughly the alpha of the ridge fit that is as regularised, or 0 if none can be named."""
+        if hasattr(self, "alpha"):
+            return float(np.mean(self.alpha))
+        if not hasattr(self, "C"):
+            return 0.0
+        if is_classifier(self):
+            return 0.5 / self.C
+        # A tube's loss grows as the error, and not as its square, so the scale of y counts.
+        return 0.3 * moments(y[:, None], weights)[1] ** 0.5 / self.C
 
     def _kernel_parameters(self) -> Fields:
         return {name: getattr(self, name, None) for name in ("gamma", "degree", "coef0")}

@@ -1,6 +1,7 @@
 """A fit's progress, for a Rich bar and for scikit-learn's callbacks."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -87,6 +88,22 @@ def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) ->
         yield Monitor(estimator, context, tol, show)
     if context:
         context.call_on_fit_task_end(**data, reconstruction_attributes={})
+
+
+@contextlib.contextmanager
+def stepping(name: str, verbose: Any) -> Iterator[Callable[[float], None]]:
+    """A bar for an optimiser that tells its value after each of an unknown number of steps."""
+    steps = itertools.count(1)
+    with _bar(name, verbose) as show:
+
+        def tell(value: float) -> None:
+            if show:
+                step = next(steps)
+                show(completed=step / (step + 10), note=f"step {step}, objective {value:.1f}")
+
+        yield tell
+        if show:
+            show(completed=1.0, note="")
 
 
 class _TextBar:

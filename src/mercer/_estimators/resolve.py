@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns
 from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
+from mercer.kernels._process import adopted
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 
 NAMED: dict[str, Any] = {
@@ -25,11 +26,14 @@ NAMED: dict[str, Any] = {
     "chi2": ChiSquared,
     "additive_chi2": AdditiveChiSquared,
 }
-
+NOTHING_TO_LEARN = (
+    "gamma='learn' needs targets to learn from, and this estimator takes none. Pass it a kernel "
+    "from learn_kernel instead."
+)
 
 #: A name, a kernel object, or a function.
 KernelChoice = str | Kernel | Callable[..., object]
-#: "scale", "auto", one number, or one for each feature.
+#: "scale", "auto", "learn", one number, or one for each feature.
 Gamma = str | ArrayLike
 
 
@@ -44,7 +48,7 @@ class Spread(Protocol):
 
 def _choice(estimator: object) -> object:
     """An estimator's `kernel` or `metric`. One that has neither takes vectors, as a name does."""
-    return getattr(estimator, "kernel", getattr(estimator, "metric", ""))
+    return adopted(getattr(estimator, "kernel", getattr(estimator, "metric", "")))
 
 
 def takes_vectors(estimator: object) -> bool:
@@ -53,7 +57,8 @@ def takes_vectors(estimator: object) -> bool:
 
 
 def is_on_vectors(kernel: object) -> bool:
-    return isinstance(kernel, str) or (isinstance(kernel, Kernel) and kernel._on_vectors)
+    kernel = adopted(kernel)
+    return isinstance(kernel, str | None) or (isinstance(kernel, Kernel) and kernel._on_vectors)
 
 
 def refuse_ambiguous(estimator: object, X: Patterns) -> None:
@@ -70,7 +75,7 @@ def own_copy(estimator: BaseEstimator) -> Kernel:
                 f"{name}={getattr(estimator, name)!r} would be ignored, because kernel is an "
                 f"object with parameters of its own. Set kernel__{name} instead."
             )
-    return copy.deepcopy(estimator.kernel)
+    return copy.deepcopy(adopted(estimator.kernel))
 
 
 @functools.cache
@@ -99,6 +104,8 @@ def resolve_gamma(gamma: Any, data: Spread) -> Any:
     """For "scale", 1 / (`data.width` `data.variance`); for "auto" or None, 1 / `data.width`."""
     if gamma is not None and not isinstance(gamma, str):
         return copy.copy(gamma)
+    if gamma == "learn":
+        raise ValueError(NOTHING_TO_LEARN)
     variance = float(data.variance) if gamma == "scale" else 1.0
     if not np.isfinite(variance):
         raise ValueError("The variance of X overflows float64. Scale the data.")

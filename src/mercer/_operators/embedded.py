@@ -20,7 +20,7 @@ class Embedded:
 
     def _embed(self, patterns: Patterns) -> None:
         self.patterns, self.count = patterns, patterns.shape[0]
-        self._diagonals: dict[int, np.ndarray] = {}
+        self._diagonals: dict[Formula, np.ndarray] = {}
         self.matrices = {key: embed(patterns) for key, embed in self._maps.items()}
         self.norms = {key: _checked_norms(X) for key, X in self.matrices.items()}
 
@@ -46,9 +46,9 @@ class Embedded:
             return self.norms[id(node)] if node.kind == "inner_product" else np.zeros(self.count)
 
         # Nested normalisations ask for the innermost parts exponentially often.
-        if id(formula) not in self._diagonals:
-            self._diagonals[id(formula)] = compute(formula, leaf)
-        return self._diagonals[id(formula)]
+        if formula not in self._diagonals:
+            self._diagonals[formula] = compute(formula, leaf)
+        return self._diagonals[formula]
 
 
 def _checked_norms(X: Matrix) -> np.ndarray:

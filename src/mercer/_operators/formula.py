@@ -2,17 +2,17 @@
 
 A kernel's profile, say `np.exp(-gamma * r2)`, is called once with a symbol for `r2`. The tree
 that comes back is run by the tile interpreter if it knows every operation, and by NumPy otherwise.
-If the kernel was `traced`, `gamma` is a `Number` in that tree.
+If the kernel was traced, `gamma` is a `Number` in that tree.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from mercer._operators.parameters import Number, Parameter, sources
+from mercer._operators.parameters import Number, Parameter, Weights, sources
 
 Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
 
@@ -62,13 +62,15 @@ class Quantity(Formula):
     """The inner product or distance of two embedded patterns.
 
     `profile` is what the kernel does with a distance. Its steepness sets the accuracy needed.
-    `weights` is the parameter, if any, by which the embedding has scaled each feature's term.
+    An embedding that only picks and scales features says so in `reads`: the function that picks
+    them, and their factors. `weights` names the traced parameter, if any, behind those.
     """
 
     kind: Kind
     embedding: Embedding
     profile: Callable[[Any], Any] | None = None
-    weights: Parameter | None = None
+    reads: tuple[Callable[[Any], Any], Any] | None = None
+    weights: Weights | None = None
 
 
 @dataclass(eq=False)
@@ -116,8 +118,21 @@ def parameters(formula: Formula) -> list[Parameter]:
         if isinstance(node, Call):
             found += [p for x in node.arguments if isinstance(x, float) for p in sources(x)]
         elif isinstance(node, Quantity) and node.weights:
-            found.append(node.weights)
-    return list({(id(p.owner), p.name): p for p in found}.values())
+            found.append(node.weights.parameter)
+    return list(dict.fromkeys(found))
+
+
+def together(formulas: Iterable[Formula]) -> Call:
+    """The formula whose value is the tuple of theirs, with what they share computed once."""
+    return Call(lambda *values: values, tuple(formulas))
+
+
+def precise(formula: Formula) -> Formula:
+    """The same formula, changed so that no distance is found by a shortcut that may cancel."""
+    for node in nodes(formula):
+        if isinstance(node, Quantity):
+            node.profile = None
+    return formula
 
 
 def traits(node: Formula | float) -> Traits:

@@ -1,7 +1,7 @@
 """The operator of any formula at all, and the choice between it and the tuned ones."""
 
 import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,9 +63,10 @@ class GenericOperator(Operator):
         self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
     ) -> None:
         for part in batches(len(rows), BLOCK_VALUES // len(cols)) if len(cols) else ():
-            out[slots[part], : len(cols)] = self._evaluate(rows[part], cols)
+            out[slots[part], : len(cols)] = self.evaluate(rows[part], cols)
 
-    def _evaluate(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def evaluate(self, rows: np.ndarray, cols: np.ndarray) -> Any:
+        """The formula's value, a matrix or several, at these positions in the data."""
         (queries, of_rows), (stored, of_cols) = self._sides
 
         def leaf(node: Formula | float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A kernel's continuous parameters as nodes of its formula.
 
-In a `traced` kernel, each is a `Number`. That is an ordinary float to the profile, which may
-check it and branch on it, but arithmetic on it leaves a trail back to the `Parameter`.
+In a traced kernel, each is a `Number`. That is an ordinary float to the profile, which may check it
+and branch on it, but arithmetic on it leaves a trail back to the `Parameter`.
 """
 
 import operator
@@ -10,12 +10,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+#: A parameter's name within the whole kernel, as `get_params` spells it.
+Parameter = str
 
-class Parameter(NamedTuple):
-    """The field `name` of the kernel `owner`."""
 
-    owner: object
-    name: str
+class PerFeature(np.ndarray):
+    """The value of a traced `parameter` that has a number for each feature."""
+
+    parameter: Parameter | None = None
+
+
+class Weights(NamedTuple):
+    """Each feature's term of a quantity is multiplied by its `parameter`, to this `power`."""
+
+    parameter: Parameter
+    power: float
 
 
 class Derived(NamedTuple):

@@ -13,6 +13,7 @@ HOMES = {
     ),
     **dict.fromkeys(("Precomputed", "GramFunction"), "kernels._functions"),
     **dict.fromkeys(("ColumnCoder", "SparseCoder"), "_tables.coders"),
+    "ProcessKernel": "kernels._process",
     "Column": "_tables.columns",
     "Target": "_tables.target",
 }

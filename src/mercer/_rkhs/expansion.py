@@ -22,10 +22,12 @@ from mercer._data.patterns import (
 from mercer._operators.operator import Operator, finite
 from mercer._records.record import Fields, Record, record, stored
 from mercer._records.storable import Storable, record_of, with_record
+from mercer._rkhs.gradient import gradient_of
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
 from mercer.kernels._kernel import Kernel, keep_ignoring_call, own_values
+from mercer.kernels._process import adopted
 
 # Queries are embedded this many at a time, which bounds the memory for their features. Sparse ones
 # may be made dense, so their stored values are limited too.
@@ -167,11 +169,11 @@ class KernelExpansion(Storable[Expansion]):
     __array_ufunc__ = None  # So that `np.float64(2) * f` is an expansion.
 
     def __init__(self, kernel: Kernel, centers: Any, coef: Any, intercept: Any = 0.0) -> None:
-        if not isinstance(kernel, Kernel):
+        if not isinstance(kernel := adopted(kernel), Kernel):
             raise TypeError(f"kernel must be an object from mercer.kernels, got {kernel!r}.")
         coef = require_sound(coef).copy() if sparse.issparse(coef) else np.array(coef, np.float64)
-        kernel = own_values(kernel)
-        self._adopt(_expansion(kernel, snapshot(kernel._given(centers)), coef, intercept))
+        centers = snapshot(kernel._given(centers))
+        self._adopt(_expansion(own_values(kernel)._settled(centers), centers, coef, intercept))
 
     @property
     def _parts(self) -> Expansion:
@@ -205,6 +207,17 @@ class KernelExpansion(Storable[Expansion]):
     def __call__(self, X: Patterns) -> np.ndarray:
         """f(x) for each pattern, in float64."""
         return self._parts.reduced(X, np.asarray, self._parts.coef.shape[1:])
+
+    def gradient(self, X: Patterns) -> np.ndarray:
+        """The derivative of f by each feature: (rows, features), with a last axis for any outputs.
+
+        Features go by position. It comes from the kernel's formula. For a kernel that has none,
+        or that maps its vectors as `Cosine` and `FeatureMap` do, it is found by finite differences.
+        """
+        if self._parts.patterns is None:
+            raise ValueError("A precomputed kernel has no features to differentiate by.")
+        X = self.kernel._patterns(X)
+        return gradient_of(self.kernel, self.centers, self._parts.coef, X, self)
 
     def __getitem__(self, output: int) -> "KernelExpansion":
         """One output, with only the centres that it uses."""

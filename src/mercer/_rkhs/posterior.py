@@ -5,7 +5,7 @@ import numpy as np
 from mercer._data.patterns import Patterns
 from mercer._operators.operator import Operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._solvers.linear.system import Factored, Iterative, is_best_factored
+from mercer._solvers.linear.system import Factored, Iterative, System, is_best_factored
 
 
 class Posterior:
@@ -15,11 +15,17 @@ class Posterior:
     """
 
     def __init__(
-        self, K: Operator, weights: np.ndarray, alpha: float, intercept: bool, queries: int
+        self,
+        K: Operator,
+        weights: np.ndarray,
+        alpha: float,
+        intercept: bool,
+        queries: int,
+        system: System | None = None,
     ) -> None:
         self._K, self._root = K, np.sqrt(weights)[:, None]
         factored = is_best_factored(K, alpha, queries, kept=True)
-        self._system = (Factored if factored else Iterative)(K, self._root[:, 0], alpha)
+        self._system = system or (Factored if factored else Iterative)(K, self._root[:, 0], alpha)
         self._unit = self._system.solve(self._root) if intercept else None
 
     def variance(self, X: Patterns) -> np.ndarray:
@@ -27,7 +33,14 @@ class Posterior:
         variance = K.diag.copy()
         for part in batches(len(variance), max(BLOCK_VALUES // len(self._root), 64)):
             B = K.block(np.arange(part.start, part.stop)).T * self._root
-            variance[part] -= np.einsum("ij,ij->j", B, self._system.solve(B))
+            variance[part] -= np.einsum("ij,ij->j", *self._system.halves(B))
             if self._unit is not None:
                 variance[part] += (1 - self._unit.T @ B)[0] ** 2 / np.vdot(self._unit, self._root)
         return np.maximum(variance, 0.0)
+
+    def covariance(self, X: Patterns, prior: np.ndarray) -> np.ndarray:
+        """Among all of X, without an intercept. Their `prior` covariance is overwritten."""
+        U, V = self._system.halves(self._K.against(X).block().T * self._root)
+        prior -= U.T @ V if U is V else (U.T @ V + V.T @ U) / 2
+        np.fill_diagonal(prior, prior.diagonal().clip(0))
+        return prior

@@ -1,4 +1,4 @@
-"""The exponential and the logarithm in SIMD."""
+"""The exponential, the logarithm and the sine in SIMD."""
 
 import functools
 import math
@@ -73,5 +73,29 @@ def log2(_: Context, x: Type) -> Intrinsic:
         for coefficient in rest:
             series = llvm(builder, "fmuladd", series, builder.fmul(s, s), coefficient)
         return llvm(builder, "fmuladd", series, s, builder.sitofp(n, value.type))
+
+    return x(x), lanewise(emit)
+
+
+@intrinsic
+def sine(_: Context, x: Type) -> Intrinsic:
+    """sin(2 pi x), by its series once x is folded to within a quarter turn of 0."""
+    mantissa, degree = (23, 13) if x.dtype.bitwidth == 32 else (52, 21)
+
+    def emit(builder: Builder, value: Value) -> Value:
+        def constant(number: float) -> Value:
+            return value.type([float(number)] * x.lanes)
+
+        rounder = constant(1.5 * 2**mantissa)
+        r = builder.fsub(value, builder.fsub(builder.fadd(value, rounder), rounder))
+        r = clamp(builder, "<", r, builder.fsub(constant(0.5), r))
+        r = clamp(builder, ">", r, builder.fsub(constant(-0.5), r))
+        series, *rest = (
+            constant((-1) ** (k // 2) * math.tau**k / math.factorial(k))
+            for k in range(degree, 0, -2)
+        )
+        for coefficient in rest:
+            series = llvm(builder, "fmuladd", series, builder.fmul(r, r), coefficient)
+        return builder.fmul(series, r)
 
     return x(x), lanewise(emit)

@@ -140,7 +140,7 @@ def _accessors(size: int) -> tuple[Any, Any, Any]:
 panel_lanes, load_panel, fill_panel = _accessors(PANEL_BYTES)
 strip_lanes, load_strip, fill_strip = _accessors(STRIP_BYTES)
 half_lanes, load_half, _ = _accessors(STRIP_BYTES // 2)
-register_lanes, _, fill_register = _accessors(REGISTER_BYTES)
+register_lanes, load_register, fill_register = _accessors(REGISTER_BYTES)
 
 
 @intrinsic

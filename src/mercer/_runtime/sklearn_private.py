@@ -1,6 +1,7 @@
 """All that mercer takes from scikit-learn's private modules, which a new version may change."""
 
 import functools
+from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.base import _fit_context as fit_context
@@ -44,6 +45,7 @@ __all__ = [
     "score",
     "scorers_of",
     "settings_of",
+    "warn_at_bounds",
 ]
 
 _IMMUTABLE = {bool, int, float, str, type(None)}
@@ -68,6 +70,11 @@ class Parameterised(BaseEstimator):
     @functools.cache
     def _last_valid(cls) -> dict[str, object]:
         return {}
+
+
+def warn_at_bounds(kernel: Any) -> None:
+    """Warn of each parameter of a process kernel that lies at one of its bounds."""
+    kernel._check_bounds_params()
 
 
 def scorers_of(scorer: object) -> dict[str, object] | None:

@@ -6,13 +6,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from mercer._data.patterns import Patterns
+from mercer._estimators.learning import learns_widths
 from mercer._estimators.machine import KernelMachine, training_of
+from mercer._estimators.process.regressor import GaussianProcessRegressor
 from mercer._estimators.subclasses import overridden
 from mercer._estimators.svm.one_vs_one import is_probabilistic
 from mercer._operators.formula import compute
 from mercer._operators.operator import finite
 from mercer._runtime import costs
-from mercer.kernels import Gaussian, Laplacian
+from mercer.kernels import Gaussian, Kernel, Laplacian
+from mercer.kernels._process import adopted
 
 # The most rows whose Gram matrix is shared: 290 MB, and most of that again for each thread.
 _MOST_ROWS = 6000
@@ -22,8 +25,16 @@ def same_in_every_fold(estimator: BaseEstimator) -> bool:
     """Whether an estimator needs only a Gram matrix, and one that no split changes."""
     if not isinstance(estimator, KernelMachine) or getattr(estimator, "n_centers", None):
         return False
+    if isinstance(estimator, GaussianProcessRegressor):
+        return False
     # Calibration deals its folds by the patterns, which a Gram matrix does not show.
     if overridden(estimator) or is_probabilistic(estimator):
+        return False
+    # Widths that all rows have taught would leak their targets, and noise is no kernel value.
+    kernel = adopted(estimator.kernel)
+    if learns_widths(estimator) or (
+        isinstance(kernel, Kernel) and kernel._with_white() is not kernel
+    ):
         return False
     scaled = isinstance(gamma := getattr(estimator, "gamma", None), str) and gamma == "scale"
     named = isinstance(estimator.kernel, str)

@@ -8,13 +8,19 @@ from scipy import optimize
 
 from mercer._data.held_out import LeftOut, systematic
 from mercer._data.patterns import Patterns
-from mercer._spatial import kd_tree, windows
+from mercer._spatial import kd_tree, window_slopes, windows
 from mercer._spatial.windows import Smoothed
 
 # The coarse grid of bandwidths has this ratio, and is judged on this many rows.
 _RATIO, _JUDGES = 2**0.5, 1000
 # In standard deviations: the widest bandwidth, which is as good as flat, and the narrowest.
 _WIDEST, _NARROWEST = 64.0, 1e-9
+
+# A local line needs wider bandwidths than those learnt for a mean. Among few rows it can go wild,
+# too rarely for left-out rows to show. So it gets the widest factor with nearly the least error.
+_LINE_FACTORS, _NEARLY = np.log(_RATIO) * np.arange(-1, 13), 1.1
+
+_Job = tuple[kd_tree.Tree, windows.Window, np.ndarray, Patterns, np.ndarray, np.ndarray]
 
 
 class Smoother:
@@ -37,24 +43,44 @@ class Smoother:
         bandwidth: np.ndarray,
         X: Patterns,
         degree: int = 0,
-        **asked: bool,
+        *,
+        squares: bool = False,
+        weights: bool = False,
     ) -> Smoothed:
         """The local means of `targets` at X, which is queries or the cases of leave-one-out."""
+        job = self._job(targets, bandwidth, X, degree)
+        out = windows.smooth(*job, squares=squares, weights=weights)
+        if not np.isfinite(out.means).all():
+            raise ValueError(
+                "Distances in units of the bandwidth overflow float64. Scale the data."
+            )
+        return out._replace(means=out.means + targets[0])
+
+    def _job(self, targets: np.ndarray, bandwidth: np.ndarray, X: Patterns, degree: int) -> _Job:
+        """The targets are taken from the first of them, so that a constant comes back exactly."""
         if isinstance(X, LeftOut):
             own, kept = self._places[X.rows], 1 - X.removed / self.weights[X.rows]
             X = self.X[X.rows]
         else:
             own, kept = np.full(X.shape[0], -1), np.zeros(X.shape[0])
         floors = 1e-12 * np.minimum(self._spreads / bandwidth, 1.0) ** 2
-        origin = targets[0]  # So that a constant is reproduced exactly.
-        tables = self._weights, self._laid_out(targets - origin)
+        tables = self._weights, self._laid_out(targets - targets[0])
         window = windows.Window(self._kind, degree == 1, self._reach, floors, *tables)
-        out = windows.smooth(self._tree, window, 1 / bandwidth, X, own, kept, **asked)
-        if not np.isfinite(out.means).all():
-            raise ValueError(
-                "Distances in units of the bandwidth overflow float64. Scale the data."
-            )
-        return out._replace(means=out.means + origin)
+        return self._tree, window, 1 / bandwidth, X, own, kept
+
+    def error_and_gradient(
+        self, y: np.ndarray, bandwidth: np.ndarray, cases: LeftOut
+    ) -> tuple[float, np.ndarray]:
+        """`error` for a Gaussian window and degree 0, and its gradient by log(bandwidth)."""
+        means, shares = (
+            self.fit(y, bandwidth, cases).means,
+            cases.weights / cases.weights.sum(),
+        )
+        errors = means - y[cases.rows]
+        mixtures = errors * shares[:, None] / y.shape[1]
+        job = self._job(y, bandwidth, cases, 0)
+        slopes = window_slopes.slopes(*job, means - y[0], mixtures)
+        return float((mixtures * errors).sum()), 2 * slopes.sum(axis=0)
 
     def error(self, y: np.ndarray, bandwidth: np.ndarray, degree: int, cases: LeftOut) -> float:
         """The mean squared leave-one-out error."""
@@ -62,28 +88,43 @@ class Smoother:
         return float((cases.weights * squares).sum() / cases.weights.sum())
 
     def best_bandwidth(
-        self, y: np.ndarray, degree: int, cases: LeftOut
+        self, y: np.ndarray, degree: int, cases: LeftOut, near: np.ndarray | None = None
     ) -> tuple[np.ndarray, float]:
-        """The multiple of the features' standard deviations with the least error, and that."""
+        """The multiple of the features' standard deviations with the least error, and that.
+
+        Or the best multiple of a bandwidth that is known to be `near` it.
+        """
+        shape = self._spreads if near is None else near
 
         def error(log: float, cases: LeftOut = cases) -> float:
-            return self.error(y, self._spreads * math.exp(log), degree, cases)
+            return self.error(y, shape * math.exp(log), degree, cases)
 
-        copies = (cases.weights / cases.removed).sum()
-        judges = self._judges(y, cases) if copies > _JUDGES else cases
-        spacing = math.log(0.1 * copies ** (-1 / self.X.shape[1]))
-        log, least = _refined(error, _coarse(lambda log: error(log, judges), spacing))
-        return self._spreads * math.exp(log), least
+        judges, start = self.judges(y, cases, _JUDGES), 0.0
+        if near is not None and degree:
+            errors = np.array([error(log, judges) for log in _LINE_FACTORS])
+            log = _LINE_FACTORS[errors <= _NEARLY * errors.min()].max()
+            return shape * math.exp(log), error(log)
+        if near is None:
+            spacing = math.log(0.1 * _copies(cases) ** (-1 / self.X.shape[1]))
+            start = _coarse(lambda log: error(log, judges), spacing)
+        log, least = _refined(error, start)
+        return shape * math.exp(log), least
 
-    def _judges(self, y: np.ndarray, cases: LeftOut) -> LeftOut:
+    def judges(self, y: np.ndarray, cases: LeftOut, most: int) -> LeftOut:
         """A sample of the copies, evenly spaced along a direction that no change of units turns."""
+        if _copies(cases) <= most:
+            return cases
         table = np.hstack([self.X, y])
         direction = np.random.RandomState(0).normal(size=table.shape[1])
         keys = np.einsum("ij,j->i", table - table[0], direction / spreads(table, self.weights))
         order = np.argsort(keys[cases.rows], kind="stable")
-        places, hits = systematic(cases.weights[order], _JUDGES)
+        places, hits = systematic(cases.weights[order], most)
         chosen = order[places]
         return LeftOut(cases.rows[chosen], cases.removed[chosen], hits, np.empty(0, int))
+
+
+def _copies(cases: LeftOut) -> float:
+    return (cases.weights / cases.removed).sum()
 
 
 def spreads(X: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ class Window(NamedTuple):
     targets: np.ndarray
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     """`q` holds u^2 and then the weights of the `visited` leaves, one strip after another."""
 
     visited: np.ndarray
@@ -70,8 +70,8 @@ class _Scratch(NamedTuple):
 
 
 @inlined
-def _gather(
-    tree: Tree, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: _Scratch
+def gather(
+    tree: Tree, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: Scratch
 ) -> tuple[int, float, int]:
     """Measure the leaves in range. Return how many values that makes, the least, and where the
     `own` row's is if any of that row is `kept`.
@@ -98,14 +98,14 @@ def _gather(
 
 
 @inlined
-def _stored(work: _Scratch, table: np.ndarray, column: int, at: int) -> Vector:
+def stored_panel(work: Scratch, table: np.ndarray, column: int, at: int) -> Vector:
     """The panel of a table of the tree that belongs with `q[at:]`."""
     leaf = peek(work.visited, at >> _SHIFT)
     return load_panel(table, (leaf * table.shape[1] + column) * LANES + (at & (LANES - 1)))
 
 
 @inlined
-def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -> None:
+def weigh(kind: int, window: Window, work: Scratch, size: int, least: float) -> None:
     """Turn u^2 into weights."""
     q, one = work.q, fill_panel(work.q, 1.0)
     for at in range(0, size, panel_lanes(q)):
@@ -119,11 +119,11 @@ def _weigh(kind: int, window: Window, work: _Scratch, size: int, least: float) -
             value = value * value * value
         else:
             value = where(u2 > (1.0 if kind == _BOX else least) * (1 + 1e-12), 0.0, one)
-        store(q, at, value * _stored(work, window.weights, 0 * at, at))
+        store(q, at, value * stored_panel(work, window.weights, 0 * at, at))
 
 
 @inlined
-def _mass(q: np.ndarray, size: int) -> float:
+def mass_of(q: np.ndarray, size: int) -> float:
     total = fill_panel(q, 0.0)
     for at in range(0, size, panel_lanes(q)):
         total = total + load_panel(q, at)
@@ -131,14 +131,14 @@ def _mass(q: np.ndarray, size: int) -> float:
 
 
 @inlined
-def _offset(tree: Tree, walk: Walk, x: np.ndarray, work: _Scratch, k: int, at: int) -> Vector:
+def offset_of(tree: Tree, walk: Walk, x: np.ndarray, work: Scratch, k: int, at: int) -> Vector:
     """Feature k in bandwidths, from the local mean."""
-    return (_stored(work, tree.points, k, at) - peek(x, k)) * walk.scales[k] - work.centre[k]
+    return (stored_panel(work, tree.points, k, at) - peek(x, k)) * walk.scales[k] - work.centre[k]
 
 
 @inlined
 def _tilt(
-    tree: Tree, walk: Walk, window: Window, x: np.ndarray, work: _Scratch, size: int, mass: float
+    tree: Tree, walk: Walk, window: Window, x: np.ndarray, work: Scratch, size: int, mass: float
 ) -> None:
     """Turn weights q into those of a local line, q (1 - m' C^-1 (u - m)).
 
@@ -148,7 +148,7 @@ def _tilt(
     for k in range(width):
         work.centre[k], total = 0.0, fill_panel(q, 0.0)
         for at in range(0, size, step):
-            total = fma(load_panel(q, at), _offset(tree, walk, x, work, k, at), total)
+            total = fma(load_panel(q, at), offset_of(tree, walk, x, work, k, at), total)
         A[width, k] = work.centre[k] = lane_sum(total) / mass
         for j in range(k + 1):
             A[k, j] = 0.0
@@ -157,7 +157,7 @@ def _tilt(
         count = min(_ROWS, size - first)
         for k in range(width):
             for at in range(0, count, step):
-                offset = _offset(tree, walk, x, work, k, first + at)
+                offset = offset_of(tree, walk, x, work, k, first + at)
                 store(offsets[k], at, offset)
                 store(weighted, at, offset * load_panel(q, first + at))
             for j in range(k + 1):
@@ -166,7 +166,7 @@ def _tilt(
     for at in range(0, size, step):
         factor = fill_panel(q, 1.0)
         for k in range(width):
-            factor = fma(_offset(tree, walk, x, work, k, at), -A[width, k], factor)
+            factor = fma(offset_of(tree, walk, x, work, k, at), -A[width, k], factor)
         store(q, at, load_panel(q, at) * factor)
 
 
@@ -190,10 +190,10 @@ def _solve(A: np.ndarray, floors: np.ndarray) -> None:
 
 
 @inlined
-def _sum(work: _Scratch, size: int, table: np.ndarray, column: int) -> float:
+def _sum(work: Scratch, size: int, table: np.ndarray, column: int) -> float:
     total = fill_panel(work.q, 0.0)
     for at in range(0, size, panel_lanes(work.q)):
-        total = fma(load_panel(work.q, at), _stored(work, table, column, at), total)
+        total = fma(load_panel(work.q, at), stored_panel(work, table, column, at), total)
     return lane_sum(total)
 
 
@@ -216,18 +216,18 @@ def _smooth(
     X: np.ndarray,
     own: np.ndarray,
     kept: np.ndarray,
-    work: _Scratch,
+    work: Scratch,
     out: Smoothed,
     squares: bool,
 ) -> None:
     q = work.q
     for i in range(len(X)):
-        size, least, own_at = _gather(tree, walk, window, X[i], own[i], kept[i], work)
+        size, least, own_at = gather(tree, walk, window, X[i], own[i], kept[i], work)
         empty = window.kind != _GAUSSIAN and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
-        _weigh(_NEAREST if empty else window.kind, window, work, size, least)
+        weigh(_NEAREST if empty else window.kind, window, work, size, least)
         if own_at >= 0:
             q[own_at] *= kept[i]
-        mass = _mass(q, size)
+        mass = mass_of(q, size)
         shift = least / 2 if window.kind == _GAUSSIAN else np.inf if empty else 0.0
         out.facts[i, LOG_MASS] = np.log(mass) - shift
         if window.linear and not empty:
@@ -258,25 +258,31 @@ def smooth(
 
     `own` is the place in the tree of a row to hold out, or -1. The share `kept` of it stays.
     """
-    (count, width), stored = X.shape, len(tree.order)
-    shapes = window.targets.shape[1], 2, stored * weights
-    out = Smoothed(*(np.zeros((count, columns)) for columns in shapes))
+    shapes = window.targets.shape[1], 2, len(tree.order) * weights
+    out = Smoothed(*(np.zeros((X.shape[0], columns)) for columns in shapes))
 
     def run(part: slice) -> None:
-        visited = np.empty(len(tree.points), int)
-        line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
-        work = _Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
-        queries = frozen(dense(X[part])), own[part], kept[part]
-        job = (
-            tree,
-            kd_tree.new_walk(tree, kd_tree.Norm(kd_tree.SQUARES, scales)),
-            window,
-            *queries,
-            work,
-        )
+        job = job_of(tree, window, scales, X[part], own[part], kept[part])
         _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
 
+    in_parallel(run, parts_of(tree, window, X))
+    return out
+
+
+def job_of(
+    tree: Tree, window: Window, scales: np.ndarray, X: Matrix, own: np.ndarray, kept: np.ndarray
+) -> tuple:
+    """The first arguments of a compiled pass over some queries, with one thread's scratch."""
+    visited, width = np.empty(len(tree.points), int), X.shape[1]
+    line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
+    work = Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
+    walk = kd_tree.new_walk(tree, kd_tree.Norm(kd_tree.SQUARES, scales))
+    return tree, walk, window, frozen(dense(X)), own, kept, work
+
+
+def parts_of(tree: Tree, window: Window, X: Matrix) -> list[slice]:
+    """The queries in batches for the threads."""
+    (count, width), stored = X.shape, len(tree.order)
     cost = (stored + LANES) * (1 + width / 64 + width**2 * window.linear / 8)
     most = min(max(_PAIRS / cost, 1 if window.linear else 8), BLOCK_VALUES / width)
-    in_parallel(run, list(batches(count, int(min(most, max(count / 2, 256))))))
-    return out
+    return list(batches(count, int(min(most, max(count / 2, 256)))))

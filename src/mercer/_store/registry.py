@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import model_selection
+from sklearn.gaussian_process import kernels
 
 from mercer._data.patterns import is_same
 from mercer._estimators.base import Estimator
@@ -13,7 +14,12 @@ from mercer._records.record import Fields
 from mercer._records.storable import Storable, exported, imported, record_of
 from mercer._runtime.sklearn_private import configure, settings_of
 
-_SPLITTERS = {
+_PROCESS_KERNELS = (
+    *("RBF", "Matern", "RationalQuadratic", "ExpSineSquared", "DotProduct", "ConstantKernel"),
+    *("WhiteKernel", "Sum", "Product", "Exponentiation"),
+)
+# scikit-learn's classes that are nothing but their parameters.
+_BORROWED = {f"process.{name}": getattr(kernels, name) for name in _PROCESS_KERNELS} | {
     name: getattr(model_selection, name)
     for name in (
         *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
@@ -28,9 +34,8 @@ _EDITABLE = "intercept_", "offset_"
 def take_apart(value: object) -> list[object]:
     """An object's class, its constructor's parameters, its record, and any further settings."""
     kind = type(value)
-    if kind is not _SPLITTERS.get(kind.__name__) and not (
-        isinstance(value, Storable) and names.is_named(kind)
-    ):
+    name = next((name for name in _BORROWED if _BORROWED[name] is kind), None)
+    if not (name or (isinstance(value, Storable) and names.is_named(kind))):
         raise ValueError(_refusal(value))
     parameters, known = {}, vars(value) | getattr(value, "cvargs", {})
     if hasattr(value, "get_params") or not isinstance(value, Storable):
@@ -41,7 +46,7 @@ def take_apart(value: object) -> list[object]:
         keys = (key for key in _EDITABLE if key in known and hasattr(fit, key))
         edits = {key: known[key] for key in keys if not is_same(known[key], getattr(fit, key))}
         settings |= {"edits": edits} if edits else {}
-    return [kind.__name__, parameters, fields, *[settings] * bool(settings)]
+    return [name or kind.__name__, parameters, fields, *[settings] * bool(settings)]
 
 
 def _refusal(value: object) -> str:
@@ -60,8 +65,8 @@ def put_together(
     version: int, name: str, parameters: Fields, fields: Fields, settings: Any = ()
 ) -> object:
     """The object that `take_apart` described, once all of it has been checked."""
-    if name in _SPLITTERS:
-        return _SPLITTERS[name](**parameters)
+    if name in _BORROWED:
+        return _BORROWED[name](**parameters)
     kind = names.class_named(name)
     if kind is None or not issubclass(kind, Storable):
         raise ValueError(f"it names the unknown class {name!r:.80}")

@@ -25,6 +25,7 @@ from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder
 from mercer._tables.scoring import accuracy, squared_error
 from mercer.kernels import Kernel
+from mercer.kernels._process import adopted
 
 # For classification and for regression.
 _CLASSES: dict[str, tuple[Any, Any]] = {
@@ -84,7 +85,10 @@ def make(name: str, classifies: bool, coder: Coder, rows: int, choices: Choices)
 
 
 def _kernel(coder: Any, choices: Choices) -> Any:
-    kernel, strings = "rbf" if choices.kernel is None else choices.kernel, coder.string_kernels()
+    kernel, strings = (
+        "rbf" if choices.kernel is None else adopted(choices.kernel),
+        coder.string_kernels(),
+    )
     if not isinstance(kernel, Kernel) and kernel not in NAMED:
         raise ValueError(f"kernel must be a Kernel, or one of {', '.join(NAMED)}: {kernel!r}.")
     if not strings or (isinstance(kernel, Kernel) and not kernel._on_vectors):

@@ -1,11 +1,13 @@
 """What similarity means: kernels on vectors, strings, sets and anything else."""
 
 from mercer.kernels._check import check_kernel
+from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
 from mercer.kernels._functions import FeatureMap, Pairwise
 from mercer.kernels._kernel import Kernel
+from mercer.kernels._mismatch import Mismatch
 from mercer.kernels._sets import EventCovariance, Jaccard
 from mercer.kernels._strings import Spectrum, Subsequence, WeightedDegree
-from mercer.kernels._vectors import Cosine, Gaussian, Laplacian, Linear, Matern, Polynomial, Sigmoid
+from mercer.kernels._vectors import Cosine, Gaussian, Laplacian, Linear, MinMax, Polynomial, Sigmoid
 
 __all__ = [
     "Cosine",
@@ -17,8 +19,12 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "MinMax",
+    "Mismatch",
     "Pairwise",
+    "Periodic",
     "Polynomial",
+    "RationalQuadratic",
     "Sigmoid",
     "Spectrum",
     "Subsequence",

@@ -3,7 +3,7 @@
 import copy
 import functools
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from mercer._data.patterns import Matrix, Patterns, as_patterns, is_frame
 from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit, traits
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
 from mercer.kernels._kernel import Kernel, parts_of
+from mercer.kernels._process import added, adopted
 from mercer.kernels._views import View, whole
 
 
@@ -80,6 +81,19 @@ class _Composite(Kernel):
     def _with_claims(self, formula: Formula) -> Formula:
         return formula
 
+    def _settled(self, *collections: Patterns) -> Kernel:
+        return self._changed(lambda part: part._settled(*collections))
+
+    def _with_white(self) -> Kernel:
+        return self._changed(lambda part: part._with_white())
+
+    def _changed(self, change: Callable[[Kernel], Kernel]) -> Kernel:
+        """A copy with each part changed, or this kernel itself if none does."""
+        parts = {name: change(part) for name, part in parts_of(self).items()}
+        if all(part is getattr(self, name) for name, part in parts.items()):
+            return self
+        return copy.copy(self).set_params(**parts)
+
 
 class Sum(_Composite):
     """k1 + k2, whose features are those of both side by side."""
@@ -97,6 +111,9 @@ class Sum(_Composite):
 
     def _declared(self, view: View = whole) -> Formula:
         return self.k1._formula(view) + self.k2._formula(view)
+
+    def _white_level(self) -> float | None:
+        return added(self.k1._white_level(), self.k2._white_level())
 
     def __repr__(self) -> str:
         return f"({self.k1!r} + {self.k2!r})"
@@ -188,6 +205,9 @@ class OnColumns(_Composite):
             part = self._select(as_patterns(X))
             self.k1._refuse_ambiguous(part.tolist() if isinstance(X, list | tuple) else part)
 
+    def _settled(self, *collections: Patterns) -> Kernel:
+        return self if self.k1._on_vectors else super()._settled(*map(self._select, collections))
+
     def _part(self, X: Patterns) -> Patterns:
         part = self._select(as_patterns(X))
         return part[:, None] if part.ndim == 1 and self.k1._on_vectors else part
@@ -219,6 +239,7 @@ def _features(kernel: Kernel, X: Patterns, like: Patterns) -> Matrix:
 
 def combine(name: str, *parts: Any) -> Any:
     """The sum or product of two kernels or numbers."""
+    parts = tuple(map(adopted, parts))
     if not all(isinstance(part, Kernel | numbers.Real) for part in parts):
         return NotImplemented
     kernels = [part if isinstance(part, Kernel) else Constant(float(part)) for part in parts]

@@ -27,14 +27,18 @@ def unit_rows(X: Matrix, squares: np.ndarray | None = None) -> Matrix:
     return sparse.csr_array((values, X.indices, X.indptr), X.shape)
 
 
-def counted(rows: np.ndarray, items: np.ndarray, count: int, known: int) -> Matrix:
-    """How often each of `count` rows has each item, in `known` + 1 columns.
+def counted(
+    rows: np.ndarray, items: np.ndarray, count: int, known: int, amounts: np.ndarray | None = None
+) -> Matrix:
+    """How often each of `count` rows has each item, or how much of it, in `known` + 1 columns.
 
     Items numbered from `known` on occur in no stored pattern, so only their length matters, and
     that is the last column.
     """
     shape = count, max(int(items.max(initial=0)) + 1, known + 1)
-    counts = sparse.csr_array((np.ones(len(rows)), (rows, items)), shape)
+    counts = sparse.csr_array(
+        (np.ones(len(rows)) if amounts is None else amounts, (rows, items)), shape
+    )
     if not (items >= known).any():
         return counts
     rest = sparse.csr_array(np.sqrt(squared_norms(counts[:, known:]))[:, None])

@@ -1,6 +1,6 @@
 """Kernels that the user supplies: as features, as a function, or as a finished matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from mercer._data.patterns import (
     dense,
     each,
     require_sound,
+    take,
 )
 from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._operators.stored import MatrixOperator
+from mercer.kernels._features import counted
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._views import View, vectors_like, whole
 
@@ -30,12 +32,16 @@ class FeatureMap(Kernel):
     Parameters
     ----------
     phi : callable
-        Takes one pattern, and returns a number, a vector or a sparse row.
+        Takes one pattern, and returns a number, a vector, a sparse row, or a mapping from any
+        hashable features to their counts.
 
     Examples
     --------
     >>> FeatureMap(lambda word: [len(word), word.count("a")])(["banana"], ["cat"])
     array([[21.]])
+    >>> from collections import Counter
+    >>> FeatureMap(Counter)(["banana"], ["cat", "nab"])
+    array([[3., 6.]])
     """
 
     phi: Callable[[Any], Any]
@@ -43,7 +49,41 @@ class FeatureMap(Kernel):
 
     def _declared(self, view: View = whole) -> Formula:
         self._require(callable(self.phi), "phi", "a function")
-        return Quantity("inner_product", lambda X: vectors_like(X, lambda Z: self._map(view(Z))))
+
+        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
+            if not self._is_mapping(view(stored)):
+                return vectors_like(stored, lambda X: self._map(view(X)))
+            own, known = self._counts(view(stored), None)
+            return lambda X: own if X is stored else self._counts(view(X), known)[0]
+
+        return Quantity("inner_product", embedding)
+
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+        found = super().features(X, like=like)
+        return (
+            found[:, :-1] if self._is_mapping(self._given(X if like is None else like)) else found
+        )
+
+    def feature_names(self, X: Patterns) -> list[str]:
+        if self._is_mapping(X := self._given(X)):
+            return [*map(str, self._counts(X, None)[1])]
+        return super().feature_names(X)
+
+    def _is_mapping(self, X: Patterns) -> bool:
+        return any(isinstance(self.phi(x), Mapping) for x in each(take(X, slice(1))))
+
+    def _counts(self, X: Patterns, known: dict | None) -> tuple[Matrix, dict]:
+        """The `counted` features, and their numbers: those `known`, or else all that X has."""
+        mappings, numbers = [self.phi(x) for x in each(X)], dict(known or {})
+        if not all(isinstance(mapping, Mapping) for mapping in mappings):
+            raise ValueError(
+                "FeatureMap: phi must return a mapping for every pattern, or for none."
+            )
+        items = [numbers.setdefault(key, len(numbers)) for mapping in mappings for key in mapping]
+        amounts = as_matrix([[value for mapping in mappings for value in mapping.values()]])[0]
+        rows = np.repeat(np.arange(len(mappings)), np.fromiter(map(len, mappings), int))
+        known = numbers if known is None else known
+        return counted(rows, np.array(items, np.int64), len(mappings), len(known), amounts), known
 
     def _map(self, X: Patterns) -> Matrix:
         rows = [self.phi(x) for x in each(X)]

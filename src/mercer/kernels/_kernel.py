@@ -4,9 +4,11 @@ import copy
 import dataclasses
 import functools
 import numbers
-from typing import Annotated, Any, ClassVar, cast, dataclass_transform
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Self, cast, dataclass_transform
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 
 from mercer._data.patterns import (
     Matrix,
@@ -22,7 +24,6 @@ from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Traits, Values, is_explicit
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator, finite
-from mercer._operators.parameters import Number, Parameter
 from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
 from mercer._runtime.sklearn_private import Parameterised
@@ -58,6 +59,8 @@ class Kernel(Storable, Parameterised):
     """
 
     quantity: ClassVar[Kind | None] = None
+    #: Bounds on the size of a continuous parameter, or None for a number that is never learnt.
+    _limits: ClassVar[dict[str, tuple[float, float] | None]] = {}
     _ignores_call = False  # As in a model that was fitted before such overrides were obeyed.
     _was_always_called = False  # A class that had no formula then.
     __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
@@ -79,7 +82,7 @@ class Kernel(Storable, Parameterised):
 
     def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         """The Gram matrix k(X[i], Y[j]). Y defaults to X."""
-        return finite(self._between(self._declared(), X, Y))
+        return finite(self._between(lambda kernel: kernel._declared(), X, Y))
 
     def diag(self, X: Patterns) -> np.ndarray:
         """k(x, x) for each pattern."""
@@ -91,7 +94,7 @@ class Kernel(Storable, Parameterised):
 
     def distance(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
         """The induced metric, sqrt(k(x, x) - 2 k(x, y) + k(y, y))."""
-        squares = finite(self._between(squared_distance(self._formula()), X, Y))
+        squares = finite(self._between(lambda kernel: squared_distance(kernel._formula()), X, Y))
         if Y is None:
             np.fill_diagonal(squares, 0.0)
         return np.sqrt(np.maximum(squares, 0.0))
@@ -141,6 +144,12 @@ class Kernel(Storable, Parameterised):
             return False
         theirs = other.get_params(deep=False)
         return all(np.array_equal(v, theirs[k]) for k, v in self.get_params(deep=False).items())
+
+    def __copy__(self) -> Self:
+        """Learning makes many copies, and the usual way goes through pickling."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -200,11 +209,38 @@ class Kernel(Storable, Parameterised):
     def _check_loaded(self) -> None:
         self._formula()  # It checks the parameters, and computes nothing.
 
-    def _between(self, formula: Formula, X: Patterns, Y: Patterns) -> np.ndarray:
+    def _settled(self, *collections: Patterns) -> "Kernel":
+        """This kernel, with any parameter that is left to the data fixed by these patterns."""
+        return self
+
+    def _with_white(self) -> "Kernel":
+        """The kernel whose diagonal includes any white noise. Mostly that is this one."""
+        return self
+
+    def _white_level(self) -> float | None:
+        """Its white noise, if that is only added to it, and so is the same at every pattern."""
+        return 0.0 if self._with_white() is self else None
+
+    def _continuous(self) -> dict[str, tuple[Any, Any]]:
+        """The value and the bounds of each parameter that can be learnt, its parts' too."""
+        found, fields = dict[str, tuple[Any, Any]](), getattr(self, "__dataclass_fields__", {})
+        for name, value in self.get_params(deep=False).items():
+            bounds = self._limits.get(name, (0.0, np.inf))
+            declared = name in fields and fields[name].type in (float, "float", Widths, "Widths")
+            if isinstance(value, Kernel):
+                found |= {f"{name}__{key}": part for key, part in value._continuous().items()}
+            elif bounds and _is_continuous(value, declared):
+                found[name] = value, bounds
+        return found
+
+    def _between(
+        self, formula_of: Callable[["Kernel"], Formula], X: Patterns, Y: Patterns
+    ) -> np.ndarray:
         X = self._given(X)
         if Y is None:
-            return make_operator(formula, X).block()
-        return make_operator(formula, self._given(Y)).against(X).block()
+            return make_operator(formula_of(self), X).block()
+        Y = self._given(Y)
+        return make_operator(formula_of(self._settled(X, Y)), Y).against(X).block()
 
     def _formula(self, view: View = whole) -> Formula:
         """What every fit evaluates: the declared formula, unless `__call__` is overridden."""
@@ -226,7 +262,8 @@ class Kernel(Storable, Parameterised):
             raise TypeError(f"{type(self).__name__} must set `quantity`, or define `__call__`.")
         kinds = "inner_product", "squared_distance", "manhattan_distance"
         self._require(self.quantity in kinds, "quantity", f"one of {kinds}")
-        quantity = Quantity(self.quantity, functools.partial(vectors_like, view=view), self.profile)
+        embedding = functools.partial(vectors_like, view=view)
+        quantity = Quantity(self.quantity, embedding, self.profile, (view, 1.0))
         return cast(Formula, self.profile(quantity))
 
     def _acts_as(self, kind: type["Kernel"]) -> bool:
@@ -252,8 +289,8 @@ class Kernel(Storable, Parameterised):
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         """Draws from the Fourier transform of a stationary kernel, one a row."""
         raise ValueError(
-            f"Fourier features need a Gaussian, Laplacian or Matern kernel, not {self!r}. "
-            "Nystroem takes any."
+            f"Fourier features need a Gaussian, Laplacian, Matern or rational quadratic kernel, "
+            f"not {self!r}. Nystroem takes any."
         )
 
     def _require(self, holds: Any, name: str, expected: str) -> None:
@@ -270,6 +307,17 @@ class Kernel(Storable, Parameterised):
         value = getattr(self, name)
         holds = isinstance(value, numbers.Real) and above < float(value) < np.inf
         self._require(holds, name, "a finite number" + (f" above {above:g}" * (above > -np.inf)))
+
+
+def _is_continuous(value: object, declared: bool) -> bool:
+    """A float or a vector of them is. Whole numbers are only if their field is `declared` so."""
+    if not isinstance(value, numbers.Real | np.ndarray | list | tuple):
+        return False
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, numbers.Real | np.ndarray) for item in items):
+        return False
+    array = np.asarray(value)
+    return array.ndim <= 1 and array.dtype.kind in ("fiu" if declared else "f")
 
 
 def _algebra() -> Any:
@@ -302,23 +350,10 @@ def own_values(kernel: Kernel) -> Kernel:
     for name, value in vars(kernel).items():
         if isinstance(value, np.ndarray | list | dict | set):
             setattr(twin, name, copy.copy(value))
+        elif isinstance(value, Theirs):
+            setattr(twin, name, copy.deepcopy(value))
     for name, part in parts_of(kernel).items():
         setattr(twin, name, own_values(part))
-    return twin
-
-
-def traced(kernel: Kernel) -> Kernel:
-    """A twin whose continuous parameters, its parts' too, are nodes of its formula.
-
-    It is for derivatives. Values always come from the kernel itself, whose profile may keep state.
-    """
-    twin, fields = copy.copy(kernel), getattr(kernel, "__dataclass_fields__", {})
-    for name, value in vars(kernel).items():
-        declared = name in fields and fields[name].type in (float, "float", Widths)
-        if isinstance(value, Kernel):
-            setattr(twin, name, traced(value))
-        elif type(value) is float or (declared and isinstance(value, numbers.Real)):
-            setattr(twin, name, Number(float(value), Parameter(kernel, name)))
     return twin
 
 

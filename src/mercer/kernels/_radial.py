@@ -9,8 +9,8 @@ from mercer._data.patterns import Patterns, as_matrix
 from mercer._operators.formula import Call, Formula, Values
 from mercer._operators.operator import in_dense_tiles
 from mercer.kernels._kernel import Kernel, Widths
-from mercer.kernels._vectors import WithGamma
 from mercer.kernels._views import View, whole
+from mercer.kernels._widths import WithGamma
 
 
 class InverseMultiquadric(WithGamma):

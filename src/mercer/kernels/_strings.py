@@ -17,7 +17,8 @@ from mercer.kernels._views import View, whole
 _CODE_POINTS = 0x110000
 
 
-def _text(X: Patterns) -> Text:
+def as_text(X: Patterns) -> Text:
+    """The code points of a collection of strings, end to end."""
     strings = as_column(X, "strings")
     for row, string in enumerate(strings):
         if not isinstance(string, str):
@@ -74,7 +75,7 @@ class _OnSubstrings(Kernel):
         raise NotImplementedError
 
     def _columns(self, X: Patterns) -> list[str | None]:
-        self._counts(_text(self._given(X)), vocabularies := list[np.ndarray]())
+        self._counts(as_text(self._given(X)), vocabularies := list[np.ndarray]())
         return self._names(list(_spelt(vocabularies)))
 
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
@@ -87,8 +88,8 @@ class _OnSubstrings(Kernel):
     def _declared(self, view: View = whole) -> Formula:
         def embedding(stored: Patterns) -> Any:
             vocabularies: list[np.ndarray] = []
-            own = self._counts(_text(view(stored)), vocabularies)
-            return lambda X: own if X is stored else self._counts(_text(view(X)), vocabularies)
+            own = self._counts(as_text(view(stored)), vocabularies)
+            return lambda X: own if X is stored else self._counts(as_text(view(X)), vocabularies)
 
         return Quantity("inner_product", embedding)
 
@@ -181,12 +182,15 @@ class Subsequence(Kernel):
     length: int = 3
     decay: float = 0.5
     is_psd = True
+    _limits = {"decay": (0.0, 1.0)}
 
     def _declared(self, view: View = whole) -> Formula:
         self._require_integer("length", 1)
         self._require_number("decay", above=0)
         self._require(self.decay <= 1, "decay", "at most 1")
         return Opaque(
-            lambda X, Y: subsequences.gram(_text(view(X)), _text(view(Y)), self.length, self.decay),
-            lambda X: subsequences.diagonal(_text(view(X)), self.length, self.decay),
+            lambda X, Y: subsequences.gram(
+                as_text(view(X)), as_text(view(Y)), self.length, self.decay
+            ),
+            lambda X: subsequences.diagonal(as_text(view(X)), self.length, self.decay),
         )

@@ -1,56 +1,23 @@
 """Kernels on vectors, dense or sparse: each is a quantity and a profile."""
 
-import copy
-import math
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, cast
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, as_matrix, typical_row
-from mercer._operators.formula import Call, Formula, Quantity, Values
+from mercer._data.patterns import Matrix, Patterns, as_matrix
+from mercer._operators.formula import Diagonal, Formula, Quantity, Values
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
-from mercer._operators.parameters import Parameter
+from mercer.kernels._covariances import Matern as Matern  # Old pickles look for it here.
 from mercer.kernels._features import count_monomials, monomial_names, monomials
 from mercer.kernels._kernel import Kernel, Widths
 from mercer.kernels._views import View, column_names, vectors_like, whole
+from mercer.kernels._widths import WithGamma
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.
 _FEW_MONOMIALS = 64
-
-
-class WithGamma(Kernel):
-    """A kernel whose quantity is scaled by `gamma`: one number, or one for each feature."""
-
-    def _declared(self, view: View = whole) -> Formula:
-        gamma = np.asarray(self.gamma)
-        holds = gamma.dtype.kind in "iuf" and gamma.ndim <= 1
-        holds = holds and bool(((gamma >= 0) & (gamma < np.inf)).all())
-        self._require(holds, "gamma", "a non-negative number, or one for each feature")
-        if gamma.ndim == 0:
-            return super()._declared(view)
-        factors = gamma if self.quantity == "manhattan_distance" else np.sqrt(gamma)
-
-        def embedding(stored: Patterns) -> Any:
-            vectors = vectors_like(stored, view)
-            X = vectors(stored)
-            self._require(len(gamma) == X.shape[1], "gamma", f"{X.shape[1]} values, one a feature")
-            # Scaling rounds, so distances are first freed of any large offset.
-            centred = self.quantity != "inner_product" and not sparse.issparse(X)
-            centre = typical_row(X) if centred else None
-            return lambda Z: _scaled(vectors(Z), centre, factors)
-
-        unit = copy.copy(self)
-        unit.gamma = 1.0
-        assert self.quantity is not None
-        quantity = Quantity(self.quantity, embedding, unit.profile, Parameter(self, "gamma"))
-        return cast(Formula, unit.profile(quantity))
-
-
-def _scaled(X: Matrix, centre: np.ndarray | None, factors: np.ndarray) -> Matrix:
-    return as_matrix((X if centre is None else X - centre) * factors)
 
 
 class Linear(Kernel):
@@ -105,6 +72,7 @@ class Polynomial(WithGamma):
     gamma: Widths = 1.0
     coef0: float = 1.0
     quantity = "inner_product"
+    _limits = {"degree": None}
 
     @property
     def is_psd(self) -> bool:
@@ -213,55 +181,47 @@ class Laplacian(WithGamma):
         return random.standard_cauchy(shape) * np.asarray(self.gamma)
 
 
-class Matern(Kernel):
-    """A kernel of chosen smoothness, k(x, y) = 2^(1 - nu) t^nu K_nu(t) / Gamma(nu).
+class MinMax(Kernel):
+    """The overlap of two histograms, k(x, y) = sum_j min(x_j, y_j) / sum_j max(x_j, y_j).
 
-    Here t = sqrt(2 nu) |x - y| / length_scale, and K_nu is a modified Bessel function.
-
-    Parameters
-    ----------
-    nu : float
-        0.5, 1.5, 2.5 and infinity (the Gaussian) have closed forms, which are much faster.
-    length_scale : float
+    No value may be negative. On bits it is `Jaccard`, and like that it is 1 if both are all zero.
 
     Examples
     --------
-    >>> Matern(nu=0.5, length_scale=2)([[0]], [[2]]).round(4)
-    array([[0.3679]])
+    >>> MinMax()([[1, 2, 0]], [[2, 1, 1]])
+    array([[0.4]])
 
     References
     ----------
-    Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), section 4.2.
+    Swamidass, Chen, Bruand, Phung, Ralaivola and Baldi, Kernels for small molecules and the
+    prediction of mutagenicity, toxicity and anti-cancer activity, Bioinformatics 21 (2005).
     """
 
-    nu: float = 1.5
-    length_scale: float = 1.0
-    quantity = "squared_distance"
-    is_psd = _decreasing = True
+    is_psd = _on_vectors = True
 
-    def profile(self, r2: Values) -> Values:
-        self._require_number("length_scale", above=0)
-        if self.nu == math.inf:
-            return np.exp(r2 * (-0.5 / self.length_scale**2))
-        self._require_number("nu", above=0)
-        self._require(self.nu <= 30, "nu", "at most 30, or infinite")
-        # As a plain float, nu is no parameter of the formula: it chooses which formula that is.
-        t = np.sqrt(r2 * (2 * float(self.nu) / self.length_scale**2))
-        if self.nu == 0.5:
-            return np.exp(-t)
-        if self.nu == 1.5:
-            return (1 + t) * np.exp(-t)
-        if self.nu == 2.5:
-            return (1 + t * (1 + t / 3)) * np.exp(-t)
-        return Call(self._bessel_form, (t,)) if isinstance(t, Formula) else self._bessel_form(t)
+    def _declared(self, view: View = whole) -> Formula:
+        def counts(stored: Patterns) -> Callable[[Patterns], Matrix]:
+            vectors = vectors_like(stored, view)
+            return lambda X: _histograms(vectors(X))
 
-    def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
-        normal = random.normal(size=shape) / self.length_scale
-        if self.nu == math.inf:
-            return normal
-        return normal / np.sqrt(random.gamma(self.nu, 1 / self.nu, (shape[0], 1)))  # Student's t.
+        def roots(stored: Patterns) -> Callable[[Patterns], Matrix]:
+            histograms = counts(stored)
+            return lambda X: np.sqrt(histograms(X).sum(axis=1))[:, None]
 
-    def _bessel_form(self, t: np.ndarray) -> np.ndarray:
-        bessel = special.kv(self.nu, t)  # It overflows only where the kernel has reached 1.
-        value = 2 ** (1 - self.nu) / special.gamma(self.nu) * np.minimum(t, 1e3) ** self.nu * bessel
-        return np.where(np.isinf(bessel), 1.0, value)
+        # The minimum and the maximum are half the sum, less or plus half the difference.
+        apart, mass = (
+            Quantity("manhattan_distance", counts, np.positive),
+            Quantity("inner_product", roots),
+        )
+        total = Diagonal(mass, 0) + Diagonal(mass, 1)
+        return (total - apart) / (total + apart)
+
+
+def _histograms(X: Matrix) -> Matrix:
+    """X with a further column that marks its empty rows, so that those are like one another."""
+    if ((X.data if sparse.issparse(X) else X) < 0).any():
+        raise ValueError("MinMax compares counts or shares, but X has negative values.")
+    empty = 1.0 * (X.sum(axis=1) == 0)[:, None]
+    if sparse.issparse(X):
+        return sparse.hstack([X, sparse.csr_array(empty)], format="csr")
+    return np.hstack([X, empty])

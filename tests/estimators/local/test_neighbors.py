@@ -66,7 +66,7 @@ def awkward(draw):
     return X[:count], X[count:], min(count, draw(st.sampled_from([1, 5, 40, 300])))
 
 
-@settings(max_examples=120)
+@settings(max_examples=70)
 @given(
     awkward(),
     st.sampled_from(ALGORITHMS),

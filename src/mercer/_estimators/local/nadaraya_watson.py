@@ -19,6 +19,7 @@ from mercer._data.sample import merge
 from mercer._data.validation import check_numbers, check_patterns, check_weights
 from mercer._estimators.base import Estimator, parameters, positional
 from mercer._estimators.intervals import check_interval
+from mercer._estimators.local.bandwidths import learnt_bandwidth
 from mercer._estimators.local.rows import Rows, row_fields
 from mercer._records.record import record, require, stored
 from mercer._rkhs.explain import Explanation, joined, summarise
@@ -68,9 +69,9 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     Parameters
     ----------
-    bandwidth : "loo", float, or one for each feature
+    bandwidth : "loo", "learn", float, or one for each feature
         h. "loo" is the multiple of each feature's standard deviation that has the least
-        leave-one-out error.
+        leave-one-out error. "learn" finds one for each feature, by that error's gradient.
     window : "gaussian", "epanechnikov", "tricube" or "box"
         At a distance u, w is exp(-u^2 / 2); or up to u = 1 it is 1 - u^2, (1 - u^3)^3 or 1.
     degree : 0 or 1
@@ -99,7 +100,11 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     _record_type = Smoothing
     _parameter_constraints = {
-        "bandwidth": [StrOptions({"loo"}), Interval(Real, 0, None, closed="neither"), "array-like"],
+        "bandwidth": [
+            StrOptions({"loo", "learn"}),
+            Interval(Real, 0, None, closed="neither"),
+            "array-like",
+        ],
         "window": [StrOptions(set(WINDOWS))],
         "degree": [Options(Integral, {0, 1})],
     }
@@ -127,10 +132,18 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
             h *= given
         shares = sample.share(np.ones(len(sample.y)))
         fit = Smoothing(**row_fields(sample, weights), bandwidth_=h, shares=shares)
-        smoother = self._smoother_of(fit)
         # With one distinct row, any bandwidth predicts the same.
-        if isinstance(self.bandwidth, str) and len(fit.y) > 1:
-            h, error = smoother.best_bandwidth(fit.Y, self.degree, fit.left_out)
+        choose, near = (
+            self.bandwidth if isinstance(self.bandwidth, str) and len(fit.y) > 1 else "",
+            None,
+        )
+        if choose == "learn":
+            near = learnt_bandwidth(fit.X, fit.Y, fit.weights, fit.left_out, self.window)
+            smoother = Smoother(fit.X, fit.weights, self.window, near)
+        else:
+            smoother = self._smoother_of(fit)
+        if choose:
+            h, error = smoother.best_bandwidth(fit.Y, self.degree, fit.left_out, near)
             fit = fit._with(bandwidth_=h, loo_error=error)
         self._adopt(fit)
         return self
@@ -141,9 +154,8 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     def _smoother_of(self, fit: Smoothing) -> Smoother:
         if self.window not in fit.smoothers:
-            units = (
-                spreads(fit.X, fit.weights) if isinstance(self.bandwidth, str) else fit.bandwidth_
-            )
+            by_spread = isinstance(self.bandwidth, str) and self.bandwidth == "loo"
+            units = spreads(fit.X, fit.weights) if by_spread else fit.bandwidth_
             fit.smoothers[self.window] = Smoother(fit.X, fit.weights, self.window, units)
         return fit.smoothers[self.window]
 

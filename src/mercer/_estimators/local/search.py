@@ -29,6 +29,7 @@ from mercer._runtime.threads import limited
 from mercer._spatial import metrics
 from mercer._spatial.found import Found, unmerge
 from mercer.kernels import Kernel
+from mercer.kernels._process import adopted
 
 #: A name, a kernel for its induced distance, or a function of two patterns.
 Metric = KernelChoice
@@ -151,7 +152,9 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
 
     def _stored(self, X: Patterns, y: np.ndarray, weights: np.ndarray) -> Fields:
         """The fields of `Stored`, for checked rows."""
-        metric, keywords = copy.deepcopy(metrics.effective(self.metric, self.p, self.metric_params))
+        metric, keywords = copy.deepcopy(
+            metrics.effective(adopted(self.metric), self.p, self.metric_params)
+        )
         if metric == "precomputed" and sparse.issparse(X):  # Equal rows need not be equal points.
             sample = dataclasses.replace(merge(np.arange(len(y)), y, relative(weights)), source=X)
         else:

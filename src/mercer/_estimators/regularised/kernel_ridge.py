@@ -26,6 +26,7 @@ from mercer._solvers.linear import ridge
 from mercer._solvers.result import Fit, Report, combined, rescaled
 from mercer._solvers.smooth import reduced
 from mercer._solvers.smooth.losses import Squared
+from mercer.kernels._process import white_noise
 
 _MOST_PASSES = 500
 
@@ -81,7 +82,8 @@ class KernelRidge(
     kernel : str, Kernel or callable
         A name from scikit-learn, "precomputed", a kernel object, or a function of two patterns.
     gamma, degree, coef0
-        The parameters of a named kernel. A `gamma` of None is 1 / features; it may be "scale".
+        The parameters of a named kernel. A `gamma` of None is 1 / features; it may be "scale",
+        or "learn" for a learnt width for each feature.
     kernel_params : dict
         Keywords for a callable kernel.
     fit_intercept : bool
@@ -136,6 +138,10 @@ class KernelRidge(
         "verbose": ["verbose"],
     }
 
+    @property
+    def _counts_white_noise(self) -> bool:  # type: ignore[override]
+        return not self.n_centers
+
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each column of y. A weight counts as copies of its row."""
@@ -153,7 +159,10 @@ class KernelRidge(
     def _fit_exactly(
         self, training: Training, outputs: tuple[int, ...], report: Report | None
     ) -> Ridge:
-        sample, alphas = training.sample, self._alphas(outputs)
+        sample, white = training.sample, white_noise(training.kernel, training.sample.X)
+        if np.ptp(white) > 1e-6 * white.max():
+            raise ValueError("White noise that varies by row needs GaussianProcessRegressor.")
+        alphas = self._alphas(outputs) + white[0]
         options: Fields = {"intercept": self.fit_intercept, "solver": self.solver, "report": report}
 
         def solve(alpha: float, columns: np.ndarray) -> Fit:

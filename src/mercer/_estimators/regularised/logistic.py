@@ -107,6 +107,9 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
                 self._finish(monitor.once(self._fit_exactly, training, classes.labels))
         return self
 
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return 4 / self.C  # The loss's curvature is at most a quarter.
+
     def _fit_exactly(self, training: Training, labels: np.ndarray, report: Report | None) -> Logits:
         sample, outputs = training.sample, outputs_for(labels)
         require_room(labels, len(sample.y))

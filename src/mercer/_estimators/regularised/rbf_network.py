@@ -17,6 +17,7 @@ from mercer._data.validation import Seed, check_numbers, check_weights, seed_of
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.functions import Machine
 from mercer._estimators.landmarks import kmeans, kmeans_rows
+from mercer._estimators.learning import learns_widths
 from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, M
 from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
 from mercer._estimators.regularised.streamed import StreamedMachine, Targets
@@ -73,12 +74,22 @@ class _Network(StreamedMachine[M, Targets]):
         basis = (
             functools.partial(Radial, self.basis) if callable(self.basis) else _BASES[self.basis]
         )
-        kernel, centers = basis(resolve_gamma(self.gamma, summary)), self._place(stream, summary)
+        if learns_widths(self):
+            kernel = self._learnt_from(stream, "rbf" if self.basis == "gaussian" else self.basis)
+        else:
+            kernel = basis(resolve_gamma(self.gamma, summary))
+        centers = self._place(
+            stream, summary, np.sqrt(kernel.gamma) if learns_widths(self) else None
+        )
         fit = least_squares.solve(stream, kernel, centers, targets, self.alpha)
         centres = Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers))
         return centres.machine(*fit.shaped(outputs), fit.certificate)
 
-    def _place(self, stream: Stream, summary: Survey) -> Matrix:
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return 0.0  # Its alpha is on the coefficients, and its few centres matter more.
+
+    def _place(self, stream: Stream, summary: Survey, factors: np.ndarray | None) -> Matrix:
+        """The centres. k-means sees the features times any learnt `factors`, as the basis will."""
         if not isinstance(self.centers, str):
             centers = as_matrix(check_array(self.centers, copy=True, input_name="centers"))
             if centers.shape[1] != summary.width:
@@ -89,7 +100,11 @@ class _Network(StreamedMachine[M, Targets]):
             return draw(stream, summary.low, np.iinfo(np.int32).max, 0).X
         drawn = draw(stream, summary.low, kmeans_rows(self.n_centers), seed)
         least_squares.require_room(min(self.n_centers, len(drawn.rows)))  # Before a slow k-means.
-        return kmeans(drawn.X, drawn.weights, self.n_centers, seed)
+        if factors is None:
+            return kmeans(drawn.X, drawn.weights, self.n_centers, seed)
+        factors = np.where(factors > 0, factors, 1.0)  # Those columns are constant.
+        scaled = kmeans(as_matrix(drawn.X * factors), drawn.weights, self.n_centers, seed)
+        return as_matrix(scaled * (1 / factors))
 
 
 class RBFNetworkRegressor(
@@ -108,7 +123,7 @@ class RBFNetworkRegressor(
     basis : "gaussian", "inverse_multiquadric", "wendland" or callable
         h(r) is exp(-r^2), 1 / sqrt(1 + r^2), (1 - r)^4 (4 r + 1) up to r = 1, or the user's
         function of an array.
-    gamma : float, "scale", or one for each feature
+    gamma : float, "scale", "learn", or one for each feature
     alpha : float
     random_state : int or RandomState
         Seeds k-means. None is the same as 0.

@@ -10,13 +10,16 @@ from sklearn.utils.validation import validate_data
 from mercer._data import stream as streams
 from mercer._data.patterns import Patterns
 from mercer._data.stream import Stream
-from mercer._data.survey import Survey, chunks_of, draw, survey
+from mercer._data.survey import Survey, chunks_of, draw, draw_with_targets, survey
 from mercer._data.validation import seed_of
 from mercer._estimators import resolve
+from mercer._estimators.learning import learnable, learns_widths, learnt_widths
 from mercer._estimators.machine import KernelMachine, M
 from mercer._estimators.training import Centres
 from mercer._runtime.sklearn_private import Interval
+from mercer._solvers.evidence.shapes import BLOCK_ROWS, MOST_BLOCKS
 from mercer._solvers.result import Report
+from mercer.kernels import Kernel
 
 CENTER_CONSTRAINTS = {
     "n_centers": [Interval(Integral, 1, None, closed="left"), None],
@@ -57,7 +60,17 @@ class StreamedMachine(KernelMachine[M], Generic[M, Targets]):
         assert self.n_centers is not None
         summary = survey(stream)
         drawn = draw(stream, summary.low, self.n_centers, seed_of(self.random_state))
-        return summary, Centres(self._kernel_for(summary), drawn.X, drawn.rows)
+        if learns_widths(self):
+            kernel = self._learnt_from(stream, self.kernel)
+        else:
+            kernel = self._kernel_on(drawn.X, summary)
+        return summary, Centres(kernel, drawn.X, drawn.rows)
+
+    def _learnt_from(self, stream: Stream, choice: object) -> Kernel:
+        """The kernel for `gamma="learn"`, from as many rows as learning can use."""
+        kind = learnable(choice)
+        rows = draw_with_targets(stream, BLOCK_ROWS * MOST_BLOCKS, seed_of(self.random_state))
+        return learnt_widths(self, kind, *rows)
 
 
 def can_stream(estimator: object) -> bool:

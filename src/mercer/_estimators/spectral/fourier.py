@@ -20,6 +20,7 @@ from mercer._records.record import record, stored
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer.kernels import Kernel
+from mercer.kernels._process import Theirs
 
 
 @record
@@ -75,7 +76,7 @@ class RandomFourierFeatures(
 
     _record_type = Frequencies
     _parameter_constraints = {
-        "kernel": [StrOptions({"rbf", "laplacian"}), Kernel],
+        "kernel": [StrOptions({"rbf", "laplacian"}), Kernel, Theirs],
         "gamma": KERNEL_CONSTRAINTS["gamma"],
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "random_state": ["random_state"],

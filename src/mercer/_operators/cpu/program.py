@@ -1,11 +1,12 @@
 """Translation of a formula into instructions for the tile interpreter."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.tiles import ADD, COPY, EXP2, LOG2, MULTIPLY, RECIPROCAL, SQRT
+from mercer._operators.cpu.tiles import ADD, COPY, EXP2, LOG2, MULTIPLY, RECIPROCAL, SINE, SQRT
 from mercer._operators.formula import Call, Diagonal, Formula, Quantity
 
 _LOG2_E = 1 / math.log(2)
@@ -42,7 +43,21 @@ def translate(formula: Formula) -> Program | None:
         result = writer.plain(writer.value(formula))
     except _Untranslatable:
         return None
-    return writer.allocate(result)
+    return writer.allocate(result)[0]
+
+
+def translate_all(
+    formulas: Sequence[Formula | float], first: Sequence[Quantity]
+) -> tuple[Program, list[int]] | None:
+    """One program for several formulas, and the tile of each. Its leaves begin with `first`."""
+    writer = _Writer()
+    try:
+        values = [writer.value(formula) for formula in (*first, *formulas)]
+    except _Untranslatable:
+        return None
+    results = [writer.emit(COPY, value).v for value in values[len(first) :]]
+    program, tiles = writer.allocate(None)
+    return program, [tiles[result] for result in results]
 
 
 class _Writer:
@@ -101,6 +116,8 @@ class _Writer:
             case np.tanh:  # 1 - 2 / (e^2x + 1)
                 growth = self.emit(EXP2, x.affine(2 * _LOG2_E))
                 return self.emit(RECIPROCAL, growth.affine(1, 1)).affine(-2, 1)
+            case np.sin | np.cos:
+                return self.emit(SINE, x.affine(1 / math.tau, 0.25 * (function is np.cos)))
             case np.square:
                 return self.power(x, 2.0)
             case np.power if number:
@@ -119,8 +136,11 @@ class _Writer:
         square = self.emit(MULTIPLY, half, half)
         return self.emit(MULTIPLY, square, x) if exponent % 2 else square
 
-    def allocate(self, result: int) -> Program:
-        """Reuse a tile once its value has had its last reading, to stay within the cache."""
+    def allocate(self, result: int | None) -> tuple[Program, dict[int, int]]:
+        """The program, which leaves any `result` in tile 0, and the tile of each value.
+
+        A tile is reused once its value has had its last reading, to stay within the cache.
+        """
         last_read = {v: line for line, (_, x, y) in self.lines.items() for v in (x.v, y)}
         tile = {v: index for index, v in enumerate(self.leaves)}
         count, free = len(tile), set()
@@ -132,9 +152,10 @@ class _Writer:
             count = max(count, tile[line] + 1)
             instructions.append((operation, tile[line], tile[x.v], tile[y]))
             constants.append((x.a, x.b))
-        return Program(
+        program = Program(
             list(self.leaves.values()),
             np.array(instructions, np.int64).reshape(-1, 4),
             np.array(constants, np.float64).reshape(-1, 2),
             count,
         )
+        return program, tile

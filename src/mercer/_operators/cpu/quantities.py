@@ -101,7 +101,8 @@ def release_slots(patterns: Stored, term: int, rows: np.ndarray, slots: np.ndarr
 
 
 @inlined
-def _add_feature(method: int, x: float, panel: Vector, total: Vector) -> Vector:
+def add_feature(method: int, x: float, panel: Vector, total: Vector) -> Vector:
+    """`total` plus what one feature adds to a quantity, for x against a panel."""
     if method <= EXPANDED:
         return fma(panel, x, total)
     if method == _INTEGERS:
@@ -126,12 +127,12 @@ def _six_rows(
     a = b = c = d = e = f = zero
     for k in range(width):
         panel = load_like(zero, strip, at + k * panel_lanes(strip))
-        a = _add_feature(method, peek(values, start[0] + k), panel, a)
-        b = _add_feature(method, peek(values, start[1] + k), panel, b)
-        c = _add_feature(method, peek(values, start[2] + k), panel, c)
-        d = _add_feature(method, peek(values, start[3] + k), panel, d)
-        e = _add_feature(method, peek(values, start[4] + k), panel, e)
-        f = _add_feature(method, peek(values, start[5] + k), panel, f)
+        a = add_feature(method, peek(values, start[0] + k), panel, a)
+        b = add_feature(method, peek(values, start[1] + k), panel, b)
+        c = add_feature(method, peek(values, start[2] + k), panel, c)
+        d = add_feature(method, peek(values, start[3] + k), panel, d)
+        e = add_feature(method, peek(values, start[4] + k), panel, e)
+        f = add_feature(method, peek(values, start[5] + k), panel, f)
     return a, b, c, d, e, f
 
 

@@ -30,7 +30,7 @@ from mercer._operators.cpu.quantities import (
     sparse_tile,
 )
 from mercer._runtime.compiler import inlined
-from mercer._runtime.elementary import exp2
+from mercer._runtime.elementary import exp2, sine
 from mercer._runtime.simd import (
     fill_panel,
     fill_register,
@@ -39,6 +39,7 @@ from mercer._runtime.simd import (
     half_lanes,
     load_half,
     load_panel,
+    load_register,
     load_strip,
     panel_lanes,
     register_lanes,
@@ -48,8 +49,8 @@ from mercer._runtime.simd import (
 )
 
 # An instruction is (operation, target, x, y) with constants (a, b), and computes from u = a x + b:
-# u + y, u y, u, 1 / u, sqrt(u), 2^u or log2(u).
-ADD, MULTIPLY, COPY, RECIPROCAL, SQRT, EXP2, LOG2 = range(7)
+# u + y, u y, u, 1 / u, sqrt(u), 2^u, log2(u) or sin(2 pi u).
+ADD, MULTIPLY, COPY, RECIPROCAL, SQRT, EXP2, LOG2, SINE = range(8)
 
 
 class Plan(NamedTuple):
@@ -113,6 +114,9 @@ def _run(plan: Plan, tiles: np.ndarray, size: int) -> None:
         if operation == EXP2:
             for at in range(0, size, half_lanes(tiles)):
                 store(target, at, exp2(fma(load_half(x, at), a, b)))
+        elif operation == SINE:
+            for at in range(0, size, register_lanes(tiles)):
+                store(target, at, sine(fma(load_register(x, at), a, b)))
         elif operation == LOG2:
             for at in range(size):
                 target[at] = math.log2(a * x[at] + b)

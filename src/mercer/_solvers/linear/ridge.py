@@ -50,11 +50,17 @@ def solve(
     solver: str = "auto",
     is_psd: bool | None = True,
     report: Report | None = None,
+    system: System | None = None,
 ) -> Fit:
-    """Fit each column of y, and certify the result by a fresh float64 residual."""
+    """Fit each column of y, and certify the result by a fresh float64 residual.
+
+    A caller that already has the `system` may pass it.
+    """
     K, root = K.translated() if intercept else K, np.sqrt(weights)
     watch = _Watch(report)
     problem = K, y, root, alpha, intercept, is_psd, watch
+    if system:
+        return _refine(system, *problem)
     if solver == "cg":
         return _refine(Iterative(K, root, alpha, refined=True), *problem)
     if solver == "auto" and is_psd is not False and not is_best_factored(K, alpha, y.shape[1]):

@@ -8,6 +8,7 @@ from scipy import linalg
 from mercer._data.patterns import squared_norms
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
+from mercer._runtime import lapack
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank, vecchia
@@ -28,15 +29,21 @@ _ROUGH_REDUCTION = 3e-4
 
 
 class Factored:
-    """Solves the system by Cholesky, or in the least-squares sense if it is not definite."""
+    """Solves the system by Cholesky. One that is not definite is a `LinAlgError` if `strict`, and
+    is otherwise solved in the least-squares sense.
+    """
 
-    def __init__(self, K: Operator, root: np.ndarray, alpha: float) -> None:
+    def __init__(
+        self, K: Operator, root: np.ndarray, alpha: float, *, strict: bool = False
+    ) -> None:
         advice = "Use solver='cg' with alpha > 0, or n_centers."
         require_memory(8 * len(root) ** 2, f"The kernel matrix of {len(root):,} rows", advice)
         self.steps, self.definite = 1, True
         try:
-            self._factor = linalg.cho_factor(_matrix(K, root, alpha), overwrite_a=True)
+            self._factor = lapack.cholesky(_matrix(K, root, alpha))
         except linalg.LinAlgError:
+            if strict:
+                raise
             values, vectors = linalg.eigh(_matrix(K, root, alpha), overwrite_a=True, driver="evd")
             kept = np.abs(values) > len(root) * np.finfo(float).eps * np.abs(values).max()
             self._values, self._vectors, self.definite = values[kept, None], vectors[:, kept], False
@@ -46,7 +53,14 @@ class Factored:
     ) -> np.ndarray:
         if not self.definite:
             return self._vectors @ (self._vectors.T @ B / self._values)
-        return linalg.cho_solve(self._factor, B, check_finite=False)
+        return linalg.cho_solve((self._factor, False), B, check_finite=False)
+
+    def halves(self, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """U and V for which U'V is B' A^-1 B, where A is the system."""
+        if not self.definite:
+            return B, self.solve(B)
+        whitened = linalg.solve_triangular(self._triangle(), B, trans="T", check_finite=False)
+        return whitened, whitened
 
     def log_determinant(self) -> float:
         """That of a definite system."""
@@ -56,10 +70,16 @@ class Factored:
         """That of a definite system's inverse, which gives the leave-one-out residuals."""
         return squared_norms(np.triu(linalg.lapack.dtrtri(self._triangle())[0]))
 
+    def into_inverse(self) -> np.ndarray:
+        """The lower triangle of a definite system's inverse, written over the factor."""
+        inverse = lapack.inverse(self._triangle())
+        del self._factor
+        return inverse.T
+
     def _triangle(self) -> np.ndarray:
         if not self.definite:
             raise IndefiniteError()
-        return self._factor[0]
+        return self._factor
 
 
 def _matrix(K: Operator, root: np.ndarray, alpha: float) -> np.ndarray:
@@ -150,6 +170,9 @@ class Iterative:
                 if left <= enough or (report and report(left * TOL / reduction)):
                     break
         return X * sizes
+
+    def halves(self, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return B, self.solve(B)
 
 
 System = Factored | Iterative

@@ -1,0 +1,129 @@
+"""The gradient of sum_ij W_ij k(x_i, x_j) with respect to all of a kernel's parameters.
+
+Every likelihood's gradient has this form, for some symmetric W. It is a reduction, and so needs no
+array of derivatives. For a parameter with a number for each feature, the result is the derivative
+with respect to their logarithms.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, Patterns
+from mercer._operators.cpu import contraction
+from mercer._operators.cpu.contraction import Sums
+from mercer._operators.derivatives import Variable, derivatives, on_diagonal, through
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import (
+    Diagonal,
+    Formula,
+    Quantity,
+    is_explicit,
+    parameters,
+    precise,
+    together,
+)
+from mercer._operators.generic import GenericOperator
+from mercer._operators.parameters import Parameter
+from mercer._runtime.batches import BLOCK_VALUES, batches
+
+Gradient = dict[Parameter, Any]
+
+# What one feature of two patterns adds to each quantity.
+_TERMS: dict[str, Any] = {
+    "inner_product": np.multiply,
+    "squared_distance": lambda x, z: (x - z) ** 2,
+    "manhattan_distance": lambda x, z: np.abs(x - z),
+}
+
+
+def contract(formula: Formula, patterns: Patterns, W: np.ndarray) -> Gradient:
+    """The sum of W * dK for each parameter of a traced formula. It reads W's lower triangle."""
+    slopes = {
+        variable: slope
+        for variable, slope in derivatives(formula).items()
+        if isinstance(variable, Parameter) or parameters(variable)
+    }
+    if not slopes:
+        return {}
+    weighted = [variable if isinstance(variable, Quantity) else None for variable in slopes]
+    # A distance must not round to 0 while its features' terms do not.
+    quantities = precise(together(quantity for quantity in weighted if quantity is not None))
+    root = together(slopes.values())
+    data = Embedded(together([root, quantities, formula]), patterns)
+    sums = contraction.fused(root, weighted, data, W) or _by_blocks(root, weighted, data, W)
+    gradient: Gradient = {}
+    for place, variable in enumerate(slopes):
+        if isinstance(variable, Parameter):
+            _add(gradient, variable, sums.rows[place].sum())
+        elif isinstance(variable, Diagonal):
+            totals = (sums.columns if variable.side else sums.rows)[place, : data.count]
+            _add_diagonal(gradient, through(variable, data, totals), data)
+        elif isinstance(variable, Quantity) and variable.weights:
+            terms = sums.features[place, : data.matrices[id(variable)].shape[1]]
+            _add(gradient, variable.weights.parameter, variable.weights.power * terms)
+    return gradient
+
+
+def contract_diagonal(formula: Formula, patterns: Patterns, weights: np.ndarray) -> Gradient:
+    """The same for a diagonal W."""
+    data, gradient = Embedded(formula, patterns), Gradient()
+    _add_diagonal(gradient, on_diagonal(formula, data, weights), data)
+    return gradient
+
+
+def _add(gradient: Gradient, parameter: Parameter, term: Any) -> None:
+    gradient[parameter] = gradient.get(parameter, 0.0) + term
+
+
+def _add_diagonal(
+    gradient: Gradient, slopes: Iterable[tuple[Variable, np.ndarray]], data: Embedded
+) -> None:
+    for variable, terms in slopes:
+        if isinstance(variable, Parameter):
+            _add(gradient, variable, terms.sum())
+        # A pattern's distance from itself is 0 whatever the weights.
+        elif is_explicit(variable) and variable.weights:
+            squares = data.matrices[id(variable)] ** 2
+            _add(gradient, variable.weights.parameter, variable.weights.power * terms @ squares)
+
+
+def _by_blocks(
+    root: Formula, weighted: list[Quantity | None], data: Embedded, W: np.ndarray
+) -> Sums:
+    """In NumPy, for formulas that the tiles cannot run and for weights on sparse features."""
+    quantities = [quantity for quantity in weighted if quantity is not None]
+    operator = GenericOperator(together([root, together(quantities)]), data.patterns)
+    count = data.count
+    sums = Sums.zeros(weighted, data)
+    for part in batches(count, BLOCK_VALUES // (8 * count)):
+        rows, cols = np.arange(part.start, part.stop), np.arange(part.stop)
+        weights = np.tril(W[part, : part.stop], part.start) * (2 - (rows[:, None] == cols))
+        slopes, values = operator.evaluate(rows, cols)
+        for place, slope in enumerate(slopes):
+            G = weights * slope
+            sums.rows[place, part] = G.sum(axis=1)
+            sums.columns[place, cols] += G.sum(axis=0)
+            if (quantity := weighted[place]) is not None:
+                X = data.matrices[id(quantity)]
+                if quantity.kind != "inner_product":  # Copies have no terms, but may be very steep.
+                    G *= dict(zip(quantities, values, strict=True))[quantity] > 0
+                sums.features[place, : X.shape[1]] += _by_feature(quantity, G, X[part], X[cols])
+    return sums
+
+
+def _by_feature(quantity: Quantity, G: np.ndarray, X: Matrix, Z: Matrix) -> np.ndarray:
+    """sum_ij G_ij t(x_ik, z_jk) for each feature k. Only where both are stored are pairs formed."""
+    term, X, Z = _TERMS[quantity.kind], sparse.csc_array(X), sparse.csc_array(Z)
+    totals = np.zeros(X.shape[1])
+    if quantity.kind != "inner_product":
+        power = 2 if quantity.kind == "squared_distance" else 1
+        totals += G.sum(axis=1) @ abs(X) ** power + G.sum(axis=0) @ abs(Z) ** power
+    for k in np.flatnonzero(np.diff(X.indptr) * np.diff(Z.indptr)):
+        ours, theirs = slice(*X.indptr[k : k + 2]), slice(*Z.indptr[k : k + 2])
+        x, z = X.data[ours, None], Z.data[theirs]
+        excess = term(x, z) - term(x, 0.0) - term(0.0, z)
+        totals[k] += (G[X.indices[ours, None], Z.indices[theirs]] * excess).sum()
+    return totals

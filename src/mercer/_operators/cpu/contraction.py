@@ -1,0 +1,151 @@
+"""The sum of W * dK in tiles: one program gives every slope, and each is reduced while in cache."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mercer._operators.cpu.program import translate_all
+from mercer._operators.cpu.quantities import METHOD, STRIP_AT, WIDTH, Stored, add_feature
+from mercer._operators.cpu.tiled import TiledOperator
+from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Call, Quantity
+from mercer._runtime import costs
+from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.simd import (
+    accumulate,
+    fill_panel,
+    fma,
+    lane_sum,
+    load_panel,
+    load_strip,
+    panel_lanes,
+    peek,
+    store,
+    strip_lanes,
+    where,
+)
+from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
+from mercer._runtime.threads import in_parallel
+
+_LANES = STRIP_BYTES // 8
+# The strips are dealt to at most this many hands, each with sums of its own. It is no thread count,
+# so that the bits do not depend on that.
+_HANDS = 16
+
+
+class Sums(NamedTuple):
+    """For each slope, the sums of G = W * slope over the lower triangle, doubled off the diagonal.
+
+    They are by row, by column, and for a quantity's slope, of G times each feature's term.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def zeros(cls, weighted: list[Quantity | None], data: Embedded) -> Self:
+        widths = (data.matrices[id(q)].shape[1] for q in weighted if q is not None)
+        sizes = data.count, data.count + _LANES, max(widths, default=0)
+        return cls(*(np.zeros((len(weighted), size)) for size in sizes))
+
+
+@inlined
+def _load_weights(W: np.ndarray, top: int, height: int, left: int, tile: np.ndarray) -> None:
+    lanes = strip_lanes(tile)
+    for i in range(height):
+        start, diagonal = (top + i) * len(W) + left, top + i - left
+        if diagonal >= lanes:
+            store(tile, i * lanes, load_strip(W, start) * 2.0)
+        else:
+            for j in range(lanes):
+                copies = 2.0 if j < diagonal else 1.0
+                store(tile, i * lanes + j, copies * peek(W, start + j) if j <= diagonal else 0.0)
+
+
+@inlined
+def _add_terms(
+    plan: Plan,
+    term: int,
+    patterns: Stored,
+    rows: np.ndarray,
+    packed: int,
+    strip: np.ndarray,
+    G: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out[k] += sum_ij G_ij t(x_ik, z_jk), for the `packed` patterns z in the strip."""
+    method, width, lanes = plan.terms[term, METHOD], plan.terms[term, WIDTH], strip_lanes(strip)
+    start, zero = patterns.starts[term, rows[0]], fill_panel(strip, 0.0)
+    for lane in range(0, packed, panel_lanes(strip)):
+        at = plan.terms[term, STRIP_AT] + lanes + lane * width
+        for k in range(width):
+            panel, total = load_panel(strip, at + k * panel_lanes(strip)), zero
+            for i in range(len(rows)):
+                terms = add_feature(
+                    method, peek(patterns.values, start + i * width + k), panel, zero
+                )
+                total = fma(load_panel(G, i * lanes + lane), terms, total)
+            out[k] += lane_sum(total)
+
+
+@compiled
+def _contract(
+    plan: Plan,
+    patterns: Stored,
+    order: np.ndarray,
+    lefts: np.ndarray,
+    W: np.ndarray,
+    outputs: np.ndarray,
+    spaces: Workspace,
+    weights: np.ndarray,
+    sums: Sums,
+) -> None:
+    """Add the strips that begin at `lefts`. An output is a tile, and a weighted term or -1."""
+    space = own(spaces, 0)
+    lanes = strip_lanes(space.strip)
+    for left in lefts:
+        cols = order[left : left + lanes]
+        pack(plan, patterns, cols, space)
+        for top in range(left, len(order), TILE_ROWS):
+            rows = order[top : top + TILE_ROWS]
+            _load_weights(W, top, len(rows), left, weights)
+            evaluate(plan, patterns, rows, patterns, cols, space)
+            for o in range(len(outputs)):
+                G, term = space.tiles[outputs[o, 0]], outputs[o, 1]
+                for i in range(len(rows)):
+                    w = load_strip(weights, i * lanes)
+                    g = where(w == 0.0, 0.0, w * load_strip(G, i * lanes))  # Idle lanes hold junk.
+                    store(G, i * lanes, g)
+                    sums.rows[o, top + i] += lane_sum(g)
+                    accumulate(sums.columns[o], left, g)
+                if term >= 0:
+                    _add_terms(
+                        plan, term, patterns, rows, len(cols), space.strip, G, sums.features[o]
+                    )
+        unpack(plan, patterns, cols, space)
+
+
+def fused(
+    slopes: Call, weighted: list[Quantity | None], data: Embedded, W: np.ndarray
+) -> Sums | None:
+    """The sums, or None if a slope has no program or a weighted quantity is not of dense floats."""
+    quantities = [quantity for quantity in weighted if quantity is not None]
+    if (translated := translate_all(slopes.arguments, quantities)) is None:
+        return None
+    operator = TiledOperator(translated[0], data)
+    if any(term.is_sparse or term.lattice for term in operator.terms[: len(quantities)]):
+        return None
+    numbers = iter(range(len(quantities)))
+    terms = [-1 if quantity is None else next(numbers) for quantity in weighted]
+    outputs, order = np.column_stack([translated[1], terms]), np.arange(data.count)
+    hands = int(np.clip(data.count**2 * operator.cost / (8 * costs.THREAD), 1, _HANDS))
+
+    def hand(first: int) -> Sums:
+        sums, lefts = Sums.zeros(weighted, data), order[first * _LANES :: hands * _LANES].copy()
+        job = operator.plan, operator.col_side.stored, order, lefts, frozen(W), outputs
+        _contract(*job, operator.workspace(), np.empty(TILE_ROWS * _LANES), sums)
+        return sums
+
+    return Sums._make(map(sum, zip(*in_parallel(hand, range(hands)), strict=True)))

@@ -1,0 +1,125 @@
+"""The derivatives of a formula, as further formulas, by the chain rule in reverse.
+
+Each node's *adjoint* is the derivative of the whole with respect to that node. It passes to a
+call's arguments, multiplied by the function's partial derivatives, and ends at the leaves and the
+parameters.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Call, Diagonal, Formula, nodes
+from mercer._operators.parameters import Number, Parameter
+
+#: A leaf of a formula, or a parameter.
+Variable = Formula | Parameter
+#: The step of a central difference, as a share of the value. It balances truncation and rounding.
+STEP = 6e-6
+# A root is infinitely steep at 0, but a distance of 0 moves with no parameter. With this added, the
+# slope is finite, and so the product of the two is 0.
+_TINY = 1e-300
+
+
+def _power_slope(f: Any, x: Any, y: Any) -> Any:
+    return y * (x if isinstance(y, float) and y >= 1 else x + _TINY) ** (y - 1)
+
+
+# For each argument, the partial derivative given the value f and the arguments.
+_RULES: dict[object, tuple[Callable[..., Any], ...]] = {
+    np.add: (lambda f, x, y: 1.0, lambda f, x, y: 1.0),
+    np.subtract: (lambda f, x, y: 1.0, lambda f, x, y: -1.0),
+    np.multiply: (lambda f, x, y: y, lambda f, x, y: x),
+    np.divide: (lambda f, x, y: 1 / y, lambda f, x, y: -f / y),
+    np.power: (_power_slope, lambda f, x, y: f * np.log(x + _TINY)),
+    np.negative: (lambda f, x: -1.0,),
+    np.square: (lambda f, x: 2 * x,),
+    np.sqrt: (lambda f, x: 0.5 / np.sqrt(x + _TINY),),
+    np.exp: (lambda f, x: f,),
+    np.log: (lambda f, x: 1 / x,),
+    np.tanh: (lambda f, x: 1 - f * f,),
+    np.sin: (lambda f, x: np.cos(x),),
+    np.cos: (lambda f, x: -np.sin(x),),
+}
+
+
+def _difference(function: Callable[..., Any], place: int, *arguments: Any) -> Any:
+    """A partial derivative of an elementwise function that has no rule, or 0 if there is none."""
+    x = arguments[place]
+    step = STEP * np.where(x == 0, 1.0, np.abs(x))
+    up, down = (
+        function(*arguments[:place], moved, *arguments[place + 1 :])
+        for moved in (x + step, x - step)
+    )
+    return np.nan_to_num((up - down) / (2 * step))
+
+
+def _partial(function: Callable[..., Any], value: Any, arguments: tuple, place: int) -> Any:
+    plain = tuple(x if isinstance(x, Formula) else float(x) for x in arguments)
+    if function in _RULES:
+        return _RULES[function][place](value, *plain)
+    slope = functools.partial(_difference, function, place)
+    return Call(slope, plain) if isinstance(value, Formula) else float(slope(*plain))
+
+
+def of_number(number: object) -> Iterator[tuple[Parameter, float]]:
+    """The derivative of a number along each of its trails back to a parameter."""
+    if not isinstance(number, Number):
+        return
+    if isinstance(number.source, Parameter):
+        yield number.source, 1.0
+        return
+    function, arguments = number.source
+    for place, argument in enumerate(arguments):
+        for parameter, slope in of_number(argument):
+            yield parameter, slope * float(_partial(function, float(number), arguments, place))
+
+
+def derivatives(formula: Formula) -> dict[Variable, Formula]:
+    """With respect to each leaf, and to each parameter that is a number while the leaves stay."""
+    adjoints: dict[Variable, Any] = {formula: 1.0}
+
+    def add(variable: Variable, term: Any) -> None:
+        adjoints[variable] = adjoints[variable] + term if variable in adjoints else term
+
+    for node in reversed(nodes(formula)):
+        if isinstance(node, Call) and node in adjoints:
+            adjoint = adjoints.pop(node)
+            for place, argument in enumerate(node.arguments):
+                if isinstance(argument, Formula | Number):
+                    term = adjoint * _partial(node.function, node, node.arguments, place)
+                    if isinstance(argument, Formula):
+                        add(argument, term)
+                    for parameter, slope in of_number(argument):
+                        add(parameter, term * slope)
+    return {
+        variable: adjoint if isinstance(adjoint, Formula) else 0.0 * formula + adjoint
+        for variable, adjoint in adjoints.items()
+    }
+
+
+def on_diagonal(
+    formula: Formula, data: Embedded, weights: np.ndarray
+) -> Iterator[tuple[Variable, np.ndarray]]:
+    """For each pattern, its weight times a derivative of k(x, x). Terms of one variable add up.
+
+    A `Diagonal` is followed to the variables within it.
+    """
+    for variable, slope in derivatives(formula).items():
+        terms = weights * data.diagonal_of(slope)
+        if isinstance(variable, Diagonal):
+            yield from through(variable, data, terms)
+        else:
+            yield variable, terms
+
+
+def through(
+    leaf: Diagonal, data: Embedded, weights: np.ndarray
+) -> Iterator[tuple[Variable, np.ndarray]]:
+    """The same for the value of a `Diagonal`."""
+    inner = data.diagonal_of(leaf.inner)
+    slopes = _difference(lambda own: leaf.function(np.abs(own)), 0, inner)
+    return on_diagonal(leaf.inner, data, weights * slopes)

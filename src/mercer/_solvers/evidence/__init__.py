@@ -1,0 +1,1 @@
+"""Learning a kernel's parameters by the marginal likelihood of a Gaussian process."""

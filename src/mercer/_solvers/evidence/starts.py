@@ -1,0 +1,72 @@
+"""A start that suits the data. A width that is far off has no gradient to bring it back."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mercer._data.patterns import Matrix, Patterns, column_spreads
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Quantity, nodes
+from mercer._operators.parameters import Weights
+from mercer.kernels._space import Space
+
+# The factors that a scan tries, as logarithms, from the mildest outwards.
+_SHIFTS = np.log(10.0) * np.outer(np.append(np.arange(1, 8), np.arange(8, 31, 2)), [1, -1]).ravel()
+# A move must gain this much log likelihood.
+_WORTH = 1.0
+
+
+def balancing(kind: str | None, X: Matrix) -> np.ndarray:
+    """The weights with which all features that vary share a typical quantity of about 1."""
+    spreads = column_spreads(X)
+    terms = np.where(spreads > 0, spreads, np.inf) ** (1 if kind == "manhattan_distance" else 2)
+    return 1 / (terms * max(np.count_nonzero(spreads), 1))
+
+
+def suited(space: Space, X: Patterns, worth: Callable[[np.ndarray], float]) -> np.ndarray:
+    """The start, with each width at the data's scale, and the rest at their best powers of ten.
+
+    Widths are not judged by their `worth`: among many idle features, none shows any at first. A
+    period is left alone, because its likelihood has many peaks and the user's guess picks one.
+    """
+    best, widths = space.start.copy(), dict(_widths(space, X))
+    for axis in space.axes:
+        best[axis.places] = widths.get(axis.name, best[axis.places])
+    most = worth(best := best.clip(*space.bounds.T))
+    for axis in space.axes:
+        origin = best
+        for shift in () if axis.name in widths or "period" in axis.name else _SHIFTS:
+            theta = origin.copy()
+            theta[axis.places] += shift
+            if (theta == theta.clip(*space.bounds.T)).all() and (
+                value := worth(theta)
+            ) > most + _WORTH:
+                best, most = theta, value
+    return best
+
+
+def _widths(space: Space, X: Patterns) -> Iterator[tuple[str, np.ndarray]]:
+    """Each width's name, and the coordinates at which its quantity is typically about 1."""
+    axes = {axis.name: axis for axis in space.axes}
+    for node in nodes(space.at(space.start, traced=True)._formula()):
+        if isinstance(node, Quantity) and (weights := node.weights or _single_width(node)):
+            axis, seen = axes[weights.parameter], Embedded(node, X).matrices[id(node)]
+            factors = balancing(node.kind, seen)
+            if node.weights:  # The features have been scaled by the start.
+                changes = np.log(np.where(factors > 0, factors, 1.0)[axis.value != 0])
+                yield axis.name, space.start[axis.places] + changes / weights.power
+            elif factors.any():
+                yield axis.name, -np.log(np.mean(1 / factors[factors > 0])) / weights.power
+
+
+def _single_width(quantity: Quantity) -> Weights | None:
+    """The one `gamma` or `length_scale` of the kernel that reads a quantity, if not periodic."""
+    kernel = getattr(quantity.profile, "__self__", None)
+    for name, power in (
+        ("gamma", 1),
+        ("length_scale", -1 if quantity.kind == "manhattan_distance" else -2),
+    ):
+        source = getattr(getattr(kernel, name, None), "source", None)
+        if isinstance(source, str) and not hasattr(kernel, "period"):
+            return Weights(source, power)
+    return None

@@ -1,0 +1,138 @@
+"""The string kernel that forgives a few wrong letters."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, Patterns
+from mercer._operators.formula import Formula, Quantity
+from mercer._runtime.memory import require_memory
+from mercer.kernels._features import counted
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._strings import as_text
+from mercer.kernels._views import View, whole
+
+
+class Mismatch(Kernel):
+    """Nearly shared substrings, k(s, t) = sum_u n_u(s) n_u(t), over all words u of one length.
+
+    n_u(s) counts the substrings of s that differ from u in at most `mismatches` places.
+
+    Parameters
+    ----------
+    length : int
+    mismatches : int
+        With 0 it is `Spectrum`.
+    alphabet : str
+        The letters of those words. Any other letter is a mismatch. None stands for all that occur
+        in the strings, and a fit then fixes them in its `kernel_`.
+
+    Examples
+    --------
+    >>> Mismatch(3, 1, "ACGT")(["ACG"], ["ACG", "ACT", "ATT", "TTT"])
+    array([[10.,  4.,  2.,  0.]])
+
+    References
+    ----------
+    Leslie, Eskin, Cohen, Weston and Noble, Mismatch string kernels for discriminative protein
+    classification, Bioinformatics 20 (2004).
+    """
+
+    length: int = 5
+    mismatches: int = 1
+    alphabet: str | None = None
+    is_psd = True
+
+    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+        return super().features(X, like=like)[:, :-1]
+
+    def feature_names(self, X: Patterns) -> list[str]:
+        self._formula()
+        letters = self._letters(X := self._given(X))
+        words = np.unique(self._neighbourhoods(X, letters)[2])
+        digits = words[:, None] // self._places(letters) % max(len(letters), 1)
+        return ["".join(map(chr, word)) for word in letters[digits]]
+
+    def _settled(self, *collections: Patterns) -> Kernel:
+        twin = copy.copy(self)
+        twin.alphabet = "".join(map(chr, self._letters(*collections)))
+        return twin if self.alphabet is None else self
+
+    def _letters(self, *collections: Patterns) -> np.ndarray:
+        given = collections if self.alphabet is None else [np.array([self.alphabet], object)]
+        return np.unique(np.concatenate([as_text(X).letters for X in given]))
+
+    def _places(self, letters: np.ndarray) -> np.ndarray:
+        """A word is numbered by its letters as digits, which have these values."""
+        if len(letters) ** int(self.length) >= 2**63:
+            most = math.ceil(63 / math.log2(len(letters))) - 1
+            self._require(False, "length", f"at most {most} with {len(letters)} letters")
+        return len(letters) ** np.arange(self.length)[::-1]
+
+    def _declared(self, view: View = whole) -> Formula:
+        self._require_integer("length", 1)
+        self._require_integer("mismatches", 0, self.length)
+        self._require(isinstance(self.alphabet, str | None), "alphabet", "a string or None")
+
+        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
+            letters = self._letters(view(stored))
+            own, known = self._counts(view(stored), letters, None)
+            return lambda X: own if X is stored else self._counts(view(X), letters, known)[0]
+
+        return Quantity("inner_product", embedding)
+
+    def _counts(
+        self, X: Patterns, letters: np.ndarray, known: np.ndarray | None
+    ) -> tuple[Matrix, np.ndarray]:
+        """The `counted` features, and their words: those `known`, or else all that X is near."""
+        occurrences, sources, words = self._neighbourhoods(X, letters)
+        distinct, items = np.unique(words, return_inverse=True)
+        known = distinct if known is None else known
+        places = np.searchsorted(known, distinct)
+        unseen = np.append(known, -1)[places] != distinct
+        places[unseen] = len(known) + np.arange(unseen.sum())
+        shape = occurrences.shape[1], len(known) + unseen.sum()
+        near = sparse.csr_array((np.ones(len(items)), (sources, places[items])), shape)
+        found = (occurrences @ near).tocoo()
+        return counted(found.row, found.col, X.shape[0], len(known), found.data), known
+
+    def _neighbourhoods(
+        self, X: Patterns, letters: np.ndarray
+    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        """Each string's counts of the distinct substrings; and the pairs (substring, near word)."""
+        text, size, places = as_text(X), len(letters), self._places(letters)
+        rows = np.repeat(np.arange(X.shape[0]), np.diff(text.starts))
+        firsts = np.flatnonzero(np.arange(len(rows)) + self.length <= text.starts[rows + 1])
+        counts = (math.comb(self.length, n) * size**n for n in range(self.mismatches + 1))
+        require_memory(
+            min(40 * len(firsts) * sum(counts), 10**300), "The words near these substrings"
+        )
+        digits = np.where(
+            np.isin(text.letters, letters), np.searchsorted(letters, text.letters), -1
+        )
+        substrings, which = np.unique(
+            digits[firsts[:, None] + np.arange(self.length)], axis=0, return_inverse=True
+        )
+        shape = X.shape[0], len(substrings)
+        occurrences = sparse.csr_array((np.ones(len(firsts)), (rows[firsts], which.ravel())), shape)
+        sources, words = [], []
+        for wrong in self._choices_of_places():
+            kept = np.delete(np.arange(self.length), wrong)
+            tuples = list(itertools.product(range(size), repeat=len(wrong)))
+            others = np.array(tuples, np.int64).reshape(len(tuples), len(wrong))
+            differ = (substrings[:, None, wrong] != others).all(axis=2)
+            source, other = np.nonzero(differ & np.all(substrings[:, kept] >= 0, 1, keepdims=True))
+            sources.append(source)
+            words.append(
+                (substrings[:, kept] @ places[kept])[source] + (others @ places[wrong])[other]
+            )
+        return occurrences, np.concatenate(sources), np.concatenate(words)
+
+    def _choices_of_places(self) -> list[np.ndarray]:
+        sizes = range(self.mismatches + 1)
+        choices = (c for n in sizes for c in itertools.combinations(range(self.length), n))
+        return [np.array(choice, np.int64) for choice in choices]

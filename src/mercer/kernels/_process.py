@@ -1,0 +1,179 @@
+"""scikit-learn's process kernels, read as mercer's."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.gaussian_process import kernels as theirs
+from sklearn.gaussian_process.kernels import Kernel as Theirs
+
+from mercer._data.patterns import Patterns, dense
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Formula, Opaque, Quantity, traits
+from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._vectors import Linear
+from mercer.kernels._views import View, as_vectors, whole
+
+
+def _length(kernel: Any) -> Any:
+    """There, a list of one length serves every feature."""
+    return kernel.length_scale if kernel.anisotropic else _single(kernel.length_scale)
+
+
+def _single(value: Any) -> Any:
+    return value if isinstance(value, float) else np.asarray(value, np.float64).item()
+
+
+_NAMESAKES: dict[type, Callable[[Any], Kernel]] = {
+    theirs.RBF: lambda k: Matern(math.inf, _length(k)),
+    theirs.Matern: lambda k: Matern(k.nu, _length(k)),
+    theirs.RationalQuadratic: lambda k: RationalQuadratic(k.length_scale, k.alpha),
+    theirs.ExpSineSquared: lambda k: Periodic(k.periodicity, k.length_scale),
+}
+
+
+class ProcessKernel(Kernel):
+    """One of scikit-learn's, as a formula. A part of any other class is called on blocks.
+
+    As in its own `kernel(X, Y)`, white noise is 0 between any two patterns.
+    """
+
+    kernel: Theirs
+    _is_white = False
+
+    @property
+    def is_psd(self) -> bool | None:
+        return traits(self._declared()).is_psd
+
+    @property
+    def _on_vectors(self) -> bool:
+        return bool(self.kernel.requires_vector_input)
+
+    def _with_claims(self, formula: Formula) -> Formula:
+        return formula
+
+    def _declared(self, view: View = whole) -> Formula:
+        self._require(isinstance(self.kernel, Theirs), "kernel", "one of scikit-learn's")
+        formula = self._part(self.kernel, view)
+        if isinstance(formula, Formula):
+            return formula
+        ones = Quantity("inner_product", lambda _: lambda X: np.ones((X.shape[0], 1)))
+        return Linear()._with_claims(ones) * formula
+
+    def _part(self, k: Any, view: View) -> Any:
+        """A formula, or a number."""
+        match type(k):
+            case theirs.Sum:
+                return self._part(k.k1, view) + self._part(k.k2, view)
+            case theirs.Product:
+                return self._part(k.k1, view) * self._part(k.k2, view)
+            case theirs.Exponentiation if k.exponent >= 1 and float(k.exponent).is_integer():
+                return self._part(k.kernel, view) ** int(k.exponent)
+            case theirs.ConstantKernel:
+                return _single(k.constant_value)
+            case theirs.WhiteKernel:
+                return _single(k.noise_level) if self._is_white else 0.0
+            case theirs.DotProduct:
+                return Linear()._formula(view) + _single(k.sigma_0) ** 2
+            case kind if kind in _NAMESAKES and not 30 < getattr(k, "nu", 0) < math.inf:
+                return _NAMESAKES[kind](k)._formula(view)
+
+        def seen(X: Patterns) -> Patterns:
+            return dense(as_vectors(X, view)) if self._on_vectors else view(X)
+
+        def diag(X: Patterns) -> np.ndarray:
+            own = k.diag(seen(X)) if self._is_white else _Blocks(k).diag(seen(X))
+            return np.asarray(own, np.float64)
+
+        return Opaque(lambda X, Z: _Blocks(k)._gram(seen(X), seen(Z)), diag)
+
+    def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
+        if type(self.kernel) not in _NAMESAKES:
+            return super()._frequencies(random, shape)
+        return _NAMESAKES[type(self.kernel)](self.kernel)._frequencies(random, shape)
+
+    def _with_white(self) -> Kernel:
+        if not _may_be_white(self.kernel):
+            return self
+        twin = copy.copy(self)
+        twin._is_white = True
+        return twin
+
+    def _white_level(self) -> float | None:
+        return _level(self.kernel)
+
+    def _continuous(self) -> dict[str, tuple[Any, Any]]:
+        values = self.kernel.get_params()
+        return {
+            f"kernel__{h.name}": (
+                values[h.name] if h.n_elements > 1 else _single(values[h.name]),
+                h.bounds,
+            )
+            for h in self.kernel.hyperparameters
+            if not h.fixed
+        }
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ProcessKernel) and bool(self.kernel == other.kernel)
+
+    __hash__ = Kernel.__hash__
+
+    def __repr__(self) -> str:
+        return repr(self.kernel)
+
+
+class _Blocks(Kernel):
+    kernel: Theirs
+
+    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+        return self.kernel(X, Y)
+
+
+def _may_be_white(k: Any) -> bool:
+    if type(k) in (theirs.Sum, theirs.Product):
+        return _may_be_white(k.k1) or _may_be_white(k.k2)
+    if type(k) is theirs.Exponentiation:
+        return _may_be_white(k.kernel)
+    return type(k) not in (*_NAMESAKES, theirs.ConstantKernel, theirs.DotProduct)
+
+
+def _level(k: Any) -> float | None:
+    if type(k) is theirs.Sum:
+        return added(_level(k.k1), _level(k.k2))
+    if type(k) is theirs.WhiteKernel:
+        return _single(k.noise_level)
+    return None if _may_be_white(k) else 0.0
+
+
+def added(first: float | None, second: float | None) -> float | None:
+    return None if first is None or second is None else first + second
+
+
+def adopted(kernel: Any) -> Any:
+    """mercer's form of one of scikit-learn's process kernels. Anything else is passed on."""
+    if not isinstance(kernel, Theirs):
+        return kernel
+    # On the left of one of mercer's, a kernel of theirs takes that for a constant.
+    if type(kernel) is theirs.ConstantKernel and isinstance(kernel.constant_value, Kernel):
+        return kernel.constant_value
+    if type(kernel) in (theirs.Sum, theirs.Product):
+        first, second = adopted(kernel.k1), adopted(kernel.k2)
+        if not (isinstance(first, ProcessKernel) and isinstance(second, ProcessKernel)):
+            return first + second if type(kernel) is theirs.Sum else first * second
+    return ProcessKernel(kernel)
+
+
+def unwrapped(kernel: Kernel) -> Any:
+    """The reverse of `adopted`, where that made a single `ProcessKernel`."""
+    return kernel.kernel if isinstance(kernel, ProcessKernel) else kernel
+
+
+def white_noise(kernel: Kernel, X: Patterns) -> np.ndarray:
+    """The variance that a kernel's white noise adds at each pattern."""
+    if (level := kernel._white_level()) is not None:
+        return np.full(X.shape[0], float(level))
+    total, signal = (Embedded(k._formula(), X).diag for k in (kernel._with_white(), kernel))
+    return np.where(total - signal > 2e-16 * np.abs(total), total - signal, 0.0)

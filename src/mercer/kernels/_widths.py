@@ -1,0 +1,69 @@
+"""Kernels with a width, which is one number or one for each feature."""
+
+import copy
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, Patterns, as_matrix, typical_row
+from mercer._operators.formula import Formula, Quantity
+from mercer._operators.parameters import Weights
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import View, vectors_like, whole
+
+
+class WithGamma(Kernel):
+    """A kernel whose quantity is multiplied by `gamma`."""
+
+    def _declared(self, view: View = whole) -> Formula:
+        gamma = np.asarray(self.gamma)
+        holds = _is_finite(gamma) and (gamma >= 0).all()
+        self._require(holds, "gamma", "a non-negative number, or one for each feature")
+        if gamma.ndim == 0:
+            return super()._declared(view)
+        factors = gamma if self.quantity == "manhattan_distance" else np.sqrt(gamma)
+        return _by_feature(self, "gamma", 1, factors, view)
+
+
+class WithLengthScale(Kernel):
+    """A kernel of the squared distance in units of `length_scale`."""
+
+    quantity = "squared_distance"
+
+    def _declared(self, view: View = whole) -> Formula:
+        length = np.asarray(self.length_scale)
+        holds = _is_finite(length) and (length > 0).all()
+        self._require(holds, "length_scale", "a finite number above 0, or one for each feature")
+        if length.ndim == 0:
+            return super()._declared(view)
+        return _by_feature(self, "length_scale", -2, 1 / length, view)
+
+
+def _is_finite(width: np.ndarray) -> bool:
+    return width.dtype.kind in "iuf" and width.ndim <= 1 and bool(np.isfinite(width).all())
+
+
+def _by_feature(kernel: Kernel, name: str, power: int, factors: np.ndarray, view: View) -> Formula:
+    """The kernel of unit width on scaled features, which weighs each term by its width^`power`."""
+
+    def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
+        vectors = vectors_like(stored, view)
+        X = vectors(stored)
+        kernel._require(len(factors) == X.shape[1], name, f"{X.shape[1]} values, one a feature")
+        # Scaling rounds, so distances are first freed of any large offset.
+        centred = kernel.quantity != "inner_product" and not sparse.issparse(X)
+        centre = typical_row(X) if centred else None
+        return lambda Z: _scaled(vectors(Z), centre, factors)
+
+    unit, parameter = copy.copy(kernel), getattr(getattr(kernel, name), "parameter", None)
+    setattr(unit, name, 1.0)
+    weights = Weights(parameter, power) if parameter else None
+    assert kernel.quantity is not None
+    quantity = Quantity(kernel.quantity, embedding, unit.profile, (view, factors), weights)
+    return cast(Formula, unit.profile(quantity))
+
+
+def _scaled(X: Matrix, centre: np.ndarray | None, factors: np.ndarray) -> Matrix:
+    return as_matrix((X if centre is None else X - centre) * factors)
