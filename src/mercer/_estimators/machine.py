@@ -93,7 +93,8 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
     def _kernel_on(self, X: Patterns, data: Spread) -> Kernel:
         """`_kernel_for`, once it has seen the patterns that will be stored."""
         kernel = self._kernel_for(data)._settled(X)
-        if not self._counts_white_noise and white_noise(kernel, take(X, slice(1))).any():
+        may_be_white = kernel._white_level() != 0 and not self._counts_white_noise
+        if may_be_white and white_noise(kernel, take(X, slice(1))).any():
             warnings.warn(
                 f"White noise is 0 between any two patterns, so {type(self).__name__} ignores it.",
                 stacklevel=2,

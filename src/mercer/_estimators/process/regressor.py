@@ -132,13 +132,11 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
                 "by. The mean and the variance use all rows, to a relative residual of 1e-6.",
                 stacklevel=2,
             )
+        if self.optimizer and space.axes:
+            with stepping("Learning the kernel", self.verbose) as tell:
+                likelihood, restarts = Likelihood(space, blocks), self.n_restarts_optimizer
+                kernel = tuned(likelihood, self.optimizer, restarts, random, tell)
         with monitored(self, X, y, sample_weight, ridge.TOL) as monitor:
-            if self.optimizer and space.axes:
-                with stepping("Learning the kernel", self.verbose) as tell:
-                    restarts = self.n_restarts_optimizer
-                    kernel = tuned(
-                        Likelihood(space, blocks), self.optimizer, restarts, random, tell
-                    )
             self._finish(monitor.once(conditioned, problem, kernel, seed))
         return self
 

@@ -159,10 +159,7 @@ class KernelRidge(
     def _fit_exactly(
         self, training: Training, outputs: tuple[int, ...], report: Report | None
     ) -> Ridge:
-        sample, white = training.sample, white_noise(training.kernel, training.sample.X)
-        if np.ptp(white) > 1e-6 * white.max():
-            raise ValueError("White noise that varies by row needs GaussianProcessRegressor.")
-        alphas = self._alphas(outputs) + white[0]
+        sample, alphas = training.sample, self._alphas(outputs) + _white_level(training)
         options: Fields = {"intercept": self.fit_intercept, "solver": self.solver, "report": report}
 
         def solve(alpha: float, columns: np.ndarray) -> Fit:
@@ -231,6 +228,16 @@ class KernelRidge(
         )
         half = quantile * deviation.reshape(mean.shape)
         return mean - half, mean + half
+
+
+def _white_level(training: Training) -> float:
+    """The noise of one of scikit-learn's process kernels, which adds to alpha."""
+    if (level := training.kernel._white_level()) is not None:
+        return level
+    white = white_noise(training.kernel, training.sample.X)
+    if np.ptp(white) > 1e-6 * white.max():
+        raise ValueError("White noise that varies by row needs GaussianProcessRegressor.")
+    return white[0]
 
 
 def _by_alpha(solve: Callable[[float, np.ndarray], Fit], alphas: np.ndarray) -> Fit:
