@@ -42,6 +42,14 @@ TABLE = pd.DataFrame(
         "note": [f"a note of some words about {word} {i}" for i, word in enumerate(WORDS)],
     }
 )
+DRESSED = pd.DataFrame(
+    {
+        "mass": [f"{i * 7 % 24},5 kg" for i in ROWS],
+        "day": [f"{1 + i * 5 % 28}/01/2024" for i in ROWS],
+        "hour": [f"{i}:30" for i in ROWS],
+        "y": [f"${1000 + 99 * (i * 7 % 24) + i**2:,}" for i in ROWS],
+    }
+)
 CSR, GRAM = sparse.csr_array(X * (X > 0.6)), (X @ X.T + 1) ** 2
 DIE = k.EventCovariance(dict.fromkeys(range(8), 1 / 8))
 
@@ -165,6 +173,10 @@ CATALOGUE = {
     "TableModel-regression": (
         lambda: m.fit_table(TABLE.assign(y=Y), "y", model="nw", drop=["note"]),
         TABLE,
+    ),
+    "TableModel-dressed": (
+        lambda: m.fit_table(DRESSED, "y", model="ridge", tune_rows=0, log_target=True),
+        DRESSED,
     ),
     "TableModel-sparse": (
         lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Choices()).run().model,

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from mercer._solvers.result import Certificate as Certificate
     from mercer._store.archive import load as load
     from mercer._store.archive import save as save
-    from mercer._tables.fit import fit_table as fit_table
+    from mercer._tables.entry import fit_table as fit_table
     from mercer._tables.model import TableModel as TableModel
     from mercer.kernels import check_kernel as check_kernel
 
@@ -77,7 +77,7 @@ _HOMES = {
     "SVR": "_estimators.svm.svr",
     "TableModel": "_tables.model",
     "check_kernel": "kernels",
-    "fit_table": "_tables.fit",
+    "fit_table": "_tables.entry",
     "learn_kernel": "_estimators.learning",
     "load": "_store.archive",
     "save": "_store.archive",

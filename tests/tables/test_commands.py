@@ -100,11 +100,6 @@ def test_a_model_from_typed_columns_reads_them_as_text():
     assert done.out == expected and "Accuracy: 0.9" in done.err
 
 
-def test_an_error_in_a_workbook_is_a_bad_cell():
-    FRAME.assign(weight=[*FRAME.weight[1:], "#DIV/0!"]).to_excel("t.xlsx", index=False)
-    assert "line 61 has '#ERROR'" in command("fit", "t.xlsx", *FIT, fails=True).err
-
-
 def test_class_weights_name_the_labels():
     FRAME.assign(sold=1 + (FRAME.sold == "yes")).to_csv("t.csv", index=False)
     command(
@@ -140,8 +135,6 @@ def changed(line, old, new):
             "line 9: a quote is never",
         ),
         (CLEAN + "Total,300,,\n", FIT, "looks like a total"),
-        (FRAME.assign(mass=FRAME.weight.map("{} kg".format)).to_csv(), FIT, "remove any unit"),
-        (FRAME.assign(sold=[f"{n % 19}%" for n in range(60)]).to_csv(), FIT, "remove any unit"),
         (FRAME.assign(weight=[*FRAME.weight[:40], *["unknown"] * 20]).to_csv(), FIT, "--missing"),
         (CLEAN, [*FIT, "--param", "class_weight={1: 2}"], "must name the classes"),
         (changed(1, "weight", "colour"), FIT, "Several columns are named 'colour'"),
@@ -257,7 +250,7 @@ def test_an_explanation_shows_the_original_rows():
     assert f"{told.total_against[0]:+.5g}" in said and f"{told.total_for[0]:+.5g}" in said
     for row in *told.indices[0], *told.nearest[0]:
         assert re.search(
-            rf" {row} +{FRAME.sold[row]} +unit price={FRAME['unit price'][row]},", said
+            rf" {row} +{FRAME.sold[row]} +.*unit price={FRAME['unit price'][row]}\b", said
         )
     assert "no row 60" in command("explain", "m", "clean.csv", "--row", 60, fails=True).err
 

@@ -24,6 +24,7 @@ _EXTRAS |= {"dask": "dask", "distributed": "dask"}
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A fault in the user's input ends in one line and a status of 1."""
+    terminal.speak_utf8()
     try:
         with terminal.notices():
             app(arguments, prog_name="mercer")

@@ -55,21 +55,29 @@ def _moons() -> tuple:
 def _points(path: Path, encoding: str | None, target: str | None, axes: list[Any]) -> tuple:
     import numpy as np
 
-    from mercer._tables import cells, columns
+    from mercer._tables import cells, kinds
     from mercer._tables.choices import Choices
     from mercer._tables.target import decide
 
     first, given = next(inputs.batches(path, Layout(encoding=encoding), []))
     if given is not None:
         raise ValueError("explore needs a table with named columns.")
-    table, labels = inputs.whole_table(path, Layout(encoding=encoding), target or first.columns[-1])
+    table, labels, _ = inputs.whole_table(
+        path, Layout(encoding=encoding), target or first.columns[-1]
+    )
     if None in axes:
-        numeric = [c.name for c in columns.decide(table, Choices()) if c.kind == "numeric"]
+        numeric = [c.name for c in kinds.decide(table, Choices()) if c.kind == "numeric"]
         spare = (name for name in numeric if name not in axes)
         axes = [name or next(spare, None) for name in axes]
     if None in axes:
         raise ValueError("explore needs two numeric columns. Name them with --x and --y.")
-    X = np.column_stack([cells.strict_numbers(cells.column_of(table, name), ()) for name in axes])
+    chosen = [cells.column_of(table, name) for name in axes]
+    notations = (
+        kinds.guess(column, Choices()).notation._replace(kind="numeric") for column in chosen
+    )
+    X = np.column_stack(
+        [cells.strict_numbers(c, (), n) for c, n in zip(chosen, notations, strict=True)]
+    )
     classes = decide(labels, Choices(task="classification"))
     codes = classes.read(labels)
     rows = np.random.RandomState(0).permutation(np.flatnonzero(np.isfinite(X.sum(axis=1) + codes)))

@@ -18,6 +18,10 @@ def _columns(help: str) -> Any:
     return Option(metavar="COLUMN", help=f"{help} Repeat it, or list names with commas.")
 
 
+def _column(help: str) -> Any:
+    return Option(metavar="COLUMN", help=help)
+
+
 def fit(
     data: inputs.Data,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
@@ -47,6 +51,15 @@ def fit(
     exact: Annotated[bool, Option("--exact", help="Fit exactly, however long it takes.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the folds and centres.")] = 0,
+    metric: Annotated[
+        Literal["accuracy", "balanced_accuracy", "auc", "log_loss", "rmse", "mae", "r2"] | None,
+        Option(help="What tuning aims at."),
+    ] = None,
+    group: Annotated[str | None, _column("Rows that share it are held out together.")] = None,
+    time: Annotated[str | None, _column("The latest rows by it are held out.")] = None,
+    weight: Annotated[str | None, _column("How much each row counts.")] = None,
+    test: Annotated[Path | None, Option(metavar="FILE", help="Score on these rows.")] = None,
+    log_target: Annotated[bool, Option("--log-target", help="Fit the target's logarithm.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
     format: inputs.Format = None,
@@ -55,16 +68,20 @@ def fit(
     decimal: inputs.Decimal = None,
     thousands: inputs.Thousands = None,
     sheet: inputs.Sheet = None,
+    no_header: inputs.NoHeader = False,
+    date_format: inputs.DateFormat = None,
 ) -> None:
     """Tune and fit a model to a table, and score it on held-out rows."""
-    inputs.check_outputs([data], [output, report])
+    inputs.check_outputs([data, test], [output, report])
     from mercer._tables.choices import Choices
     from mercer._tables.fit import Fitting
 
     if report:
         from mercer.plot import _report  # Now, so that a missing extra costs no fit.
-    layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
-    table, labels = inputs.whole_table(data, layout, target)
+    layout = Layout(
+        format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
+    )
+    table, labels, top = inputs.whole_table(data, layout, target)
     named = {"numeric": numeric, "categorical": categorical, "text": text, "sequence": sequence}
     choices = Choices(
         model=model,
@@ -82,9 +99,17 @@ def fit(
         exact=exact,
         on_cluster=None if scheduler is None else _fit_on_cluster,
         seed=seed,
+        date_format=date_format or "",
+        metric=metric,
+        group=group,
+        time=time,
+        weight=weight,
+        log_target=log_target,
+        **top,
         marks=(decimal, thousands),
     )
-    fitting = Fitting(table, labels, choices)
+    tested = inputs.whole_table(test, layout, target)[:2] if test else None
+    fitting = Fitting(table, labels, choices, tested)
     with _cluster(scheduler):
         outcome = _run(fitting, quiet=as_json)
     from mercer._runtime.files import replacing
@@ -105,7 +130,7 @@ def demo() -> None:
     """Fit an SVM to scikit-learn's breast cancer data, and explain a prediction."""
     from sklearn.datasets import load_breast_cancer
 
-    from mercer._cli.predict import show_explanation
+    from mercer._cli.explanation import show_explanation
     from mercer._tables.choices import Choices
     from mercer._tables.fit import Fitting
 
@@ -154,12 +179,13 @@ def _cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _fit_on_cluster(estimator: object, X: object, y: object) -> object:
+def _fit_on_cluster(estimator: object, X: object, y: object, weights: object) -> object:
     import dask.array as da
 
     from mercer.dask import fit
 
-    return fit(estimator, da.from_array(X, (1 << 16, -1)), da.from_array(y, 1 << 16))
+    columns = (None if part is None else da.from_array(part, 1 << 16) for part in (y, weights))
+    return fit(estimator, da.from_array(X, (1 << 16, -1)), *columns)
 
 
 def _run(fitting: Any, *, quiet: bool) -> Any:
@@ -187,14 +213,27 @@ def _grouped(decisions: list[Any]) -> Iterator[tuple[str, str, str]]:
 
 
 def _results(summary: dict[str, Any]) -> None:
+    from mercer._tables.metrics import METRICS
+
     score, certificate, tuning = summary["score"], summary["certificate"], summary["decisions"][-1]
-    support, metric = summary["support_vectors"], score["metric"].replace("rmse", "RMSE")
+    support, metric = summary["support_vectors"], METRICS[score["metric"]].title
     size = f"{summary['rows']:,} rows" + (f", {support:,} support vectors" if support else "")
+    baseline = terminal.number(score["baseline"])
     basis = f"on {score['rows']:,} rows by {score['method']}"
     terminal.say()
     terminal.say(f"Tuning: {tuning['decision']} ({tuning['flag']}).")
-    terminal.say(f"Held-out {metric}: {score['value']:.4g}, {basis}.")
-    terminal.say(f"Baseline: {score['baseline']:.4g}, by always predicting {score['baseline_is']}.")
+    terminal.say(f"Held-out {metric}: {terminal.number(score['value'])}, {basis}.")
+    terminal.say(f"Baseline: {baseline}, by always predicting {score['baseline_is']}.")
+    terminal.say()
+    lines = [
+        (
+            METRICS[s["metric"]].title,
+            *map(terminal.number, (s["value"], s["error"], s["baseline"]), (4, 2, 4)),
+        )
+        for s in summary["scores"]
+    ]
+    terminal.table(["", "Held out", "Standard error", "Baseline"], lines)
+    terminal.say()
     terminal.say(f"Final model: {size}. In all it took {summary['seconds']:.1f} s.")
     if certificate:
         gap = "none" if certificate["duality_gap"] is None else f"{certificate['duality_gap']:.2g}"
@@ -208,4 +247,6 @@ def _results(summary: dict[str, Any]) -> None:
 def _without_infinities(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_infinities(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_without_infinities, value)]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,17 +10,25 @@ from typer import Argument, Option
 
 from mercer._tables.layout import Layout
 
-Data = Annotated[Path, Argument(help="CSV or TSV (may be compressed), Parquet, xlsx or LIBSVM.")]
+Data = Annotated[
+    Path, Argument(help="CSV or TSV (may be compressed), Parquet, xlsx, ARFF or LIBSVM.")
+]
 ModelFile = Annotated[Path, Argument(help="A file written by mercer fit.")]
 Format = Annotated[
-    Literal["csv", "libsvm", "parquet", "xlsx"] | None,
+    Literal["csv", "libsvm", "parquet", "xlsx", "arff"] | None,
     Option(help="The file's format, if its name does not say."),
 ]
 Encoding = Annotated[str | None, Option(help="The text's encoding, if it is not UTF-8.")]
 Delimiter = Annotated[str | None, Option(help=r"Between cells, if it is none of , ; | and \t.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")]
 Thousands = Annotated[str | None, Option(help="The mark that groups thousands.")]
-Sheet = Annotated[str | None, Option(help="A workbook's sheet, if not the first.")]
+Sheet = Annotated[str | None, Option(help="A workbook's sheet, if not the first visible one.")]
+NoHeader = Annotated[
+    bool, Option("--no-header", help="The first row is data. Columns are 1, 2, 3.")
+]
+DateFormat = Annotated[
+    str | None, Option(help="Such as %d/%m/%Y, for dates with several readings.")
+]
 
 _TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
@@ -44,8 +52,8 @@ def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[tuple[A
         )
 
 
-def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any]:
-    """The features and the target of a whole file."""
+def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any, dict[str, Any]]:
+    """The features and the target of a whole file, and the `Choices` that describe its top."""
     import numpy as np
     import pandas as pd
     from scipy import sparse
@@ -56,7 +64,7 @@ def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, An
     tables, labels = zip(*batches(path, layout, [target] if target else []), strict=True)
     if labels[0] is not None:
         width = max(X.shape[1] for X in tables)
-        return sparse.vstack([widened(X, width) for X in tables], "csr"), pd.concat(labels)
+        return sparse.vstack([widened(X, width) for X in tables], "csr"), pd.concat(labels), {}
     if target is None:
         raise ValueError(
             f"Name the column to predict with --target: {cells.listed(tables[0].columns)}."
@@ -67,7 +75,8 @@ def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, An
     )
     if _TOTAL.fullmatch(str(cell)) and np.sum(column == cell) == 1:
         raise ValueError(f"The last row of {path} looks like a total, not like data. Remove it.")
-    return fit.separate(frame, target)
+    top = {"header": tuple(map(str, frame.columns)), **tables[0].attrs}
+    return *fit.separate(frame, target), {k: top[k] for k in ("header", "headings") if k in top}
 
 
 def check_outputs(inputs: list[Any], outputs: list[Any]) -> None:

@@ -2,24 +2,23 @@
 
 import contextlib
 import csv
-import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from mercer._cli import inputs, terminal
+from mercer._cli.explanation import show_explanation
 from mercer._tables.layout import Layout
 
-# An explanation shows this many of a wide table's columns, and so much of a long cell.
-_COLUMNS, _LETTERS = 12, 70
 
-
-def _load(path: Path) -> tuple[Any, list[str]]:
+def _load(path: Path, date_format: str | None) -> tuple[Any, list[str]]:
     """A table model, and the names of the columns that it reads."""
     from mercer._records.storable import record_of
     from mercer._store.archive import load
+    from mercer._tables.coders import ColumnCoder
     from mercer._tables.model import TableModel
 
     model = load(path)
@@ -28,20 +27,28 @@ def _load(path: Path) -> tuple[Any, list[str]]:
             f"{path} holds a {type(model).__name__}, which knows nothing of columns. Use it from "
             "Python, or make a model with mercer fit or fit_table."
         )
-    columns = getattr(record_of(model).coder, "columns", ())
-    return model, [column.name for column in columns if column.kind != "dropped"]
+    if not isinstance(coder := record_of(model).coder, ColumnCoder):
+        return model, []
+    if date_format:
+        model = TableModel(replace(record_of(model), coder=coder.with_dates(date_format)))
+    return model, [column.name for column in coder.used]
 
 
-def _marks(model: Any, *given: str | None) -> Any:
-    """The decimal and thousands marks, which are those of the fit unless either is given now."""
-    decimal, thousands = marks = model.summary_["marks"]
-    if given != (None, None) or not any(marks):
-        return given
-    said = f" --decimal {decimal!r}" * bool(decimal) + f" --thousands {thousands!r}" * bool(
-        thousands
-    )
+def _as_fitted(model: Any, layout: Layout, no_header: bool) -> Layout:
+    """With the fit's marks unless either is given now, and for want of a header its columns."""
+    summary = model.summary_
+    layout = layout._replace(headings=summary.get("headings", 0))
+    if no_header:
+        if not (names := summary.get("header")):
+            raise ValueError("This model does not know the order of its columns. Add a header.")
+        layout = layout._replace(names=(names, [n for n in names if n != summary["target"]]))
+    decimal, thousands = marks = summary["marks"]
+    if layout.decimal or layout.thousands is not None or not any(marks):
+        return layout
+    said = f" --decimal {decimal!r}" * bool(decimal)
+    said += f" --thousands {thousands!r}" * bool(thousands)
     terminal.note(f"Numbers are read as they were for the fit:{said}.")
-    return marks
+    return layout._replace(decimal=decimal, thousands=thousands)
 
 
 def predict(
@@ -52,12 +59,21 @@ def predict(
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Add one, such as 0.95.")
     ] = None,
+    threshold: Annotated[
+        str | None,
+        Option(
+            metavar="[CLASS=]P",
+            help="Predict that class of two, or the second, from this probability up.",
+        ),
+    ] = None,
     format: inputs.Format = None,
     encoding: inputs.Encoding = None,
     delimiter: inputs.Delimiter = None,
     decimal: inputs.Decimal = None,
     thousands: inputs.Thousands = None,
     sheet: inputs.Sheet = None,
+    no_header: inputs.NoHeader = False,
+    date_format: inputs.DateFormat = None,
 ) -> None:
     """Write CSV with one prediction for each row, and score it if the target is there."""
     inputs.check_outputs([model, data], [output])
@@ -65,15 +81,16 @@ def predict(
     from mercer._runtime.files import replacing
     from mercer._tables.scoring import RunningScore
 
-    fitted, names = _load(model)
+    fitted, names = _load(model, date_format)
     score = RunningScore(record_of(fitted).target)
-    decimal, thousands = _marks(fitted, decimal, thousands)
     layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
+    layout = _as_fitted(fitted, layout, no_header)
+    cut = _threshold(record_of(fitted).target, threshold)
     cell = terminal.visible if not output and sys.stdout.isatty() else str
     with replacing(output, text=True) if output else contextlib.nullcontext(sys.stdout) as file:
         writer = csv.writer(file, lineterminator="\n")
         for number, (table, labels) in enumerate(inputs.batches(data, layout, names)):
-            values, columns = _answers(record_of(fitted), table, proba, interval, cell)
+            values, columns = _answers(record_of(fitted), table, proba, interval, cut, cell)
             writer.writerows([] if number else [list(map(cell, columns))])
             writer.writerows(zip(*columns.values(), strict=True))
             score.add(table, labels, values)
@@ -81,11 +98,39 @@ def predict(
         (terminal.say if output else terminal.note)(score)
 
 
+def _threshold(target: Any, text: str | None) -> tuple[int, float] | None:
+    """The number of a class, and the probability from which it is predicted."""
+    if text is None:
+        return None
+    import pandas as pd
+
+    if target.labels is None or len(target.labels) != 2:
+        raise ValueError("--threshold is for a model of two classes.")
+    name, _, level = text.rpartition("=")
+    place = target.read(pd.Series([name], dtype=object))[0] if name else 1
+    if not (place >= 0 and 0 <= (chance := pd.to_numeric(level, errors="coerce")) <= 1):
+        example = f"{target.labels[0]}=0.2"
+        raise ValueError(
+            f"--threshold takes a probability, or one of the classes and one, as in {example!r}."
+        )
+    terminal.note(f"{target.labels[int(place)]} is predicted from a probability of {chance:g} up.")
+    return int(place), float(chance)
+
+
 def _answers(
-    model: Any, table: Any, proba: bool, level: float | None, cell: Any
+    model: Any,
+    table: Any,
+    proba: bool,
+    level: float | None,
+    cut: tuple[int, float] | None,
+    cell: Any,
 ) -> tuple[Any, dict]:
+    import numpy as np
+
     X, labels = model.patterns(table), model.target.labels
     values = model.values(X)
+    if cut:
+        values = np.where(model.probabilities(X)[:, cut[0]] >= cut[1], cut[0], 1 - cut[0])
     columns = {"prediction": values.tolist()}
     if labels is not None:
         written = [cell(terminal.inert(label)) for label in labels]
@@ -111,65 +156,15 @@ def explain(
     decimal: inputs.Decimal = None,
     thousands: inputs.Thousands = None,
     sheet: inputs.Sheet = None,
+    no_header: inputs.NoHeader = False,
+    date_format: inputs.DateFormat = None,
 ) -> None:
-    """Show the training rows behind one prediction."""
-    (fitted, names), passed = _load(model), 0
-    decimal, thousands = _marks(fitted, decimal, thousands)
+    """Show the columns and the training rows behind one prediction."""
+    (fitted, names), passed = _load(model, date_format), 0
     layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
+    layout = _as_fitted(fitted, layout, no_header)
     for table, _ in inputs.batches(data, layout, names):
         if row < passed + table.shape[0]:
             return show_explanation(fitted, table[row - passed : row - passed + 1], row, top)
         passed += table.shape[0]
     raise ValueError(f"{data} has the rows 0 to {passed - 1}, so there is no row {row}.")
-
-
-def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = _COLUMNS) -> None:
-    from mercer._records.storable import record_of
-
-    explanation, predicted = model.explain(query, top), model.predict(query)[0]
-    model = record_of(model)
-    shown = f"{predicted:.6g}" if model.target.labels is None else predicted
-    terminal.say(f"Row {row} is predicted as {model.target.name} = {shown}.")
-    terminal.say("  " + _cells(model.coder.shown(query).iloc[0], columns))
-    terminal.say()
-    terminal.say(_meaning(model))
-    totals = {"all rows for": explanation.total_for, "all rows against": explanation.total_against}
-    totals |= {"intercept": explanation.intercept, "score": explanation.score}
-    for name, value in totals.items():
-        terminal.say(f"  {name:<18}{value[0]:+12.5g}")
-
-    def example(number: int) -> tuple[str, str]:
-        cells = model.examples.iloc[model.cited.searchsorted(number)]
-        return cells.iloc[0], _cells(cells.iloc[1:], columns)
-
-    terminal.say()
-    terms = zip(explanation.contributions[0], explanation.indices[0], strict=True)
-    header = ["Training row", model.target.name, "Its cells"]
-    terminal.table(["Largest terms", *header], [(f"{t:+.4g}", n, *example(n)) for t, n in terms])
-    terminal.say()
-    terminal.table(
-        ["Nearest", *header], [(k, n, *example(n)) for k, n in enumerate(explanation.nearest[0], 1)]
-    )
-
-
-def _cells(row: Any, columns: int) -> str:
-    cut = (
-        cell if len(cell) <= _LETTERS else cell[: _LETTERS - 3] + "..."
-        for cell in row.iloc[:columns]
-    )
-    more = ", ..." * (len(row) > columns)
-    return ", ".join(f"{name}={cell}" for name, cell in zip(row.index, cut, strict=False)) + more
-
-
-def _meaning(model: Any) -> str:
-    from mercer._estimators.svm.votes import Votes
-    from mercer._records.storable import record_of
-
-    labels, fit = model.target.labels, record_of(model.estimator)
-    if labels is None:
-        return "The score is the prediction: a sum over training rows, and an intercept."
-    if len(labels) > 2:
-        return "The score is the lead of the predicted class over its closest rival."
-    if math.isnan(threshold := fit.threshold() if isinstance(fit, Votes) else 0.0):
-        return "The score told nothing of held-out rows, so it does not decide the class."
-    return f"A score above {threshold:.3g} means {labels[1]}, and one below it {labels[0]}."

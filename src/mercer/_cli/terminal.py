@@ -1,6 +1,7 @@
 """Output in which a user's text is only ever text."""
 
 import contextlib
+import io
 import logging
 import re
 import sys
@@ -14,11 +15,26 @@ def visible(value: Any) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
+def number(value: float, digits: int = 4, sign: str = "") -> str:
+    """So many digits, with no exponent unless it is tiny or huge."""
+    if 10**digits <= abs(value) + 0.5 < 1e12:
+        return f"{float(f'{value:.{digits}g}'):{sign},.0f}"
+    return f"{value:{sign}.{digits}g}"
+
+
 def inert(value: Any) -> str:
     """A CSV cell that a spreadsheet will not run as a formula."""
     text = str(value)
     number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]", text)
     return "'" + text if text[:1] in tuple("=+-@\t\r") and not number else text
+
+
+def speak_utf8() -> None:
+    """Files and pipes get UTF-8, whatever the locale. A terminal gets what it can show."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def say(text: Any = "") -> None:

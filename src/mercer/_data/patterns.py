@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._data.frames import as_frame
 from mercer._runtime.threads import in_parallel
 
 Patterns = Any  # An array with one pattern a row, a CSR array, or a DataFrame.
@@ -29,7 +30,7 @@ def as_patterns(X: Patterns) -> Patterns:
     """Make rows of numbers a numeric array, and any other list a one-dimensional object array."""
     if sparse.issparse(X):
         return as_matrix(X)
-    if is_frame(X):
+    if is_frame(X := as_frame(X)):
         return X
     if isinstance(X, str | bytes | set | frozenset | dict | numbers.Number):
         raise ValueError(f"Expected a list of patterns, not one {type(X).__name__}: try [X].")

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import signal
 import threading
@@ -19,7 +20,8 @@ from typing import IO, Any
 
 def _only_member(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+        files = (member.filename for member in archive.infolist() if not member.is_dir())
+        names = [name for name in files if not re.search(r"(^|/)(__MACOSX/|\.DS_Store$)", name)]
         if len(names) != 1:
             raise ValueError(f"{path} holds {len(names)} files, but one table is needed.")
         return archive.open(names[0])

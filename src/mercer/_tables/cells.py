@@ -2,21 +2,37 @@
 
 import re
 import unicodedata
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from mercer._tables import amounts, dates
+
 #: What stands for a missing value, in lower case. "none" does so only among numbers.
 MISSING = frozenset(["", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>"])
+MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 _TRUTHS = {
     case(word): digit
     for word, digit in (("true", "1"), ("false", "0"))
     for case in (str.lower, str.title, str.upper)
 }
-#: Numbers as a spreadsheet dresses them.
-DRESSED = re.compile(r"[-+\N{MINUS SIGN}(]?[$€£¥]?\s?-?[\d.,'\s]*\d\s?[%€£$)]?")
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+
+
+class Notation(NamedTuple):
+    """How a column's numbers are written. `dates` and `amounts` say what a `reading` is."""
+
+    kind: str = "numeric"
+    unit: str = ""
+    reading: str = ""
+
+
+PLAIN = Notation()
+_DAYS_TO_2040 = 25_566
+# Thousands that are grouped in a way that has no other reading.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+\.\d+|([\xa0\u202f]\d{3})+(\.\d+)?)")
+_HOLDS = {"numeric": "numbers", "date": "dates", "time": "times of day"}
 
 
 def where(column: pd.Series, position: int) -> str:
@@ -53,25 +69,69 @@ def category(text: str, missing: tuple[str, ...]) -> str:
     )
 
 
-def numbers(column: pd.Series, missing: tuple[str, ...], kind: str = "numeric") -> tuple[Any, Any]:
-    """Floats, with NaN for cells that are missing or bad; and which are bad. A date is in days."""
+def numbers(
+    column: pd.Series, missing: tuple[str, ...], notation: Notation = PLAIN
+) -> tuple[Any, Any]:
+    """Floats, with NaN for cells that are missing or bad; and which are bad.
+
+    A date is in days, and a time of day in hours.
+    """
+    kind, unit, reading = notation
     if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
+        column = column.dt.total_seconds() / (3600 if kind == "time" else 1)
+        kind, missing = "numeric", ()
     if kind == "numeric" and column.dtype.kind in "biuf" and not missing:
         values = column.to_numpy(np.float64, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values), np.isinf(values)
     codes, distinct = texts(column)
     cells = pd.Series(distinct, dtype=object)
     if kind == "date":
-        dates = cells.where([bool(ISO_DATE.fullmatch(text)) for text in distinct])
-        times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
-        values = np.array((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)
+        values = dates.days(distinct, reading) if reading else settled_dates(column)[1]
+        late = (text for text, day in zip(distinct, values, strict=True) if day > _DAYS_TO_2040)
+        if doubtful := next(filter(dates.has_doubtful_century, late), None):
+            message = f"Column {column.name!r} has years of two digits, as in {doubtful!r}."
+            warnings.warn(f"{message} They are read as 1969 to 2068.", stacklevel=2)
+    elif kind == "time":
+        values = dates.hours(distinct)
+    elif reading:
+        values = amounts.values([*map(amounts.split, distinct)], unit, reading)
     else:
         values = np.array(pd.to_numeric(cells.replace(_TRUTHS), errors="coerce"), np.float64)
+        for at in np.flatnonzero(np.isnan(values)):
+            if _GROUPED.fullmatch(distinct[at]):
+                values[at] = float(re.sub(r"[,\s]", "", distinct[at]))
     values[np.isinf(values) | cells.isin(missing).to_numpy()] = np.nan
     bad = np.isnan(values)
     bad[bad] = [not (is_missing(t, missing) or t.lower() == "none") for t in cells[bad]]
     return values[codes], bad[codes]
+
+
+def settled_dates(column: pd.Series) -> tuple[str, np.ndarray]:
+    """The one reading of a column's dates, and the values of its distinct cells."""
+    codes, distinct = texts(column)
+    reading, values, doubtful = dates.settle(distinct)
+    if doubtful[codes].any():
+        raise ValueError(
+            f"Column {column.name!r} holds dates that may be read in several ways: "
+            f"{where(column, int(doubtful[codes].argmax()))}. Give their order, as in "
+            "--date-format %d/%m/%Y, or write them as 2024-01-31. Codes need --categorical."
+        )
+    return reading, values
+
+
+def settled_amounts(column: pd.Series) -> Notation:
+    """The usual unit of a column's amounts, and their one reading."""
+    codes, distinct = texts(column)
+    found = [*map(amounts.split, distinct)]
+    unit = amounts.usual_unit(found, np.bincount(codes, minlength=len(distinct)))
+    reading, doubtful = amounts.settle(found, unit)
+    if doubtful[codes].any():
+        raise ValueError(
+            f"Column {column.name!r} holds numbers that may be read in two ways: "
+            f"{where(column, int(doubtful[codes].argmax()))}. Say which mark it has, with "
+            "--thousands or --decimal."
+        )
+    return Notation("numeric", unit, reading)
 
 
 def is_padded(column: pd.Series) -> bool:
@@ -80,15 +140,16 @@ def is_padded(column: pd.Series) -> bool:
 
 
 def strict_numbers(
-    column: pd.Series, missing: tuple, kind: str = "numeric", advice: str = ""
+    column: pd.Series, missing: tuple, notation: Notation = PLAIN, advice: str = ""
 ) -> Any:
     """Floats, with NaN for missing cells. A bad cell is an error."""
-    values, bad = numbers(column, missing, kind)
+    values, bad = numbers(column, missing, notation)
     if bad.any():
-        holds = "dates such as 2024-01-31" if kind == "date" else "numbers"
+        holds = _HOLDS[notation.kind] + f" in {notation.unit!r}" * bool(notation.unit)
+        flags = "--decimal, --thousands" if notation.kind == "numeric" else "--date-format"
         raise ValueError(
             f"Column {column.name!r} holds {holds}, but {where(column, int(bad.argmax()))}. "
-            f"Correct it, remove any unit, or use --decimal, --thousands or --missing{advice}."
+            f"Correct it, or use {flags} or --missing{advice}."
         )
     return values
 
@@ -111,7 +172,13 @@ def find(names: Any, wanted: str) -> int | None:
 def column_of(frame: pd.DataFrame, wanted: str) -> pd.Series:
     """A column that must be there."""
     if (at := find(frame.columns, wanted)) is None:
-        raise ValueError(f"There is no column {wanted!r}. The columns are {listed(frame.columns)}.")
+        numbers = pd.to_numeric(pd.Series(frame.columns, dtype=object), errors="coerce")
+        hint = " If those are a row of data, use --no-header." * bool(
+            frame.index.name == "line" and (numbers.notna().any() or wanted.isdigit())
+        )
+        raise ValueError(
+            f"There is no column {wanted!r}. The columns are {listed(frame.columns)}.{hint}"
+        )
     return frame.iloc[:, at]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NamedTuple
 
 
@@ -13,6 +14,7 @@ class Choices:
     task: str = "auto"
     kinds: dict[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
+    date_format: str = ""
     impute: str = "median"
     max_categories: int = 50
     scale: bool = True
@@ -25,8 +27,29 @@ class Choices:
     #: Fits an estimator that can stream to arrays X and y, on other machines.
     on_cluster: Callable[..., object] | None = None
     seed: int = 0
+    metric: str | None = None
+    #: The columns that keep held-out rows together, put rows in order, and weigh them.
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    log_target: bool = False
+    #: The names of all of the file's columns in order, which a file with no header will need.
+    header: tuple[str, ...] = ()
+    #: The rows of types or units that lay below its header. A file to predict may have as many.
+    headings: int = 0
     #: The decimal and thousands marks that the file was said to have.
     marks: tuple[str | None, str | None] = (None, None)
+
+    def __post_init__(self) -> None:
+        if self.task not in ("auto", "classification", "regression"):
+            raise ValueError(f"task must be auto, classification or regression: {self.task!r}.")
+        if self.impute not in ("median", "mean"):
+            raise ValueError(f"impute must be median or mean: {self.impute!r}.")
+        for name, least in ("max_categories", 1), ("tune_rows", 0), ("centers", 1):
+            value = getattr(self, name)
+            is_unset = value is None and name != "max_categories"
+            if not (is_unset or (isinstance(value, Integral) and int(value) >= least)):
+                raise ValueError(f"{name} must be a whole number from {least} up: {value!r}.")
 
 
 class Decision(NamedTuple):

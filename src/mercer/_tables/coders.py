@@ -1,19 +1,20 @@
 """From a table's rows to the patterns that a kernel compares."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import MinMaxScaler
 
+from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, as_matrix, dense, is_frame
 from mercer._records.record import stored
 from mercer._records.storable import Value
 from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
-from mercer._tables.columns import Column
+from mercer._tables.columns import QUANTITIES, Column
 from mercer.kernels import Kernel, Spectrum, WeightedDegree
 
 # A LIBSVM file with at most this many features that vary is made dense.
@@ -35,6 +36,10 @@ class Coder:
 
     def shown(self, table: Patterns) -> pd.DataFrame:
         """The rows as a person would read them."""
+        raise NotImplementedError
+
+    def owners(self) -> tuple[list[str], np.ndarray]:
+        """The names of the table's columns, and which of them each feature comes from."""
         raise NotImplementedError
 
     def string_kernels(self) -> list[Kernel]:
@@ -61,17 +66,22 @@ class ColumnCoder(Coder, Value):
     def numeric_names(self) -> list[str]:
         return [name for column in self.used for name in _names(column)]
 
+    def with_dates(self, reading: str) -> "ColumnCoder":
+        """For rows whose dates are written in another way than those of the fit."""
+        columns = [replace(c, reading=reading) if c.kind == "date" else c for c in self.columns]
+        return ColumnCoder(columns, self.missing)
+
     def learn(self, table: Patterns, choices: Choices) -> "ColumnCoder":
         return ColumnCoder([c.learn(table[c.name], choices) for c in self.columns], self.missing)
 
     def transform(self, table: Patterns, *, vectors: bool, quiet: bool = False) -> Patterns:
-        if not is_frame(table):
+        if not is_frame(table := as_frame(table, records=True)):
             raise ValueError("This model needs a table with named columns, such as a DataFrame.")
         numbers, strings = [np.empty((len(table), 0))], {}
         for column in self.used:
             found = cells.column_of(table, column.name)
-            if column.kind in ("numeric", "date"):
-                values = cells.strict_numbers(found, self.missing, column.kind)
+            if column.kind in QUANTITIES:
+                values = cells.strict_numbers(found, self.missing, column.notation)
                 numbers.append(
                     (np.nan_to_num(values, nan=column.fill) - column.mean) / column.scale
                 )
@@ -116,6 +126,11 @@ class ColumnCoder(Coder, Value):
             {str(name): written(column) for name, column in table.items()}, dtype=object
         )
 
+    def owners(self) -> tuple[list[str], np.ndarray]:
+        numbers = [at for at, column in enumerate(self.columns) for _ in _names(column)]
+        strings = [at for at, c in enumerate(self.columns) if c.kind in ("text", "sequence")]
+        return [column.name for column in self.columns], np.array(numbers + strings, int)
+
     def string_kernels(self) -> list[Kernel]:
         def kernel(column: Column) -> Kernel:
             if column.kind == "text":
@@ -129,7 +144,7 @@ class ColumnCoder(Coder, Value):
 def _names(column: Column) -> list[str]:
     if column.kind == "categorical":
         return [f"{column.name}={value}" for value in column.categories[: column.encoded]]
-    return [column.name] if column.kind in ("numeric", "date") else []
+    return [column.name] if column.kind in QUANTITIES else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +177,9 @@ class SparseCoder(Coder, Value):
     def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         said = f"{len(self.used):,} numeric" + ", each divided by its range" * choices.scale
         return [Decision("features", said, "--no-scale")]
+
+    def owners(self) -> tuple[list[str], np.ndarray]:
+        return [*map(str, self.used)], np.arange(len(self.used))
 
     def shown(self, table: Patterns) -> pd.DataFrame:
         ends = zip(table.indptr, np.minimum(table.indptr[1:], table.indptr[:-1] + 12), strict=False)

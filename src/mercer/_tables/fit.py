@@ -2,73 +2,30 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from mercer._data.folds import shuffled_folds
 from mercer._data.patterns import Patterns, is_frame, take
 from mercer._data.sample import merge
 from mercer._estimators.resolve import takes_vectors
-from mercer._tables import cells, columns, machines
+from mercer._tables import cells, kinds, machines, metrics, verdict
 from mercer._tables import target as targets
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
+from mercer._tables.contributions import typical_rows
+from mercer._tables.metrics import Guesses, HeldOut
 from mercer._tables.model import Table, TableModel, citable
-from mercer._tables.scoring import score_of
+from mercer._tables.splits import Splitter, weights_of
 from mercer._tables.target import Target
 
-# Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
-_NESTED_UP_TO = 1500
 _FEWEST_ROWS = 10
 # The held-out errors that a model keeps for its intervals.
 _MOST_ERRORS = 10_000
-
-
-def fit_table(
-    frame: pd.DataFrame,
-    target: str,
-    *,
-    model: str = "svm",
-    task: str = "auto",
-    drop: Iterable[str] = (),
-    categorical: Iterable[str] = (),
-    kernel: Any = None,
-    random_state: int = 0,
-) -> TableModel:
-    """Type, impute, encode and scale the columns; tune a model; score it on rows it never saw.
-
-    Parameters
-    ----------
-    frame : DataFrame
-    target : str
-        The column to predict. Rows where it is missing are left out.
-    model : "svm", "ridge", "logistic", "knn", "nw" or "rbf"
-    task : "auto", "classification" or "regression"
-    drop, categorical : column names
-    kernel : str or Kernel
-        For the numeric and one-hot columns; text and sequences add kernels of their own. A kernel
-        that is not on vectors gets the whole encoded table, and can name columns with `on`.
-    random_state : int
-        Seeds the folds.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_wine
-    >>> wine = load_wine(as_frame=True).frame
-    >>> model = fit_table(wine, "target", model="knn")
-    >>> model.predict(wine[:2]), model.summary_["score"]["value"] > 0.9
-    (array([0, 0]), True)
-    """
-    if not is_frame(frame):
-        raise TypeError(f"frame must be a pandas DataFrame, got {type(frame).__name__}.")
-    named = ((categorical, "categorical"), (drop, "dropped"))
-    kinds = {str(n): kind for ns, kind in named for n in ([ns] if isinstance(ns, str) else ns)}
-    choices = Choices(model=model, task=task, kinds=kinds, kernel=kernel, seed=random_state)
-    return Fitting(*separate(frame, str(target)), choices).run().model
 
 
 def separate(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.Series]:
@@ -85,8 +42,7 @@ class Outcome(NamedTuple):
 
     model: TableModel
     search: Any
-    truth: np.ndarray
-    predicted: np.ndarray
+    held: HeldOut
 
 
 class _Trained(NamedTuple):
@@ -100,26 +56,43 @@ class _Trained(NamedTuple):
 class Fitting:
     """One table's fit. `table` is a DataFrame, or a sparse matrix from a LIBSVM file."""
 
-    def __init__(self, table: Patterns, labels: pd.Series, choices: Choices) -> None:
-        if choices.task not in ("auto", "classification", "regression"):
-            raise ValueError(f"task must be auto, classification or regression: {choices.task!r}.")
+    def __init__(
+        self,
+        table: Patterns,
+        labels: pd.Series,
+        choices: Choices,
+        test: tuple[Patterns, pd.Series] | None = None,
+    ) -> None:
         if not len(labels):
             raise ValueError("The table has no rows.")
         self.table, self.labels, self.choices = table, labels, choices
         self.started, self.target = time.perf_counter(), targets.decide(labels, choices)
         self.y, self.classifies = self.target.read(labels), self.target.labels is not None
-        self.rows = np.flatnonzero(~np.isnan(self.y))
+        self.test, self.weights = test, weights_of(table, choices)
+        self.rows = np.flatnonzero(~np.isnan(self.y) & (self.weights > 0))
         if len(self.rows) < _FEWEST_ROWS:
             raise ValueError(f"{len(self.rows)} rows have a target, but {_FEWEST_ROWS} are needed.")
         if self.classifies and (np.bincount(self.y[self.rows].astype(int)) >= 2).sum() < 2:
             raise ValueError("Two classes need two rows each, so that one can be held out.")
+        if choices.log_target:
+            self.target = self.target.logarithmic(self.y[self.rows])
+        self.metric = metrics.chosen(choices.metric, self.classifies)
+        self.splitter = Splitter.of(table, self.y if self.classifies else None, choices)
         blank: Coder = SparseCoder(0, np.empty(0, int), np.empty(0))
         if is_frame(table):
-            blank = ColumnCoder(columns.decide(table, choices), choices.missing)
+            blank = ColumnCoder(kinds.decide(table, choices), choices.missing)
         self.coder = blank.learn(take(table, self.rows), choices)
         self.name = machines.model_name(choices, self.classifies)
         self.estimator = self._untuned(self.coder)
         self._refuse_if_too_large()
+        if metrics.METRICS[self.metric].needs_chances and not hasattr(
+            self.estimator, "predict_proba"
+        ):
+            raise ValueError(f"--metric {self.metric} needs a model that has probabilities.")
+        if test:  # So that a fault in it costs no fit.
+            self.coder.transform(test[0], vectors=False, quiet=True)
+            if np.isnan(self.target.read(test[1])).all():
+                raise ValueError("No row of the test table has a target.")
 
     def _untuned(self, coder: Coder) -> Any:
         estimator = machines.make(self.name, self.classifies, coder, len(self.rows), self.choices)
@@ -152,7 +125,8 @@ class Fitting:
         """All that is settled before any fitting."""
         said = [self.target.decision(self.choices)]
         if left := len(self.y) - len(self.rows):
-            said.append(Decision("rows", f"{left:,} have no target, and are left out", "--missing"))
+            lack = "target or weight" if self.choices.weight else "target"
+            said.append(Decision("rows", f"{left:,} have no {lack}, and are left out", "--missing"))
         said += self.coder.decisions(take(self.table, self.rows), self.choices)
         has = self.estimator.get_params(deep=False)
         model = type(self.estimator).__name__
@@ -169,53 +143,90 @@ class Fitting:
         coder, y = self.coder.learn(take(self.table, rows), self.choices), self.y[rows]
         target = self.target.standardised(y) if self.choices.scale_target else self.target
         X, y, estimator = self._patterns(coder, rows), target.encode(y), self._untuned(coder)
+        weights = self.weights[rows] if self.choices.weight else None
         say("tuning")
-        search, tuning = (
-            tuned[3:] if tuned else machines.tune(estimator, self.name, X, y, self.choices)
-        )
+
+        def folds_of(some: np.ndarray) -> np.ndarray:
+            return self.splitter.folds(rows[some])
+
+        problem = estimator, self.name, X, y, weights, folds_of, self.choices
+        search, tuning = tuned[3:] if tuned else machines.tune(*problem)
         estimator = clone(estimator).set_params(**(search.best_params_ if search else {}))
         say(f"fitting {len(rows):,} rows")
         return _Trained(
-            coder, target, machines.train(estimator, X, y, self.choices), search, tuning
+            coder, target, machines.train(estimator, X, y, weights, self.choices), search, tuning
         )
 
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
         """Score on held-out rows, and then fit all. `progress` gets a step and the share done."""
-        fold = shuffled_folds(
-            self.y[self.rows], machines.FOLDS, self.choices.seed, stratified=self.classifies
-        )
-        turns, judged = machines.FOLDS if len(fold) <= _NESTED_UP_TO else 1, []
-        for turn in range(turns + 1):
+        turns, method = ([], "the test table") if self.test else self.splitter.turns(self.rows)
+        judged, trained = [], None
+        for turn, out in enumerate([*turns, None]):
 
             def say(step: str, turn: int = turn) -> None:
-                progress(step, (turn + (step != "tuning") / 2) / (turns + 1))
+                progress(step, (turn + (step != "tuning") / 2) / (len(turns) + 1))
 
-            if turn < turns:
-                trained = self._train(self.rows[fold != turn], None, say)
-                judged.append(
-                    self._judge(trained, self.rows[fold != turn], self.rows[fold == turn])
-                )
-        final = self._train(self.rows, trained if turns == 1 else None, say)
-        truth, predicted, trivial = map(np.concatenate, zip(*judged, strict=True))
-        method = f"nested {turns}-fold cross-validation" if turns > 1 else "a held-out fifth"
-        score = {
-            "metric": "accuracy" if self.classifies else "rmse",
-            "value": score_of(truth, predicted, self.classifies),
-            "baseline": score_of(truth, trivial, self.classifies),
-            "baseline_is": "the commonest class" if self.classifies else "the mean",
-            "method": method,
-            "rows": len(truth),
-        }
-        errors = np.sort(np.abs(truth - predicted)[: 0 if self.classifies else _MOST_ERRORS])
-        return Outcome(self._model(final, score, errors), final.search, truth, predicted)
+            if out is not None:
+                trained = self._train(train := self.rows[~out], None, say)
+                judged.append(self._held_out(trained, train, self.rows[out]))
+        final = self._train(self.rows, trained if len(turns) == 1 else None, say)
+        held = _joined(judged) if judged else self._tested(final)
+        return Outcome(self._model(final, held, method), final.search, held)
 
-    def _judge(self, trained: _Trained, train: np.ndarray, test: np.ndarray) -> tuple:
-        predicted = trained.estimator.predict(self._patterns(trained.coder, test))
-        y = self.y[train]
-        trivial = np.bincount(y.astype(int)).argmax() if self.classifies else y.mean()
-        return self.y[test], trained.target.restore(predicted), np.full(len(test), trivial)
+    def _held_out(self, trained: _Trained, train: np.ndarray, test: np.ndarray) -> HeldOut:
+        groups = test if self.splitter.groups is None else self.splitter.groups[test]
+        said = self._guesses(trained, train, self._patterns(trained.coder, test))
+        return HeldOut(test, self.y[test], *said, self.weights[test], groups)
 
-    def _model(self, final: _Trained, score: dict[str, Any], errors: np.ndarray) -> TableModel:
+    def _tested(self, trained: _Trained) -> HeldOut:
+        assert self.test is not None
+        (table, labels), choices = self.test, self.choices
+        has = (
+            is_frame(table)
+            and choices.weight
+            and cells.find(table.columns, choices.weight) is not None
+        )
+        truth, weights = (
+            self.target.read(labels),
+            weights_of(table, choices) if has else np.ones(len(labels)),
+        )
+        rows = np.flatnonzero(~np.isnan(truth) & (weights > 0))
+        X = trained.coder.transform(take(table, rows), vectors=takes_vectors(self.estimator))
+        return HeldOut(
+            rows, truth[rows], *self._guesses(trained, self.rows, X), weights[rows], rows
+        )
+
+    def _guesses(
+        self, trained: _Trained, train: np.ndarray, X: Patterns
+    ) -> tuple[Guesses, Guesses]:
+        """The model's, and those of the baseline, which knows only the training targets."""
+        estimator, y, weights = trained.estimator, self.y[train], self.weights[train]
+        values = trained.target.restore(estimator.predict(X))
+        if self.target.labels is None:
+            return Guesses(values), Guesses(np.full(len(values), np.average(y, weights=weights)))
+        shares = np.bincount(y.astype(int), weights, len(self.target.labels)) / weights.sum()
+        baseline = Guesses(np.full(len(values), shares.argmax()), np.tile(shares, (len(values), 1)))
+        if not hasattr(estimator, "predict_proba"):
+            return Guesses(values), baseline
+        chances = np.zeros((len(values), len(shares)))  # A fold may lack a class.
+        chances[:, estimator.classes_] = estimator.predict_proba(X)
+        return Guesses(values, chances), baseline
+
+    def _judgement(self, held: HeldOut, method: str) -> dict[str, Any]:
+        """The scores, and what must be said beside them."""
+        scores = metrics.scores(held, self.metric)
+        said = list(verdict.of_scores(scores))
+        if isinstance(self.coder, ColumnCoder):
+            table, y = take(self.table, self.rows), self.y[self.rows]
+            said += verdict.giveaways(table, self.coder.used, y, self.classifies, self.choices)
+        for message in said:
+            warnings.warn(message, stacklevel=5)
+        baseline = "the commonest class" if self.classifies else "the mean"
+        baseline = "the classes' shares" if metrics.METRICS[self.metric].needs_chances else baseline
+        basis = {"baseline_is": baseline, "method": method, "rows": len(held.rows)}
+        return {"score": scores[0] | basis, "scores": scores, "warnings": said}
+
+    def _model(self, final: _Trained, held: HeldOut, method: str) -> TableModel:
         estimator, cited = final.estimator, self.rows[citable(final.estimator)]
         examples = final.coder.shown(take(self.table, cited))
         examples.insert(0, self.target.name, self.labels.iloc[cited].astype(str).to_numpy(object))
@@ -226,13 +237,21 @@ class Fitting:
             "model": type(estimator).__name__,
             "rows": len(self.rows),
             "marks": self.choices.marks,
+            "headings": self.choices.headings,
+            "header": list(self.choices.header),
             "decisions": [said._asdict() for said in [*self.decisions(), final.tuning]],
             "parameters": (final.search.best_params_ if final.search else {}) | self.choices.params,
-            "score": score,
+            **self._judgement(held, method),
             "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
             "certificate": dataclasses.asdict(certificate) if certificate else None,
             "seconds": time.perf_counter() - self.started,
         }
+        errors = np.zeros(0)
+        if not self.classifies:  # On the estimator's scale, where they are most alike.
+            errors = np.abs(
+                final.target.warped(held.truth) - final.target.warped(held.model.values)
+            )
+        typical = self.rows[typical_rows(self.y[self.rows], self.weights[self.rows])]
         return TableModel(
             Table(
                 coder=final.coder,
@@ -242,6 +261,14 @@ class Fitting:
                 rows=self.rows,
                 cited=cited,
                 examples=examples,
-                errors=errors,
+                errors=np.sort(errors[:: len(errors) // _MOST_ERRORS + 1]),
+                background=self._patterns(final.coder, typical),
             )
         )
+
+
+def _joined(parts: list[Any]) -> Any:
+    """Arrays end to end, within any named tuples."""
+    if parts[0] is None or isinstance(parts[0], np.ndarray):
+        return None if parts[0] is None else np.concatenate(parts)
+    return type(parts[0])(*(_joined(list(fields)) for fields in zip(*parts, strict=True)))

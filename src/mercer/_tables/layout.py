@@ -12,3 +12,7 @@ class Layout(NamedTuple):
     decimal: str | None = None
     thousands: str | None = None
     sheet: str | None = None
+    #: If the file has no header, the lists of names that it may go by. With none, it is 1, 2, 3.
+    names: tuple[list[str], ...] | None = None
+    #: The most rows of types or units that may lie below the header.
+    headings: int = 3

@@ -3,13 +3,13 @@
 import functools
 import operator
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import make_scorer
 
-from mercer._data.folds import shuffled_folds
 from mercer._data.patterns import Patterns, take
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
 from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -21,9 +21,11 @@ from mercer._estimators.resolve import NAMED
 from mercer._estimators.svm.svc import SVC
 from mercer._estimators.svm.svr import SVR
 from mercer._search.search import automatic_search
+from mercer._tables import metrics
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder
-from mercer._tables.scoring import accuracy, squared_error
+from mercer._tables.metrics import Guesses
+from mercer._tables.splits import FOLDS
 from mercer.kernels import Kernel
 from mercer.kernels._process import adopted
 
@@ -42,7 +44,6 @@ _MOST_EXACT = {"svm": 150_000, "ridge": 100_000, "logistic": 50_000, "nw": 100_0
 _TUNE_ROWS = {"svm": 4000, "ridge": 2000, "logistic": 1500, "knn": 20_000, "nw": 0, "rbf": 4000}
 # Calibration is five more fits, which is left out beyond this many rows.
 _MOST_CALIBRATED = 60_000
-FOLDS = 5
 
 
 def model_name(choices: Choices, classifies: bool) -> str:
@@ -102,24 +103,30 @@ def _kernel(coder: Any, choices: Choices) -> Any:
 
 
 def tune(
-    estimator: BaseEstimator, name: str, X: Patterns, y: np.ndarray, choices: Choices
+    estimator: BaseEstimator,
+    name: str,
+    X: Patterns,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    folds_of: Callable[[np.ndarray], np.ndarray],
+    choices: Choices,
 ) -> tuple[Any, Decision]:
     """The search, or None if there is nothing to search or too little to do it on."""
     most = _TUNE_ROWS[name] if choices.tune_rows is None else choices.tune_rows
-    rows, classifies = (
-        np.sort(np.random.RandomState(choices.seed).permutation(len(y))[:most]),
-        is_classifier(estimator),
-    )
-    fold = shuffled_folds(y[rows], FOLDS, choices.seed, stratified=classifies)
+    rows = np.sort(np.random.RandomState(choices.seed).permutation(len(y))[:most])
+    classifies, fold = is_classifier(estimator), folds_of(rows) if len(rows) else rows
     flag = "--param, --tune-rows"
     scarce = len(rows) < 4 * FOLDS or (classifies and (np.bincount(y[rows]) >= 2).sum() < 2)
     trial = clone(estimator)
     lighter = {"probability": False, "n_centers": None if name != "rbf" else trial.n_centers}
     trial.set_params(**{key: value for key, value in lighter.items() if hasattr(trial, key)})
-    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
-    scoring = (
-        make_scorer(accuracy) if classifies else make_scorer(squared_error, greater_is_better=False)
+    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+    scarce = (
+        scarce
+        or len(splits) < 2
+        or (classifies and any(np.ptp(y[rows][a]) == 0 for a, _ in splits))
     )
+    scoring = _scorer(metrics.chosen(choices.metric, classifies))
     search = (
         None
         if scarce
@@ -132,20 +139,52 @@ def tune(
         warnings.simplefilter(
             "ignore"
         )  # Of candidates that are not kept. The final fit has its own.
-        search.fit(take(X, rows), y[rows])
+        search.fit(take(X, rows), y[rows], **_weighted(None if weights is None else weights[rows]))
     best = ", ".join(f"{key}={_short(value)}" for key, value in search.best_params_.items())
     sample = f"a subsample of {len(rows):,}" if len(rows) < len(y) else f"{len(rows):,}"
     tried = len(search.cv_results_["params"])
-    said = f"{best}: the best of {tried} by {FOLDS}-fold cross-validation on {sample} rows"
+    said = f"{best}: the best of {tried} by {len(splits)}-fold cross-validation on {sample} rows"
     return search, Decision("tuning", said, flag)
+
+
+def _scorer(metric: str) -> Any:
+    """scikit-learn's own take longer to check their input than a small fit takes.
+
+    Candidates are not calibrated, so for the log loss they are judged by how they rank.
+    """
+
+    def by_values(truth: np.ndarray, said: np.ndarray, sample_weight: Any = None) -> float:
+        if metric in ("rmse", "r2"):  # A mean over folds should be of squares.
+            return -(metrics.measured("rmse", truth, Guesses(said), sample_weight) ** 2)
+        return metrics.METRICS[metric].sign * metrics.measured(
+            metric, truth, Guesses(said), sample_weight
+        )
+
+    def by_ranks(truth: np.ndarray, said: np.ndarray, sample_weight: Any = None) -> float:
+        ranks = Guesses(truth, np.c_[-said, said] if said.ndim == 1 else said)
+        return float(np.nan_to_num(metrics.measured("auc", truth, ranks, sample_weight), nan=0.5))
+
+    if metrics.METRICS[metric].needs_chances:
+        return make_scorer(by_ranks, response_method=("decision_function", "predict_proba"))
+    return make_scorer(by_values)
+
+
+def _weighted(weights: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {} if weights is None else {"sample_weight": weights}
 
 
 def _short(value: Any) -> str:
     return " ".join(f"{number:g}" for number in np.atleast_1d(value))
 
 
-def train(estimator: BaseEstimator, X: Patterns, y: np.ndarray, choices: Choices) -> Any:
+def train(
+    estimator: BaseEstimator,
+    X: Patterns,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    choices: Choices,
+) -> Any:
     """Fit here, or on the cluster if the estimator can."""
     if choices.on_cluster and can_stream(estimator) and isinstance(X, np.ndarray):
-        return choices.on_cluster(estimator, X, y)
-    return estimator.fit(X, y)
+        return choices.on_cluster(estimator, X, y, weights)
+    return estimator.fit(X, y, **_weighted(weights))

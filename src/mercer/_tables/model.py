@@ -1,26 +1,30 @@
 """An estimator together with all that turns a table's rows into its input."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, is_frame, spaced_rows
 from mercer._estimators.functions import Machine
 from mercer._estimators.intervals import check_interval
 from mercer._estimators.resolve import takes_vectors
 from mercer._records.record import Fields, Record, record, require, stored
 from mercer._records.storable import Storable, record_of
 from mercer._rkhs.explain import Explanation
+from mercer._runtime.lazy import lazy
 from mercer._tables.coders import Coder
+from mercer._tables.contributions import TYPICAL, shapley
 from mercer._tables.target import Target
 
 
 @record
 class Table(Record):
     """`rows` is the table's row for each of the estimator's, and `cited` those that are shown in
-    `examples`. `errors` holds the sizes of held-out errors, in order.
+    `examples`. `errors` holds the sizes of held-out errors, in order, and `background` some
+    typical rows as the estimator takes them. The first release's models lack that.
     """
 
     coder: Coder = stored("Coder")
@@ -31,6 +35,7 @@ class Table(Record):
     cited: np.ndarray = stored("index[cited]")
     examples: pd.DataFrame = stored("table[cited, _]")
     errors: np.ndarray = stored("dense[_]")
+    background: Patterns | None = stored("?patterns", default=None)
 
     def _check(self) -> None:
         cited, labels = citable(self.estimator), self.target.labels
@@ -68,8 +73,38 @@ class Table(Record):
             raise ValueError(
                 f"{len(self.errors)} held-out rows are too few for a level of {level}."
             )
-        values = self.values(X)
-        return values - self.errors[rank - 1], values + self.errors[rank - 1]
+        values, half = self.target.warped(self.values(X)), self.errors[rank - 1]
+        return self.target.unwarped(values - half), self.target.unwarped(values + half)
+
+    def scores(self, X: Patterns) -> np.ndarray:
+        """What is explained: the prediction, or each class's probability or else its score."""
+        if self.target.labels is None:
+            return self.values(X)[:, None]
+        if hasattr(self.estimator, "predict_proba"):
+            return self.estimator.predict_proba(X)
+        model = copy.copy(self.estimator)
+        vars(model).update(decision_function_shape="ovr")
+        values = model.decision_function(X)
+        return np.column_stack([-values, values]) if values.ndim == 1 else values
+
+    @lazy
+    def typical(self) -> Patterns:
+        if self.background is not None:
+            return self.background
+        fit = record_of(self.estimator)
+        return spaced_rows(fit.function_.centers if isinstance(fit, Machine) else fit.X, TYPICAL)
+
+    def contributions(self, X: Patterns) -> np.ndarray:
+        """Each column's share of each row's score, and last the baseline."""
+        outputs = np.zeros(X.shape[0], int)
+        if self.target.labels is not None and len(outputs):
+            outputs = np.searchsorted(self.estimator.classes_, self.values(X))
+        names, owners = self.coder.owners()
+        return shapley(self.scores, outputs, X, self.typical, owners, len(names))
+
+    @lazy
+    def importances(self) -> np.ndarray:
+        return np.abs(self.contributions(self.typical)[:, :-1]).mean(axis=0)
 
 
 class TableModel(Storable[Table]):
@@ -81,7 +116,8 @@ class TableModel(Storable[Table]):
     Attributes
     ----------
     summary_ : dict
-        The decisions, the parameters, the held-out score with its baseline, and the certificate.
+        The decisions, the parameters, the held-out `scores` with their baselines and standard
+        errors, any `warnings` about them, and the certificate.
     """
 
     _record_type = Table
@@ -121,8 +157,31 @@ class TableModel(Storable[Table]):
         table = record_of(self)
         return table.interval(table.patterns(frame), level)
 
+    def contributions(self, frame: Patterns) -> pd.DataFrame:
+        """What each column adds to each prediction, in the target's units, and a `baseline`.
+
+        A row sums to the prediction. For a classifier it sums to the predicted class's probability,
+        or its score if there are none. These are Shapley values against 32 typical training rows.
+        """
+        table = record_of(self)
+        shares, names = table.contributions(table.patterns(frame)), table.coder.owners()[0]
+        last = "baseline"
+        while last in names:
+            last += "_"
+        return pd.DataFrame(shares, frame.index if is_frame(frame) else None, [*names, last])
+
+    @property
+    def importances_(self) -> pd.Series:
+        """The mean size of each column's contributions to the typical rows, largest first."""
+        table = record_of(self)
+        found = pd.Series(table.importances, table.coder.owners()[0], name="importance")
+        return found.sort_values(ascending=False, kind="stable")
+
     def explain(self, frame: Patterns, top: int = 5) -> Explanation:
-        """The estimator's explanation, in the target's units and the training table's rows."""
+        """The estimator's explanation, in the target's units and the training table's rows.
+
+        With `log_target`, the units are those of its logarithm.
+        """
         table = record_of(self)
         explanation, target = table.estimator.explain(table.patterns(frame), top), table.target
         sums = "contributions", "remainder", "total_for", "total_against"

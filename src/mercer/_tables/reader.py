@@ -9,7 +9,6 @@ import csv
 import itertools
 import re
 import warnings
-import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,22 +16,25 @@ from typing import Any
 import pandas as pd
 
 from mercer._runtime.files import OPENERS, reading
-from mercer._tables import cells, marks
+from mercer._tables import headers, marks
+from mercer._tables.headers import Row, known
 from mercer._tables.layout import Layout
 
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
 _SUFFIXES |= {".libsvm": "libsvm", ".svm": "libsvm", ".svmlight": "libsvm", ".xlsm": "xlsx"}
+_SUFFIXES |= {".arff": "arff"}
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:(['"])(.+?)\1|([^\s{]+))""", re.IGNORECASE)
 _LIBSVM_LINE = re.compile(r"[^\s:,;]+([ \t]+\w+:[^\s:,;]+)+\s*(#.*)?\s*")
 # The lines in which the delimiter, the header and the decimal mark are looked for.
 _HEAD = 500
 _BATCH_CELLS, _LONGEST_CELL = 1_000_000, 2**24
 
-Row = tuple[int, list[str]]
-
 
 def format_of(path: Path, layout: Layout) -> str:
     if layout.format:
         return layout.format
+    if path.is_dir() and any(path.rglob("*.parquet")):
+        return "parquet"
     suffix = Path(path.stem).suffix if path.suffix.lower() in OPENERS else path.suffix
     if suffix.lower() in _SUFFIXES or path.is_fifo() or path.is_char_device():
         return _SUFFIXES.get(suffix.lower(), "csv")
@@ -44,51 +46,95 @@ def format_of(path: Path, layout: Layout) -> str:
 def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
     """The rows of a table. Its header is the line that has most of the `expected` names."""
     kind, count = format_of(path, layout), 0
-    for frame in {"csv": _text, "xlsx": _sheet, "parquet": _parquet}[kind](path, layout, expected):
-        count += len(frame)
-        yield frame
+    read = {"csv": _text, "xlsx": _sheet, "parquet": _parquet, "arff": _arff}[kind]
+    try:
+        for frame in filter(len, read(path, layout, expected)):
+            count += len(frame)
+            yield frame
+    except csv.Error as error:
+        raise ValueError(f"{path} cannot be read as a table: {error}.") from None
     if not count:
         raise ValueError(f"{path} has no rows of data.")
 
 
 def _parquet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
-    from pyarrow import parquet
+    """One file, or a folder of parts."""
+    from pyarrow import dataset, fs
 
-    with open(path, "rb") as source, parquet.ParquetFile(source) as file:
-        for batch in file.iter_batches(max(_BATCH_CELLS // len(file.schema_arrow), 1)):
-            frame = batch.to_pandas()
-            yield frame.reset_index(drop=None in frame.index.names)
+    path.stat()  # For the usual error if it is missing.
+    options = {"partitioning": "hive", "filesystem": fs.LocalFileSystem()}
+    parts = dataset.dataset(path.absolute(), format="parquet", **options)
+    size = max(_BATCH_CELLS // max(len(parts.schema), 1), 1)
+    for batch in parts.to_batches(batch_size=size, batch_readahead=0, fragment_readahead=0):
+        frame = batch.to_pandas()
+        own = [name for name in frame.index.names if name is not None and name not in frame]
+        yield (frame.reset_index(own) if own else frame).reset_index(drop=True)
 
 
 def _sheet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
-    options: Any = {"header": None, "dtype": object, "na_filter": False, "engine": "openpyxl"}
-    try:
-        sheet = pd.read_excel(path, layout.sheet or 0, **options)
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(f"{path} is not an xlsx workbook: {error}") from None
-    if expected and not any(_known([*map(str, row)], expected) for row in sheet[:50].to_numpy()):
-        raise ValueError(f"This sheet of {path} has no column {expected[0]!r}. Try --sheet NAME.")
-    rows = ([*map(_cell, row)] for row in sheet.to_numpy(object).tolist())
+    from mercer._tables.workbook import rows_of
+
+    rows = rows_of(path, layout.sheet)
+    if expected and layout.names is None and not any(known(row, expected) for row in rows[:50]):
+        raise ValueError(
+            f"This sheet of {path} has no column {expected[0]!r}. Try --sheet NAME, or --no-header."
+        )
     return _frames(path, enumerate(rows, 1), layout, expected)
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, float):  # pandas makes NaN of an error such as #DIV/0!.
-        return marks.Verbatim(value) if value == value else "#ERROR"
-    return str(value)
+def _arff(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
+    """Weka's format is a list of attributes, then CSV with comments and either kind of quote."""
+    with reading(path, layout.encoding) as file:
+        names, start = [], 0
+        for start, line in enumerate(file, 1):  # noqa: B007
+            if line.strip().lower() == "@data":
+                break
+            if found := _ATTRIBUTE.match(line):
+                names.append(found[2] or found[3])
+        if not names:
+            raise ValueError(f"{path} is not in ARFF: it has no @attribute.")
+
+        def rows() -> Iterator[Row]:
+            for number, line in enumerate(map(str.strip, file), start + 1):
+                if line.startswith("{"):
+                    raise ValueError(f"{path}, line {number} is sparse ARFF. Save it as CSV.")
+                quote = next(iter(re.findall("['\"]", line)), "'")
+                options: Any = {"quotechar": quote, "escapechar": "\\", "skipinitialspace": True}
+                yield number, [] if line.startswith("%") else next(csv.reader([line], **options))
+
+        yield from _frames(path, rows(), Layout(decimal=".", names=(names,)), expected)
 
 
 def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
     csv.field_size_limit(_LONGEST_CELL)
     with reading(path, layout.encoding) as file:
-        head = list(itertools.islice(file, _HEAD))
-        if any("\0" in line for line in head[:2]):
-            raise ValueError(f"{path} is not UTF-8 text. Give its --encoding or its --format.")
-        delimiter = layout.delimiter or max(",;\t|", key=lambda mark: _fit(head, mark, expected))
+        lines = _unpadded(path, file)
+        head = list(itertools.islice(lines, _HEAD))
+        delimiter = layout.delimiter or _delimiter(head, expected if layout.names is None else [])
         if len(delimiter := delimiter.replace("\\t", "\t")) != 1:
             raise ValueError(f"--delimiter takes one character, got {delimiter!r}.")
-        rows = _rows(path, itertools.chain(head, file), delimiter)
+        rows = _rows(path, itertools.chain(head, lines), delimiter)
         yield from _frames(path, rows, layout, expected)
+
+
+def _unpadded(path: Path, lines: Iterable[str]) -> Iterator[str]:
+    """Some programs end a file with NULs, or with DOS's end mark. A NUL elsewhere is no text."""
+    for number, line in enumerate(lines, 1):
+        if "\0" in (line := line.rstrip("\0\x1a")):
+            raise ValueError(
+                f"{path}, line {number} has a NUL, so it is not UTF-8 text. Give its --encoding or "
+                "its --format."
+            )
+        yield line
+
+
+def _delimiter(head: list[str], expected: list[str]) -> str:
+    """Spaces are also found within cells, so they count only where no other mark parts them."""
+    best = max(",;\t|", key=lambda mark: _fit(head, mark, expected))
+    named, _, width = _fit(head, best, expected)
+    by_spaces = _fit([line.strip() for line in head], " ", expected)
+    is_even = by_spaces[1] >= 0.9 * sum(bool(line.strip()) for line in head)
+    return " " if is_even and (by_spaces[0] > named or (width <= 1 and not named)) else best
 
 
 def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -100,6 +146,7 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
             yield line
         pending.append("")  # The reader looks past the last line only from within quotes.
 
+    lines = (line.strip() + "\n" for line in lines) if delimiter == " " else lines
     start, dialect = 1, dict[str, Any](delimiter=delimiter, skipinitialspace=True)
     try:
         for row in csv.reader(watched(), **dialect):
@@ -109,18 +156,15 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
             start += len(pending)
             pending.clear()
     except csv.Error as error:
-        raise ValueError(f"{path}, line {start}: a quote is never closed ({error}).") from None
+        cause = "a quote is never closed" if len(pending) > 1 else "a cell is too long"
+        raise ValueError(f"{path}, line {start}: {cause} ({error}).") from None
 
 
 def _fit(head: list[str], delimiter: str, expected: list[str]) -> tuple[int, float, int]:
     """How well a delimiter does: names found, then rows of one width, then that width."""
     rows = [row for row in csv.reader(head, delimiter=delimiter, skipinitialspace=True) if row]
     ((width, count),) = collections.Counter(map(len, rows or [[]])).most_common(1)
-    return max((_known(row, expected) for row in rows[:50]), default=0), count * (width > 1), width
-
-
-def _known(row: list[str], expected: list[str]) -> int:
-    return len({*map(cells.plain, row)} & {*map(cells.plain, expected)})
+    return max((known(row, expected) for row in rows[:50]), default=0), count * (width > 1), width
 
 
 def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
@@ -137,32 +181,25 @@ def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
         yield line, row
 
 
-def _header(head: list[Row], expected: list[str]) -> tuple[int, list[str]]:
-    """The header's place below any titles, and its names."""
-    rows = [row for _, row in head]
-    usual = collections.Counter(map(len, rows)).most_common(1)[0][0]
-    most = max(sum(map(bool, row)) for row in rows)
-    merits = [
-        (_known(r, expected), len(r) == usual, 2 * sum(map(bool, r)) > most) for r in rows[:50]
-    ]
-    top = merits.index(max(merits))
-    width = max(at for row in rows[top:] for at, cell in enumerate(row, 1) if cell.strip())
-    return top, [name.strip() or f"column {at}" for at, name in enumerate(rows[top][:width], 1)]
-
-
 def _frames(path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]) -> Iterator[Any]:
     rows = _filled(path, rows)
     if not (head := list(itertools.islice(rows, _HEAD))):
         return
-    top, names = _header(head, expected)
-    sample = [cell for _, row in head[top + 1 :] for cell in row]
+    first, names, headings = (
+        headers.find(path, head, expected, layout.headings)
+        if layout.names is None
+        else (0, headers.supplied(path, head, layout.names), 0)
+    )
+    sample = [cell for _, row in head[first:] for cell in row]
     found, width = marks.settle(sample, layout.decimal, layout.thousands), len(names)
-    rows = itertools.chain(head[top + 1 :], rows)
+    rows = itertools.chain(head[first:], rows)
     while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
         table = [row if len(row) == width else _fitted(path, n, row, width) for n, row in batch]
         lines = pd.Index([n for n, _ in batch], name="line")
         frame = pd.DataFrame(table, lines, names, dtype=object)
-        yield frame if found == (".", None) else frame.apply(marks.undressed, args=found)
+        frame = frame if found == (".", None) else frame.apply(marks.undressed, args=found)
+        frame.attrs = {"headings": headings}
+        yield frame
 
 
 def _fitted(path: Path, line: int, row: list[str], width: int) -> list[str]:

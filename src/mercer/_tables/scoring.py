@@ -1,4 +1,4 @@
-"""Scores of predictions. scikit-learn's take longer to check their input than a small fit takes."""
+"""The score of a file that is predicted a batch at a time."""
 
 import warnings
 from typing import Any
@@ -8,19 +8,6 @@ import numpy as np
 from mercer._data.patterns import Patterns
 from mercer._tables import cells
 from mercer._tables.target import Target
-
-
-def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return float(np.mean(truth == predicted))
-
-
-def squared_error(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return float(np.mean((truth - predicted) ** 2))
-
-
-def score_of(truth: np.ndarray, predicted: np.ndarray, classifies: bool) -> float:
-    """The accuracy, or the root mean squared error."""
-    return accuracy(truth, predicted) if classifies else squared_error(truth, predicted) ** 0.5
 
 
 class RunningScore:
@@ -36,7 +23,7 @@ class RunningScore:
         if labels is None:
             return
         if self._target.labels is None:
-            truth, bad = cells.numbers(labels, self._target.missing)
+            truth, bad = cells.numbers(labels, self._target.missing, self._target.notation)
             for row in np.flatnonzero(bad)[:1]:
                 message = f"The target's {cells.where(labels, int(row))}. Such rows are not scored."
                 warnings.warn(message, stacklevel=2)

@@ -1,6 +1,7 @@
 """The column to predict: classes kept as they were written, or numbers on a standard scale."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import pandas as pd
 
 from mercer._records.record import stored
 from mercer._records.storable import Value
-from mercer._tables import cells
+from mercer._tables import amounts, cells
 from mercer._tables.choices import Choices, Decision
 
 # Whole numbers with more distinct values than this are taken for a quantity.
 _MOST_NUMBERED_CLASSES = 20
+# From so many, they may be either.
+_FEWEST_COUNTS = 5
 #: Each pair of classes needs a machine, so there is a limit.
 MOST_CLASSES = 500
 
@@ -26,12 +29,24 @@ class Target(Value):
     mean: float = stored("dense[]", default=0.0)
     scale: float = stored("positive[]", default=1.0)
     missing: tuple[str, ...] = stored("tuple", default=())
+    unit: str = stored("str", default="")
+    reading: str = stored("str", default="")
+    #: If it is not None, y stands for log(y + `log_shift`).
+    log_shift: float | None = stored("?dense[]", default=None)
+
+    def _check(self) -> None:
+        if self.reading not in ("", ".", ","):
+            raise ValueError("the target has an unknown decimal mark")
+
+    @property
+    def notation(self) -> cells.Notation:
+        return cells.Notation("numeric", self.unit, self.reading)
 
     def read(self, column: pd.Series) -> np.ndarray:
         """Each row's value or class number. NaN is missing, and -1 a class that is not known."""
         if self.labels is None:
             return cells.strict_numbers(
-                column, self.missing, advice="; or use --task classification"
+                column, self.missing, self.notation, "; or use --task classification"
             )
         codes, keys = _keys(
             column, self.missing, _are_numbers(pd.Series(self.labels), self.missing)
@@ -44,20 +59,42 @@ class Target(Value):
 
     def encode(self, y: np.ndarray) -> np.ndarray:
         # Rounded, so that a change of units leaves the very same problem.
-        return ((y - self.mean) / self.scale).round(10) if self.labels is None else y.astype(int)
+        if self.labels is not None:
+            return y.astype(int)
+        return ((self.warped(y) - self.mean) / self.scale).round(10)
+
+    def warped(self, y: np.ndarray) -> np.ndarray:
+        return y if self.log_shift is None else np.log((y + self.log_shift).clip(1e-300))
+
+    def unwarped(self, values: np.ndarray) -> np.ndarray:
+        return values if self.log_shift is None else np.exp(values) - self.log_shift
+
+    def logarithmic(self, y: np.ndarray) -> "Target":
+        """On a logarithmic scale, or with zeros among y that of 1 + y."""
+        if self.labels is not None or y.min() < 0:
+            raise ValueError("--log-target needs a regression target with no negative values.")
+        return replace(self, log_shift=float(y.min() == 0))
 
     def restore(self, predicted: np.ndarray) -> np.ndarray:
         """An estimator's predictions, as `read` would give them."""
-        return predicted * self.scale + self.mean if self.labels is None else predicted
+        if self.labels is not None:
+            return predicted
+        return self.unwarped(predicted * self.scale + self.mean)
 
     def standardised(self, y: np.ndarray) -> "Target":
         if self.labels is not None:
             return self
-        return Target(self.name, None, float(y.mean()), float(y.std()) or 1.0, self.missing)
+        y = self.warped(y)
+        return replace(self, mean=float(y.mean()), scale=float(y.std()) or 1.0)
 
     def decision(self, choices: Choices) -> Decision:
         if self.labels is None:
-            said = "regression" + ", standardised" * choices.scale_target
+            said = (
+                "regression"
+                + f", in {self.unit}" * bool(self.unit)
+                + ", logarithmic" * choices.log_target
+                + ", standardised" * choices.scale_target
+            )
             return Decision(self.name, f"the target: {said}", "--task, --no-scale-target")
         said = f"classification into {len(self.labels)} classes: {cells.listed(self.labels, 6)}"
         return Decision(self.name, f"the target: {said}", "--task, --missing")
@@ -93,12 +130,22 @@ def decide(column: pd.Series, choices: Choices) -> Target:
     quantity = many or (len(distinct) > 2 and (distinct != distinct.round()).any())
     mostly_numbers = bad.sum() <= 0.2 * len(column) and not cells.is_padded(column)
     written = cells.texts(column)[1]
-    dressed = (
-        bad.any() and len(written) > 10 and all(map(cells.DRESSED.fullmatch, filter(None, written)))
-    )
-    guessed = (quantity and mostly_numbers) or dressed  # Reading those says what is wrong.
+    found = [amounts.split(text) for text in written if not cells.is_missing(text, missing)]
+    units = {amount.unit if amount else None for amount in found} - {""}
+    dressed = bad.any() and None not in units and len(units) <= 1
+    guessed = (quantity and mostly_numbers) or (dressed and len(found) > _MOST_NUMBERED_CLASSES / 2)
     if choices.task == "regression" or (choices.task == "auto" and guessed):
-        return Target(name, None, missing=missing)
+        notation = cells.settled_amounts(column) if bad.any() and any(found) else cells.PLAIN
+        if cells.numbers(column, missing, notation)[1].sum() >= bad.sum():
+            notation = cells.PLAIN  # Reading it will say what is wrong.
+        return Target(name, None, missing=missing, unit=notation.unit, reading=notation.reading)
+    if choices.task == "auto" and mostly_numbers and len(distinct) >= _FEWEST_COUNTS:
+        warnings.warn(
+            f"The target {name!r} has {len(distinct)} whole numbers, from {distinct[0]:g} to "
+            f"{distinct[-1]:g}, which are taken as classes. If they are counts or ratings, use "
+            "--task regression. --task classification silences this.",
+            stacklevel=2,
+        )
     codes, keys = _keys(column, missing, None)
     present, rows = np.unique(codes, return_index=True)
     first: dict[Any, int] = {}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._data.frames import as_frame
 from mercer._data.patterns import Matrix, Patterns, as_patterns, is_frame
 from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit, traits
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
@@ -216,7 +217,7 @@ class OnColumns(_Composite):
         return self.k1._formula(lambda X: self._select(view(X)))
 
     def _select(self, X: Patterns) -> Patterns:
-        single = np.ndim(self.columns) == 0
+        X, single = as_frame(X, records=True), np.ndim(self.columns) == 0
         wanted = [self.columns] if single else list(self.columns)
         if is_frame(X) and all(column in X.columns for column in wanted):
             return X[self.columns].to_numpy() if single else X[wanted]

@@ -15,6 +15,7 @@ from mercer._data.patterns import take
 from mercer._estimators.spectral.kernel_pca import KernelPCA
 from mercer._records.storable import record_of
 from mercer._tables.fit import Fitting, Outcome
+from mercer._tables.metrics import METRICS
 from mercer.kernels import Kernel
 from mercer.plot import _models, _results
 
@@ -29,11 +30,16 @@ def _png(draw: Callable[[Any], Any]) -> str:
 
 
 def _pictures(fitting: Fitting, outcome: Outcome) -> Iterator[tuple[str, str]]:
-    model, labels = outcome.model, fitting.target.labels
-    yield "Held-out predictions", _png(lambda ax: _results.held_out(*outcome[2:], labels, ax))
+    model, labels, held = outcome.model, fitting.target.labels, outcome.held
+    yield (
+        "Held-out predictions",
+        _png(lambda ax: _results.held_out(held.truth, held.model.values, labels, ax)),
+    )
     if outcome.search:
-        what = "accuracy" if fitting.classifies else "minus the standardised squared error"
-        yield f"The search: {what}", _png(lambda ax: _results.search(outcome.search, ax=ax))
+        yield (
+            "The search, where higher is better",
+            _png(lambda ax: _results.search(outcome.search, ax=ax)),
+        )
     rows = np.random.RandomState(0).permutation(fitting.rows)[:_SCATTERED]
     X, y = record_of(model).patterns(take(fitting.table, rows)), fitting.y[rows]
     estimator = record_of(model).estimator
@@ -52,5 +58,6 @@ def page(fitting: Fitting, outcome: Outcome, source: str) -> str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Such as glyphs that the font lacks.
         pictures = list(_pictures(fitting, outcome))
+    titles = {name: metric.title for name, metric in METRICS.items()}
     render = jinja2.Environment(autoescape=True).from_string(template).render
-    return render(source=source, pictures=pictures, **outcome.model.summary_)
+    return render(source=source, pictures=pictures, titles=titles, **outcome.model.summary_)

@@ -1,0 +1,150 @@
+"""Scores of held-out predictions, each beside its baseline and with its standard error.
+
+A metric takes a matrix of weights, one row for each resample of the bootstrap.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# The most resamples, the fewest, and the budget of values that decides between them.
+_RESAMPLES, _VALUES = (30, 200), 2e7
+
+
+class Guesses(NamedTuple):
+    """Numbers or class numbers; and a column of `chances` for each class, if there are any."""
+
+    values: np.ndarray
+    chances: np.ndarray | None = None
+
+
+class HeldOut(NamedTuple):
+    """What the model and the baseline said of some `rows`. Each group is resampled whole."""
+
+    rows: np.ndarray
+    truth: np.ndarray
+    model: Guesses
+    baseline: Guesses
+    weights: np.ndarray
+    groups: np.ndarray
+
+
+def _mean(values: np.ndarray, W: np.ndarray) -> np.ndarray:
+    return W @ values / W.sum(axis=1)
+
+
+def _balanced_accuracy(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    right = said.values == truth
+    return _over_classes([_mean(right[truth == c], W[:, truth == c]) for c in np.unique(truth)])
+
+
+def _auc(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    """The chance that a class's row is ranked above another's, averaged over the classes."""
+    assert said.chances is not None
+
+    def of_class(c: int) -> np.ndarray:
+        assert said.chances is not None
+        order = np.argsort(said.chances[:, c])
+        ties = np.unique(said.chances[order, c], return_index=True)[1]
+        hits, misses = (
+            np.add.reduceat(W[:, order] * side[order], ties, 1) for side in (truth == c, truth != c)
+        )
+        below = np.cumsum(misses, axis=1) - misses / 2
+        return (hits * below).sum(axis=1) / (hits.sum(axis=1) * misses.sum(axis=1))
+
+    return _over_classes([of_class(c) for c in range(said.chances.shape[1])])
+
+
+def _over_classes(scores: list[np.ndarray]) -> np.ndarray:
+    """Their mean, among the classes that a resample has."""
+    return np.nansum(scores, axis=0) / np.isfinite(scores).sum(axis=0)
+
+
+def _log_loss(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    assert said.chances is not None
+    given = said.chances[np.arange(len(truth)), truth.astype(int)] * (truth >= 0)
+    return _mean(-np.log(given.clip(1e-15)), W)
+
+
+def _r2(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    centred = truth - truth.mean()
+    return 1 - _mean((truth - said.values) ** 2, W) / (
+        _mean(centred**2, W) - _mean(centred, W) ** 2
+    )
+
+
+class Metric(NamedTuple):
+    """`sign` is 1 if more is better."""
+
+    title: str
+    function: Callable[[np.ndarray, Guesses, np.ndarray], np.ndarray]
+    sign: int
+    classifies: bool
+    needs_chances: bool = False
+
+
+METRICS = {
+    "accuracy": Metric("accuracy", lambda y, said, W: _mean(said.values == y, W), 1, True),
+    "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy, 1, True),
+    "auc": Metric("AUC", _auc, 1, True, True),
+    "log_loss": Metric("log loss", _log_loss, -1, True, True),
+    "rmse": Metric("RMSE", lambda y, said, W: _mean((y - said.values) ** 2, W) ** 0.5, -1, False),
+    "mae": Metric("MAE", lambda y, said, W: _mean(np.abs(y - said.values), W), -1, False),
+    "r2": Metric("R2", _r2, 1, False),
+}
+
+
+def chosen(name: str | None, classifies: bool) -> str:
+    """The name of the metric that comes first."""
+    names = [key for key, metric in METRICS.items() if metric.classifies == classifies]
+    if name not in (None, *names):
+        task = "classification" if classifies else "regression"
+        raise ValueError(f"The task is {task}, so --metric must be one of {', '.join(names)}.")
+    return name or names[0]
+
+
+def measured(name: str, truth: np.ndarray, said: Guesses, weights: Any = None) -> float:
+    W = np.ones((1, len(truth))) if weights is None else weights[None]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(METRICS[name].function(truth, said, W)[0])
+
+
+def scores(held: HeldOut, first: str) -> list[dict[str, Any]]:
+    """Each metric that applies. It `beats_baseline` if its lead is over two standard errors."""
+    groups = np.unique(held.groups, return_inverse=True)[1]
+    count, chances = groups.max() + 1, held.model.chances
+    resamples = int(np.clip(_VALUES / np.size(groups if chances is None else chances), *_RESAMPLES))
+    draws = np.random.RandomState(0).multinomial(count, np.full(count, 1 / count), resamples)
+    W, found = np.vstack([np.ones(count), draws])[:, groups] * held.weights, []
+    for name in sorted(METRICS, key=lambda name: name != first):
+        metric = METRICS[name]
+        if metric.classifies != METRICS[first].classifies or (
+            metric.needs_chances and chances is None
+        ):
+            continue
+        with np.errstate(invalid="ignore", divide="ignore"):
+            ours, theirs = (
+                metric.function(held.truth, said, W) for said in (held.model, held.baseline)
+            )
+            lead = metric.sign * (ours - theirs)
+        if name == first or np.isfinite(ours[0]):
+            found.append(
+                {
+                    "metric": name,
+                    "value": float(ours[0]),
+                    "error": _deviation(ours[1:]),
+                    "baseline": 0.5 if name == "auc" else float(theirs[0]),
+                    "beats_baseline": bool(
+                        (ours[0] - 0.5 > 2 * _deviation(ours[1:]))
+                        if name == "auc"  # Each fold's baseline is a constant of its own.
+                        else lead[0] > 2 * _deviation(lead[1:])
+                    ),
+                }
+            )
+    return found
+
+
+def _deviation(values: np.ndarray) -> float:
+    values = values[np.isfinite(values)]
+    return float(values.std()) if len(values) > 1 else np.inf
