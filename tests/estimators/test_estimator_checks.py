@@ -31,6 +31,8 @@ ESTIMATORS = [
 @pytest.mark.filterwarnings(
     "ignore:The optimal value found", "ignore:lbfgs", "ignore:To .* unrelated"
 )
+# The checks give one row several targets, which a process with next to no noise cannot fit.
+@pytest.mark.filterwarnings("ignore:GaussianProcessRegressor did not converge")
 @parametrize_with_checks(ESTIMATORS)
 def test_contract(estimator, check):
     check(estimator)
