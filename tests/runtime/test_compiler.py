@@ -6,6 +6,8 @@ import platform
 import pytest
 from support import output_of, run_python, start_python
 
+from mercer._runtime.target import PANEL_BYTES
+
 CALLEE = """
 from mercer._runtime.compiler import inlined
 @inlined
@@ -129,10 +131,12 @@ def test_other_targets_give_right_answers():
     avx2 = "+avx,+avx2,+fma,+sse4.2,+bmi2"
     # AVX-512's tile shape runs on any CPU, since LLVM splits vectors over the registers there are.
     wide = "target.PANEL_BYTES, target.STRIP_BYTES, target.TILE_ROWS = 256, 512, 24"
-    processes = {
-        "64": start_python(script, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=avx2),
-        "32": start_python(script, NUMBA_CPU_NAME="generic"),
-        "256": start_python(ON_ANOTHER_CPU.format(override=wide)),
+    targets = {
+        "64": (script, {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": avx2}),
+        "32": (script, {"NUMBA_CPU_NAME": "generic"}),
+        "256": (ON_ANOTHER_CPU.format(override=wide), {}),
     }
+    targets.pop(str(PANEL_BYTES), None)  # Every other test runs on that one.
+    processes = {name: start_python(code, **options) for name, (code, options) in targets.items()}
     for panel_bytes, process in processes.items():
         assert output_of(process) == panel_bytes
