@@ -27,6 +27,18 @@ def unit_rows(X: Matrix, squares: np.ndarray | None = None) -> Matrix:
     return sparse.csr_array((values, X.indices, X.indptr), X.shape)
 
 
+def numbered(keys: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each distinct key's place among the sorted `known` ones, and how many places there are.
+
+    Keys that are not known take new places at the end, as `counted` expects.
+    """
+    places = np.searchsorted(known, keys)
+    unseen = np.append(known, -1)[places] != keys
+    count = len(known) + int(unseen.sum())
+    places[unseen] = np.arange(len(known), count)
+    return places, count
+
+
 def counted(
     rows: np.ndarray, items: np.ndarray, count: int, known: int, amounts: np.ndarray | None = None
 ) -> Matrix:

@@ -11,7 +11,7 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, Patterns
 from mercer._operators.formula import Formula, Quantity
 from mercer._runtime.memory import require_memory
-from mercer.kernels._features import counted
+from mercer.kernels._features import counted, numbered
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._strings import as_text
 from mercer.kernels._views import View, whole
@@ -92,10 +92,8 @@ class Mismatch(Kernel):
         occurrences, sources, words = self._neighbourhoods(X, letters)
         distinct, items = np.unique(words, return_inverse=True)
         known = distinct if known is None else known
-        places = np.searchsorted(known, distinct)
-        unseen = np.append(known, -1)[places] != distinct
-        places[unseen] = len(known) + np.arange(unseen.sum())
-        shape = occurrences.shape[1], len(known) + unseen.sum()
+        places, width = numbered(distinct, known)
+        shape = occurrences.shape[1], width
         near = sparse.csr_array((np.ones(len(items)), (sources, places[items])), shape)
         found = (occurrences @ near).tocoo()
         return counted(found.row, found.col, X.shape[0], len(known), found.data), known

@@ -13,6 +13,7 @@ from mercer._data.patterns import Patterns, dense
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Formula, Opaque, Quantity, traits
 from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
+from mercer.kernels._functions import GramFunction
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._vectors import Linear
 from mercer.kernels._views import View, as_vectors, whole
@@ -85,10 +86,10 @@ class ProcessKernel(Kernel):
             return dense(as_vectors(X, view)) if self._on_vectors else view(X)
 
         def diag(X: Patterns) -> np.ndarray:
-            own = k.diag(seen(X)) if self._is_white else _Blocks(k).diag(seen(X))
+            own = k.diag(seen(X)) if self._is_white else GramFunction(k).diag(seen(X))
             return np.asarray(own, np.float64)
 
-        return Opaque(lambda X, Z: _Blocks(k)._gram(seen(X), seen(Z)), diag)
+        return Opaque(lambda X, Z: GramFunction(k)._gram(seen(X), seen(Z)), diag)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         if type(self.kernel) not in _NAMESAKES:
@@ -123,13 +124,6 @@ class ProcessKernel(Kernel):
 
     def __repr__(self) -> str:
         return repr(self.kernel)
-
-
-class _Blocks(Kernel):
-    kernel: Theirs
-
-    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
-        return self.kernel(X, Y)
 
 
 def _may_be_white(k: Any) -> bool:

@@ -10,7 +10,7 @@ from mercer._data.patterns import Matrix, Patterns, as_column
 from mercer._operators.cpu import subsequences
 from mercer._operators.cpu.subsequences import Text
 from mercer._operators.formula import Formula, Opaque, Quantity
-from mercer.kernels._features import counted
+from mercer.kernels._features import counted, numbered
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._views import View, whole
 
@@ -44,9 +44,7 @@ def _substrings(
         if level == len(vocabularies):
             vocabularies.append(keys)
         known = vocabularies[level]
-        places = np.searchsorted(known, keys)
-        unseen = np.append(known, -1)[places] != keys
-        places[unseen] = len(known) + np.arange(unseen.sum())
+        places, _ = numbered(keys, known)
         numbers = places[numbers]
         yield counted(rows, numbers, count, len(known))
         longer = last + 1 < text.starts[rows + 1]

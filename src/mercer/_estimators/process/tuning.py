@@ -8,11 +8,10 @@ import numpy as np
 from scipy import optimize
 from sklearn.exceptions import ConvergenceWarning
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns
 from mercer._data.sample import moments
 from mercer._runtime.sklearn_private import warn_at_bounds
 from mercer._solvers.descent import Objective, Progress
-from mercer._solvers.evidence.likelihood import Observations
 from mercer._solvers.evidence.process import Likelihood
 from mercer._solvers.evidence.starts import suited
 from mercer.kernels import Kernel
@@ -60,7 +59,7 @@ def tuned(
     best = run(space.start)
     is_theirs = isinstance(space.at(space.start), ProcessKernel)  # Then it starts as theirs would.
     if not callable(optimizer) and (not is_theirs or _is_lost(likelihood, *best[:2])):
-        few = Likelihood(space, [Observations(*(take(field, slice(_JUDGES)) for field in rows))])
+        few = Likelihood(space, [rows.take(slice(_JUDGES))])
         start = suited(space, few.blocks[0].X, lambda theta: few(theta, gradient=False)[0])
         again = best if (start == space.start).all() else run(start)
         best = again if again[1] < best[1] - _EVIDENCE else best

@@ -30,6 +30,9 @@ class Observations(NamedTuple):
     weights: np.ndarray
     noise: np.ndarray
 
+    def take(self, rows: np.ndarray | slice) -> "Observations":
+        return Observations(*(take(field, rows) for field in self))
+
     def blocks(self, size: int, seed: int, most: int | None = None) -> list["Observations"]:
         """Random blocks of about `size` rows, to be taken as independent, and at `most` so many."""
         count = max(round(len(self.Y) / size), 1)
@@ -37,7 +40,7 @@ class Observations(NamedTuple):
             return [self]
         order = np.random.RandomState(seed).permutation(len(self.Y))
         parts = np.array_split(order, count)[:most]
-        return [Observations(*(take(field, rows) for field in self)) for rows in parts]
+        return [self.take(rows) for rows in parts]
 
 
 def precise_gram(kernel: Kernel, X: Patterns) -> Operator:

@@ -6,7 +6,6 @@ misfit for each value, so it is profiled out. A weak prior ties the widths of on
 
 import numpy as np
 
-from mercer._data.patterns import take
 from mercer._runtime.threads import in_parallel, serial_blas
 from mercer._solvers.descent import Descent, Progress, descend, descend_tied, likelier
 from mercer._solvers.evidence.likelihood import Evidence, Observations
@@ -72,7 +71,7 @@ class _Search:
     ) -> None:
         self._space, self._tell, self._noise = space, tell, noise
         self.blocks = rows.blocks(BLOCK_ROWS, seed, MOST_BLOCKS)
-        self.judges = Observations(*(take(field, slice(_JUDGES)) for field in self.blocks[0]))
+        self.judges = self.blocks[0].take(slice(_JUDGES))
         self._has_white = bool(white_noise(space.at(space.start), self.judges.X).any())
 
     def _noises(self, theta: np.ndarray) -> tuple[np.ndarray, list[float]]:
