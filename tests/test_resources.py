@@ -162,7 +162,7 @@ def test_all_linear_components_of_many_rows_are_few():
     ids=["strings", "local lines", "sparse", "large C"],
 )
 def test_long_work_often_returns_to_python(warm_up, work):
-    """Only then is Ctrl-C answered. The gaps are in CPU time, which no other load stretches."""
+    """Only then is Ctrl-C answered. The gaps are in CPU time, which load hardly stretches."""
     process = start_python(f"""
         import signal, time
         import numpy as np
@@ -180,7 +180,8 @@ def test_long_work_often_returns_to_python(warm_up, work):
         signal.signal(signal.SIGALRM, note)
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
         try:
-            {work}
+            while True:  # A quick machine may finish the work once.
+                {work}
         except KeyboardInterrupt:
             signal.setitimer(signal.ITIMER_REAL, 0)
             print(np.diff(seen).max())

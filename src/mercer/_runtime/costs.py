@@ -15,7 +15,7 @@ INSTRUCTION = 12
 #: A stored value of a sparse row that is walked beside another, in scalar code.
 MERGE = 50
 #: A stored value of a sparse row in a Manhattan distance: two differences and their sizes.
-OVERLAP = 4
+OVERLAP = 10
 #: The work that repays waking a thread.
 THREAD = 4e6
 #: The work that repays sharing with a thread of the crew, which is awake.
