@@ -20,7 +20,7 @@ _FEW = 2000
 
 
 @inlined
-def _first_difference(
+def first_difference(
     values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int, j: int
 ) -> tuple[int, float, float]:
     """The column where rows i and j first differ and their values, or -1. Dense rows have none."""
@@ -57,23 +57,28 @@ def _encode(
     first = 0
     for at in range(len(rows)):
         first = first if runs[at] == runs[first] else at
-        column, a, b = _first_difference(matrix[0], matrix[1], matrix[2], rows[at], rows[first])
+        column, a, b = first_difference(matrix[0], matrix[1], matrix[2], rows[at], rows[first])
         keys[at] = width if column < 0 else column if a < b else 2 * width - column
         found[at] = a
+
+
+def flattened(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, their columns and where each row starts. Dense rows have no columns."""
+    if sparse.issparse(X):
+        values, columns, starts = X.data, X.indices, X.indptr
+    else:
+        values, columns, starts = X.reshape(-1), (), X.shape[1] * np.arange(len(X) + 1)
+    return frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
 
 
 def row_ranks(X: Matrix) -> np.ndarray:
     """Number the distinct rows in lexicographic order, and give each row its number."""
     count, width = X.shape
-    if sparse.issparse(X):
-        values, columns, starts = X.data, X.indices, X.indptr
-    elif 0 < X.size <= _FEW:
+    if not sparse.issparse(X) and 0 < X.size <= _FEW:
         order, ranks = np.lexsort(X.T[::-1]), np.zeros(count, np.int64)
         ranks[order[1:]] = (X[order[1:]] != X[order[:-1]]).any(axis=1).cumsum()
         return ranks
-    else:
-        values, columns, starts = X.reshape(-1), (), width * np.arange(count + 1)
-    matrix = frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
+    matrix = flattened(X)
     order, places, is_first = np.arange(count), np.arange(count), np.zeros(count + 1, bool)
     is_first[[0, -1]] = True
     while len(places):

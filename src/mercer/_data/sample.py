@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._data.hashing import hashed_ranks
 from mercer._data.ordering import lexical_order, row_ranks
 from mercer._data.patterns import Matrix, Patterns, as_matrix, is_frame, take
 from mercer._runtime.batches import batches
@@ -87,14 +88,17 @@ def merge(
     *,
     gram: bool = False,
     copies: np.ndarray | None = None,
+    hashed: bool = False,
 ) -> Sample:
     """Drop rows of zero weight, and merge those with equal patterns and targets.
 
-    With `gram`, X holds kernel values, so dropping a row drops a column too.
+    With `gram`, X holds kernel values, so dropping a row drops a column too. `hashed` is quicker on
+    many vectors, and gives another order, so a seeded draw of rows would change.
     """
     y = np.zeros(len(weights)) if y is None else y
     kept = weights.nonzero()[0]
-    ranks = pattern_ranks(X[:, kept] if gram and len(kept) < len(weights) else X)
+    rows = X[:, kept] if gram and len(kept) < len(weights) else X
+    ranks = hashed_ranks(rows) if hashed else pattern_ranks(rows)
     keys = [ranks[kept]]
     if ranks.max() + 1 < len(ranks):  # Sorted weights add up the same in any order.
         keys += [*y.reshape(len(y), -1)[kept].T, weights[kept]]

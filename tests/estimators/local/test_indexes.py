@@ -113,3 +113,11 @@ def test_a_lone_query_among_wide_rows():
     model, expected = KNeighborsRegressor(9).fit(X[5:], X[5:, 0]), cdist(X[:5], X[5:])
     for query, distances in zip(X[:5], expected, strict=True):
         assert (model.kneighbors([query])[1] == distances.argsort(kind="stable")[:9]).all()
+
+
+@pytest.mark.parametrize("width", [3, 40])
+@pytest.mark.parametrize("k", [1, 7, 8, 9, 127, 248, 249, 257])
+def test_every_length_of_shortlist(width, k):
+    """Short ones are sorted a register at a time, and long ones are heaps."""
+    X, Q = (RANDOM.integers(-4, 5, (count, width)) * 1.0 for count in (2000, 600))
+    assert_finds(KNeighborsRegressor().fit(X, X[:, 0]), Q, cdist(Q, X), k, exact_ties=True)

@@ -33,6 +33,8 @@ from mercer.kernels._process import adopted
 
 #: A name, a kernel for its induced distance, or a function of two patterns.
 Metric = KernelChoice
+# So few rows are not worth compiling a hash for.
+_SORTED_ROWS = 500
 
 
 @record
@@ -144,9 +146,9 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         return self._checked(X, self._learnt.effective_metric_, reset=False)
 
     def _checked(self, X: Patterns, metric: Metric, *, reset: bool) -> Patterns:
-        graph = metric == "precomputed" and not reset
+        graph = metric == "precomputed"
         X = check_patterns(self, X, vectors=is_on_vectors(metric), reset=reset, graph=graph)
-        if metric == "precomputed":
+        if graph:
             check_non_negative(X, "precomputed distance matrix.")
         return X
 
@@ -158,7 +160,8 @@ class Neighbors(MultiOutputMixin, Estimator[S]):
         if metric == "precomputed" and sparse.issparse(X):  # Equal rows need not be equal points.
             sample = dataclasses.replace(merge(np.arange(len(y)), y, relative(weights)), source=X)
         else:
-            sample = merge(X, y, relative(weights), gram=metric == "precomputed")
+            hashed = is_on_vectors(metric) and len(y) > _SORTED_ROWS
+            sample = merge(X, y, relative(weights), gram=metric == "precomputed", hashed=hashed)
         return row_fields(sample, weights) | {
             "idle": take(X, np.flatnonzero(sample.owner < 0)),
             "effective_metric_": metric,

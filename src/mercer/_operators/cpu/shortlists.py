@@ -8,13 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import inlined
-from mercer._runtime.simd import peek, store
+from mercer._runtime.simd import at_least, at_most, load_register, peek, register_lanes, store
+from mercer._runtime.target import REGISTER_BYTES
+
+# A heap of up to this many values is kept sorted, which SIMD does without a branch.
+_SORTED = 32 * REGISTER_BYTES // 8
 
 
 class Shortlists(NamedTuple):
     """Query q has `counts[q]` candidates, or -1 if it ran out of room.
 
-    `heaps[q]` holds its k least values, and its limit is `stretch` times the top plus `slack[q]`.
+    `heaps[q]` holds its k least values, the largest first, and then minus infinity. Its limit is
+    `stretch` times the first plus `slack[q]`.
     """
 
     heaps: np.ndarray
@@ -28,7 +33,9 @@ class Shortlists(NamedTuple):
     def empty(cls, k: int, room: int, stretch: float, slack: np.ndarray) -> "Shortlists":
         count = len(slack)
         values, cols = np.empty((count, room)), np.empty((count, room), np.int64)
-        return cls(np.full((count, k), np.inf), stretch, slack, values, cols, np.zeros(count, int))
+        heaps = np.empty((count, k + -k % (REGISTER_BYTES // 8) + 1))
+        heaps[:] = np.where(np.arange(heaps.shape[1]) < k, np.inf, -np.inf)
+        return cls(heaps, stretch, slack, values, cols, np.zeros(count, int))
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The query, column and value of each candidate."""
@@ -40,10 +47,13 @@ class Shortlists(NamedTuple):
 
 
 @inlined
-def offer(lists: Shortlists, q: int, value: float, col: int) -> float:
-    """Record a candidate, and return the new limit."""
-    heap, values, cols, count = lists.heaps[q], lists.values[q], lists.cols[q], lists.counts[q]
-    if value < peek(heap, 0):
+def _push(heap: np.ndarray, value: float) -> None:
+    """Let the value displace the largest, if it is less."""
+    if len(heap) <= _SORTED:
+        for at in range(0, len(heap) - 1, register_lanes(heap)):
+            lowered = at_most(load_register(heap, at), value)
+            store(heap, at, at_least(lowered, load_register(heap, at + 1)))
+    elif value < peek(heap, 0):
         at, child = 0, 1
         while child < len(heap):
             child += child + 1 < len(heap) and peek(heap, child + 1) > peek(heap, child)
@@ -52,6 +62,13 @@ def offer(lists: Shortlists, q: int, value: float, col: int) -> float:
             store(heap, at, peek(heap, child))
             at, child = child, 2 * child + 1
         store(heap, at, value)
+
+
+@inlined
+def offer(lists: Shortlists, q: int, value: float, col: int) -> float:
+    """Record a candidate, and return the new limit."""
+    heap, values, cols, count = lists.heaps[q], lists.values[q], lists.cols[q], lists.counts[q]
+    _push(heap, value)
     limit = peek(heap, 0) * lists.stretch + lists.slack[q]
     values[count], cols[count] = value, col
     count += 1
