@@ -20,16 +20,16 @@ def test_solutions(kind):
     np.testing.assert_allclose(system.solve(B), np.linalg.solve(M, B), atol=1e-3)
 
 
-def test_the_determinant_and_the_inverse_leave_the_factor_whole():
+def test_the_determinant_leaves_the_factor_whole():
     system = Factored(Gaussian(0.3)._operator(X), ROOT, 0.1)
-    np.testing.assert_allclose(system.inverse_diagonal(), np.linalg.inv(M).diagonal())
     np.testing.assert_allclose(system.log_determinant(), np.linalg.slogdet(M)[1])
     np.testing.assert_allclose(M @ system.solve(B), B)
+    np.testing.assert_allclose(system.into_inverse_diagonal(), np.linalg.inv(M).diagonal())
 
 
 def test_an_indefinite_system_has_neither():
     system = Factored(Sigmoid(0.3, -2)._operator(X), ROOT, 0.1)
-    for method in system.log_determinant, system.inverse_diagonal:
+    for method in system.log_determinant, system.into_inverse_diagonal:
         with pytest.raises(IndefiniteError):
             method()
 

@@ -28,7 +28,10 @@ def fit(
     output: Annotated[
         Path | None, Option("--output", "-o", help="The model file to write.")
     ] = None,
-    model: Literal["svm", "ridge", "logistic", "knn", "nw", "rbf"] = "svm",
+    model: Annotated[
+        Literal["auto", "svm", "ridge", "logistic", "knn", "nw", "rbf"],
+        Option(help="auto blends machines that learn how much each column matters."),
+    ] = "auto",
     task: Literal["auto", "classification", "regression"] = "auto",
     drop: Annotated[list[str] | None, _columns("Ignore a column.")] = None,
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
@@ -137,7 +140,7 @@ def demo() -> None:
     data = load_breast_cancer(as_frame=True)
     terminal.say("Wisconsin breast cancer data (Wolberg, Street and Mangasarian), 569 rows.")
     labels = data.target.map(dict(enumerate(data.target_names))).rename("diagnosis")
-    model = _run(Fitting(data.data, labels, Choices()), quiet=False).model
+    model = _run(Fitting(data.data, labels, Choices("svm")), quiet=False).model
     terminal.say()
     show_explanation(model, data.data[:1], 0, 3, columns=3)
     terminal.say()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 class Choices:
     """`kinds` maps a column to its type, or to "dropped". `params` are the estimator's."""
 
-    model: str = "svm"
+    model: str = "auto"
     task: str = "auto"
     kinds: dict[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
@@ -39,6 +39,10 @@ class Choices:
     headings: int = 0
     #: The decimal and thousands marks that the file was said to have.
     marks: tuple[str | None, str | None] = (None, None)
+
+    @property
+    def blends(self) -> bool:
+        return self.model == "auto"
 
     def __post_init__(self) -> None:
         if self.task not in ("auto", "classification", "regression"):

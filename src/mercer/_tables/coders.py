@@ -15,10 +15,11 @@ from mercer._records.storable import Value
 from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.columns import QUANTITIES, Column
+from mercer._tables.parts import CODE
 from mercer.kernels import Kernel, Spectrum, WeightedDegree
 
-# A LIBSVM file with at most this many features that vary is made dense.
-_NARROW = 64
+#: A LIBSVM file with at most this many features that vary is made dense.
+NARROW = 64
 
 
 class Coder:
@@ -46,6 +47,10 @@ class Coder:
         """One kernel for each column that is not made into numbers."""
         return []
 
+    def is_category(self) -> tuple[bool, ...]:
+        """For each feature that is a number, whether it numbers categories."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class ColumnCoder(Coder, Value):
@@ -64,7 +69,7 @@ class ColumnCoder(Coder, Value):
 
     @property
     def numeric_names(self) -> list[str]:
-        return [name for column in self.used for name in _names(column)]
+        return [name for column in self.used for name in column.features]
 
     def with_dates(self, reading: str) -> "ColumnCoder":
         """For rows whose dates are written in another way than those of the fit."""
@@ -82,11 +87,10 @@ class ColumnCoder(Coder, Value):
             found = cells.column_of(table, column.name)
             if column.kind in QUANTITIES:
                 values = cells.strict_numbers(found, self.missing, column.notation)
-                numbers.append(
-                    (np.nan_to_num(values, nan=column.fill) - column.mean) / column.scale
-                )
+                numbers.append(column.quantities(values))
             elif column.kind == "categorical":
-                numbers.append(self._indicators(column, found, quiet))
+                places = self._places(column, found, quiet)[:, None]
+                numbers.append(places if column.parts else places == np.arange(column.encoded))
             else:
                 codes, distinct = cells.texts(found)
                 tidy = [
@@ -101,7 +105,8 @@ class ColumnCoder(Coder, Value):
             [pd.DataFrame(X, columns=self.numeric_names), pd.DataFrame(strings)], axis=1
         )
 
-    def _indicators(self, column: Column, found: pd.Series, quiet: bool) -> np.ndarray:
+    def _places(self, column: Column, found: pd.Series, quiet: bool) -> np.ndarray:
+        """Each cell's place among the categories, or -1."""
         codes, distinct = cells.texts(found)
         known = {name: place for place, name in enumerate(column.categories)}
         places = np.array([known.get(cells.category(text, self.missing), -1) for text in distinct])
@@ -112,7 +117,7 @@ class ColumnCoder(Coder, Value):
                 f"read as none of the known values: {cells.listed(column.categories)}.",
                 stacklevel=2,
             )
-        return places[codes, None] == np.arange(column.encoded)
+        return places[codes]
 
     def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         return [column.decision(table[column.name], choices) for column in self.columns]
@@ -127,9 +132,12 @@ class ColumnCoder(Coder, Value):
         )
 
     def owners(self) -> tuple[list[str], np.ndarray]:
-        numbers = [at for at, column in enumerate(self.columns) for _ in _names(column)]
+        numbers = [at for at, column in enumerate(self.columns) for _ in column.features]
         strings = [at for at, c in enumerate(self.columns) if c.kind in ("text", "sequence")]
         return [column.name for column in self.columns], np.array(numbers + strings, int)
+
+    def is_category(self) -> tuple[bool, ...]:
+        return tuple(CODE in column.parts for column in self.used for _ in column.features)
 
     def string_kernels(self) -> list[Kernel]:
         def kernel(column: Column) -> Kernel:
@@ -139,12 +147,6 @@ class ColumnCoder(Coder, Value):
 
         strings = (column for column in self.used if column.kind in ("text", "sequence"))
         return [kernel(column).normalized().on(column.name) for column in strings]
-
-
-def _names(column: Column) -> list[str]:
-    if column.kind == "categorical":
-        return [f"{column.name}={value}" for value in column.categories[: column.encoded]]
-    return [column.name] if column.kind in QUANTITIES else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +174,7 @@ class SparseCoder(Coder, Value):
             warnings.warn(message + " They are ignored.", stacklevel=2)
         X.resize((X.shape[0], self.width))
         X = as_matrix(X[:, self.used] * self.scales)
-        return dense(X) if len(self.used) <= _NARROW else X
+        return dense(X) if len(self.used) <= NARROW else X
 
     def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         said = f"{len(self.used):,} numeric" + ", each divided by its range" * choices.scale
@@ -180,6 +182,9 @@ class SparseCoder(Coder, Value):
 
     def owners(self) -> tuple[list[str], np.ndarray]:
         return [*map(str, self.used)], np.arange(len(self.used))
+
+    def is_category(self) -> tuple[bool, ...]:
+        return (False,) * len(self.used)
 
     def shown(self, table: Patterns) -> pd.DataFrame:
         ends = zip(table.indptr, np.minimum(table.indptr[1:], table.indptr[:-1] + 12), strict=False)

@@ -9,6 +9,7 @@ from mercer._records.record import stored
 from mercer._records.storable import Value
 from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
+from mercer._tables.parts import CODE, MISSING, PARTS, described, parts_of
 
 #: The kinds that are read as one number, and all of them.
 QUANTITIES = "numeric", "date", "time"
@@ -20,6 +21,7 @@ class Column(Value):
     """A number becomes (its value or `fill` - `mean`) / `scale`.
 
     `categories` are the known ones, commonest first, and the first `encoded` get an indicator each.
+    For a blend, a category is its number instead, and a quantity may have further `parts`.
     """
 
     name: str = stored("str")
@@ -32,6 +34,7 @@ class Column(Value):
     encoded: int = stored("int", default=0)
     unit: str = stored("str", default="")
     reading: str = stored("str", default="")
+    parts: tuple[str, ...] = stored("tuple", default=())
 
     @property
     def notation(self) -> cells.Notation:
@@ -42,6 +45,23 @@ class Column(Value):
             raise ValueError(f"column {self.name!r} is of an unknown kind, or out of range")
         if self.kind == "numeric" and self.reading not in ("", ".", ","):
             raise ValueError(f"column {self.name!r} has an unknown decimal mark")
+        known = {CODE} if self.kind == "categorical" else {MISSING, *PARTS}
+        if not all(isinstance(part, str) and part in known for part in self.parts):
+            raise ValueError(f"column {self.name!r} has an unknown part")
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the numbers that it becomes."""
+        if self.kind == "categorical" and not self.parts:
+            return [f"{self.name}={value}" for value in self.categories[: self.encoded]]
+        further = [f"{self.name}={part}" for part in self.parts]
+        return [self.name] * (self.kind in QUANTITIES) + further
+
+    def quantities(self, values: np.ndarray) -> np.ndarray:
+        """The features of these values, of which NaN is missing."""
+        filled = np.nan_to_num(values, nan=self.fill)
+        further = (np.isnan(values) if p == MISSING else PARTS[p](filled) for p in self.parts)
+        return np.column_stack([(filled - self.mean) / self.scale, *further])
 
     def learn(self, column: pd.Series, choices: Choices) -> "Column":
         """This column with the statistics of the training rows."""
@@ -52,30 +72,35 @@ class Column(Value):
             )
             counts = pd.Series(spellings[codes]).value_counts().sort_index()
             known = counts.sort_values(ascending=False, kind="stable").index.tolist()
-            return replace(self, categories=known, encoded=min(len(known), choices.max_categories))
+            encoded, parts = min(len(known), choices.max_categories), (CODE,) * choices.blends
+            return replace(self, categories=known, encoded=encoded, parts=parts)
         if self.kind not in QUANTITIES:
             return self
         values = cells.strict_numbers(column, choices.missing, self.notation)
         present = values[~np.isnan(values)]
+        parts = parts_of(self.kind, values) if choices.blends else ()
         with np.errstate(all="ignore"):
             fill = getattr(np, choices.impute)(present) if len(present) else 0.0
             values = np.nan_to_num(values, nan=fill)
             mean, scale = (values.mean(), (values - fill).std() or 1) if choices.scale else (0, 1)
         if not np.isfinite([fill, mean, scale]).all():
             raise ValueError(f"Column {self.name!r} has numbers too large to scale. Drop it.")
-        return replace(self, fill=float(fill), mean=float(mean), scale=float(scale))
+        return replace(self, fill=float(fill), mean=float(mean), scale=float(scale), parts=parts)
 
     def decision(self, column: pd.Series, choices: Choices) -> Decision:
         said, flag = f"{self.kind}: {self.reason}" if self.reason else self.kind, "--drop"
         if self.kind in QUANTITIES:
             gaps = np.isnan(cells.numbers(column, choices.missing, self.notation)[0]).sum()
-            said += ", standardised" * choices.scale
+            said += described(self.parts) if choices.blends else ", standardised" * choices.scale
             said += f"; {gaps:,} missing, given the {choices.impute}" * bool(gaps)
-            flag = "--categorical, --no-scale" + ", --impute" * bool(gaps)
+            said += " and a mark" * (MISSING in self.parts)
+            flag = "--categorical" + ", --no-scale" * (not choices.blends)
+            flag += ", --impute" * bool(gaps)
         elif self.kind == "categorical":
             said += f", one-hot: {cells.listed([c or '(missing)' for c in self.categories], 4)}"
             rare = len(self.categories) - self.encoded
-            said += f"; the {rare:,} rarest are all zeros" * bool(rare)
+            how = "known only by their mean targets" if self.parts else "all zeros"
+            said += f"; the {rare:,} rarest are {how}" * bool(rare)
             flag = "--drop, --max-categories"
         elif self.kind == "dropped":
             flag = "--numeric, --categorical, --text"

@@ -14,7 +14,7 @@ def fit_table(
     frame: Any,
     target: str,
     *,
-    model: str = "svm",
+    model: str = "auto",
     task: str = "auto",
     drop: Iterable[str] = (),
     categorical: Iterable[str] = (),
@@ -47,7 +47,9 @@ def fit_table(
     frame : DataFrame of pandas or polars, or a list of dicts
     target : str
         The column to predict. Rows where it is missing are left out.
-    model : "svm", "ridge", "logistic", "knn", "nw" or "rbf"
+    model : "auto", "svm", "ridge", "logistic", "knn", "nw" or "rbf"
+        "auto" blends kernel machines that learn how much each column matters. Given a `kernel`,
+        `params`, `centers`, `exact` or `scale=False`, it is "svm".
     task : "auto", "classification" or "regression"
     drop, categorical : column names
     kernel : str or Kernel

@@ -19,7 +19,7 @@ from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
 from mercer._tables.contributions import typical_rows
 from mercer._tables.metrics import Guesses, HeldOut
-from mercer._tables.model import Table, TableModel, citable
+from mercer._tables.model import Table, TableModel, citable, error_sizes
 from mercer._tables.splits import Splitter, weights_of
 from mercer._tables.target import Target
 
@@ -81,6 +81,9 @@ class Fitting:
         blank: Coder = SparseCoder(0, np.empty(0, int), np.empty(0))
         if is_frame(table):
             blank = ColumnCoder(kinds.decide(table, choices), choices.missing)
+        self.no_blend = machines.why_no_blend(choices, blank, table) if choices.blends else ""
+        if self.no_blend:
+            self.choices = choices = dataclasses.replace(choices, model="svm")
         self.coder = blank.learn(take(table, self.rows), choices)
         self.name = machines.model_name(choices, self.classifies)
         self.estimator = self._untuned(self.coder)
@@ -112,11 +115,12 @@ class Fitting:
     def _refuse_if_too_large(self) -> None:
         if machines.is_too_large(self.name, len(self.rows), self.choices):
             X, y = self._patterns(self.coder, self.rows), self.y[self.rows]
-            if machines.is_too_large(
-                self.name, count := len(merge(X, y, 1 + 0 * y).y), self.choices
-            ):
+            count = len(y if self.choices.blends else merge(X, y, 1 + 0 * y).y)
+            if machines.is_too_large(self.name, count, self.choices):
+                what = f"An exact {self.name} fit of {count:,} distinct rows could take hours"
+                what = f"A blend of {count:,} rows would be slow" if self.choices.blends else what
                 raise ValueError(
-                    f"An exact {self.name} fit of {count:,} distinct rows could take hours. Use "
+                    f"{what}. Use "
                     "--centers 1000 (n_centers of KernelRidge or KernelLogisticRegression), whose "
                     "time grows only linearly; or insist with --exact."
                 )
@@ -132,8 +136,14 @@ class Fitting:
         model = type(self.estimator).__name__
         model += f" on {has['n_centers']:,} centres" if has.get("n_centers") else ""
         model += ", without probabilities" * (has.get("probability") is False)
+        model += f", since {self.no_blend}" * bool(self.no_blend)
+        model = (
+            "a blend of kernel machines that learn their widths" if self.choices.blends else model
+        )
         said.append(Decision("model", model, "--model, --centers"))
         kernel = has.get("kernel", has.get("metric"))
+        if self.choices.blends:
+            kernel = " + ".join(map(str, self.coder.string_kernels())) or None
         if kernel not in (None, "minkowski"):
             said.append(Decision("kernel", " ".join(str(kernel).split())[:200], "--kernel, --text"))
         return said
@@ -153,9 +163,10 @@ class Fitting:
         search, tuning = tuned[3:] if tuned else machines.tune(*problem)
         estimator = clone(estimator).set_params(**(search.best_params_ if search else {}))
         say(f"fitting {len(rows):,} rows")
-        return _Trained(
-            coder, target, machines.train(estimator, X, y, weights, self.choices), search, tuning
-        )
+        estimator = machines.train(estimator, X, y, weights, self.choices)
+        if self.choices.blends:
+            tuning = tuning._replace(decision=machines.what_was_learnt(estimator))
+        return _Trained(coder, target, estimator, search, tuning)
 
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
         """Score on held-out rows, and then fit all. `progress` gets a step and the share done."""
@@ -203,7 +214,8 @@ class Fitting:
         estimator, y, weights = trained.estimator, self.y[train], self.weights[train]
         values = trained.target.restore(estimator.predict(X))
         if self.target.labels is None:
-            return Guesses(values), Guesses(np.full(len(values), np.average(y, weights=weights)))
+            mean = np.full(len(values), np.average(y, weights=weights))
+            return Guesses(values, sizes=error_sizes(estimator, X)), Guesses(mean)
         shares = np.bincount(y.astype(int), weights, len(self.target.labels)) / weights.sum()
         baseline = Guesses(np.full(len(values), shares.argmax()), np.tile(shares, (len(values), 1)))
         if not hasattr(estimator, "predict_proba"):
@@ -248,9 +260,8 @@ class Fitting:
         }
         errors = np.zeros(0)
         if not self.classifies:  # On the estimator's scale, where they are most alike.
-            errors = np.abs(
-                final.target.warped(held.truth) - final.target.warped(held.model.values)
-            )
+            truth, said = map(final.target.warped, (held.truth, held.model.values))
+            errors = np.abs(truth - said) / held.model.sizes
         typical = self.rows[typical_rows(self.y[self.rows], self.weights[self.rows])]
         return TableModel(
             Table(

@@ -10,7 +10,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import make_scorer
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, is_frame, take
+from mercer._estimators.blend.estimators import Blend, BlendClassifier, BlendRegressor
+from mercer._estimators.blend.members import LEARNING_ROWS
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
 from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from mercer._estimators.regularised.kernel_ridge import KernelRidge
@@ -20,10 +22,12 @@ from mercer._estimators.regularised.streamed import can_stream
 from mercer._estimators.resolve import NAMED
 from mercer._estimators.svm.svc import SVC
 from mercer._estimators.svm.svr import SVR
+from mercer._records.storable import record_of
 from mercer._search.search import automatic_search
+from mercer._solvers.linear.patches import MOST_EXACT
 from mercer._tables import metrics
 from mercer._tables.choices import Choices, Decision
-from mercer._tables.coders import Coder
+from mercer._tables.coders import NARROW, Coder
 from mercer._tables.metrics import Guesses
 from mercer._tables.splits import FOLDS
 from mercer.kernels import Kernel
@@ -31,6 +35,7 @@ from mercer.kernels._process import adopted
 
 # For classification and for regression.
 _CLASSES: dict[str, tuple[Any, Any]] = {
+    "auto": (BlendClassifier, BlendRegressor),
     "svm": (SVC, SVR),
     "ridge": (None, KernelRidge),
     "logistic": (KernelLogisticRegression, None),
@@ -39,11 +44,30 @@ _CLASSES: dict[str, tuple[Any, Any]] = {
     "rbf": (RBFNetworkClassifier, RBFNetworkRegressor),
 }
 # The distinct rows beyond which an exact fit takes more than a few minutes on a small machine.
-_MOST_EXACT = {"svm": 150_000, "ridge": 100_000, "logistic": 50_000, "nw": 100_000, "knn": 500_000}
+_MOST_EXACT = {"svm": 150_000, "ridge": 100_000, "logistic": 50_000, "nw": 100_000}
+_MOST_EXACT |= {"knn": 500_000, "auto": 500_000}
 # The rows on which a search takes some seconds.
 _TUNE_ROWS = {"svm": 4000, "ridge": 2000, "logistic": 1500, "knn": 20_000, "nw": 0, "rbf": 4000}
 # Calibration is five more fits, which is left out beyond this many rows.
 _MOST_CALIBRATED = 60_000
+
+
+def why_no_blend(choices: Choices, blank: Coder, table: Patterns) -> str:
+    """What makes "auto" mean the SVM, if anything does."""
+    flags = {
+        "--kernel": choices.kernel is not None,
+        "--param": choices.params,
+        "--centers": choices.centers,
+        "--exact": choices.exact and table.shape[0] <= _MOST_EXACT["auto"],
+        "--no-scale": not choices.scale,
+        "--scheduler": choices.on_cluster,
+    }
+    if given := [flag for flag, is_given in flags.items() if is_given]:
+        return f"{given[0]} is for a single machine"
+    if blank.string_kernels() and table.shape[0] > MOST_EXACT:
+        return f"a blend takes strings in up to {MOST_EXACT:,} rows"
+    is_wide = not is_frame(table) and len(np.unique(table.indices)) > NARROW
+    return f"a blend takes up to {NARROW} of LIBSVM's features" * is_wide
 
 
 def model_name(choices: Choices, classifies: bool) -> str:
@@ -68,6 +92,16 @@ def is_too_large(name: str, rows: int, choices: Choices) -> bool:
 def make(name: str, classifies: bool, coder: Coder, rows: int, choices: Choices) -> Any:
     """The untuned estimator."""
     estimator = _CLASSES[name][not classifies]()
+    if name == "auto":
+        strings = [1.0 * kernel for kernel in coder.string_kernels()]
+        return estimator.set_params(
+            is_category=coder.is_category(),
+            kernel=sum(strings, start=0.1) if strings else None,
+            max_categories=choices.max_categories,
+            tune_rows=LEARNING_ROWS if choices.tune_rows is None else choices.tune_rows,
+            goal=choices.metric or "",
+            random_state=choices.seed,
+        )
     kernel, has = _kernel(coder, choices), estimator.get_params()
     if "kernel" not in has and kernel != "rbf":
         if name != "knn" or isinstance(kernel, str):
@@ -112,6 +146,8 @@ def tune(
     choices: Choices,
 ) -> tuple[Any, Decision]:
     """The search, or None if there is nothing to search or too little to do it on."""
+    if name == "auto":  # It learns as it fits.
+        return None, Decision("tuning", "", "--tune-rows")
     most = _TUNE_ROWS[name] if choices.tune_rows is None else choices.tune_rows
     rows = np.sort(np.random.RandomState(choices.seed).permutation(len(y))[:most])
     classifies, fold = is_classifier(estimator), folds_of(rows) if len(rows) else rows
@@ -145,6 +181,15 @@ def tune(
     tried = len(search.cv_results_["params"])
     said = f"{best}: the best of {tried} by {len(splits)}-fold cross-validation on {sample} rows"
     return search, Decision("tuning", said, flag)
+
+
+def what_was_learnt(blend: Blend) -> str:
+    fit, rows = record_of(blend), min(blend.tune_rows, len(record_of(blend).rows))
+    sizes = fit.mix.weights.sum(axis=1)
+    shares = zip(fit.members, sizes / (sizes.sum() or 1.0), strict=True)
+    mix = ", ".join(f"{share:.0%} {member.name}" for member, share in shares)
+    learnt = f"widths learnt from {rows:,} rows" if rows else "no widths learnt"
+    return f"{learnt}; machines mixed by leave-one-out: {mix}"
 
 
 def _scorer(metric: str) -> Any:

@@ -13,10 +13,13 @@ _RESAMPLES, _VALUES = (30, 200), 2e7
 
 
 class Guesses(NamedTuple):
-    """Numbers or class numbers; and a column of `chances` for each class, if there are any."""
+    """Numbers or class numbers. A model may add a column of `chances` for each class, or the
+    relative `sizes` that it expects of its errors.
+    """
 
     values: np.ndarray
     chances: np.ndarray | None = None
+    sizes: np.ndarray | None = None
 
 
 class HeldOut(NamedTuple):

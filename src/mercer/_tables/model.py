@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns, is_frame, spaced_rows
+from mercer._estimators.blend.record import Blended
 from mercer._estimators.functions import Machine
 from mercer._estimators.intervals import check_interval
 from mercer._estimators.resolve import takes_vectors
@@ -23,8 +24,8 @@ from mercer._tables.target import Target
 @record
 class Table(Record):
     """`rows` is the table's row for each of the estimator's, and `cited` those that are shown in
-    `examples`. `errors` holds the sizes of held-out errors, in order, and `background` some
-    typical rows as the estimator takes them. The first release's models lack that.
+    `examples`. `errors` holds held-out errors over their `error_sizes`, in order, and
+    `background` some typical rows as the estimator takes them. The first release's lack that.
     """
 
     coder: Coder = stored("Coder")
@@ -73,7 +74,8 @@ class Table(Record):
             raise ValueError(
                 f"{len(self.errors)} held-out rows are too few for a level of {level}."
             )
-        values, half = self.target.warped(self.values(X)), self.errors[rank - 1]
+        values = self.target.warped(self.values(X))
+        half = self.errors[rank - 1] * error_sizes(self.estimator, X)
         return self.target.unwarped(values - half), self.target.unwarped(values + half)
 
     def scores(self, X: Patterns) -> np.ndarray:
@@ -150,9 +152,9 @@ class TableModel(Storable[Table]):
     def predict_interval(
         self, frame: Patterns, level: float = 0.95
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends, as wide as that share of the held-out errors were.
+        """The lower and upper ends, which covered that share of the held-out rows.
 
-        A Nadaraya-Watson model gives its own, which follow the local noise.
+        With the models "auto" and "nw", the width follows the local noise.
         """
         table = record_of(self)
         return table.interval(table.patterns(frame), level)
@@ -197,7 +199,15 @@ class TableModel(Storable[Table]):
         )
 
     def __repr__(self) -> str:
-        return f"<TableModel of {record_of(self).target.name!r}: {record_of(self).estimator!r}>"
+        estimator = record_of(self).estimator
+        shown = "a blend" if isinstance(record_of(estimator), Blended) else repr(estimator)
+        return f"<TableModel of {record_of(self).target.name!r}: {shown}>"
+
+
+def error_sizes(estimator: BaseEstimator, X: Patterns) -> np.ndarray:
+    """Numbers in proportion to the errors that a regression is apt to make."""
+    fit = record_of(estimator)
+    return fit.error_sizes(X) if isinstance(fit, Blended) else np.ones(X.shape[0])
 
 
 def citable(estimator: BaseEstimator) -> np.ndarray:

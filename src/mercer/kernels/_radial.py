@@ -1,4 +1,4 @@
-"""The localised functions of an RBF network, and kernels that only scikit-learn's names reach."""
+"""Kernels with no public name: an RBF network's, a blend's, and some of scikit-learn's."""
 
 from typing import Any
 
@@ -37,6 +37,19 @@ class Wendland(WithGamma):
     def profile(self, r2: Values) -> Values:
         r = np.sqrt(self.gamma * r2)
         return np.maximum(1 - r, 0) ** 4 * (4 * r + 1)
+
+
+class TwoScales(WithGamma):
+    """k(x, y) = exp(-r) + share exp(-r / 10), for r = gamma |x - y|_1: detail on top of a trend."""
+
+    gamma: Widths = 1.0
+    share: float = 1.0
+    quantity = "manhattan_distance"
+    is_psd = _decreasing = True
+
+    def profile(self, r: Values) -> Values:
+        self._require_number("share", above=0)
+        return np.exp(-self.gamma * r) + self.share * np.exp(-0.1 * self.gamma * r)
 
 
 class Radial(WithGamma):

@@ -4,12 +4,16 @@ The centred targets are taken as N(0, s (K + noise I)), in independent blocks. T
 misfit for each value, so it is profiled out. A weak prior ties the widths of one kernel together.
 """
 
+from typing import Protocol
+
 import numpy as np
 
+from mercer._data.patterns import Patterns
 from mercer._runtime.threads import in_parallel, serial_blas
 from mercer._solvers.descent import Descent, Progress, descend, descend_tied, likelier
 from mercer._solvers.evidence.likelihood import Evidence, Observations
 from mercer._solvers.evidence.starts import suited
+from mercer.kernels import Kernel
 from mercer.kernels._process import white_noise
 from mercer.kernels._space import Space
 
@@ -25,11 +29,31 @@ _FACTORS = 0.25, 1.0, 4.0
 _TIE = 1.5
 
 
-class _Profile:
-    """The negative log likelihood of a point: theta, then the logarithm of the noise."""
+class Family(Protocol):
+    """What a `Profile` needs of a `Space`."""
 
-    def __init__(self, space: Space, blocks: list[Observations], centre: np.ndarray) -> None:
+    def at(self, theta: np.ndarray, /) -> Kernel: ...
+    def gradient(
+        self, theta: np.ndarray, X: Patterns, W: np.ndarray, on_white: np.ndarray, /
+    ) -> np.ndarray: ...
+
+
+class Profile:
+    """The negative log likelihood of a point: theta, then the logarithm of the noise.
+
+    Within each of the `tied` places, the moves from `centre` have the standard deviation `tie`.
+    """
+
+    def __init__(
+        self,
+        space: Family,
+        blocks: list[Observations],
+        centre: np.ndarray,
+        tied: list[slice],
+        tie: float = _TIE,
+    ) -> None:
         self._space, self._blocks, self._centre = space, blocks, centre
+        self._tied, self._tie = tied, tie
 
     def __call__(self, point: np.ndarray, gradient: bool = True) -> tuple[float, np.ndarray]:
         theta, slopes = point[:-1], np.zeros(len(point))
@@ -55,11 +79,11 @@ class _Profile:
 
         if gradient:
             slopes -= sum(in_parallel(of_block, found))
-        for axis in self._space.axes:
-            apart = (theta - self._centre)[axis.places]
-            apart = (apart - apart.mean()) / _TIE
+        for places in self._tied:
+            apart = (theta - self._centre)[places]
+            apart = (apart - apart.mean()) / self._tie
             value += apart @ apart / 2
-            slopes[axis.places] += apart / _TIE
+            slopes[places] += apart / self._tie
         return float(value), slopes
 
 
@@ -74,6 +98,9 @@ class _Search:
         self.judges = self.blocks[0].take(slice(_JUDGES))
         self._has_white = bool(white_noise(space.at(space.start), self.judges.X).any())
 
+    def _profile(self, blocks: list[Observations], centre: np.ndarray) -> Profile:
+        return Profile(self._space, blocks, centre, [axis.places for axis in self._space.axes])
+
     def _noises(self, theta: np.ndarray) -> tuple[np.ndarray, list[float]]:
         """The logarithms of the noises to start from, and their bounds. A kernel's own will do."""
         variance = float(np.abs(self._space.at(theta)._operator(self.judges.X).diag).mean()) or 1.0
@@ -87,7 +114,7 @@ class _Search:
             points = [np.append(theta, log) for log in self._noises(theta)[0]]
         except ValueError:
             return np.inf, theta
-        values = [_Profile(self._space, [rows], theta)(p, gradient=False)[0] for p in points]
+        values = [self._profile([rows], theta)(p, gradient=False)[0] for p in points]
         return min(values), points[int(np.argmin(values))]
 
     def descent(self, starts: list[np.ndarray], *, tied: bool = False) -> Descent:
@@ -98,7 +125,7 @@ class _Search:
             return Descent(starts[0], value, False)
         bounds = np.vstack([self._space.bounds, self._noises(theta := point[:-1])[1]])
         problem = (
-            _Profile(self._space, self.blocks, theta),
+            self._profile(self.blocks, theta),
             point.clip(*bounds.T),
             bounds,
             self._tell,

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 from scipy import linalg
 
-from mercer._data.patterns import squared_norms
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._runtime import lapack
+from mercer._runtime.batches import batches
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank, vecchia
@@ -26,6 +26,8 @@ _ITERATIONS = 200
 _ROUGH, _ROUGH_BUT_FACTORED = 3, 5000
 # Float32 products leave about this share of such a kernel's residual, so a solve stops there.
 _ROUGH_REDUCTION = 3e-4
+# The rows of a triangle that are copied at once.
+_BAND = 64
 
 
 class Factored:
@@ -66,9 +68,14 @@ class Factored:
         """That of a definite system."""
         return 2 * float(np.log(self._triangle().diagonal()).sum())
 
-    def inverse_diagonal(self) -> np.ndarray:
-        """That of a definite system's inverse, which gives the leave-one-out residuals."""
-        return squared_norms(np.triu(linalg.lapack.dtrtri(self._triangle())[0]))
+    def into_inverse_diagonal(self) -> np.ndarray:
+        """That of a definite system's inverse, for leave-one-out. It uses up the factor."""
+        columns = linalg.lapack.dtrtri(self._triangle(), overwrite_c=True)[0].T
+        del self._factor
+        total = np.zeros(len(columns))
+        for part in batches(len(columns), _BAND):
+            total[: part.stop] += (np.tril(columns[part, : part.stop], part.start) ** 2).sum(axis=0)
+        return total
 
     def into_inverse(self) -> np.ndarray:
         """The lower triangle of a definite system's inverse, written over the factor."""

@@ -1,0 +1,1 @@
+"""The model for raw tables: kernel ridge machines with learnt similarities, mixed."""

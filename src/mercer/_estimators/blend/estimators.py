@@ -1,0 +1,132 @@
+"""The estimators behind `fit_table(model="auto")`. Their input has been coded and checked."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from mercer._data.patterns import Patterns, take
+from mercer._data.validation import check_weights
+from mercer._estimators.base import Estimator, parameters
+from mercer._estimators.blend import members
+from mercer._estimators.blend.members import Teacher, Trained
+from mercer._estimators.blend.mixes import ClassMix, NumberMix
+from mercer._estimators.blend.noise import Noise
+from mercer._estimators.blend.record import Blended, numbers_of
+from mercer._estimators.blend.scales import CategoryScale, NumberScale, Scale, groups_of, views_of
+from mercer._records.record import Fields
+from mercer._rkhs.explain import Explanation
+from mercer._solvers.result import combined
+from mercer.kernels import Kernel
+
+# A category is encoded by the shares of at most this many classes.
+_ENCODED = 3
+
+
+@parameters
+class Blend(Estimator[Blended]):
+    """The first columns are numbers, or where `is_category` says so the numbers of categories.
+
+    `kernel` is for any further columns, of strings. `goal` names the metric to aim at.
+    """
+
+    is_category: tuple[bool, ...] = ()
+    kernel: Kernel | None = None
+    max_categories: int = 50
+    tune_rows: int = members.LEARNING_ROWS
+    goal: str = ""
+    random_state: int = 0
+
+    _record_type = Blended
+    _parameter_constraints = {
+        "is_category": [tuple],
+        "kernel": [Kernel, None],
+        "max_categories": [Integral],
+        "tune_rows": [Integral],
+        "goal": [str],
+        "random_state": [Integral],
+    }
+
+    def _shuffled(self, y: ArrayLike, sample_weight: Any) -> tuple[np.ndarray, ...]:
+        """Begin a fit. Any run of these rows is a fair sample."""
+        self._forget()
+        rows = np.random.RandomState(self.random_state).permutation(len(y := np.asarray(y)))
+        weights = check_weights(sample_weight, len(y))[rows]
+        return rows, y[rows], weights / weights.mean()
+
+    def _members(
+        self, X: Patterns, teacher: Teacher, encoded: np.ndarray
+    ) -> tuple[Fields, np.ndarray]:
+        """Most of the record, and the members' leave-one-out answers."""
+        numbers, most = numbers_of(X, len(self.is_category)), self.max_categories
+        scales: list[Scale] = [
+            CategoryScale.of(column, encoded, teacher.weights, most)
+            if is_category
+            else NumberScale.of(column)
+            for column, is_category in zip(numbers.T, self.is_category, strict=True)
+        ]
+        found: list[Trained] = []
+        if scales:
+            views = views_of(scales, numbers, trained=True)
+            found.extend(members.of_vectors(teacher, views, groups_of(scales)))
+        if self.kernel is not None:
+            found.append(members.of_strings(teacher, self.kernel, X))
+        trained, answers, certificates = zip(*found, strict=True)
+        fields = {"X": X, "scales": scales, "members": list(trained)}
+        return fields | {"certificate_": combined(certificates)}, np.stack(answers, axis=1)
+
+
+class BlendRegressor(RegressorMixin, Blend):
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        rows, y, weights = self._shuffled(y, sample_weight)
+        mix, Y = NumberMix.targets(y, weights)
+        teacher = Teacher(Y, weights, slice(None), self.tune_rows)
+        fields, answers = self._members(take(X, rows), teacher, Y[:, -1:])
+        mix = mix.fitted(answers, y, weights, absolute=self.goal == "mae")
+        scales, said = fields["scales"], mix.scores(answers)
+        ranks = views_of(scales, numbers_of(fields["X"], len(scales)), trained=True).ranks
+        noise = Noise.of(ranks, groups_of(scales), said, y - said, self.tune_rows)
+        self._adopt(Blended(**fields, rows=rows, mix=mix, noise=noise))
+        return self
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        return self._learnt.scores(X)
+
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+        return self._learnt.explain(X, np.ones((X.shape[0], 1)), top)
+
+
+class BlendClassifier(ClassifierMixin, Blend):
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        rows, y, weights = self._shuffled(y, sample_weight)
+        classes, codes = np.unique(y, return_inverse=True)
+        mix, Y = ClassMix.targets(codes, weights)
+        two = len(classes) == 2  # Then one indicator says all.
+        teacher = Teacher(Y, weights, slice(int(two), None), self.tune_rows)
+        commonest = np.argsort(-mix.shares, kind="stable")[: 1 if two else _ENCODED]
+        fields, answers = self._members(take(X, rows), teacher, Y[:, commonest])
+        mix = mix.fitted(answers, codes, weights)
+        self._adopt(Blended(**fields, rows=rows, mix=mix, classes_=classes))
+        return self
+
+    def _merits(self, X: Patterns) -> np.ndarray:
+        """The log odds. For balanced accuracy, they are as if all classes were equally common."""
+        mix: Any = self._learnt.mix
+        return self._learnt.scores(X) - np.log(mix.shares) * (self.goal == "balanced_accuracy")
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        return self.classes_[self._merits(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Patterns) -> np.ndarray:
+        return special.softmax(self._learnt.scores(X), axis=1)
+
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+        """The log odds of the second class of two, or else of the winner over its closest rival."""
+        each = np.eye(len(self.classes_))
+        order = np.argsort(-self._merits(X), axis=1, kind="stable")
+        if len(each) == 2:
+            order[:] = 1, 0
+        return self._learnt.explain(X, each[order[:, 0]] - each[order[:, 1]], top)

@@ -1,0 +1,154 @@
+"""The machines of a blend. Each is kernel ridge, with a similarity of its own.
+
+    steps       a Laplacian kernel of the ranks, with a learnt width for each column
+    smooth      a Matern kernel of the scores, likewise
+    directions  the first again, with the directions along which the second changes most
+    strings     the sum of the string columns' kernels, each with a learnt weight
+
+Directions come from the average outer product of gradients, as in recursive feature machines
+(Radhakrishnan, Beaglehole, Pandit and Belkin, Science 383, 2024).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from mercer._data.patterns import Patterns
+from mercer._estimators.blend.scales import Views
+from mercer._operators.operator import Operator
+from mercer._records.record import require, stored
+from mercer._records.storable import Value
+from mercer._rkhs.expansion import expansion_of
+from mercer._runtime.batches import BLOCK_VALUES
+from mercer._solvers.evidence.groups import Learnt, shared_widths
+from mercer._solvers.evidence.likelihood import Observations
+from mercer._solvers.evidence.shapes import BLOCK_ROWS
+from mercer._solvers.linear import patches
+from mercer._solvers.linear.patches import Patches
+from mercer._solvers.result import Certificate
+from mercer.kernels import Kernel, Laplacian, Matern
+from mercer.kernels._radial import TwoScales
+from mercer.kernels._space import Space
+
+#: The rows that widths are learnt from, unless the user says otherwise.
+LEARNING_ROWS = 12 * BLOCK_ROWS
+# The directions that are kept, and the rows whose gradients show them.
+_DIRECTIONS, _SLOPES = 3, 1500
+_VIEWS = "steps", "smooth", "directions", "strings"
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Value):
+    """`directions` has a column of weights on the scores for each one."""
+
+    name: str = stored("str")
+    kernel: Kernel = stored("Kernel")
+    noise: float = stored("positive[]")
+    patches: Patches = stored("Patches")
+    directions: np.ndarray | None = stored("?dense[_, _]", default=None)
+
+    def _check(self) -> None:
+        sound = self.name in _VIEWS and (self.name == "directions") == (self.directions is not None)
+        require(sound, "a blend has an unknown member")
+
+    def patterns(self, views: Views, X: Patterns) -> Patterns:
+        """What its kernel sees of the rows X."""
+        if self.directions is not None:
+            return _with_directions(views, self.directions)
+        return {"steps": views.ranks, "smooth": views.scores, "strings": X}[self.name]
+
+
+def _with_directions(views: Views, directions: np.ndarray) -> np.ndarray:
+    return np.hstack([views.ranks, np.einsum("ij,jk->ik", views.scores, directions)])
+
+
+class Trained(NamedTuple):
+    """`left_out` is what all the other rows predict of each."""
+
+    member: Member
+    left_out: np.ndarray
+    certificate: Certificate
+
+
+class Teacher(NamedTuple):
+    """Targets of rows in random order. Kernels are learnt from `outputs` of at `most` so many."""
+
+    Y: np.ndarray
+    weights: np.ndarray
+    outputs: slice
+    most: int
+
+    def _rows(self, X: Patterns) -> Observations:
+        return Observations(X, self.Y[:, self.outputs], self.weights, np.zeros(len(self.Y)))
+
+    def random_blocks(self, X: Patterns) -> list[Observations]:
+        return self._rows(X).take(slice(self.most)).blocks(BLOCK_ROWS, 0)
+
+    def local_blocks(self, X: Patterns, K: Operator) -> list[Observations]:
+        """Blocks of similar rows. Only these show detail as fine as all the rows can resolve."""
+        parts = patches.neighbourhoods(K, round(2**0.5 * BLOCK_ROWS))
+        count = min(len(parts), -(-self.most * len(parts) // len(self.Y)))
+        chosen = np.linspace(0, len(parts), count, endpoint=False).astype(int)
+        return [self._rows(X).take(parts[p][: self.most]) for p in chosen]
+
+    def learn(self, start: Learnt, groups: np.ndarray, X: Patterns) -> Learnt:
+        return shared_widths(start, groups, self.random_blocks(X))
+
+    def train(
+        self, name: str, learnt: Learnt, X: Patterns, directions: np.ndarray | None = None
+    ) -> Trained:
+        found = patches.solve(learnt.kernel._operator(X), self.Y, self.weights, learnt.noise)
+        member = Member(name, learnt.kernel, learnt.noise, found.patches, directions)
+        return Trained(member, found.left_out, found.certificate)
+
+
+def of_ranks(teacher: Teacher, ranks: np.ndarray, groups: np.ndarray) -> Learnt:
+    """A Laplacian kernel, from a start under which a typical value is about a half."""
+    count = groups.max() + 1
+    start = Learnt.start(Laplacian(np.full(len(groups), 0.5 / count)), count)
+    return teacher.learn(start, groups, ranks)
+
+
+def of_vectors(teacher: Teacher, views: Views, groups: np.ndarray) -> Iterator[Trained]:
+    """The members that see numbers and categories."""
+    (ranks, scores), count = views, groups.max() + 1
+    coarse = of_ranks(teacher, ranks, groups)
+    start = TwoScales(np.full(len(groups), 1 / count), 0.3)
+    blocks = teacher.local_blocks(ranks, coarse.kernel._operator(ranks))
+    fine = shared_widths(Learnt(start, np.append(coarse.shifts, 0), coarse.noise), groups, blocks)
+    yield teacher.train("steps", fine, ranks)
+
+    matern = Learnt.start(Matern(1.5, np.full(len(groups), (3.0 * count) ** 0.5)), count)
+    yield (smooth := teacher.train("smooth", teacher.learn(matern, groups, scores), scores))
+
+    directions = _steepest(smooth.member, scores)
+    X, added = _with_directions(views, directions), directions.shape[1]
+    shifts = np.append(coarse.shifts - 0.5, np.full(added, coarse.shifts.mean()))
+    wider = Learnt(Laplacian(np.full(X.shape[1], 0.5 / count)), shifts, coarse.noise)
+    learnt = teacher.learn(wider, np.append(groups, count + np.arange(added)), X)
+    found, Y = teacher.train("directions", learnt, X, directions), teacher.Y
+    # The directions have seen every target, so each row has some leverage on its own prediction.
+    leverage = min(count / len(Y), 1) / 2
+    yield found._replace(left_out=Y - (Y - found.left_out) / (1 - leverage))
+
+
+def of_strings(teacher: Teacher, kernel: Kernel, X: Patterns) -> Trained:
+    start = Learnt.start(kernel, len(Space(kernel, X).start))
+    return teacher.train("strings", teacher.learn(start, np.zeros(0, int), X), X)
+
+
+def _steepest(member: Member, X: np.ndarray) -> np.ndarray:
+    """The leading singular vectors of a member's gradients, scaled so that X spreads by 1."""
+    own, slopes = member.patches.members, []
+    each = max(min(_SLOPES, BLOCK_VALUES // member.patches.coef[0].size // X.shape[1]), 32)
+    for patch in range(0, len(own), step := -(-len(own) // 16)):
+        rows, coef = member.patches.terms(patch)
+        queries = X[own[patch][: each * step // len(own)]]
+        gradient = expansion_of(member.kernel, X[rows], coef).gradient(queries)
+        slopes.append(gradient.transpose(0, 2, 1).reshape(-1, X.shape[1]))
+    directions = randomized_svd(np.vstack(slopes), _DIRECTIONS, random_state=0)[2].T
+    spreads = (X @ directions).std(axis=0)
+    return directions / np.where(spreads > 1e-6, spreads, np.inf)

@@ -1,0 +1,40 @@
+"""What the blend reads in a column of numbers, dates or times, beyond the values themselves."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+_YEAR = 365.2425
+
+
+def _hour(days: np.ndarray) -> np.ndarray:
+    return (24 * (days % 1)).round(5) % 24
+
+
+#: Each part of a column's values. A date counts in days from a Thursday, the first of January.
+PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "hour": _hour,
+    "weekday": lambda days: (np.floor(days) + 3) % 7,
+    "day of month": lambda days: (
+        (day := np.floor(days).astype(np.int64).astype("M8[D]")) - day.astype("M8[M]")
+    ).astype(float),
+    "winter": lambda days: np.cos(2 * np.pi * np.floor(days) / _YEAR),
+    "spring": lambda days: np.sin(2 * np.pi * np.floor(days) / _YEAR),
+}
+# The days that a column must span before a part is any more than the date itself.
+_SPANS = {"hour": 1, "weekday": 7, "day of month": 59, "winter": 300, "spring": 300}
+MISSING, CODE = "missing", "code"
+
+
+def parts_of(kind: str, values: np.ndarray) -> tuple[str, ...]:
+    """The parts that vary among a column's training values, of which NaN is missing."""
+    present = values[~np.isnan(values)]
+    names = list(PARTS) if kind == "date" and len(present) else []
+    names = [n for n in names if np.ptp(present) > _SPANS[n] and np.ptp(PARTS[n](present)) > 0]
+    return *names, *[MISSING] * (len(present) < len(values))
+
+
+def described(parts: tuple[str, ...]) -> str:
+    names = dict.fromkeys("season" if part in ("winter", "spring") else part for part in parts)
+    cycles = ", ".join(name for name in names if name != MISSING)
+    return f", with its {cycles}" * bool(cycles)
