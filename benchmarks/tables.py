@@ -10,6 +10,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -158,14 +159,21 @@ def measure(table: Table, contestant: Contestant, folder: Path) -> tuple[float, 
     return float(((said - truth) ** 2).sum() / len(truth)) ** 0.5, seconds
 
 
+def alone(name: str, who: str, folder: Path) -> tuple[float, float, float]:
+    """The error, the seconds and the peak megabytes, in a process that does nothing else."""
+    warnings.simplefilter("ignore")
+    contestant, warm_up = CONTESTANTS[who], TABLES[name].load(folder)[:200]
+    contestant(warm_up, warm_up.drop(columns=TABLES[name].target), TABLES[name])
+    found = measure(TABLES[name], contestant, folder)
+    return *found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tables", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"tables, or {', '.join(GROUPS)}")
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of data files")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for contestant in CONTESTANTS.values():  # So that no time is that of importing or compiling.
-        measure(TABLES["colleges"], contestant, options.data)
+    pool = ProcessPoolExecutor(1, max_tasks_per_child=1)
     print(
         "| Table | mercer's error | / CatBoost's | / HistGradientBoosting's | Seconds | Peak MB |"
     )
@@ -173,10 +181,9 @@ def main() -> None:
     for choice in options.names or GROUPS:
         ratios = []
         for name in GROUPS.get(choice, [choice]):
-            found = [measure(TABLES[name], who, options.data) for who in CONTESTANTS.values()]
-            (ours, *theirs), seconds = zip(*found, strict=True)
+            found = [pool.submit(alone, name, who, options.data).result() for who in CONTESTANTS]
+            (ours, *theirs), seconds, (peak, *_) = zip(*found, strict=True)
             ratios.append([*(ours / error for error in theirs), seconds[0] / seconds[1]])
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             cells = name, f"{ours:.5g}", *(f"{ratio:.3f}" for ratio in ratios[-1][:2])
             times = " / ".join(f"{each:.1f}" for each in seconds)
             print("|", " | ".join([*cells, times, f"{peak:.0f}"]), "|", flush=True)

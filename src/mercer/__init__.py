@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from mercer._store.archive import load as load
     from mercer._store.archive import save as save
     from mercer._tables.entry import fit_table as fit_table
+    from mercer._tables.estimators import TableClassifier as TableClassifier
+    from mercer._tables.estimators import TableRegressor as TableRegressor
     from mercer._tables.model import TableModel as TableModel
     from mercer.kernels import check_kernel as check_kernel
 
@@ -75,7 +77,9 @@ _HOMES = {
     "RepresenterRegressor": "_estimators.regularised.representer",
     "SVC": "_estimators.svm.svc",
     "SVR": "_estimators.svm.svr",
+    "TableClassifier": "_tables.estimators",
     "TableModel": "_tables.model",
+    "TableRegressor": "_tables.estimators",
     "check_kernel": "kernels",
     "fit_table": "_tables.entry",
     "learn_kernel": "_estimators.learning",

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from mercer._cli import terminal
+from mercer._tables import figures
 
-# This many columns are shown, and so much of a long cell.
-_COLUMNS, _LETTERS = 8, 70
+_COLUMNS = 8
 # Terms that add up to this many times the score and its spread cancel too much to mean anything.
 _CANCELLING = 20
 
@@ -15,7 +15,7 @@ def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = 
     from mercer._records.storable import record_of
 
     told, predicted, fit = model.explain(query, top), model.predict(query)[0], record_of(model)
-    shown = terminal.number(predicted, 6) if fit.target.labels is None else predicted
+    shown = figures.number(predicted, 6) if fit.target.labels is None else predicted
     terminal.say(f"Row {row} is predicted as {fit.target.name} = {shown}.")
     main = _show_columns(model.contributions(query).iloc[0], fit, query, shown, columns)
 
@@ -23,7 +23,7 @@ def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = 
         cells = fit.examples.iloc[fit.cited.searchsorted(number)]
         target, cells = cells.iloc[0], cells.iloc[1:]
         names = [name for name in main if name in cells] or cells.index[:columns]
-        return target, ", ".join(f"{name}={_cut(cells[name])}" for name in names)
+        return target, ", ".join(f"{name}={figures.cell(cells[name])}" for name in names)
 
     header = ["Training row", fit.target.name, "Its cells"]
     terminal.say()
@@ -36,10 +36,10 @@ def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = 
     terminal.say(_meaning(fit))
     totals = {"all rows for": told.total_for, "all rows against": told.total_against}
     for name, value in (totals | {"intercept": told.intercept, "score": told.score}).items():
-        terminal.say(f"  {name:<18}{terminal.number(value[0], 5, '+'):>12}")
+        terminal.say(f"  {name:<18}{figures.number(value[0], 5, '+'):>12}")
     terminal.say()
     terms = zip(told.contributions[0], told.indices[0], strict=True)
-    lines = [(terminal.number(term, 4, "+"), n, *example(n)) for term, n in terms]
+    lines = [(figures.number(term, 4, "+"), n, *example(n)) for term, n in terms]
     terminal.table(["Largest terms", *header], lines)
 
 
@@ -49,30 +49,31 @@ def _show_columns(shares: Any, fit: Any, query: Any, predicted: Any, most: int) 
 
     written, own = fit.coder.shown(query).iloc[0], shares.iloc[:-1]
     own = own[own != 0].sort_values(key=abs, ascending=False, kind="stable")
-    lines = [("(a typical row)", "", terminal.number(shares.iloc[-1], 5))]
+    lines = [("(a typical row)", "", figures.number(shares.iloc[-1], 5))]
     for name, share in own.iloc[:most].items():
         at = cells.find(written.index, name)
         lines.append(
-            (name, "" if at is None else _cut(written.iloc[at]), terminal.number(share, 4, "+"))
+            (
+                name,
+                "" if at is None else figures.cell(written.iloc[at]),
+                figures.number(share, 4, "+"),
+            )
         )
     if len(own) > most:
         lines.append(
-            (f"({len(own) - most} more)", "", terminal.number(own.iloc[most:].sum(), 4, "+"))
+            (f"({len(own) - most} more)", "", figures.number(own.iloc[most:].sum(), 4, "+"))
         )
     what = "probability" if hasattr(fit.estimator, "predict_proba") else "score"
     title = fit.target.name if fit.target.labels is None else f"{what} of {predicted}"
     terminal.say()
     terminal.table(
-        ["Column", "Value", title], [*lines, ("(in all)", "", terminal.number(shares.sum(), 5))]
+        ["Column", "Value", title], [*lines, ("(in all)", "", figures.number(shares.sum(), 5))]
     )
     return list(own.index[:most])
 
 
-def _cut(cell: str) -> str:
-    return cell if len(cell) <= _LETTERS else cell[: _LETTERS - 3] + "..."
-
-
 def _meaning(model: Any) -> str:
+    from mercer._estimators.blend.record import Blended
     from mercer._estimators.svm.votes import Votes
     from mercer._records.storable import record_of
 
@@ -80,6 +81,9 @@ def _meaning(model: Any) -> str:
     if labels is None:
         what = "prediction" if model.target.log_shift is None else "prediction's logarithm"
         return f"The score is the {what}: a sum over training rows, and an intercept."
+    if isinstance(fit, Blended):
+        over = f"{labels[1]} over {labels[0]}" if len(labels) == 2 else "the class over its rival"
+        return f"The score is the log odds of {over}."
     if len(labels) > 2:
         return "The score is the lead of the predicted class over its closest rival."
     if math.isnan(threshold := fit.threshold() if isinstance(fit, Votes) else 0.0):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from mercer._cli import inputs, terminal
+from mercer._tables.figures import number
 from mercer._tables.layout import Layout
 
 
@@ -192,27 +193,15 @@ def _fit_on_cluster(estimator: object, X: object, y: object, weights: object) ->
 
 
 def _run(fitting: Any, *, quiet: bool) -> Any:
+    from mercer._tables.choices import grouped
+
     if not quiet:
-        terminal.table(["", "Decision", "To change it"], _grouped(fitting.decisions()))
+        terminal.table(["", "Decision", "To change it"], grouped(fitting.decisions()))
     with terminal.progress() as show:
         outcome = fitting.run(show)
     if not quiet:
         _results(outcome.model.summary_)
     return outcome
-
-
-def _grouped(decisions: list[Any]) -> Iterator[tuple[str, str, str]]:
-    """Columns that are treated alike share a line."""
-    groups: dict[tuple[str, str], list[str]] = {}
-    for subject, *said in decisions:
-        groups.setdefault((said[0], said[1]), []).append(subject)
-    for (decision, flag), subjects in groups.items():
-        more = (
-            f" and {len(subjects) - 4} more"
-            if len(subjects) > 5 and "dropped" not in decision
-            else ""
-        )
-        yield ", ".join(subjects[:4] if more else subjects) + more, decision, flag
 
 
 def _results(summary: dict[str, Any]) -> None:
@@ -221,17 +210,17 @@ def _results(summary: dict[str, Any]) -> None:
     score, certificate, tuning = summary["score"], summary["certificate"], summary["decisions"][-1]
     support, metric = summary["support_vectors"], METRICS[score["metric"]].title
     size = f"{summary['rows']:,} rows" + (f", {support:,} support vectors" if support else "")
-    baseline = terminal.number(score["baseline"])
+    baseline = number(score["baseline"])
     basis = f"on {score['rows']:,} rows by {score['method']}"
     terminal.say()
     terminal.say(f"Tuning: {tuning['decision']} ({tuning['flag']}).")
-    terminal.say(f"Held-out {metric}: {terminal.number(score['value'])}, {basis}.")
+    terminal.say(f"Held-out {metric}: {number(score['value'])}, {basis}.")
     terminal.say(f"Baseline: {baseline}, by always predicting {score['baseline_is']}.")
     terminal.say()
     lines = [
         (
             METRICS[s["metric"]].title,
-            *map(terminal.number, (s["value"], s["error"], s["baseline"]), (4, 2, 4)),
+            *map(number, (s["value"], s["error"], s["baseline"]), (4, 2, 4)),
         )
         for s in summary["scores"]
     ]

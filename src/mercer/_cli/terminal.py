@@ -15,13 +15,6 @@ def visible(value: Any) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
-def number(value: float, digits: int = 4, sign: str = "") -> str:
-    """So many digits, with no exponent unless it is tiny or huge."""
-    if 10**digits <= abs(value) + 0.5 < 1e12:
-        return f"{float(f'{value:.{digits}g}'):{sign},.0f}"
-    return f"{value:{sign}.{digits}g}"
-
-
 def inert(value: Any) -> str:
     """A CSV cell that a spreadsheet will not run as a formula."""
     text = str(value)

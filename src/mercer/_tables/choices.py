@@ -1,9 +1,12 @@
 """What the user has decided about a table's fit, and the record of what was decided for them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, NamedTuple
+
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -62,3 +65,20 @@ class Decision(NamedTuple):
     subject: str
     decision: str
     flag: str
+
+
+def grouped(decisions: list[Decision]) -> list[Decision]:
+    """Columns that are treated alike share a line. Many of categories do not list them."""
+    is_long = sum(said.decision.startswith("categorical") for said in decisions) > _MOST_LISTED
+    groups: dict[tuple[str, str], list[str]] = {}
+    for subject, said, flag in decisions:
+        if is_long and said.startswith("categorical"):
+            said = re.sub(r"one-hot: .*?(?=; the [\d,]+ rarest|$)", "one-hot", said, flags=re.S)
+        groups.setdefault((said, flag), []).append(subject)
+
+    def names(subjects: list[str], said: str) -> str:
+        if len(subjects) <= 5 or said.startswith("dropped"):
+            return ", ".join(subjects)
+        return f"{', '.join(subjects[:4])} and {len(subjects) - 4} more"
+
+    return [Decision(names(own, said), said, flag) for (said, flag), own in groups.items()]

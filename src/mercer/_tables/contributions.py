@@ -43,9 +43,9 @@ def shapley(
     orders = [random.permutation(count) for _ in range(-(-paths // 2))]
     turns = np.array([turn for order in orders for turn in (order, count - 1 - order)])[:paths]
     starts, shares = score(typical), np.zeros((X.shape[0], count + 1))
-    theirs = _cells(typical)
+    theirs = cells_of(typical)
     for row in range(X.shape[0]):
-        ours, differs = _cells(take(X, slice(row, row + 1))), np.zeros((paths, count), bool)
+        ours, differs = cells_of(take(X, slice(row, row + 1))), np.zeros((paths, count), bool)
         path, feature = np.nonzero(theirs != ours)
         differs[path, owners[feature]] = True
         path, column = np.nonzero(differs)  # Only those steps change anything.
@@ -54,7 +54,7 @@ def shapley(
         for part in batches(len(path), BLOCK_VALUES // len(owners)):
             taken = turns[path[part]][:, owners] <= turns[path[part], column[part]][:, None]
             mixed = np.where(taken, ours, theirs[path[part]])
-            values[part] = score(_like(mixed, X))[:, outputs[row]]
+            values[part] = score(patterns_like(mixed, X))[:, outputs[row]]
         is_first = np.diff(path, prepend=-1) > 0
         before = np.where(is_first, starts[path, outputs[row]], np.roll(values, 1))
         shares[row, :-1] = np.bincount(column, values - before, count) / paths
@@ -62,9 +62,9 @@ def shapley(
     return shares
 
 
-def _cells(X: Patterns) -> np.ndarray:
+def cells_of(X: Patterns) -> np.ndarray:
     return X.to_numpy(object) if is_frame(X) else dense(X)
 
 
-def _like(cells: np.ndarray, X: Patterns) -> Patterns:
+def patterns_like(cells: np.ndarray, X: Patterns) -> Patterns:
     return pd.DataFrame(cells, columns=X.columns).astype(X.dtypes) if is_frame(X) else cells

@@ -23,7 +23,7 @@ from mercer._tables.model import Table, TableModel, citable, error_sizes
 from mercer._tables.splits import Splitter, weights_of
 from mercer._tables.target import Target
 
-_FEWEST_ROWS = 10
+FEWEST_ROWS = 10
 # The held-out errors that a model keeps for its intervals.
 _MOST_ERRORS = 10_000
 
@@ -38,11 +38,12 @@ def separate(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.Series]
 
 
 class Outcome(NamedTuple):
-    """The model, and what else a report shows: the search, and the held-out rows' results."""
+    """The model, and what else a report shows. The search saw the target in `search_unit`s."""
 
     model: TableModel
-    search: Any
     held: HeldOut
+    search: Any
+    search_unit: float
 
 
 class _Trained(NamedTuple):
@@ -70,8 +71,8 @@ class Fitting:
         self.y, self.classifies = self.target.read(labels), self.target.labels is not None
         self.test, self.weights = test, weights_of(table, choices)
         self.rows = np.flatnonzero(~np.isnan(self.y) & (self.weights > 0))
-        if len(self.rows) < _FEWEST_ROWS:
-            raise ValueError(f"{len(self.rows)} rows have a target, but {_FEWEST_ROWS} are needed.")
+        if len(self.rows) < FEWEST_ROWS:
+            raise ValueError(f"{len(self.rows)} rows have a target, but {FEWEST_ROWS} are needed.")
         if self.classifies and (np.bincount(self.y[self.rows].astype(int)) >= 2).sum() < 2:
             raise ValueError("Two classes need two rows each, so that one can be held out.")
         if choices.log_target:
@@ -180,9 +181,10 @@ class Fitting:
             if out is not None:
                 trained = self._train(train := self.rows[~out], None, say)
                 judged.append(self._held_out(trained, train, self.rows[out]))
-        final = self._train(self.rows, trained if len(turns) == 1 else None, say)
+        final = self._train(self.rows, tuned := trained if len(turns) == 1 else None, say)
         held = _joined(judged) if judged else self._tested(final)
-        return Outcome(self._model(final, held, method), final.search, held)
+        unit = (tuned or final).target.scale
+        return Outcome(self._model(final, held, method), held, final.search, unit)
 
     def _held_out(self, trained: _Trained, train: np.ndarray, test: np.ndarray) -> HeldOut:
         groups = test if self.splitter.groups is None else self.splitter.groups[test]

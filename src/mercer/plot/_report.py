@@ -1,63 +1,183 @@
-"""A fit as one HTML page that needs nothing else."""
+"""A fit as one HTML page that needs nothing else. All of it is drawn from the fitted model."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
-from mercer._data.patterns import take
-from mercer._estimators.spectral.kernel_pca import KernelPCA
+from mercer._data.patterns import Patterns, take
+from mercer._estimators.blend.record import Blended
 from mercer._records.storable import record_of
+from mercer._tables import cells, figures
+from mercer._tables.choices import Decision, grouped
+from mercer._tables.effects import Effect, effects_of
 from mercer._tables.fit import Fitting, Outcome
 from mercer._tables.metrics import METRICS
-from mercer.kernels import Kernel
-from mercer.plot import _models, _results
+from mercer.plot import _charts, _errors, _results, _style
+from mercer.plot._charts import Axis, chart
 
-_SCATTERED = 800
-
-
-def _png(draw: Callable[[Any], Any]) -> str:
-    figure, file = Figure((5.6, 4), dpi=130, layout="constrained"), io.BytesIO()
-    draw(figure.subplots())
-    figure.savefig(file, format="png")
-    return base64.b64encode(file.getvalue()).decode()
+# The columns whose importance is shown, whose effect is, and whose cells are.
+_IMPORTANT, _EFFECTS, _CELLS = 12, 6, 4
+# The most classes in one chart, the rows in a list, and those that show a column's range.
+_CURVES, _ROWS, _SAMPLE = 4, 6, 1000
+_WEEK = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 
 
-def _pictures(fitting: Fitting, outcome: Outcome) -> Iterator[tuple[str, str]]:
-    model, labels, held = outcome.model, fitting.target.labels, outcome.held
-    yield (
-        "Held-out predictions",
-        _png(lambda ax: _results.held_out(held.truth, held.model.values, labels, ax)),
-    )
-    if outcome.search:
-        yield (
-            "The search, where higher is better",
-            _png(lambda ax: _results.search(outcome.search, ax=ax)),
-        )
-    rows = np.random.RandomState(0).permutation(fitting.rows)[:_SCATTERED]
-    X, y = record_of(model).patterns(take(fitting.table, rows)), fitting.y[rows]
-    estimator = record_of(model).estimator
-    kernel = getattr(estimator, "kernel_", getattr(estimator, "metric", None))
-    pca = KernelPCA(2, kernel=kernel if isinstance(kernel, Kernel) else "linear").fit(X)
-    y = y if labels is None else labels[y.astype(int)].astype(str)
-    yield "The rows as the kernel sees them", _png(lambda ax: _models.components(pca, X, y, ax=ax))
-    first = take(fitting.table, fitting.rows[:1])
-    title = f"Why row {fitting.rows[0]} is predicted as {model.predict(first)[0]}"
-    yield title, _png(lambda ax: _results.explanation(model.explain(first), ax=ax))
+class _Page:
+    """Each public method is one part of the page."""
+
+    def __init__(self, fitting: Fitting, outcome: Outcome) -> None:
+        self._fitting, self._outcome, self._model = fitting, outcome, outcome.model
+        self._table, self._held = record_of(outcome.model), outcome.held
+        self._labels, sizes = self._table.target.labels, outcome.model.importances_
+        self._sizes = sizes[sizes > 0]
+        self._sample = np.random.RandomState(0).permutation(fitting.rows)[:_SAMPLE]
+        #: Of two classes, the rarer is the one that people ask about.
+        self._focus = int(np.mean(fitting.y[fitting.rows] == 1) <= 0.5)
+        has_chances = hasattr(self._table.estimator, "predict_proba")
+        self.explained = "probability" if has_chances else "score"
+
+    def importances(self) -> dict[str, Any]:
+        rest = self._sizes.iloc[_IMPORTANT:]
+        return {"main": self._sizes.iloc[:_IMPORTANT], "more": len(rest), "rest": rest.sum()}
+
+    def effects(self) -> Iterator[dict[str, Any]]:
+        X = self._table.patterns(take(self._fitting.table, self._sample))
+        for name in self._sizes.index[:_EFFECTS]:
+            for effect in effects_of(self._table, name, X):
+                if len(effect.values) > 1:
+                    yield self._effect(effect)
+
+    def _effect(self, effect: Effect) -> dict[str, Any]:
+        outputs, names, title = [0], [], self._table.target.name
+        if self._labels is not None:
+            classes, moves = self._table.estimator.classes_, np.ptp(effect.scores, axis=0)
+            most = np.sort(np.argsort(-moves)[:_CURVES]).tolist()
+            outputs = [self._focus] if len(self._labels) == 2 else most
+            names = list(self._labels[classes[outputs]])
+            title = f"{self.explained} of " + (f"{names[0]}" if len(names) == 1 else "the class")
+        scores = effect.scores[:, outputs]
+        shown = {"name": effect.name, "title": title, "classes": names * (len(names) > 1)}
+        if effect.kind == "categorical":
+            low = min(scores.min(), 0)
+            bars = zip(
+                effect.values, scores, (scores - low) / (scores.max() - low or 1), strict=True
+            )
+            return shown | {"bars": list(bars)}
+        lines = [(effect.values, column) for column in scores.T]
+        return shown | {"chart": chart(Axis("", _ticks(effect)), Axis(title), lines)}
+
+    def errors(self) -> dict[str, Any]:
+        held, labels = self._held, self._labels
+        if labels is None:
+            fifths = {"fifths": _errors.fifths(held, self._table), "level": _errors.LEVEL}
+            return _errors.scatters(held, self._table.target.name) | fifths
+        curve = _errors.calibration(held, labels, self._focus)
+        return _errors.confusion(held, labels) | {"calibration": curve}
+
+    def worst(self) -> Iterator[dict[str, Any]]:
+        held, fitting = self._held, self._fitting
+        table, labels = fitting.test or (fitting.table, fitting.labels)
+        for place in _errors.worst(held, self._labels is not None, _ROWS):
+            row, said = held.rows[place], held.model.values[place]
+            shown = self._row(table, labels, row) | {"predicted": self._value(said)}
+            if held.model.chances is not None:
+                shown["chance"] = held.model.chances[place, int(said)]
+            yield shown
+
+    def example(self) -> dict[str, Any]:
+        """One training row's prediction, by its columns and beside the rows most like it."""
+        table, labels, row = self._fitting.table, self._fitting.labels, self._sample[0]
+        query = take(table, np.array([row]))
+        shares = self._model.contributions(query).iloc[0]
+        own = shares.iloc[:-1][shares.iloc[:-1] != 0].sort_values(key=abs, ascending=False)
+        nearest = [other for other in self._model.explain(query, _ROWS).nearest[0] if other != row]
+        return self._row(table, labels, row) | {
+            "predicted": self._value(self._table.values(self._table.patterns(query))[0]),
+            "baseline": shares.iloc[-1],
+            "total": shares.sum(),
+            "shares": [(*self._cells(query, [n])[0], own[n]) for n in own.index[:_ROWS]],
+            "more": len(own.iloc[_ROWS:]),
+            "rest": own.iloc[_ROWS:].sum(),
+            "nearest": [self._row(table, labels, other) for other in nearest[: _ROWS - 1]],
+        }
+
+    def _value(self, value: float) -> object:
+        return figures.number(value, 5) if self._labels is None else self._labels[int(value)]
+
+    def _cells(self, row: Patterns, names: Any) -> list[tuple[str, str]]:
+        written = self._table.coder.shown(row).iloc[0]
+        places = [cells.find(written.index, name) for name in names]
+        return [
+            (name, "" if at is None else figures.cell(written.iloc[at], 160))
+            for name, at in zip(names, places, strict=True)
+        ]
+
+    def _row(self, table: Patterns, labels: Any, row: int) -> dict[str, Any]:
+        one = take(table, np.array([row]))
+        has = self._table.coder.shown(one).columns
+        names = [name for name in self._sizes.index if cells.find(has, name) is not None]
+        truth = self._table.target.read(labels.iloc[[row]])[0]
+        return {
+            "row": row,
+            "truth": labels.iloc[row]
+            if truth < 0 and self._labels is not None
+            else self._value(truth),
+            "cells": self._cells(one, names[:_CELLS] or has[:_CELLS]),
+        }
+
+    def settings(self) -> list[tuple[str, str]]:
+        """The fitted estimator's own, whether they were tuned, given or left as they were."""
+        estimator = self._table.estimator
+        if isinstance(record_of(estimator), Blended):
+            return []
+        given = estimator.get_params(deep=False)
+        names = {"C", "alpha", "epsilon", "n_neighbors", "n_centers", *self._fitting.choices.params}
+        found = {name: given[name] for name in sorted(names) if given.get(name) is not None}
+        for name in "kernel_", "effective_metric_", "bandwidth_", "gamma_":
+            found |= {name[:-1]: getattr(estimator, name)} if hasattr(estimator, name) else {}
+        return [(name, figures.rounded(" ".join(str(v).split()))) for name, v in found.items()]
+
+    def search(self) -> dict[str, Any] | None:
+        """The candidates' scores, with errors in the target's units."""
+        if not self._outcome.search:
+            return None
+        grid, metric = _results.grid_of(self._outcome.search), METRICS[self._fitting.metric]
+        title, scores = "AUC" if metric.needs_chances else metric.title, grid.cells
+        if self._labels is None:
+            title = "MAE" if title == "MAE" else "RMSE"
+            scores = (-scores) ** (1 if title == "MAE" else 0.5) * self._outcome.search_unit
+            title += " of the logarithm" * self._fitting.choices.log_target
+        return {"grid": grid._replace(cells=scores), "title": title}
+
+
+def _ticks(effect: Effect) -> list[tuple[float, str]]:
+    if effect.kind == "weekday":
+        return list(enumerate(_WEEK))
+    if effect.kind != "date":
+        return []
+    days = np.unique(np.linspace(*effect.values[[0, -1]], 7)[1::2].round()).astype(int)
+    return [(day, str(np.datetime64(int(day), "D"))) for day in days]
 
 
 def page(fitting: Fitting, outcome: Outcome, source: str) -> str:
     """The HTML. Every value is escaped, and the page may load and run nothing."""
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "number": figures.number,
+        "count": "{:,}".format,
+        "percent": "{:.0%}".format,
+    }
     template = resources.files("mercer.plot").joinpath("report.html").read_text("utf-8")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Such as glyphs that the font lacks.
-        pictures = list(_pictures(fitting, outcome))
-    titles = {name: metric.title for name, metric in METRICS.items()}
-    render = jinja2.Environment(autoescape=True).from_string(template).render
-    return render(source=source, pictures=pictures, titles=titles, **outcome.model.summary_)
+    summary = outcome.model.summary_
+    return environment.from_string(template).render(
+        summary | {"decisions": grouped([Decision(**said) for said in summary["decisions"]])},
+        page=_Page(fitting, outcome),
+        source=source,
+        tested=bool(fitting.test),
+        titles={name: metric.title for name, metric in METRICS.items()},
+        colours=_style.COLOURS,
+        size=(_charts.WIDTH, _charts.HEIGHT),
+    )

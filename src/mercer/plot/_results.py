@@ -1,10 +1,9 @@
-"""Pictures of a search, an explanation and held-out predictions."""
+"""Pictures of a search and of an explanation."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from mercer._rkhs.explain import Explanation
@@ -12,28 +11,47 @@ from mercer._search.search import deciding_scores
 from mercer.plot import _style
 
 
+class Grid(NamedTuple):
+    """A search's mean scores over two parameters, and the place of the one that it chose."""
+
+    up: str
+    across: str
+    rows: list[str]
+    columns: list[str]
+    cells: np.ndarray
+    best: tuple[int, int]
+
+
+def grid_of(result: Any) -> Grid:
+    """Where more parameters vary, a cell has its best score over them."""
+    scores, tried = deciding_scores(result.cv_results_, result.refit), result.cv_results_["params"]
+    steps = {name: _steps(tried, name) for name in sorted({name for p in tried for name in p})}
+    across, up = [*sorted(steps, key=lambda name: len(steps[name]) == 1), "", ""][:2]
+    rows, columns = (steps.get(name, ["None"]) for name in (up, across))
+    places = [(rows.index(_text(p.get(up))), columns.index(_text(p.get(across)))) for p in tried]
+    cells = np.full((len(rows), len(columns)), np.nan)
+    for at, score in zip(places, scores, strict=True):
+        cells[at] = np.fmax(cells[at], score)
+    chosen = result.best_index_ if hasattr(result, "best_index_") else np.nanargmax(scores)
+    return Grid(up, across, rows, columns, cells, places[chosen])
+
+
 def search(result: Any, *, ax: Any = None) -> Any:
-    """A heat map of a search's mean scores over its first two parameters, with the best boxed.
+    """A heat map of a search's mean scores over its first two parameters, with its choice boxed.
 
     Where more parameters vary, a cell shows its best score over them.
     """
-    table, ax = result.cv_results_, _style.axes(ax)
-    scores, tried = deciding_scores(table, result.refit), table["params"]
-    steps = {name: _steps(tried, name) for name in sorted({name for p in tried for name in p})}
-    across, up = [*sorted(steps, key=lambda name: len(steps[name]) == 1), "", ""][:2]
-    ticks = [steps.get(name, ["None"]) for name in (up, across)]
-    cells = np.full([len(values) for values in ticks], np.nan)
-    for candidate, score in zip(tried, scores, strict=True):
-        at = ticks[0].index(_text(candidate.get(up))), ticks[1].index(_text(candidate.get(across)))
-        cells[at] = np.fmax(cells[at], score)
+    (up, across, rows, columns, cells, (row, column)), ax = grid_of(result), _style.axes(ax)
     # Hopeless corners would otherwise take up all the colours.
     low, high = np.nanquantile(cells, [0.15, 1.0])
     ax.imshow(cells, "Blues", vmin=low, vmax=high, origin="lower", aspect="auto")
-    _annotate(ax, cells, (low + high) / 2, "{:.3g}")
-    row, column = np.unravel_index(np.nanargmax(cells), cells.shape)
+    for (y, x), value in np.ndenumerate(cells) if max(cells.shape) <= 12 else ():
+        if not np.isnan(value):
+            ink = "white" if value > (low + high) / 2 else "black"
+            ax.text(x, y, f"{value:.3g}", ha="center", va="center", color=ink, size=8)
     ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, ec=_style.colour(1), lw=3))
-    ax.set_xticks(range(cells.shape[1]), ticks[1])
-    ax.set_yticks(*((range(cells.shape[0]), ticks[0]) if up else ([],)))
+    ax.set_xticks(range(len(columns)), columns)
+    ax.set_yticks(*((range(len(rows)), rows) if up else ([],)))
     ax.set(xlabel=across, ylabel=up)
     return ax
 
@@ -46,13 +64,6 @@ def _steps(tried: list[dict], name: str) -> list[str]:
     values: list[Any] = [candidate.get(name) for candidate in tried]
     numeric = all(isinstance(value, Real) for value in values)
     return list(dict.fromkeys(map(_text, sorted(values) if numeric else values)))
-
-
-def _annotate(ax: Axes, cells: np.ndarray, dark: float, form: str) -> None:
-    for (row, column), value in np.ndenumerate(cells) if max(cells.shape) <= 12 else ():
-        if not np.isnan(value):
-            ink = "white" if value > dark else "black"
-            ax.text(column, row, form.format(value), ha="center", va="center", color=ink, size=8)
 
 
 def explanation(told: Explanation, query: int = 0, *, ax: Any = None) -> Any:
@@ -72,22 +83,4 @@ def explanation(told: Explanation, query: int = 0, *, ax: Any = None) -> Any:
     ax.use_sticky_edges = False
     ax.margins(x=0.15)
     ax.set_xlabel("nearest rows: " + ", ".join(map(str, told.nearest[query])))
-    return ax
-
-
-def held_out(truth: np.ndarray, predicted: np.ndarray, labels: Any, ax: Axes) -> Axes:
-    """Predictions against the truth: a scatter, or with `labels` a table of counts."""
-    if labels is None:
-        ax.scatter(truth[:3000], predicted[:3000], s=10, alpha=0.5, color=_style.colour(0))
-        ax.axline((truth[0], truth[0]), slope=1, color="black", linewidth=1)
-    else:
-        counts = np.zeros((len(labels),) * 2)
-        np.add.at(counts, (predicted.astype(int), truth.astype(int)), 1)
-        ax.imshow(counts, "Blues", aspect="auto", origin="lower")
-        _annotate(ax, counts, counts.max() / 2, "{:.0f}")
-        if len(labels) <= 30:
-            names = [_style.literal(label, 14) for label in labels]
-            ax.set_xticks(range(len(labels)), names, rotation=45 * (len(labels) > 5))
-            ax.set_yticks(range(len(labels)), names)
-    ax.set(xlabel="true", ylabel="predicted")
     return ax

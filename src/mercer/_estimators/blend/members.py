@@ -36,7 +36,7 @@ from mercer.kernels._space import Space
 #: The rows that widths are learnt from, unless the user says otherwise.
 LEARNING_ROWS = 12 * BLOCK_ROWS
 # The directions that are kept, and the rows whose gradients show them.
-_DIRECTIONS, _SLOPES = 3, 1500
+_DIRECTIONS, _SLOPES = 3, 800
 _VIEWS = "steps", "smooth", "directions", "strings"
 
 
@@ -84,9 +84,6 @@ class Teacher(NamedTuple):
     def _rows(self, X: Patterns) -> Observations:
         return Observations(X, self.Y[:, self.outputs], self.weights, np.zeros(len(self.Y)))
 
-    def random_blocks(self, X: Patterns) -> list[Observations]:
-        return self._rows(X).take(slice(self.most)).blocks(BLOCK_ROWS, 0)
-
     def local_blocks(self, X: Patterns, K: Operator) -> list[Observations]:
         """Blocks of similar rows. Only these show detail as fine as all the rows can resolve."""
         parts = patches.neighbourhoods(K, round(2**0.5 * BLOCK_ROWS))
@@ -94,8 +91,11 @@ class Teacher(NamedTuple):
         chosen = np.linspace(0, len(parts), count, endpoint=False).astype(int)
         return [self._rows(X).take(parts[p][: self.most]) for p in chosen]
 
-    def learn(self, start: Learnt, groups: np.ndarray, X: Patterns) -> Learnt:
-        return shared_widths(start, groups, self.random_blocks(X))
+    def learn(
+        self, start: Learnt, groups: np.ndarray, X: Patterns, size: int = BLOCK_ROWS
+    ) -> Learnt:
+        """From random blocks of that `size`."""
+        return shared_widths(start, groups, self._rows(X).take(slice(self.most)).blocks(size, 0))
 
     def train(
         self, name: str, learnt: Learnt, X: Patterns, directions: np.ndarray | None = None
@@ -106,10 +106,10 @@ class Teacher(NamedTuple):
 
 
 def of_ranks(teacher: Teacher, ranks: np.ndarray, groups: np.ndarray) -> Learnt:
-    """A Laplacian kernel, from a start under which a typical value is about a half."""
+    """A rough Laplacian kernel. Blocks of half the size take a quarter of the time."""
     count = groups.max() + 1
     start = Learnt.start(Laplacian(np.full(len(groups), 0.5 / count)), count)
-    return teacher.learn(start, groups, ranks)
+    return teacher.learn(start, groups, ranks, BLOCK_ROWS // 2)
 
 
 def of_vectors(teacher: Teacher, views: Views, groups: np.ndarray) -> Iterator[Trained]:

@@ -1,0 +1,190 @@
+"""`fit_table` as scikit-learn estimators."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import validate_data
+
+from mercer._data.frames import as_frame
+from mercer._data.patterns import Patterns, is_frame
+from mercer._data.validation import Seed, check_labels, check_numbers, seed_of
+from mercer._estimators.base import Estimator, Fitted, parameters
+from mercer._records.record import record, require, stored
+from mercer._records.storable import record_of
+from mercer._tables import cells
+from mercer._tables.entry import fit_table
+from mercer._tables.fit import FEWEST_ROWS
+from mercer._tables.model import TableModel
+
+
+@record
+class Tabled(Fitted):
+    """`columns` are the names that the model knows the columns by."""
+
+    model_: TableModel = stored("TableModel")
+    columns: list[str] = stored("list")
+
+
+@record
+class Classified(Tabled):
+    """`classes_` are in scikit-learn's order, and `places` finds each among the model's."""
+
+    classes_: np.ndarray = stored("array[classes]")
+    places: np.ndarray = stored("index<classes[classes]")
+
+    def _check(self) -> None:
+        known = getattr(self.model_, "classes_", ())
+        require(len(known) == len(self.classes_), "the classes are not those of the model")
+
+
+@parameters
+class TableEstimator(Estimator[Any]):
+    model: str = "auto"
+    drop: Iterable[str] = ()
+    categorical: Iterable[str] = ()
+    numeric: Iterable[str] = ()
+    text: Iterable[str] = ()
+    sequence: Iterable[str] = ()
+    missing: Iterable[str] = ()
+    date_format: str | None = None
+    impute: str = "median"
+    max_categories: int = 50
+    scale: bool = True
+    kernel: Any = None
+    params: Mapping[str, Any] | None = None
+    tune_rows: int | None = None
+    centers: int | None = None
+    exact: bool = False
+    metric: str | None = None
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    random_state: Seed = 0
+
+    _parameter_constraints: dict = {}  # `fit_table` checks them.
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _frame(self, X: Patterns, *, reset: bool) -> pd.DataFrame:
+        """X with named columns. Those of an array are the fit's, or else x0, x1 and so on."""
+        if sparse.issparse(X):
+            raise TypeError("A table model takes no sparse matrix. Use SVC or KernelRidge.")
+        if is_frame(X := as_frame(X, records=True)):
+            return validate_data(self, X, skip_check_array=True) if reset else X
+        X = np.array(X, object) if isinstance(X, list) and _has_text(X) else X
+        X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = [f"x{j}" for j in range(X.shape[1])] if reset else self._learnt.columns
+        return pd.DataFrame(X, columns=names)
+
+    def _fitted(self, frame: pd.DataFrame, y: np.ndarray, name: object, task: str) -> Any:
+        """The fields of `Tabled`."""
+        if len(y) < FEWEST_ROWS:
+            raise ValueError(f"A table needs {FEWEST_ROWS} rows, but n_samples = {len(y)}.")
+        columns, target = [*map(str, frame.columns)], "y" if name is None else str(name)
+        while cells.find(columns, target) is not None:
+            target += " (target)"
+        table = frame.set_axis(columns, axis=1).assign(**{target: y})
+        options = self.get_params(deep=False) | {"random_state": seed_of(self.random_state)}
+        return {"model_": fit_table(table, target, task=task, **options), "columns": columns}
+
+
+def _has_text(rows: list) -> bool:
+    return np.asarray(rows).dtype.kind == "U"
+
+
+class TableClassifier(ClassifierMixin, TableEstimator):
+    """`fit_table` for classes, as an estimator that takes raw columns.
+
+    The parameters are those of `fit_table`. Any `group`, `time` or `weight` is a column of X.
+
+    Attributes
+    ----------
+    model_ : TableModel
+        It has the held-out scores, the importances and the explanations.
+    classes_ : array
+
+    Examples
+    --------
+    >>> rows = [{"colour": ["red", "blue"][i % 2], "size": i % 7} for i in range(24)]
+    >>> labels = [["stop", "go"][i % 2] for i in range(24)]
+    >>> TableClassifier().fit(rows, labels).predict([{"size": 3, "colour": "blue"}]).tolist()
+    ['go']
+    """
+
+    _record_type = Classified
+
+    def fit(self, X: Patterns, y: ArrayLike) -> Self:
+        """X is a DataFrame of pandas or polars, a list of dicts, or an array."""
+        self._forget()
+        frame = self._frame(X, reset=True)
+        labels = check_labels(self, y, len(frame))
+        fields = self._fitted(frame, labels, getattr(y, "name", None), "classification")
+        classes, known = np.unique(labels), fields["model_"].classes_
+        if len(known) != len(classes):
+            raise ValueError(
+                f"The labels {cells.listed(classes)} read as {cells.listed(known)}: some mean "
+                "missing, or differ only in their spelling. Drop or rename them."
+            )
+        places = record_of(fields["model_"]).target.read(pd.Series(classes)).astype(int)
+        self._adopt(Classified(**fields, classes_=classes, places=places))
+        return self
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        fit, table = self._learnt, record_of(self._learnt.model_)
+        numbers = table.values(table.patterns(self._frame(X, reset=False)))
+        return fit.classes_[np.argsort(fit.places)[numbers]]
+
+    def predict_proba(self, X: Patterns) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        fit = self._learnt
+        return fit.model_.predict_proba(self._frame(X, reset=False))[:, fit.places]
+
+
+@parameters
+class TableRegressor(RegressorMixin, TableEstimator):
+    """`fit_table` for numbers, as an estimator that takes raw columns.
+
+    The parameters are those of `fit_table`. Any `group`, `time` or `weight` is a column of X.
+
+    Attributes
+    ----------
+    model_ : TableModel
+        It has the held-out scores, the importances and the explanations.
+
+    Examples
+    --------
+    >>> rows = [{"colour": ["red", "blue"][i % 2], "size": i % 7} for i in range(24)]
+    >>> prices = [10 * (i % 2) + i % 7 for i in range(24)]
+    >>> TableRegressor().fit(rows, prices).predict([{"size": 3, "colour": "blue"}]).round()
+    array([13.])
+    """
+
+    scale_target: bool = True
+    log_target: bool = False
+
+    _record_type = Tabled
+
+    def fit(self, X: Patterns, y: ArrayLike) -> Self:
+        """X is a DataFrame of pandas or polars, a list of dicts, or an array."""
+        self._forget()
+        frame = self._frame(X, reset=True)
+        targets = check_numbers(self, y, len(frame))
+        self._adopt(Tabled(**self._fitted(frame, targets, getattr(y, "name", None), "regression")))
+        return self
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        return self._learnt.model_.predict(self._frame(X, reset=False))
+
+    def predict_interval(self, X: Patterns, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends, which covered that share of the held-out rows."""
+        return self._learnt.model_.predict_interval(self._frame(X, reset=False), level)
