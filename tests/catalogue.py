@@ -169,7 +169,15 @@ CATALOGUE = {
     "SVR-learnt": fitted(m.SVR(gamma="learn"), X, Y),
     "NadarayaWatson-learnt": fitted(m.NadarayaWatson("learn"), X, Y),
     "additive_chi2": fitted(m.SVR(kernel="additive_chi2"), X + 1, Y),
-    "TableModel": (lambda: m.fit_table(TABLE.assign(y=LABELS), "y"), TABLE),
+    "TableModel": (lambda: m.fit_table(TABLE.assign(y=LABELS), "y", model="svm"), TABLE),
+    "TableClassifier": (lambda: m.TableClassifier().fit(TABLE, LABELS), TABLE),
+    "TableRegressor": (lambda: m.TableRegressor(drop=["note"]).fit(TABLE, np.exp(Y)), TABLE),
+    "TableModel-blend": (
+        lambda: m.fit_table(
+            TABLE.assign(y=Y, kind=LABELS), "y", test=TABLE.assign(y=Y, kind=LABELS)
+        ),
+        TABLE.assign(kind=LABELS),
+    ),
     "TableModel-regression": (
         lambda: m.fit_table(TABLE.assign(y=Y), "y", model="nw", drop=["note"]),
         TABLE,
@@ -179,7 +187,7 @@ CATALOGUE = {
         DRESSED,
     ),
     "TableModel-sparse": (
-        lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Choices()).run().model,
+        lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Choices("svm")).run().model,
         CSR,
     ),
 }

@@ -24,6 +24,8 @@ ESTIMATORS = [
     mercer.KNeighborsRegressor(),
     mercer.NadarayaWatson(),
     mercer.GaussianProcessRegressor(),
+    mercer.TableClassifier(tune_rows=0),
+    mercer.TableRegressor(tune_rows=0),
 ]
 
 

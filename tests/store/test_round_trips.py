@@ -28,7 +28,9 @@ def assert_same(a, b):
     assert type(a) is type(b) or (sparse.issparse(a) and sparse.issparse(b))
     if isinstance(a, BaseEstimator | mercer.KernelExpansion | mercer.TableModel):
         a, b = ({k: v for k, v in x.__getstate__().items() if k != "scorer_"} for x in (a, b))
-    elif dataclasses.is_dataclass(a) or hasattr(a, "split") != isinstance(a, str):
+    elif dataclasses.is_dataclass(a):
+        a, b = ({f.name: getattr(x, f.name) for f in dataclasses.fields(x)} for x in (a, b))
+    elif hasattr(a, "split") != isinstance(a, str):
         a, b = vars(a), vars(b)
     if isinstance(a, dict):
         assert a.keys() == b.keys()

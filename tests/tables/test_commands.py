@@ -200,7 +200,7 @@ def test_a_users_text_stays_text():
     assert "\x1b" not in printed and "[red]" in printed and "<img src=x>[b]" in printed
     page = Path("r.html").read_text()
     assert "<script" not in page and "<img src=x" not in page and "&lt;script&gt;" in page
-    assert page.count('src="data:image/png') == 4 and not re.search("https?://", page)
+    assert "<svg" in page and not re.search("https?://", page)
     predicted = {row[0] for row in rows(command("predict", "m", "t.csv").out)[1:]}
     assert predicted == {"'" + hostile["yes"], hostile["no"]}
 
@@ -220,6 +220,8 @@ def test_flags_override_decisions():
 def test_a_large_table_is_sent_to_centres(monkeypatch):
     monkeypatch.setitem(mercer._tables.machines._MOST_EXACT, "svm", 50)
     fit = "fit", "clean.csv", "--target", "weight", "--tune-rows", 0
+    monkeypatch.setitem(mercer._tables.machines._MOST_EXACT, "auto", 50)
+    assert "--centers" in command(*fit, "--model", "svm", fails=True).err
     assert "--centers" in command(*fit, fails=True).err
     assert "KernelRidge on 9 centres" in command(*fit, "--centers", 9, "-o", "m").out
     found = pd.read_csv(io.StringIO(command("predict", "m", "clean.csv", "--interval", 0.9).out))

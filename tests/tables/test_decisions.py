@@ -112,12 +112,12 @@ def test_a_kernel_may_name_columns():
 @pytest.mark.parametrize(
     ("file", "flags", "bound"),
     [
-        ("titanic.csv", ["Survived"], 0.79),
+        ("titanic.csv", ["Survived", "--tune-rows", 350], 0.79),
         ("penguins.csv", ["species"], 0.97),
         ("adult.csv", ["income", "--param", "probability=False", "--tune-rows", 1500], 0.845),
         ("sms_spam.csv", ["label"], 0.98),
         ("splice.csv", ["class", "--drop", "name", "--param", "C=4"], 0.95),
-        ("abalone.csv.xz", ["Class_Rings"], 2.25),
+        ("abalone.csv.xz", ["Class_Rings", "--model", "svm"], 2.25),
     ],
 )
 def test_real_tables(file, flags, bound):

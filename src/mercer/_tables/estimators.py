@@ -67,7 +67,7 @@ class TableEstimator(Estimator[Any]):
     weight: str | None = None
     random_state: Seed = 0
 
-    _parameter_constraints: dict = {}  # `fit_table` checks them.
+    _parameter_constraints = {"model": [str]}  # `fit_table` checks the others.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -82,7 +82,7 @@ class Fitting:
         blank: Coder = SparseCoder(0, np.empty(0, int), np.empty(0))
         if is_frame(table):
             blank = ColumnCoder(kinds.decide(table, choices), choices.missing)
-        self.no_blend = machines.why_no_blend(choices, blank, table) if choices.blends else ""
+        self.no_blend = machines.why_no_blend(choices, self.classifies, blank, table)
         if self.no_blend:
             self.choices = choices = dataclasses.replace(choices, model="svm")
         self.coder = blank.learn(take(table, self.rows), choices)

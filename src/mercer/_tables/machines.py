@@ -27,7 +27,7 @@ from mercer._search.search import automatic_search
 from mercer._solvers.linear.patches import MOST_EXACT
 from mercer._tables import metrics
 from mercer._tables.choices import Choices, Decision
-from mercer._tables.coders import NARROW, Coder
+from mercer._tables.coders import NARROW, Coder, ColumnCoder
 from mercer._tables.metrics import Guesses
 from mercer._tables.splits import FOLDS
 from mercer.kernels import Kernel
@@ -52,8 +52,10 @@ _TUNE_ROWS = {"svm": 4000, "ridge": 2000, "logistic": 1500, "knn": 20_000, "nw":
 _MOST_CALIBRATED = 60_000
 
 
-def why_no_blend(choices: Choices, blank: Coder, table: Patterns) -> str:
+def why_no_blend(choices: Choices, classifies: bool, blank: Coder, table: Patterns) -> str:
     """What makes "auto" mean the SVM, if anything does."""
+    if not choices.blends:
+        return ""
     flags = {
         "--kernel": choices.kernel is not None,
         "--param": choices.params,
@@ -64,7 +66,10 @@ def why_no_blend(choices: Choices, blank: Coder, table: Patterns) -> str:
     }
     if given := [flag for flag, is_given in flags.items() if is_given]:
         return f"{given[0]} is for a single machine"
-    if blank.string_kernels() and table.shape[0] > MOST_EXACT:
+    strings = blank.string_kernels()
+    if classifies and isinstance(blank, ColumnCoder) and len(strings) == len(blank.used):
+        return "strings have no widths to learn"
+    if strings and table.shape[0] > MOST_EXACT:
         return f"a blend takes strings in up to {MOST_EXACT:,} rows"
     is_wide = not is_frame(table) and len(np.unique(table.indices)) > NARROW
     return f"a blend takes up to {NARROW} of LIBSVM's features" * is_wide

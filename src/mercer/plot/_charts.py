@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from mercer._tables.figures import number
 
 WIDTH, HEIGHT = 320, 220
-_RIGHT, _TOP, _BOTTOM, _LETTER = WIDTH - 26, 8, HEIGHT - 22, 6.4
+_RIGHT, _TOP, _BOTTOM, _LETTER = WIDTH - 26, 8, HEIGHT - 22, 7.0
 
 Points = tuple[np.ndarray, np.ndarray]
 
@@ -52,7 +52,7 @@ def chart(
     marks = [*lines, *(points for points in (dots, guide) if points)]
     xs, ys = (np.concatenate([points[side] for points in marks]) for side in (0, 1))
     (x0, x1, x_ticks), (y0, y1, y_ticks) = _scale(across, xs, 4), _scale(up, ys, 5)
-    left = 10 + _LETTER * max((len(text) for _, text in y_ticks), default=0)
+    left = 12 + _LETTER * max((len(text) for _, text in y_ticks), default=0)
     if sum(len(text) + 2 for _, text in x_ticks) * _LETTER > _RIGHT - left:
         x_ticks = x_ticks[::2]
 

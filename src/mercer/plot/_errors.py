@@ -49,7 +49,8 @@ def fifths(held: HeldOut, model: Table) -> list[Fifth]:
         inside = np.abs(warped) / held.model.sizes <= model.errors[rank - 1]
     return [
         Fifth(
-            *said[rows[[0, -1]]],
+            said[rows[0]],
+            said[rows[-1]],
             np.average(np.abs(errors[rows]), weights=held.weights[rows]),
             np.average(errors[rows], weights=held.weights[rows]),
             None if inside is None else inside[rows].mean(),

@@ -1,11 +1,13 @@
 """A fit as one HTML page that needs nothing else. All of it is drawn from the fitted model."""
 
+import re
 from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 
 from mercer._data.patterns import Patterns, take
 from mercer._estimators.blend.record import Blended
@@ -21,7 +23,7 @@ from mercer.plot._charts import Axis, chart
 # The columns whose importance is shown, whose effect is, and whose cells are.
 _IMPORTANT, _EFFECTS, _CELLS = 12, 6, 4
 # The most classes in one chart, the rows in a list, and those that show a column's range.
-_CURVES, _ROWS, _SAMPLE = 4, 6, 1000
+_CURVES, _ROWS, _SAMPLE = 6, 6, 1000
 _WEEK = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 
 
@@ -53,21 +55,28 @@ class _Page:
     def _effect(self, effect: Effect) -> dict[str, Any]:
         outputs, names, title = [0], [], self._table.target.name
         if self._labels is not None:
-            classes, moves = self._table.estimator.classes_, np.ptp(effect.scores, axis=0)
-            most = np.sort(np.argsort(-moves)[:_CURVES]).tolist()
-            outputs = [self._focus] if len(self._labels) == 2 else most
+            classes = self._table.estimator.classes_
+            counts = np.bincount(self._fitting.y[self._fitting.rows].astype(int))[classes]
+            commonest = np.sort(np.argsort(-counts, kind="stable")[:_CURVES]).tolist()
+            outputs = [self._focus] if len(classes) == 2 else commonest
             names = list(self._labels[classes[outputs]])
-            title = f"{self.explained} of " + (f"{names[0]}" if len(names) == 1 else "the class")
+            whose = "each class" if len(classes) <= _CURVES else f"the {_CURVES} commonest classes"
+            title = f"{self.explained} of {names[0] if len(names) == 1 else whose}"
         scores = effect.scores[:, outputs]
         shown = {"name": effect.name, "title": title, "classes": names * (len(names) > 1)}
         if effect.kind == "categorical":
             low = min(scores.min(), 0)
-            bars = zip(
-                effect.values, scores, (scores - low) / (scores.max() - low or 1), strict=True
-            )
-            return shown | {"bars": list(bars)}
+            lengths = (scores - low) / (scores.max() - low or 1)
+            spelt = self._spellings(effect.name)
+            values = [spelt.get(value, value) for value in effect.values]
+            return shown | {"bars": list(zip(values, scores, lengths, strict=True))}
         lines = [(effect.values, column) for column in scores.T]
         return shown | {"chart": chart(Axis("", _ticks(effect)), Axis(title), lines)}
+
+    def _spellings(self, name: str) -> dict[str, str]:
+        """Each category as the table first writes it."""
+        written, missing = cells.texts(self._fitting.table[name])[1], self._fitting.choices.missing
+        return {cells.category(text, missing): text for text in written[::-1]} | {"": ""}
 
     def errors(self) -> dict[str, Any]:
         held, labels = self._held, self._labels
@@ -158,8 +167,15 @@ def _ticks(effect: Effect) -> list[tuple[float, str]]:
         return list(enumerate(_WEEK))
     if effect.kind != "date":
         return []
-    days = np.unique(np.linspace(*effect.values[[0, -1]], 7)[1::2].round()).astype(int)
+    days = np.unique(np.linspace(effect.values[0], effect.values[-1], 7)[1::2].round()).astype(int)
     return [(day, str(np.datetime64(int(day), "D"))) for day in days]
+
+
+def _with_whole_numbers(text: str) -> Markup:
+    """Escaped text in which no line breaks within a number."""
+    pieces = re.split(r"(\d[\d,.]{1,18}\d)", text)
+    wrapped = Markup('<span class="whole">{}</span>').format
+    return Markup().join(wrapped(piece) if at % 2 else piece for at, piece in enumerate(pieces))
 
 
 def page(fitting: Fitting, outcome: Outcome, source: str) -> str:
@@ -168,6 +184,7 @@ def page(fitting: Fitting, outcome: Outcome, source: str) -> str:
     environment.filters |= {
         "number": figures.number,
         "count": "{:,}".format,
+        "whole": _with_whole_numbers,
         "percent": "{:.0%}".format,
     }
     template = resources.files("mercer.plot").joinpath("report.html").read_text("utf-8")

@@ -105,7 +105,9 @@ class BlendClassifier(ClassifierMixin, Blend):
         classes, codes = np.unique(y, return_inverse=True)
         mix, Y = ClassMix.targets(codes, weights)
         two = len(classes) == 2  # Then one indicator says all.
-        teacher = Teacher(Y, weights, slice(int(two), None), self.tune_rows)
+        teacher = Teacher(
+            Y, weights, slice(int(two), None), self.tune_rows, max(len(classes) - 1, 1)
+        )
         commonest = np.argsort(-mix.shares, kind="stable")[: 1 if two else _ENCODED]
         fields, answers = self._members(take(X, rows), teacher, Y[:, commonest])
         mix = mix.fitted(answers, codes, weights)

@@ -2,6 +2,7 @@
 
     steps       a Laplacian kernel of the ranks, with a learnt width for each column
     smooth      a Matern kernel of the scores, likewise
+    plain       the same with one width for all, if the rows are few
     directions  the first again, with the directions along which the second changes most
     strings     the sum of the string columns' kernels, each with a learnt weight
 
@@ -37,7 +38,12 @@ from mercer.kernels._space import Space
 LEARNING_ROWS = 12 * BLOCK_ROWS
 # The directions that are kept, and the rows whose gradients show them.
 _DIRECTIONS, _SLOPES = 3, 800
-_VIEWS = "steps", "smooth", "directions", "strings"
+# On tables of pure noise, a learnt parameter flatters the leave-one-out errors about as much as
+# this many coefficients of a linear fit would. The leverage that follows has a ceiling.
+_OPTIMISM, _MOST_LEVERAGE = 2.0, 0.75
+_VIEWS = "steps", "smooth", "plain", "directions", "strings"
+# With so few rows for each width, and in all, equal widths may beat learnt ones.
+_SCARCE, _MOST_SCARCE = 40, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,7 @@ class Member(Value):
         """What its kernel sees of the rows X."""
         if self.directions is not None:
             return _with_directions(views, self.directions)
-        return {"steps": views.ranks, "smooth": views.scores, "strings": X}[self.name]
+        return {"steps": views.ranks, "strings": X}.get(self.name, views.scores)
 
 
 def _with_directions(views: Views, directions: np.ndarray) -> np.ndarray:
@@ -74,12 +80,16 @@ class Trained(NamedTuple):
 
 
 class Teacher(NamedTuple):
-    """Targets of rows in random order. Kernels are learnt from `outputs` of at `most` so many."""
+    """Targets of rows in random order. Kernels are learnt from `outputs` of at `most` so many.
+
+    So many of those outputs are `independent` evidence.
+    """
 
     Y: np.ndarray
     weights: np.ndarray
     outputs: slice
     most: int
+    independent: int = 1
 
     def _rows(self, X: Patterns) -> Observations:
         return Observations(X, self.Y[:, self.outputs], self.weights, np.zeros(len(self.Y)))
@@ -102,7 +112,10 @@ class Teacher(NamedTuple):
     ) -> Trained:
         found = patches.solve(learnt.kernel._operator(X), self.Y, self.weights, learnt.noise)
         member = Member(name, learnt.kernel, learnt.noise, found.patches, directions)
-        return Trained(member, found.left_out, found.certificate)
+        # The kernel has seen every target, so each row has some leverage on its own prediction.
+        leverage = min(_OPTIMISM * learnt.freedom / len(self.Y) / self.independent, _MOST_LEVERAGE)
+        left_out = self.Y - (self.Y - found.left_out) / (1 - leverage)
+        return Trained(member, left_out, found.certificate)
 
 
 def of_ranks(teacher: Teacher, ranks: np.ndarray, groups: np.ndarray) -> Learnt:
@@ -124,15 +137,17 @@ def of_vectors(teacher: Teacher, views: Views, groups: np.ndarray) -> Iterator[T
     matern = Learnt.start(Matern(1.5, np.full(len(groups), (3.0 * count) ** 0.5)), count)
     yield (smooth := teacher.train("smooth", teacher.learn(matern, groups, scores), scores))
 
+    if len(scores) <= min(_SCARCE * count, _MOST_SCARCE):
+        alike = teacher.learn(Learnt.start(matern.kernel, 1), 0 * groups, scores)
+        yield teacher.train("plain", alike, scores)
+
     directions = _steepest(smooth.member, scores)
     X, added = _with_directions(views, directions), directions.shape[1]
     shifts = np.append(coarse.shifts - 0.5, np.full(added, coarse.shifts.mean()))
     wider = Learnt(Laplacian(np.full(X.shape[1], 0.5 / count)), shifts, coarse.noise)
     learnt = teacher.learn(wider, np.append(groups, count + np.arange(added)), X)
-    found, Y = teacher.train("directions", learnt, X, directions), teacher.Y
-    # The directions have seen every target, so each row has some leverage on its own prediction.
-    leverage = min(count / len(Y), 1) / 2
-    yield found._replace(left_out=Y - (Y - found.left_out) / (1 - leverage))
+    freedom = learnt.freedom + teacher.independent * count / 4  # The directions were learnt too.
+    yield teacher.train("directions", learnt._replace(freedom=freedom), X, directions)
 
 
 def of_strings(teacher: Teacher, kernel: Kernel, X: Patterns) -> Trained:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import optimize
 
 from mercer._estimators.blend import members
 from mercer._estimators.blend.members import Member, Teacher
@@ -13,6 +14,7 @@ from mercer._records.storable import Value
 
 # The rows that it rests on, and those that its widths are learnt from.
 _ROWS, _LEARNING_ROWS = 2800, 1400
+_DOUBT = np.array([1.0, 20.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +22,14 @@ class Noise(Value):
     """Kernel ridge of the logarithms of the first rows' leave-one-out errors.
 
     It sees their ranks and what was `predicted` of them, since errors often grow with the target.
+    Ridge shrinks, so a size's logarithm is a multiple of its answer plus one of the prediction's
+    rank. Those two `slopes` make the errors likeliest under Laplace's distribution.
     """
 
     predicted: np.ndarray = stored("dense[_]")
     scale: NumberScale = stored("NumberScale")
     member: Member = stored("Member")
+    slopes: np.ndarray = stored("dense[2]")
 
     @classmethod
     def of(
@@ -42,7 +47,8 @@ class Noise(Value):
         )
         X = _patterns(ranks[:_ROWS], scale, predicted)
         learnt = members.of_ranks(teacher, X, np.append(groups, groups.max(initial=-1) + 1))
-        return cls(predicted, scale, teacher.train("steps", learnt, X).member)
+        member, left_out, _ = teacher.train("steps", learnt, X)
+        return cls(predicted, scale, member, _slopes(np.c_[left_out, X[:, -1]], sizes))
 
     def _check(self) -> None:
         require(self.member.patches.coef.shape == (len(self.predicted), 1), "the noise is damaged")
@@ -54,7 +60,19 @@ class Noise(Value):
     def sizes(self, K: Operator, ranks: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Numbers that are in proportion to the errors. K is this one's `operator`."""
         queries = _patterns(ranks, self.scale, predicted)
-        return np.exp(self.member.patches.values(K.against(queries))[:, 0])
+        answers = self.member.patches.values(K.against(queries))
+        typical = _patterns(np.zeros((1, 0)), self.scale, np.median(self.predicted)[None])[0, 0]
+        return np.exp(np.c_[answers, queries[:, -1] - typical] @ self.slopes)
+
+
+def _slopes(A: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    A, sizes = A - A.mean(axis=0), np.minimum(sizes, np.quantile(sizes, 0.99))
+
+    def loss(slopes: np.ndarray) -> float:
+        # The common factor is profiled out. With few rows, the penalty keeps the sizes equal.
+        return len(A) * np.log(np.mean(sizes * np.exp(-A @ slopes)) + 1e-300) + _DOUBT @ slopes**2
+
+    return optimize.minimize(loss, np.zeros(2), bounds=[(0, 2), (-1, 1)]).x
 
 
 def _patterns(ranks: np.ndarray, scale: NumberScale, predicted: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from mercer._estimators.base import Fitted
 from mercer._estimators.blend.members import Member
 from mercer._estimators.blend.mixes import ClassMix, NumberMix
 from mercer._estimators.blend.noise import Noise
-from mercer._estimators.blend.scales import Scale, Views, views_of
+from mercer._estimators.blend.scales import CategoryScale, Scale, Views, views_of
 from mercer._operators.operator import Operator
 from mercer._records.record import record, require, stored
 from mercer._rkhs.explain import Explanation, joined, summarise
@@ -45,9 +45,9 @@ class Blended(Fitted):
         require(sound and len(self.members) == len(mix.weights) > 0, "the blend's parts are wrong")
         outputs = len(mix.means if isinstance(mix, NumberMix) else mix.shares)
         shapes = {member.patches.coef.shape for member in self.members}
-        sound = shapes == {(len(self.rows), outputs)} and (
-            classes is None or len(classes) == outputs
-        )
+        encoded = {len(scale.earlier) for scale in self.scales if isinstance(scale, CategoryScale)}
+        sound = shapes == {(len(self.rows), outputs)} and encoded <= {len(self.rows)}
+        sound = sound and (classes is None or len(classes) == outputs)
         sound = sound and len(self.scales) <= self.X.shape[1]
         require(sound, "the blend's shapes are inconsistent")
         require(np.isfinite(numbers_of(self.X, len(self.scales))).all(), "a row is not finite")

@@ -14,8 +14,6 @@ from mercer._records.storable import Value
 from mercer._runtime.memory import require_memory
 
 _KNOTS = 512
-# A training row's category is encoded from the targets of the other folds only.
-_FOLDS = 5
 # A category's mean target is shrunk as if it had this many more rows of the overall mean.
 _PRIOR_ROWS = 5
 
@@ -66,12 +64,14 @@ class NumberScale(Value):
 class CategoryScale(Value):
     """An indicator for each of the first categories, and then each category's mean targets.
 
-    `means[fold, category]` is of the rows outside that fold. The last fold is empty, and the last
-    category, which is also -1, stands for any that is new.
+    The last of the `means`, which is also number -1, stands for any new category. A training row
+    has those of the `earlier` rows instead, or it would give its own target away (Prokhorenkova
+    and others, CatBoost: unbiased boosting with categorical features, NeurIPS 2018).
     """
 
     indicators: int = stored("int")
-    means: np.ndarray = stored(f"dense[{_FOLDS + 1}, categories, targets]")
+    means: np.ndarray = stored("dense[categories, targets]")
+    earlier: np.ndarray = stored("dense[_, targets]")
     scales: list[NumberScale] = stored("list")
 
     @classmethod
@@ -79,28 +79,31 @@ class CategoryScale(Value):
         cls, codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, most: int
     ) -> "CategoryScale":
         """The rows must be in random order, the commonest category first, and Y centred."""
-        codes, folds = codes.astype(int), np.arange(len(codes)) % _FOLDS
-        count = codes.max() + 1
+        count = (codes := codes.astype(int)).max() + 1
         Y = Y if count > 2 else Y[:, :0]  # Two are told apart by their indicators.
-        sums = np.zeros((_FOLDS + 1, count + 1, 1 + Y.shape[1]))
-        np.add.at(sums, (folds, codes), np.column_stack([weights, weights[:, None] * Y]))
-        others = sums.sum(axis=0) - sums
-        means = others[..., 1:] / (others[..., :1] + _PRIOR_ROWS)
-        return cls(int(min(count, most)), means, [*map(NumberScale.of, means[folds, codes].T)])
+        terms, order = np.c_[weights, weights[:, None] * Y], np.argsort(codes, kind="stable")
+        totals, before = np.zeros((count + 1, terms.shape[1])), np.empty(terms.shape)
+        np.add.at(totals, codes, terms)
+        before[order] = terms[order].cumsum(axis=0)
+        before -= terms + (totals.cumsum(axis=0) - totals)[codes]
+        means, earlier = (sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS) for sums in (totals, before))
+        earlier = earlier.round(9)  # Or the sums' rounding would rank a category's first rows.
+        return cls(int(min(count, most)), means, earlier, [*map(NumberScale.of, earlier.T)])
 
     @property
     def width(self) -> int:
         return self.indicators + len(self.scales)
 
     def _check(self) -> None:
-        _, count, targets = self.means.shape
+        count, targets = self.means.shape
         fits = 0 <= self.indicators < count and len(self.scales) == targets
+        fits = fits and self.earlier.shape[1] == targets
         fits = fits and all(isinstance(scale, NumberScale) for scale in self.scales)
         require(fits, "a category's scales are inconsistent")
 
     def views(self, codes: np.ndarray, *, trained: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        codes = np.where(codes < self.means.shape[1], codes.clip(-1), -1).astype(int)
-        means = self.means[np.arange(len(codes)) % _FOLDS if trained else -1, codes]
+        codes = np.where(codes < len(self.means), codes.clip(-1), -1).astype(int)
+        means = self.earlier[: len(codes)] if trained else self.means[codes]
         indicators = codes[:, None] == np.arange(self.indicators)
         parts = [scale.views(column) for scale, column in zip(self.scales, means.T, strict=True)]
         ranks, scores = (np.hstack([indicators, *(p[view] for p in parts)]) for view in (0, 1))
@@ -120,7 +123,7 @@ class Views(NamedTuple):
 
 
 def views_of(scales: list[Scale], X: np.ndarray, *, trained: bool = False) -> Views:
-    """Those of any rows, or of the very rows that the scales were `trained` on."""
+    """Those of any rows, or of the first rows that the scales were `trained` on."""
     ends = np.cumsum([0, *(scale.width for scale in scales)])
     require_memory(64 * len(X) * ends[-1], f"{ends[-1]:,} features of {len(X):,} rows")
     ranks, scores = np.empty((2, len(X), ends[-1]))

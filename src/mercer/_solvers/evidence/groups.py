@@ -23,11 +23,16 @@ _REACH, _NOISES = 9.0, (1e-5, 100.0)
 
 
 class Learnt(NamedTuple):
-    """`shifts` are the logarithms of the factors by which a kernel's parameters have changed."""
+    """`shifts` are the logarithms of the factors by which a kernel's parameters have changed.
+
+    `freedom` is about how many parameters the targets have determined (MacKay, Bayesian
+    interpolation, Neural Computation 4, 1992).
+    """
 
     kernel: Kernel
     shifts: np.ndarray
     noise: float
+    freedom: float = 0.0
 
     @classmethod
     def start(cls, kernel: Kernel, count: int) -> "Learnt":
@@ -75,4 +80,5 @@ def shared_widths(start: Learnt, groups: np.ndarray, blocks: list[Observations])
             bounds=bounds,
             options={"maxfun": _EVALUATIONS, "maxcor": _EVALUATIONS},
         ).x
-    return Learnt(shared.at(point[:-1]), point[:-1], float(np.exp(point[-1])))
+    freedom = min(count * point[:count].var() / _TIE**2, count) if count else 0.0
+    return Learnt(shared.at(point[:-1]), point[:-1], float(np.exp(point[-1])), freedom)

@@ -1,0 +1,189 @@
+"""The default model, on tables whose right answers are known."""
+
+import numpy as np
+import pandas as pd
+import polars
+import pytest
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_score
+from support import read_csv, rmse, shop
+
+import mercer
+from mercer import TableClassifier, TableRegressor, fit_table
+from mercer._solvers.linear import patches
+
+pytestmark = pytest.mark.filterwarnings("ignore:Column .* alone", "ignore:The model is no better")
+
+
+def fitted(frame, count, **options):
+    """The model of the first rows, scored on the rest; and those."""
+    return fit_table(frame[:count], "y", test=frame[count:], **options), frame[count:]
+
+
+def numbers(count, width, seed=0):
+    random = np.random.default_rng(seed)
+    return random, pd.DataFrame(random.normal(size=(count, width))).add_prefix("x")
+
+
+@pytest.mark.parametrize("most_exact", [1000, 0], ids=["exact", "by patches"])
+def test_steps_and_slanted_ridges_among_idle_columns(most_exact, monkeypatch):
+    for name, value in {"MOST_EXACT": most_exact, "_PATCH": 200, "_LANDMARKS": 150}.items():
+        monkeypatch.setattr(patches, name, value)
+    random, X = numbers(1100, 10)
+    truth = 2 * (X.x0 > 0.5) + np.sin(X.x1 + X.x2 - X.x3)
+    frame = X.assign(x0=np.exp(3 * X.x0), y=truth + random.normal(0, 0.1, 1100))
+    model, new = fitted(frame, 600)
+    boosted = HistGradientBoostingRegressor().fit(frame.iloc[:600, :-1], frame.y[:600])
+    assert rmse(model.predict(new), new.y) < 0.7 * rmse(boosted.predict(new.iloc[:, :-1]), new.y)
+    assert set(model.importances_.index[:4]) == {"x0", "x1", "x2", "x3"}
+    assert model.summary_["certificate"]["converged"]
+    np.testing.assert_allclose(model.explain(new[:9]).score, model.predict(new[:9]))
+    np.testing.assert_allclose(model.contributions(new[:2]).sum(axis=1), model.predict(new[:2]))
+
+
+def test_repeated_rows_give_their_shares():
+    bits = np.tile((np.arange(8)[:, None] >> np.arange(3)) & 1, (50, 1))
+    frame = pd.DataFrame(bits).assign(y=bits[:, 0] ^ (np.arange(400) < 80))
+    chances = fit_table(frame, "y", test=frame).predict_proba(frame[:8])[:, 1]
+    np.testing.assert_allclose(chances, np.where(bits[:8, 0], 0.8, 0.2), atol=0.03)
+
+
+def test_a_rare_class_gets_its_true_probabilities():
+    random, X = numbers(3000, 4)
+    truth = expit(1.5 * X.x0 - 3.7)
+    model, new = fitted(X.assign(y=random.random(3000) < truth), 1000)
+    chances = model.predict_proba(new)
+    assert rmse(chances[:, 1], truth[1000:]) < 0.4 * truth.std()
+    odds = np.log(chances[:5, 1] / chances[:5, 0])
+    np.testing.assert_allclose(model.explain(new[:5]).score, odds)
+    even = fitted(X.assign(y=truth > random.random(3000)), 500, metric="balanced_accuracy")[0]
+    assert even.summary_["score"]["value"] > 0.7
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_a_shuffled_target_teaches_nothing(task):
+    random, X = numbers(700, 15)
+    frame = X.assign(
+        place=random.integers(90, size=700).astype(str) + "x y", y=random.permutation(700) % 2
+    )
+    model, new = fitted(frame, 300, task=task, categorical="place")
+    said = model.predict(new) if task == "regression" else model.predict_proba(new)[:, 1]
+    assert "no better than the baseline" in model.summary_["warnings"][0]
+    assert rmse(said, new.y) < 0.53
+
+
+def test_intervals_follow_the_noise():
+    random, X = numbers(4600, 3)
+    noise = np.exp(0.8 * X.x1)
+    model, new = fitted(X.assign(y=3 * X.x0 + noise * random.normal(size=4600)), 800)
+    low, high = model.predict_interval(new, 0.9)
+    covered = new.y.between(low, high).groupby(pd.qcut(noise[800:], 5), observed=True).mean()
+    assert covered.between(0.82, 0.97).all() and covered.mean() == pytest.approx(0.9, abs=0.005)
+
+
+def test_a_timestamp_gives_its_hour_and_weekday():
+    when = pd.Series(pd.date_range("2024-01-01", periods=700, freq="h"))
+    y = 10 * when.dt.hour.between(8, 17) * (when.dt.weekday < 5)
+    frame = pd.DataFrame(
+        {"when": when.dt.strftime("%d %b %Y %H:%M"), "y": y + np.arange(700) % 5 / 9}
+    )
+    model, new = fitted(frame, 504)
+    assert rmse(model.predict(new), new.y) < 0.2 * new.y.std()
+
+
+def test_missing_cells_and_rare_categories_say_something():
+    random, X = numbers(1000, 2)
+    gaps, shops = random.random(1000) < 0.3, random.integers(60, size=1000)
+    y = 2 * gaps + random.normal(size=60)[shops] + random.normal(0, 0.1, 1000)
+    frame = X.assign(x0=X.x0.mask(gaps), shop=shops, y=y)
+    model, new = fitted(frame, 700, categorical="shop", max_categories=5)
+    assert rmse(model.predict(new), new.y) < 0.4
+    with pytest.warns(UserWarning, match="unseen in training"):
+        assert abs(model.predict(new.assign(shop=99)).mean() - new.y.mean()) < 0.5
+
+
+def test_text_beside_numbers_adds_to_them():
+    random, X = numbers(400, 1)
+    good = random.random(400) < 0.5
+    notes = [
+        f"visit {i} was really {['awful', 'lovely'][int(g)]} they said" for i, g in enumerate(good)
+    ]
+    model, new = fitted(X.assign(note=notes, y=X.x0 + 2 * good), 200)
+    assert rmse(model.predict(new), new.y) < 0.4
+    np.testing.assert_allclose(model.explain(new[:3]).score, model.predict(new[:3]))
+
+
+def test_units_do_not_matter_and_weights_do():
+    frame = shop(150).drop(columns="sold").rename(columns={"weight": "y"})
+    plain = fitted(frame, 100)[0].predict(frame)
+    other = frame.assign(y=frame.y * 1e6 - 3e9, **{"unit price": frame["unit price"] / 1e5 + 7})
+    np.testing.assert_allclose((fitted(other, 100)[0].predict(other) + 3e9) / 1e6, plain, atol=1e-3)
+    mixed = pd.concat([frame.assign(w=99), frame.assign(y=frame.y + 5, w=1)])
+    weighted = fit_table(mixed, "y", weight="w", test=frame)
+    assert abs(weighted.predict(frame).mean() - frame.y.mean()) < 0.2
+
+
+def test_mae_aims_at_the_median():
+    random, X = numbers(1500, 2)
+    frame = X.assign(y=X.x0 + np.exp(1.2 * random.normal(size=1500)))
+    model, new = fitted(frame, 400, metric="mae")
+    assert (new.y > model.predict(new)).mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_constant_target_is_predicted():
+    frame = shop(30).assign(y=0.1)
+    model = fit_table(frame, "y", task="regression", test=frame)
+    np.testing.assert_allclose(model.predict_interval(frame, 0.5), 0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"kernel": "rbf"}, "--kernel"),
+        ({"params": {"C": 2}}, "--param"),
+        ({"scale": False}, "--no-scale"),
+        ({"exact": True}, "--exact"),
+    ],
+)
+def test_a_call_that_was_written_for_the_svm_gets_it(options, reason):
+    models = [
+        fit_table(shop(), "sold", tune_rows=0, **options | more) for more in ({}, {"model": "svm"})
+    ]
+    np.testing.assert_array_equal(*(model.predict_proba(shop()) for model in models))
+    assert any(
+        f"SVC, since {reason}" in said["decision"] for said in models[0].summary_["decisions"]
+    )
+
+
+def test_bad_loans_are_ranked():
+    frame = read_csv("tables/lending.csv.xz").rename(columns={"Class": "y"})
+    model, new = fitted(frame, 2000, tune_rows=700)
+    assert roc_auc_score(new.y == "good", model.predict_proba(new)[:, 1]) > 0.68
+
+
+def test_the_estimators_take_raw_frames(tmp_path):
+    X, y = shop(90).drop(columns="sold"), shop(90).sold
+    quick = {"model": "knn", "tune_rows": 0}
+    scores = [
+        cross_val_score(TableClassifier(**quick), F, y, cv=3)
+        for F in (X, polars.DataFrame(X.to_dict("list")))
+    ]
+    assert scores[0].mean() > 0.85 and (scores[0] == scores[1]).all()
+    model = TableRegressor(**quick).fit(X.drop(columns="weight"), X.weight)
+    np.testing.assert_array_equal(
+        model.predict(X.iloc[:, ::-1]), fit_table(X, "weight", **quick).predict(X)
+    )
+    mercer.save(model, tmp_path / "m")
+    assert mercer.load(tmp_path / "m").model_.summary_["target"] == "weight"
+
+
+def test_classes_are_in_scikit_learns_order():
+    X = shop(90).drop(columns="sold")
+    y = np.where(X.colour == "red", "10", "9")
+    model = TableClassifier(model="knn", tune_rows=0).fit(X, y)
+    assert model.classes_.tolist() == ["10", "9"] and (model.predict(X) == y).all()
+    assert (model.classes_[model.predict_proba(X).argmax(axis=1)] == y).all()
+    with pytest.raises(ValueError, match="some mean missing"):
+        model.fit(X, np.where(np.arange(90) < 5, "?", y))
