@@ -28,10 +28,6 @@ def decisions(_=None):
     return SVC().fit(X, y).decision_function(X)
 
 
-def allowance_in_worker():
-    return threads.allowance()
-
-
 @pytest.mark.parametrize("api", ["blas", "openmp", None])
 def test_threadpoolctl_limits_the_allowance(api):
     with threadpool_limits(1, user_api=api):
@@ -43,7 +39,7 @@ def test_joblib_workers_share_the_cores():
         "from mercer._runtime.threads import allowance; from mercer import SVC; print(allowance())"
     )
     assert run_python(code, OMP_NUM_THREADS=1) == "1"
-    shares = Parallel(n_jobs=2)(delayed(allowance_in_worker)() for _ in range(2))
+    shares = Parallel(n_jobs=2)(delayed(threads.allowance)() for _ in range(2))
     assert max(shares) <= max(threads.allowance() // 2, 1)
 
 
