@@ -48,6 +48,11 @@ def test_predictions_and_leave_one_out_are_those_of_the_dense_model(small_patche
         rest = np.arange(400) != row
         refit = G[row, rest] @ np.linalg.solve(A[np.ix_(rest, rest)], Y[rest])
         np.testing.assert_allclose(left_out[row], refit, atol=1e-9)
+    units = np.arange(400) % 7
+    out = (units == 3) & (found.owner == found.owner[3])
+    refit = G[np.ix_(out, ~out)] @ np.linalg.solve(A[np.ix_(~out, ~out)], Y[~out])
+    together = patches.solve(K, Y, WEIGHTS, ALPHA, units).left_out
+    np.testing.assert_allclose(together[out], refit, atol=1e-9)
 
 
 def test_a_few_distinct_rows_are_fitted_by_their_means(small_patches):

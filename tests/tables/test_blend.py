@@ -132,6 +132,28 @@ def test_mae_aims_at_the_median():
     assert (new.y > model.predict(new)).mean() == pytest.approx(0.5, abs=0.08)
 
 
+def test_near_copies_in_a_group_do_not_make_it_overconfident():
+    random, X = numbers(560, 3)
+    subjects = X.assign(y=X.x0 + random.normal(size=560) > 0, who=np.arange(560))
+    visits = subjects[:60].loc[np.arange(60).repeat(4)].assign(ward=lambda v: v.who // 2)
+    visits[X.columns] += random.normal(0, 0.02, (240, 3))
+    new = subjects[60:].assign(ward=np.arange(500) % 30)
+    options = {"group": "who", "categorical": "ward", "metric": "log_loss"}
+    assert fit_table(visits, "y", test=new, **options).summary_["score"]["value"] < 0.65
+
+
+def test_wild_cells_and_rows_without_weight_do_no_harm():
+    random, X = numbers(400, 2)
+    frame = X.assign(y=X.x0 + random.normal(0, 0.3, 400), w=1.0)
+    frame.loc[0, "x0"], frame.loc[1, "y"] = 1e20, 1e4
+    model, new = fitted(frame.drop(columns="w"), 200, metric="mae")
+    assert rmse(model.predict(new), new.y) < 0.45
+    noisy = frame[2:].assign(w=np.where(np.arange(398) % 2, 1, 1e-9))
+    noisy["y"] += (noisy.w < 1) * random.normal(0, 20, 398)
+    low, high = fitted(noisy, 200, weight="w")[0].predict_interval(new, 0.9)
+    assert 0.8 < np.median(high - low) < 1.5  # 90% of the noise lies within 0.99.
+
+
 def test_a_constant_target_is_predicted():
     frame = shop(30).assign(y=0.1)
     model = fit_table(frame, "y", task="regression", test=frame)

@@ -155,3 +155,71 @@ def test_contributions_sum_to_the_predicted_classes_score(model):
         np.testing.assert_allclose(totals, np.abs(fitted.explain(frame[:4]).score))
     else:
         np.testing.assert_allclose(totals, fitted.predict_proba(frame[:4]).max(axis=1))
+
+
+def noisy_line(count):
+    random = np.random.default_rng(0)
+    x = random.normal(size=count)
+    return pd.DataFrame({"x": x, "y": x + random.normal(size=count)})
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "said"),
+    [
+        (lambda f: pd.concat([f, f]), {}, "60 rows repeat another"),
+        (lambda f: f, {"test": noisy_line(60)[:20]}, "20 test rows are also training rows"),
+        (lambda f: f.assign(y=f.y.mask(f.index == 7, 999)), {}, "outweighs all the others.*7"),
+        (
+            lambda f: f.assign(x=np.arange(60) % 6 * (f.y > 0) + (f.y > 0), y=f.y > 0),
+            {"categorical": "x"},
+            "gives the target away",
+        ),
+    ],
+)
+def test_what_makes_a_score_misleading_is_said(change, options, said):
+    with pytest.warns(UserWarning, match=said):
+        fit_table(change(noisy_line(60)), "y", **QUICK, **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_that_recur_by_chance_are_no_fault():
+    frame = noisy_line(300).round()
+    fit_table(frame, "y", task="regression", model="ridge", tune_rows=0)
+
+
+def test_a_stray_label_or_a_class_without_weight_spoils_nothing():
+    frame = noisy_line(100).assign(y=lambda f: np.where(f.y > 0, "p", "n"))
+    options = {"model": "logistic", "tune_rows": 0, "metric": "auc"}
+    clean = fit_table(frame, "y", **options).summary_["score"]["value"]
+    frame.loc[0, "y"] = "a"
+    assert fit_table(frame, "y", **options).summary_["score"]["value"] > clean - 0.03
+    model = fit_table(frame.assign(w=(frame.y != "a") * 1), "y", weight="w", **options)
+    chances = model.predict_proba(frame)
+    assert not chances[:, 0].any()
+    np.testing.assert_array_equal(model.classes_[chances.argmax(axis=1)], model.predict(frame))
+
+
+def test_a_few_groups_are_little_evidence():
+    frame = noisy_line(4).loc[np.arange(1600) % 4].assign(who=np.arange(1600) % 4)
+    score = fit_table(frame, "y", group="who", task="regression", **QUICK).summary_["score"]
+    assert score["rows"] == 1600 and not score["beats_baseline"]
+    tested = fit_table(noisy_line(50).assign(who=range(50)), "y", group="who", test=frame, **QUICK)
+    assert tested.summary_["score"]["error"] > 0.05
+
+
+def test_years_and_days_are_kept_and_extrapolation_is_said():
+    frame = pd.DataFrame({"year": range(1961, 2021), "day": range(60), "y": np.arange(60) / 7})
+    model = fit_table(frame, "y", time="day", **QUICK)
+    assert (model.importances_ > 0).all()
+    with pytest.warns(UserWarning, match="'year' goes far beyond"):
+        model.predict(frame.assign(year=2100))
+
+
+def test_amounts_that_are_often_zero_are_never_negative():
+    frame = noisy_line(80).assign(y=lambda f: f.x.clip(0) ** 2)
+    for options in {"tune_rows": 0}, {"model": "svm", "log_target": True, "tune_rows": 0}:
+        assert fit_table(frame, "y", **options).predict_interval(frame)[0].min() == 0
+    with pytest.raises(ValueError, match="cannot take the value 0"):
+        fit_table(frame[frame.y > 0], "y", test=frame, log_target=True)
+    with pytest.raises(ValueError, match="too large or too small"):
+        fit_table(frame.assign(y=frame.y * 1e160), "y")

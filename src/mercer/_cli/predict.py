@@ -160,10 +160,14 @@ def explain(
     date_format: inputs.DateFormat = None,
 ) -> None:
     """Show the columns and the training rows behind one prediction."""
+    from mercer._records.storable import record_of
+
     (fitted, names), passed = _load(model, date_format), 0
     layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
     layout = _as_fitted(fitted, layout, no_header)
     for table, _ in inputs.batches(data, layout, names):
+        if not passed:  # A row of units would silently shift the count.
+            record_of(fitted).coder.transform(table[:1], vectors=False, quiet=True)
         if row < passed + table.shape[0]:
             return show_explanation(fitted, table[row - passed : row - passed + 1], row, top)
         passed += table.shape[0]

@@ -88,6 +88,13 @@ class ColumnCoder(Coder, Value):
             if column.kind in QUANTITIES:
                 values = cells.strict_numbers(found, self.missing, column.notation)
                 numbers.append(column.quantities(values))
+                if not quiet and (far := column.is_far(values)).any():
+                    warnings.warn(
+                        f"Column {column.name!r} goes far beyond its training values: "
+                        f"{cells.where(found, int(far.argmax()))}. The model cannot know what "
+                        "happens there, and an interval does not allow for that.",
+                        stacklevel=2,
+                    )
             elif column.kind == "categorical":
                 places = self._places(column, found, quiet)[:, None]
                 numbers.append(places if column.parts else places == np.arange(column.encoded))

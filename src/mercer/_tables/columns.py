@@ -35,6 +35,10 @@ class Column(Value):
     unit: str = stored("str", default="")
     reading: str = stored("str", default="")
     parts: tuple[str, ...] = stored("tuple", default=())
+    #: The least and the greatest training value.
+    span: np.ndarray | None = field(
+        default=None, compare=False, metadata={"declaration": "?dense[2]"}
+    )
 
     @property
     def notation(self) -> cells.Notation:
@@ -83,9 +87,17 @@ class Column(Value):
             fill = getattr(np, choices.impute)(present) if len(present) else 0.0
             values = np.nan_to_num(values, nan=fill)
             mean, scale = (values.mean(), (values - fill).std() or 1) if choices.scale else (0, 1)
+        mean = fill if choices.blends else mean  # A huge cell would round all the others together.
         if not np.isfinite([fill, mean, scale]).all():
             raise ValueError(f"Column {self.name!r} has numbers too large to scale. Drop it.")
-        return replace(self, fill=float(fill), mean=float(mean), scale=float(scale), parts=parts)
+        span = np.array([values.min(), values.max()])
+        fill, mean, scale = map(float, (fill, mean, scale))
+        return replace(self, fill=fill, mean=mean, scale=scale, parts=parts, span=span)
+
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        """Which lie further outside the training values than those spread."""
+        low, high = (-np.inf, np.inf) if self.span is None else self.span
+        return (values < 2 * low - high) | (values > 2 * high - low)
 
     def decision(self, column: pd.Series, choices: Choices) -> Decision:
         said, flag = f"{self.kind}: {self.reason}" if self.reason else self.kind, "--drop"

@@ -56,7 +56,7 @@ def fit_table(
         For the numeric and one-hot columns; text and sequences add kernels of their own. A kernel
         that is not on vectors gets the whole encoded table, and can name columns with `on`.
     random_state : int
-        Seeds the folds.
+        Seeds the folds, and all else that is drawn at random.
     metric : "accuracy", "balanced_accuracy", "auc", "log_loss", "rmse", "mae" or "r2"
         What tuning aims at, and the first of the scores.
     group, time, weight : column names

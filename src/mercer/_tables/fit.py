@@ -19,13 +19,11 @@ from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
 from mercer._tables.contributions import typical_rows
 from mercer._tables.metrics import Guesses, HeldOut
-from mercer._tables.model import Table, TableModel, citable, error_sizes
-from mercer._tables.splits import Splitter, weights_of
+from mercer._tables.model import Table, TableModel, chances_of, citable, error_sizes
+from mercer._tables.splits import Splitter, groups_in, named, weights_of
 from mercer._tables.target import Target
 
 FEWEST_ROWS = 10
-# The held-out errors that a model keeps for its intervals.
-_MOST_ERRORS = 10_000
 
 
 def separate(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.Series]:
@@ -77,6 +75,7 @@ class Fitting:
             raise ValueError("Two classes need two rows each, so that one can be held out.")
         if choices.log_target:
             self.target = self.target.logarithmic(self.y[self.rows])
+        self.target.check(y := self.y[self.rows])
         self.metric = metrics.chosen(choices.metric, self.classifies)
         self.splitter = Splitter.of(table, self.y if self.classifies else None, choices)
         blank: Coder = SparseCoder(0, np.empty(0, int), np.empty(0))
@@ -85,6 +84,8 @@ class Fitting:
         self.no_blend = machines.why_no_blend(choices, self.classifies, blank, table)
         if self.no_blend:
             self.choices = choices = dataclasses.replace(choices, model="svm")
+        if choices.blends and not self.classifies and np.sort(y)[:2].tolist() == [0, 0]:
+            self.target = dataclasses.replace(self.target, has_floor=True)  # As counts have.
         self.coder = blank.learn(take(table, self.rows), choices)
         self.name = machines.model_name(choices, self.classifies)
         self.estimator = self._untuned(self.coder)
@@ -95,8 +96,9 @@ class Fitting:
             raise ValueError(f"--metric {self.metric} needs a model that has probabilities.")
         if test:  # So that a fault in it costs no fit.
             self.coder.transform(test[0], vectors=False, quiet=True)
-            if np.isnan(self.target.read(test[1])).all():
+            if np.isnan(truth := self.target.read(test[1])).all():
                 raise ValueError("No row of the test table has a target.")
+            self.target.check(truth[~np.isnan(truth)])
 
     def _untuned(self, coder: Coder) -> Any:
         estimator = machines.make(self.name, self.classifies, coder, len(self.rows), self.choices)
@@ -164,7 +166,8 @@ class Fitting:
         search, tuning = tuned[3:] if tuned else machines.tune(*problem)
         estimator = clone(estimator).set_params(**(search.best_params_ if search else {}))
         say(f"fitting {len(rows):,} rows")
-        estimator = machines.train(estimator, X, y, weights, self.choices)
+        groups = None if self.splitter.groups is None else self.splitter.groups[rows]
+        estimator = machines.train(estimator, X, y, weights, groups, self.choices)
         if self.choices.blends:
             tuning = tuning._replace(decision=machines.what_was_learnt(estimator))
         return _Trained(coder, target, estimator, search, tuning)
@@ -172,6 +175,10 @@ class Fitting:
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
         """Score on held-out rows, and then fit all. `progress` gets a step and the share done."""
         turns, method = ([], "the test table") if self.test else self.splitter.turns(self.rows)
+        if self.classifies and any(np.ptp(self.y[self.rows[~out]]) == 0 for out in turns):
+            raise ValueError(
+                "Holding rows out by --group or --time would leave only one class to learn from."
+            )
         judged, trained = [], None
         for turn, out in enumerate([*turns, None]):
 
@@ -182,7 +189,7 @@ class Fitting:
                 trained = self._train(train := self.rows[~out], None, say)
                 judged.append(self._held_out(trained, train, self.rows[out]))
         final = self._train(self.rows, tuned := trained if len(turns) == 1 else None, say)
-        held = _joined(judged) if judged else self._tested(final)
+        held = metrics.joined(judged) if judged else self._tested(final)
         unit = (tuned or final).target.scale
         return Outcome(self._model(final, held, method), held, final.search, unit)
 
@@ -194,19 +201,18 @@ class Fitting:
     def _tested(self, trained: _Trained) -> HeldOut:
         assert self.test is not None
         (table, labels), choices = self.test, self.choices
-        has = (
-            is_frame(table)
-            and choices.weight
-            and cells.find(table.columns, choices.weight) is not None
-        )
-        truth, weights = (
-            self.target.read(labels),
-            weights_of(table, choices) if has else np.ones(len(labels)),
-        )
+
+        def has(name: str | None) -> bool:
+            return bool(name and is_frame(table) and cells.find(table.columns, name) is not None)
+
+        truth, groups = self.target.read(labels), np.arange(len(labels))
+        weights = weights_of(table, choices) if has(choices.weight) else np.ones(len(labels))
+        if choices.group and has(choices.group):
+            groups = groups_in(named(table, choices.group), choices)
         rows = np.flatnonzero(~np.isnan(truth) & (weights > 0))
         X = trained.coder.transform(take(table, rows), vectors=takes_vectors(self.estimator))
         return HeldOut(
-            rows, truth[rows], *self._guesses(trained, self.rows, X), weights[rows], rows
+            rows, truth[rows], *self._guesses(trained, self.rows, X), weights[rows], groups[rows]
         )
 
     def _guesses(
@@ -222,9 +228,7 @@ class Fitting:
         baseline = Guesses(np.full(len(values), shares.argmax()), np.tile(shares, (len(values), 1)))
         if not hasattr(estimator, "predict_proba"):
             return Guesses(values), baseline
-        chances = np.zeros((len(values), len(shares)))  # A fold may lack a class.
-        chances[:, estimator.classes_] = estimator.predict_proba(X)
-        return Guesses(values, chances), baseline
+        return Guesses(values, chances_of(estimator, X, len(shares))), baseline
 
     def _judgement(self, held: HeldOut, method: str) -> dict[str, Any]:
         """The scores, and what must be said beside them."""
@@ -233,12 +237,20 @@ class Fitting:
         if isinstance(self.coder, ColumnCoder):
             table, y = take(self.table, self.rows), self.y[self.rows]
             said += verdict.giveaways(table, self.coder.used, y, self.classifies, self.choices)
+            tested = self.test and self._whole_rows(take(self.test[0], held.rows), held.truth)
+            said += verdict.copies(self._whole_rows(table, y), tested)
+        if not (self.classifies or self.choices.log_target or self.metric == "mae"):
+            said += verdict.stray(self.labels.iloc[self.rows], self.y[self.rows])
         for message in said:
             warnings.warn(message, stacklevel=5)
         baseline = "the commonest class" if self.classifies else "the mean"
         baseline = "the classes' shares" if metrics.METRICS[self.metric].needs_chances else baseline
         basis = {"baseline_is": baseline, "method": method, "rows": len(held.rows)}
         return {"score": scores[0] | basis, "scores": scores, "warnings": said}
+
+    def _whole_rows(self, table: Patterns, y: np.ndarray) -> pd.DataFrame:
+        X = self.coder.transform(table, vectors=False, quiet=True)
+        return pd.concat([X, pd.Series(y)], axis=1, ignore_index=True)
 
     def _model(self, final: _Trained, held: HeldOut, method: str) -> TableModel:
         estimator, cited = final.estimator, self.rows[citable(final.estimator)]
@@ -263,7 +275,7 @@ class Fitting:
         errors = np.zeros(0)
         if not self.classifies:  # On the estimator's scale, where they are most alike.
             truth, said = map(final.target.warped, (held.truth, held.model.values))
-            errors = np.abs(truth - said) / held.model.sizes
+            errors = metrics.kept_errors(np.abs(truth - said) / held.model.sizes, held.weights)
         typical = self.rows[typical_rows(self.y[self.rows], self.weights[self.rows])]
         return TableModel(
             Table(
@@ -274,14 +286,7 @@ class Fitting:
                 rows=self.rows,
                 cited=cited,
                 examples=examples,
-                errors=np.sort(errors[:: len(errors) // _MOST_ERRORS + 1]),
+                errors=errors,
                 background=self._patterns(final.coder, typical),
             )
         )
-
-
-def _joined(parts: list[Any]) -> Any:
-    """Arrays end to end, within any named tuples."""
-    if parts[0] is None or isinstance(parts[0], np.ndarray):
-        return None if parts[0] is None else np.concatenate(parts)
-    return type(parts[0])(*(_joined(list(fields)) for fields in zip(*parts, strict=True)))

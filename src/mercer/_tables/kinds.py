@@ -17,6 +17,9 @@ _ID_NAME = re.compile(r"(^|[\W_])(?i:id|index|row|no|number|key)$|[a-z]I[dD]$")
 _NO_NAME = re.compile(r"column 1|Unnamed: \d+(\.\d+)?|rownames|\.\.\.1|level_0")
 # With fewer distinct values than this, being all different says little.
 _FEW = 20
+_ROW_NUMBERS = "an identifier (row numbers)"
+# Consecutive numbers in this range are years.
+_YEARS = 1600, 2200
 
 
 def decide(frame: pd.DataFrame, choices: Choices) -> list[Column]:
@@ -32,11 +35,13 @@ def decide(frame: pd.DataFrame, choices: Choices) -> list[Column]:
         else guess(frame[name], choices)
         for name in frame.columns
     ]
+    clock = choices.time and cells.column_of(frame, choices.time).name
+    columns = [  # A count of days is no identifier, if the user has said that it is the time.
+        Column(c.name, "numeric") if c.name == clock and c.reason == _ROW_NUMBERS else c
+        for c in columns
+    ]
     if all(column.kind == "dropped" for column in columns):  # Then these are all there is to go on.
-        kinds = {
-            "an identifier (row numbers)": "numeric",
-            "an identifier (mostly distinct)": "text",
-        }
+        kinds = {_ROW_NUMBERS: "numeric", "an identifier (mostly distinct)": "text"}
         columns = [Column(c.name, kinds[c.reason]) if c.reason in kinds else c for c in columns]
     if all(column.kind == "dropped" for column in columns):
         raise ValueError("No column is left to predict from: all are constant, empty or dropped.")
@@ -154,8 +159,9 @@ def _of_numbers(name: str, values: np.ndarray, rows: int) -> tuple[str, str]:
     is_index = _NO_NAME.fullmatch(name) and count > len(values) / 4 and count >= _FEW / 2
     distinct = count == len(values) >= 0.9 * rows
     dense = count >= _FEW / 2 and np.ptp(values) < 1.2 * rows
+    dense = dense and not _YEARS[0] <= values.min() <= values.max() <= _YEARS[1]
     if whole and (is_index or (distinct and (dense or _ID_NAME.search(name)))):
-        return "dropped", "an identifier (row numbers)"
+        return "dropped", _ROW_NUMBERS
     return "numeric", ""
 
 

@@ -194,7 +194,10 @@ def what_was_learnt(blend: Blend) -> str:
     shares = zip(fit.members, sizes / (sizes.sum() or 1.0), strict=True)
     mix = ", ".join(f"{share:.0%} {member.name}" for member, share in shares)
     learnt = f"widths learnt from {rows:,} rows" if rows else "no widths learnt"
-    return f"{learnt}; machines mixed by leave-one-out: {mix}"
+    rule = "; a class wins by its probability over its share of the rows"
+    return f"{learnt}; machines mixed by leave-one-out: {mix}" + rule * (
+        blend.goal == "balanced_accuracy"
+    )
 
 
 def _scorer(metric: str) -> Any:
@@ -232,9 +235,12 @@ def train(
     X: Patterns,
     y: np.ndarray,
     weights: np.ndarray | None,
+    groups: np.ndarray | None,
     choices: Choices,
 ) -> Any:
     """Fit here, or on the cluster if the estimator can."""
+    if isinstance(estimator, BlendClassifier | BlendRegressor):
+        return estimator.fit(X, y, weights, groups)
     if choices.on_cluster and can_stream(estimator) and isinstance(X, np.ndarray):
         return choices.on_cluster(estimator, X, y, weights)
     return estimator.fit(X, y, **_weighted(weights))

@@ -7,9 +7,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
+
+from mercer._data.held_out import systematic
 
 # The most resamples, the fewest, and the budget of values that decides between them.
 _RESAMPLES, _VALUES = (30, 200), 2e7
+# A lead of this share of the baseline's score is none.
+_ROUNDING = 1e-6
+# The held-out errors that a model keeps for its intervals.
+_MOST_ERRORS = 10_000
 
 
 class Guesses(NamedTuple):
@@ -114,11 +121,14 @@ def measured(name: str, truth: np.ndarray, said: Guesses, weights: Any = None) -
 
 
 def scores(held: HeldOut, first: str) -> list[dict[str, Any]]:
-    """Each metric that applies. It `beats_baseline` if its lead is over two standard errors."""
+    """Each metric that applies. It `beats_baseline` if its lead is over two standard errors, or
+    among few groups as many as Student's t asks for.
+    """
     groups = np.unique(held.groups, return_inverse=True)[1]
     count, chances = groups.max() + 1, held.model.chances
     resamples = int(np.clip(_VALUES / np.size(groups if chances is None else chances), *_RESAMPLES))
     draws = np.random.RandomState(0).multinomial(count, np.full(count, 1 / count), resamples)
+    varies = METRICS[first].classifies or bool(np.ptp(held.truth))  # Or a lead is rounding.
     W, found = np.vstack([np.ones(count), draws])[:, groups] * held.weights, []
     for name in sorted(METRICS, key=lambda name: name != first):
         metric = METRICS[name]
@@ -127,27 +137,52 @@ def scores(held: HeldOut, first: str) -> list[dict[str, Any]]:
         ):
             continue
         with np.errstate(invalid="ignore", divide="ignore"):
-            ours, theirs = (
-                metric.function(held.truth, said, W) for said in (held.model, held.baseline)
-            )
+            ours, theirs = _both(name, held, W)
             lead = metric.sign * (ours - theirs)
+        doubt = special.stdtrit(count - 1, special.ndtr(2)) * _deviation(lead[1:], count)
         if name == first or np.isfinite(ours[0]):
             found.append(
                 {
                     "metric": name,
                     "value": float(ours[0]),
-                    "error": _deviation(ours[1:]),
-                    "baseline": 0.5 if name == "auc" else float(theirs[0]),
-                    "beats_baseline": bool(
-                        (ours[0] - 0.5 > 2 * _deviation(ours[1:]))
-                        if name == "auc"  # Each fold's baseline is a constant of its own.
-                        else lead[0] > 2 * _deviation(lead[1:])
-                    ),
+                    "error": _deviation(ours[1:], count),
+                    "baseline": float(theirs[0]),
+                    "beats_baseline": bool(lead[0] > doubt + _ROUNDING * abs(theirs[0])) and varies,
                 }
             )
     return found
 
 
-def _deviation(values: np.ndarray) -> float:
+def _both(name: str, held: HeldOut, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The model's score and the baseline's, for each row of weights."""
+    function = METRICS[name].function
+    if name != "auc":
+        return function(held.truth, held.model, W), function(held.truth, held.baseline, W)
+    # A class that training never showed cannot be ranked, and would count as much as any other.
+    assert held.baseline.chances is not None
+    shown = held.baseline.chances[np.arange(len(held.truth)), held.truth.astype(int)] > 0
+    # Each fold's baseline is a constant of its own, so together they would seem to rank.
+    return function(held.truth, held.model, W * shown), np.full(len(W), 0.5)
+
+
+def _deviation(values: np.ndarray, groups: int) -> float:
     values = values[np.isfinite(values)]
-    return float(values.std()) if len(values) > 1 else np.inf
+    return (
+        float(values.std() * (groups / (groups - 1)) ** 0.5)
+        if min(len(values), groups) > 1
+        else np.inf
+    )
+
+
+def kept_errors(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Evenly spaced quantiles of the errors, as many as their weights are worth."""
+    order, worth = np.argsort(errors), round(weights.sum() ** 2 / (weights @ weights))
+    places, hits = systematic(weights[order], min(worth, _MOST_ERRORS))
+    return errors[order[places]].repeat(hits)
+
+
+def joined(parts: list[Any]) -> Any:
+    """Arrays end to end, within any named tuples."""
+    if parts[0] is None or isinstance(parts[0], np.ndarray):
+        return None if parts[0] is None else np.concatenate(parts)
+    return type(parts[0])(*(joined(list(fields)) for fields in zip(*parts, strict=True)))

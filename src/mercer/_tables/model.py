@@ -60,7 +60,8 @@ class Table(Record):
                 "This model has no probabilities. They need a classifier: logistic, knn, or svm "
                 "with --param probability=True."
             )
-        return self.estimator.predict_proba(X)
+        assert self.target.labels is not None
+        return chances_of(self.estimator, X, len(self.target.labels))
 
     def interval(self, X: Patterns, level: float) -> tuple[np.ndarray, np.ndarray]:
         check_interval(level, "prediction")
@@ -154,7 +155,7 @@ class TableModel(Storable[Table]):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends, which covered that share of the held-out rows.
 
-        With the models "auto" and "nw", the width follows the local noise.
+        With the model "auto", the width follows the local noise. "nw" has intervals of its own.
         """
         table = record_of(self)
         return table.interval(table.patterns(frame), level)
@@ -202,6 +203,13 @@ class TableModel(Storable[Table]):
         estimator = record_of(self).estimator
         shown = "a blend" if isinstance(record_of(estimator), Blended) else repr(estimator)
         return f"<TableModel of {record_of(self).target.name!r}: {shown}>"
+
+
+def chances_of(estimator: BaseEstimator, X: Patterns, classes: int) -> np.ndarray:
+    """A column for each class, even one that the estimator was shown no row of."""
+    chances = np.zeros((X.shape[0], classes))
+    chances[:, estimator.classes_] = estimator.predict_proba(X)
+    return chances
 
 
 def error_sizes(estimator: BaseEstimator, X: Patterns) -> np.ndarray:

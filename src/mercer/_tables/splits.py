@@ -13,6 +13,8 @@ from mercer._tables.choices import Choices
 FOLDS = 5
 # Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
 _NESTED_UP_TO = 1500
+# The same for groups.
+_FEW_GROUPS = 50
 
 
 class Splitter(NamedTuple):
@@ -27,7 +29,7 @@ class Splitter(NamedTuple):
     def of(cls, table: Patterns, classes: np.ndarray | None, choices: Choices) -> "Splitter":
         if choices.group and choices.time:
             raise ValueError("Rows are held out by --group or by --time, but not by both.")
-        groups = _groups(named(table, choices.group), choices) if choices.group else None
+        groups = groups_in(named(table, choices.group), choices) if choices.group else None
         times = _times(named(table, choices.time), choices) if choices.time else None
         return cls(classes, groups, times, choices)
 
@@ -48,13 +50,16 @@ class Splitter(NamedTuple):
     def turns(self, rows: np.ndarray) -> tuple[list[np.ndarray], str]:
         """For each turn, which of the rows it holds out; and the method in words."""
         folds = self.folds(rows)
-        if not folds.any():
+        if len(rows) - np.bincount(folds).max() < 2 or (folds == 0).mean() > 0.9:
             name = self.choices.group or self.choices.time
-            raise ValueError(f"Column {name!r} has too few values to hold any rows out by.")
+            raise ValueError(
+                f"Column {name!r} has too few values to hold rows out by, or most share one."
+            )
         if self.times is not None:
-            return [folds == 0], f"the latest rows by {self.choices.time!r}"
+            return [folds == 0], f"holding out the latest {self.choices.time!r}"
         how = f", keeping each {self.choices.group!r} whole" * (self.groups is not None)
-        if len(rows) > _NESTED_UP_TO:
+        few = self.groups is not None and len(np.unique(self.groups[rows])) <= _FEW_GROUPS
+        if len(rows) > _NESTED_UP_TO and not few:
             return [folds == 0], "a held-out fifth" + how
         turns = [folds == fold for fold in range(folds.max() + 1)]
         return turns, f"nested {len(turns)}-fold cross-validation" + how
@@ -66,7 +71,7 @@ def named(table: Patterns, name: str) -> pd.Series:
     return cells.column_of(table, name)
 
 
-def _groups(column: pd.Series, choices: Choices) -> np.ndarray:
+def groups_in(column: pd.Series, choices: Choices) -> np.ndarray:
     """A row with no group is one of its own."""
     codes, distinct = cells.texts(column)
     names = np.array([cells.category(text, choices.missing) for text in distinct], object)

@@ -18,6 +18,7 @@ _MOST_NUMBERED_CLASSES = 20
 _FEWEST_COUNTS = 5
 #: Each pair of classes needs a machine, so there is a limit.
 MOST_CLASSES = 500
+_LARGEST = 1e140
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,9 @@ class Target(Value):
     reading: str = stored("str", default="")
     #: If it is not None, y stands for log(y + `log_shift`).
     log_shift: float | None = stored("?dense[]", default=None)
+
+    #: Whether predictions are kept from going below 0.
+    has_floor: bool = stored("bool", default=False)
 
     def _check(self) -> None:
         if self.reading not in ("", ".", ","):
@@ -58,22 +62,33 @@ class Target(Value):
         ]
 
     def encode(self, y: np.ndarray) -> np.ndarray:
-        # Rounded, so that a change of units leaves the very same problem.
         if self.labels is not None:
             return y.astype(int)
-        return ((self.warped(y) - self.mean) / self.scale).round(10)
+        y = (self.warped(y) - self.mean) / self.scale
+        # Rounded, so that a change of units leaves the very same problem. Tiny values are spared.
+        return y.round(10) if y.std() > 1e-3 else y
+
+    def check(self, y: np.ndarray) -> None:
+        """Refuse values whose errors could not be squared, or whose logarithm is needed in vain."""
+        if not np.abs(y).max() < _LARGEST or 0 < np.ptp(y) < 1 / _LARGEST:
+            raise ValueError(f"The target {self.name!r} is too large or too small. Rescale it.")
+        if self.log_shift is not None and y.min() + self.log_shift <= 0:
+            raise ValueError(
+                f"--log-target cannot take the value {y.min():g}, which the training rows lack."
+            )
 
     def warped(self, y: np.ndarray) -> np.ndarray:
         return y if self.log_shift is None else np.log((y + self.log_shift).clip(1e-300))
 
     def unwarped(self, values: np.ndarray) -> np.ndarray:
-        return values if self.log_shift is None else np.exp(values) - self.log_shift
+        values = values if self.log_shift is None else np.exp(values) - self.log_shift
+        return values.clip(0) if self.has_floor else values
 
     def logarithmic(self, y: np.ndarray) -> "Target":
         """On a logarithmic scale, or with zeros among y that of 1 + y."""
         if self.labels is not None or y.min() < 0:
             raise ValueError("--log-target needs a regression target with no negative values.")
-        return replace(self, log_shift=float(y.min() == 0))
+        return replace(self, log_shift=float(y.min() == 0), has_floor=True)
 
     def restore(self, predicted: np.ndarray) -> np.ndarray:
         """An estimator's predictions, as `read` would give them."""

@@ -14,6 +14,8 @@ from mercer._tables.metrics import METRICS
 
 # A column gives the target away if it leaves under this share of its variation in so many rows.
 _LEFT, _FEWEST = 0.02, 30
+# Copies are worth a warning from this share of the rows.
+_COPIED = 0.1
 
 
 def of_scores(scores: list[dict[str, Any]]) -> Iterator[str]:
@@ -36,6 +38,36 @@ def of_scores(scores: list[dict[str, Any]]) -> Iterator[str]:
     yield said
 
 
+def stray(labels: pd.Series, y: np.ndarray) -> Iterator[str]:
+    """Does one target outweigh all the others in a sum of squares?"""
+    squares = (y - np.median(y)) ** 2
+    if len(y) >= _FEWEST and squares.max() > 0.8 * squares.sum():
+        yield (
+            f"One value of {labels.name!r} outweighs all the others: "
+            f"{cells.where(labels, int(squares.argmax()))}. If it is no mistake, try --metric mae "
+            "or --log-target."
+        )
+
+
+def copies(trained: pd.DataFrame, tested: pd.DataFrame | None) -> Iterator[str]:
+    """Do whole rows recur, although some column is too fine for that to be chance?
+
+    The rows hold the features and the target.
+    """
+    owner = pd.util.hash_pandas_object(pd.concat([trained, tested]), index=False).to_numpy()
+    known = np.unique(owner[: len(trained)])
+    if trained.nunique().max() < max(len(known) / 2, _FEWEST):
+        return
+    is_known = np.isin(owner[len(trained) :], known)
+    if (count := is_known.sum()) > _COPIED * len(is_known):
+        yield f"{count:,} test rows are also training rows, so the score flatters the model."
+    if (count := len(trained) - len(known)) > _COPIED * len(trained):
+        yield (
+            f"{count:,} rows repeat another in every column that is used. Unless new rows will do "
+            "so too, remove them: they flatter the score and narrow the intervals."
+        )
+
+
 def giveaways(
     table: pd.DataFrame, columns: list[Column], y: np.ndarray, classifies: bool, choices: Choices
 ) -> Iterator[str]:
@@ -55,9 +87,12 @@ def giveaways(
         else:  # Numbered by the shuffled rows, for the same reason.
             keys = np.empty(len(y))
             keys[shuffle] = cells.texts(written.iloc[shuffle])[0]
-        steps = np.diff(y[np.argsort(keys[shuffle], kind="stable")])
+        order = np.argsort(keys[shuffle], kind="stable")
+        steps, within = np.diff(y[order]), np.diff(keys[shuffle][order]) == 0
         changes = len(np.unique(y)) - 1  # Even a copy of the target has so many.
-        left = (np.count_nonzero(steps) - changes) / len(y) if classifies else np.mean(steps**2)
+        if column.kind not in QUANTITIES and within.mean() > 0.5:  # Categories have no order.
+            steps, changes = steps[within], 0
+        left = (np.count_nonzero(steps) - changes) / len(steps) if classifies else np.mean(steps**2)
         if left < _LEFT * by_chance:
             yield (
                 f"Column {column.name!r} alone all but gives the target away. If it is not known "

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -50,12 +51,13 @@ class Blend(Estimator[Blended]):
         "random_state": [Integral],
     }
 
-    def _shuffled(self, y: ArrayLike, sample_weight: Any) -> tuple[np.ndarray, ...]:
-        """Begin a fit. Any run of these rows is a fair sample."""
+    def _shuffled(self, y: ArrayLike, sample_weight: Any, groups: Any) -> tuple[np.ndarray, ...]:
+        """Begin a fit. Any run of these rows is a fair sample. Last come the `Teacher`'s units."""
         self._forget()
         rows = np.random.RandomState(self.random_state).permutation(len(y := np.asarray(y)))
         weights = check_weights(sample_weight, len(y))[rows]
-        return rows, y[rows], weights / weights.mean()
+        units = np.arange(len(y)) if groups is None else pd.factorize(groups[rows])[0]
+        return rows, y[rows], weights / weights.mean(), units
 
     def _members(
         self, X: Patterns, teacher: Teacher, encoded: np.ndarray
@@ -63,7 +65,7 @@ class Blend(Estimator[Blended]):
         """Most of the record, and the members' leave-one-out answers."""
         numbers, most = numbers_of(X, len(self.is_category)), self.max_categories
         scales: list[Scale] = [
-            CategoryScale.of(column, encoded, teacher.weights, most)
+            CategoryScale.of(column, encoded, teacher.weights, teacher.units, most)
             if is_category
             else NumberScale.of(column)
             for column, is_category in zip(numbers.T, self.is_category, strict=True)
@@ -80,15 +82,16 @@ class Blend(Estimator[Blended]):
 
 
 class BlendRegressor(RegressorMixin, Blend):
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, y, weights = self._shuffled(y, sample_weight)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: Any = None, groups: Any = None) -> Self:
+        rows, y, weights, units = self._shuffled(y, sample_weight, groups)
+        y = _without_strays(y) if self.goal == "mae" else y
         mix, Y = NumberMix.targets(y, weights)
-        teacher = Teacher(Y, weights, slice(None), self.tune_rows)
+        teacher = Teacher(Y, weights, units, slice(None), self.tune_rows)
         fields, answers = self._members(take(X, rows), teacher, Y[:, -1:])
         mix = mix.fitted(answers, y, weights, absolute=self.goal == "mae")
         scales, said = fields["scales"], mix.scores(answers)
         ranks = views_of(scales, numbers_of(fields["X"], len(scales)), trained=True).ranks
-        noise = Noise.of(ranks, groups_of(scales), said, y - said, self.tune_rows)
+        noise = Noise.of(ranks, groups_of(scales), said, y - said, teacher)
         self._adopt(Blended(**fields, rows=rows, mix=mix, noise=noise))
         return self
 
@@ -99,14 +102,21 @@ class BlendRegressor(RegressorMixin, Blend):
         return self._learnt.explain(X, np.ones((X.shape[0], 1)), top)
 
 
+def _without_strays(y: np.ndarray) -> np.ndarray:
+    """The few targets that lie far beyond all others, drawn in. They would not move a median."""
+    few = max(len(y) // 500, 2) * (len(y) > 4)
+    low, high = np.sort(y)[[few, -1 - few]]
+    return y.clip(2 * low - high, 2 * high - low) if high > low else y
+
+
 class BlendClassifier(ClassifierMixin, Blend):
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, y, weights = self._shuffled(y, sample_weight)
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: Any = None, groups: Any = None) -> Self:
+        rows, y, weights, units = self._shuffled(y, sample_weight, groups)
         classes, codes = np.unique(y, return_inverse=True)
         mix, Y = ClassMix.targets(codes, weights)
         two = len(classes) == 2  # Then one indicator says all.
         teacher = Teacher(
-            Y, weights, slice(int(two), None), self.tune_rows, max(len(classes) - 1, 1)
+            Y, weights, units, slice(int(two), None), self.tune_rows, max(len(classes) - 1, 1)
         )
         commonest = np.argsort(-mix.shares, kind="stable")[: 1 if two else _ENCODED]
         fields, answers = self._members(take(X, rows), teacher, Y[:, commonest])

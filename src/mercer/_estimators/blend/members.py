@@ -80,13 +80,16 @@ class Trained(NamedTuple):
 
 
 class Teacher(NamedTuple):
-    """Targets of rows in random order. Kernels are learnt from `outputs` of at `most` so many.
+    """The targets Y of rows that come in random order.
 
-    So many of those outputs are `independent` evidence.
+    Rows with the same number among the `units` are left out together. Kernels are learnt from the
+    columns `outputs` of Y, in at `most` so many rows. `independent` is how many of those columns do
+    not follow from the others.
     """
 
     Y: np.ndarray
     weights: np.ndarray
+    units: np.ndarray
     outputs: slice
     most: int
     independent: int = 1
@@ -107,13 +110,23 @@ class Teacher(NamedTuple):
         """From random blocks of that `size`."""
         return shared_widths(start, groups, self._rows(X).take(slice(self.most)).blocks(size, 0))
 
+    def learn_apart(self, start: Learnt, groups: np.ndarray, X: np.ndarray) -> Learnt:
+        """From one row of each unit, as if the others were its copies and told nothing more."""
+        firsts = np.unique(self.units, return_index=True)[1]
+        apart = self._replace(Y=self.Y[firsts], weights=self.weights[firsts])
+        learnt = apart.learn(start, groups, X[firsts])
+        return learnt._replace(noise=learnt.noise * len(X) / len(firsts))
+
     def train(
         self, name: str, learnt: Learnt, X: Patterns, directions: np.ndarray | None = None
     ) -> Trained:
-        found = patches.solve(learnt.kernel._operator(X), self.Y, self.weights, learnt.noise)
+        found = patches.solve(
+            learnt.kernel._operator(X), self.Y, self.weights, learnt.noise, self.units
+        )
         member = Member(name, learnt.kernel, learnt.noise, found.patches, directions)
         # The kernel has seen every target, so each row has some leverage on its own prediction.
-        leverage = min(_OPTIMISM * learnt.freedom / len(self.Y) / self.independent, _MOST_LEVERAGE)
+        evidence = self.independent * (self.units.max() + 1)
+        leverage = min(_OPTIMISM * learnt.freedom / evidence, _MOST_LEVERAGE)
         left_out = self.Y - (self.Y - found.left_out) / (1 - leverage)
         return Trained(member, left_out, found.certificate)
 
@@ -137,8 +150,8 @@ def of_vectors(teacher: Teacher, views: Views, groups: np.ndarray) -> Iterator[T
     matern = Learnt.start(Matern(1.5, np.full(len(groups), (3.0 * count) ** 0.5)), count)
     yield (smooth := teacher.train("smooth", teacher.learn(matern, groups, scores), scores))
 
-    if len(scores) <= min(_SCARCE * count, _MOST_SCARCE):
-        alike = teacher.learn(Learnt.start(matern.kernel, 1), 0 * groups, scores)
+    if teacher.units.max() < _SCARCE * count and len(scores) <= _MOST_SCARCE:
+        alike = teacher.learn_apart(Learnt.start(matern.kernel, 1), 0 * groups, scores)
         yield teacher.train("plain", alike, scores)
 
     directions = _steepest(smooth.member, scores)

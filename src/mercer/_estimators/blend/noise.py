@@ -14,7 +14,8 @@ from mercer._records.storable import Value
 
 # The rows that it rests on, and those that its widths are learnt from.
 _ROWS, _LEARNING_ROWS = 2800, 1400
-_DOUBT = np.array([1.0, 20.0])
+# The penalties on the two slopes. With few rows, they keep the sizes equal.
+_PENALTIES = np.array([1.0, 20.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +39,17 @@ class Noise(Value):
         groups: np.ndarray,
         predicted: np.ndarray,
         errors: np.ndarray,
-        most: int,
+        taught: Teacher,
     ) -> "Noise":
         sizes, scale = np.abs(errors[:_ROWS]), NumberScale.of(predicted := predicted[:_ROWS])
         logs = np.log(sizes + (np.median(sizes) / 4 or sizes.mean() / 4 or 1.0))[:, None]
-        teacher = Teacher(
-            logs - logs.mean(), np.ones(len(logs)), slice(1), min(most, _LEARNING_ROWS)
-        )
+        weights, most = taught.weights[:_ROWS], min(taught.most, _LEARNING_ROWS)
+        logs -= np.average(logs, axis=0, weights=weights)
+        teacher = Teacher(logs, weights, taught.units[:_ROWS], slice(1), most)
         X = _patterns(ranks[:_ROWS], scale, predicted)
         learnt = members.of_ranks(teacher, X, np.append(groups, groups.max(initial=-1) + 1))
         member, left_out, _ = teacher.train("steps", learnt, X)
-        return cls(predicted, scale, member, _slopes(np.c_[left_out, X[:, -1]], sizes))
+        return cls(predicted, scale, member, _slopes(np.c_[left_out, X[:, -1]], sizes, weights))
 
     def _check(self) -> None:
         require(self.member.patches.coef.shape == (len(self.predicted), 1), "the noise is damaged")
@@ -65,12 +66,15 @@ class Noise(Value):
         return np.exp(np.c_[answers, queries[:, -1] - typical] @ self.slopes)
 
 
-def _slopes(A: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    A, sizes = A - A.mean(axis=0), np.minimum(sizes, np.quantile(sizes, 0.99))
+def _slopes(A: np.ndarray, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    A = A - np.average(A, axis=0, weights=weights)
+    sizes = weights * np.minimum(sizes, np.quantile(sizes, 0.99))
 
     def loss(slopes: np.ndarray) -> float:
-        # The common factor is profiled out. With few rows, the penalty keeps the sizes equal.
-        return len(A) * np.log(np.mean(sizes * np.exp(-A @ slopes)) + 1e-300) + _DOUBT @ slopes**2
+        # The common factor is profiled out.
+        return (
+            len(A) * np.log(np.mean(sizes * np.exp(-A @ slopes)) + 1e-300) + _PENALTIES @ slopes**2
+        )
 
     return optimize.minimize(loss, np.zeros(2), bounds=[(0, 2), (-1, 1)]).x
 

@@ -98,6 +98,7 @@ class Blended(Fitted):
 
     def explain(self, X: Patterns, mixture: np.ndarray, top: int) -> Explanation:
         """Each query's scores, weighted by its row of `mixture`, as a sum over training rows."""
+        require(X.shape[0], "There is no row to explain.")
         parts = batches(X.shape[0], BLOCK_VALUES // (8 * len(self.rows)))
         return joined(self._explained(take(X, part), mixture[part], top) for part in parts)
 

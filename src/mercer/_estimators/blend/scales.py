@@ -76,16 +76,20 @@ class CategoryScale(Value):
 
     @classmethod
     def of(
-        cls, codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, most: int
+        cls, codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, units: np.ndarray, most: int
     ) -> "CategoryScale":
-        """The rows must be in random order, the commonest category first, and Y centred."""
+        """The commonest category must come first, and Y be centred.
+
+        A row is earlier than another if its number among the `units` is lower.
+        """
         count = (codes := codes.astype(int)).max() + 1
         Y = Y if count > 2 else Y[:, :0]  # Two are told apart by their indicators.
-        terms, order = np.c_[weights, weights[:, None] * Y], np.argsort(codes, kind="stable")
-        totals, before = np.zeros((count + 1, terms.shape[1])), np.empty(terms.shape)
+        keys = codes * len(codes) + units
+        terms, order = np.c_[weights, weights[:, None] * Y], np.argsort(keys, kind="stable")
+        totals = np.zeros((count + 1, terms.shape[1]))
         np.add.at(totals, codes, terms)
-        before[order] = terms[order].cumsum(axis=0)
-        before -= terms + (totals.cumsum(axis=0) - totals)[codes]
+        before = (terms[order].cumsum(axis=0) - terms[order])[keys[order].searchsorted(keys)]
+        before -= (totals.cumsum(axis=0) - totals)[codes]
         means, earlier = (sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS) for sums in (totals, before))
         earlier = earlier.round(9)  # Or the sums' rounding would rank a category's first rows.
         return cls(int(min(count, most)), means, earlier, [*map(NumberScale.of, earlier.T)])

@@ -97,55 +97,79 @@ class Solution(NamedTuple):
     certificate: Certificate
 
 
-def solve(K: Operator, Y: np.ndarray, weights: np.ndarray, alpha: float) -> Solution:
-    """Minimise sum_i w_i |y_i - f(x_i)|^2 + alpha |f|^2, for rows that come in random order."""
+def solve(
+    K: Operator, Y: np.ndarray, weights: np.ndarray, alpha: float, units: np.ndarray | None = None
+) -> Solution:
+    """Minimise sum_i w_i |y_i - f(x_i)|^2 + alpha |f|^2, for rows that come in random order.
+
+    The rows of a patch that share a number among the `units` are left out together.
+    """
+    units = None if units is None or len(np.unique(units)) == len(Y) else units
     if len(Y) <= MOST_EXACT:
-        patches, diagonal = _exactly(K, Y, weights, alpha)
+        patches, errors = _exactly(K, Y, weights, alpha, units)
     else:
         with serial_blas():
-            patches, diagonal = _by_patches(K, Y, alpha / weights)
+            patches, errors = _by_patches(K, Y, alpha / weights, units)
     coef, w = patches.coef, weights[:, None]
     fitted = patches.values(K, patches.members)
     gap = (w * (Y - fitted - alpha * coef / w) ** 2).sum()
     primal, size = (w * (Y - fitted) ** 2 + alpha * coef * fitted).sum(), (w * Y**2).sum()
     certificate = certified(primal, gap, (gap / (size or 1.0)) ** 0.5, _TOL, 1, _ILL)
-    return Solution(patches, Y - coef / diagonal[:, None], certificate)
+    return Solution(patches, Y - errors, certificate)
 
 
 def _exactly(
-    K: Operator, Y: np.ndarray, weights: np.ndarray, alpha: float
+    K: Operator, Y: np.ndarray, weights: np.ndarray, alpha: float, units: np.ndarray | None
 ) -> tuple[Patches, np.ndarray]:
-    """The solution, and the diagonal of the inverse of K plus the noise."""
+    """The solution and its left-out errors, which are coef over the diagonal of (K + noise)^-1."""
     root = np.sqrt(weights)
     system = Factored(K, root, alpha, strict=True)
     coef = root[:, None] * system.solve(root[:, None] * Y)
     nowhere, shared = np.zeros(0, int), np.zeros((1, 0, Y.shape[1]))
     patches = Patches(coef, nowhere, shared, np.zeros(len(Y), int), np.zeros((0, 0)), np.zeros(0))
-    return patches, weights * system.into_inverse_diagonal()
+    if units is None:
+        return patches, coef / (weights * system.into_inverse_diagonal())[:, None]
+    return patches, _unit_errors(system.into_inverse(), coef / root[:, None], units) / root[:, None]
 
 
-def _by_patches(K: Operator, Y: np.ndarray, noise: np.ndarray) -> tuple[Patches, np.ndarray]:
+def _unit_errors(inverse: np.ndarray, coef: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The same for whole units, with blocks of the `inverse`'s lower triangle for its diagonal."""
+    errors, (names, units) = np.empty(coef.shape), np.unique(units, return_inverse=True)
+    for own in _grouped(units, len(names)):
+        factor = linalg.cho_factor(inverse[np.ix_(own, own)], lower=True, check_finite=False)
+        errors[own] = linalg.cho_solve(factor, coef[own], check_finite=False)
+    return errors
+
+
+def _by_patches(
+    K: Operator, Y: np.ndarray, noise: np.ndarray, units: np.ndarray | None
+) -> tuple[Patches, np.ndarray]:
     drawn = np.arange(min(len(Y), _LANDMARKS))
     kept, L = cholesky_of_rank(K.block(drawn, drawn), 1e-7 * K.diag.max())
     landmarks, whitener = drawn[kept], linalg.inv(L).T if len(L) else L
     owner, normals, cuts = _cut(K, landmarks[:_GUIDES], _PATCH)
     members = _grouped(owner, len(cuts) + 1)
-    coef, diagonal = np.empty(Y.shape), np.empty(len(Y))
+    coef, errors = np.empty((2, *Y.shape))
 
     def whitened(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        """F, and B^-1 times F and Y, and B^-1's diagonal."""
+        """F, and B^-1 times F and Y, and B^-1 itself or just its diagonal."""
         F = K.block(rows, landmarks) @ whitener
         B = K.block(rows, rows) - F @ F.T
         B.flat[:: len(B) + 1] += noise[rows]
         half = np.triu(lapack.inverse(lapack.cholesky(B.T)))
         inverse = half + np.triu(half, 1).T
-        return F, inverse @ F, inverse @ Y[rows], inverse.diagonal().copy()
+        return (
+            F,
+            inverse @ F,
+            inverse @ Y[rows],
+            inverse.diagonal().copy() if units is None else inverse,
+        )
 
     cache: dict[int, tuple[np.ndarray, ...]] = {}
 
     def sums(patch: int) -> np.ndarray:
         F, *rest = whitened(members[patch])
-        if 8 * F.size * patch < _KEPT:
+        if sum(part.nbytes for part in rest) * patch < _KEPT:
             cache[patch] = tuple(rest)
         return np.hstack([F.T @ rest[0], F.T @ rest[1]])
 
@@ -157,12 +181,16 @@ def _by_patches(K: Operator, Y: np.ndarray, noise: np.ndarray) -> tuple[Patches,
     def finish(patch: int) -> np.ndarray:
         rows = members[patch]
         G, solved, own = cache.pop(patch, None) or whitened(rows)[1:]
-        coef[rows], diagonal[rows] = solved - G @ beta, own - np.einsum("ij,ij->i", G @ core, G)
+        coef[rows] = solved - G @ beta
+        if units is None:
+            errors[rows] = coef[rows] / (own - np.einsum("ij,ij->i", G @ core, G))[:, None]
+        else:
+            errors[rows] = _unit_errors(own - G @ core @ G.T, coef[rows], units[rows])
         # The patch's own rows act through the exact kernel, and so not through the landmarks.
         return whitener @ (beta - whitener.T @ K.matmul(coef[rows], landmarks, rows))
 
     shared = np.array(in_parallel(finish, range(len(members))))
-    return Patches(coef, landmarks, shared, owner, normals, cuts), diagonal
+    return Patches(coef, landmarks, shared, owner, normals, cuts), errors
 
 
 def neighbourhoods(K: Operator, most: int) -> list[np.ndarray]:
