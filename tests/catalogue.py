@@ -127,6 +127,19 @@ CATALOGUE = {
     "KNeighborsRegressor": fitted(
         m.KNeighborsRegressor(metric=k.Spectrum(1)), WORDS, Y, sample_weight=ROWS % 3
     ),
+    "NearestNeighbors": fitted(m.NearestNeighbors(n_neighbors=2, metric=k.Jaccard()), SETS),
+    "KNeighborsTransformer": fitted(m.KNeighborsTransformer(n_neighbors=2, p=3), X),
+    "RadiusNeighborsClassifier": fitted(
+        m.RadiusNeighborsClassifier(0.7, outlier_label="none"), CSR, LABELS
+    ),
+    "RadiusNeighborsRegressor": fitted(
+        m.RadiusNeighborsRegressor(weights="distance"), X.round(), Y, sample_weight=ROWS % 3
+    ),
+    "LocalOutlierFactor": fitted(
+        m.LocalOutlierFactor(3, metric=k.Spectrum(1), contamination=0.1, novelty=True), WORDS
+    ),
+    "KernelDensity": fitted(m.KernelDensity(bandwidth="loo"), X, sample_weight=ROWS % 3 > 0),
+    "KNNImputer": fitted(m.KNNImputer(add_indicator=True), np.where(X > 0.7, X, np.nan)),
     "NadarayaWatson": fitted(m.NadarayaWatson(degree=1), X, Y),
     "KernelSearchCV": fitted(
         m.KernelSearchCV(
@@ -222,7 +235,8 @@ PICKLED = CATALOGUE | {
 def answers(model, patterns):
     """What every method says about the first three patterns, as plain lists."""
     patterns, found = patterns[:3], {}
-    for name in "__call__", "predict", "decision_function", "transform", "denoise", "kneighbors":
+    names = "__call__", "predict", "decision_function", "transform", "denoise", "kneighbors"
+    for name in *names, *["score_samples"] * isinstance(model, m.KernelDensity):
         no_way_back = name == "denoise" and getattr(model, "kernel", None) == "precomputed"
         if hasattr(model, name) and not no_way_back:
             found[name] = getattr(model, name)(patterns)
@@ -232,7 +246,10 @@ def answers(model, patterns):
         found["predict_interval"] = model.predict_interval(patterns, 0.8)
     if hasattr(model, "explain"):
         found["explain"] = model.explain(patterns).total_for
-    return {name: np.asarray(value).tolist() for name, value in found.items()}
+    return {
+        name: np.asarray(value.toarray() if sparse.issparse(value) else value).tolist()
+        for name, value in found.items()
+    }
 
 
 def attributes(model):

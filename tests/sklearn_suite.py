@@ -1,4 +1,4 @@
-"""Run scikit-learn's own SVM and process tests, from its installed copy, with mercer's classes.
+"""Run scikit-learn's own tests, from its installed copy, with mercer's classes.
 
     uv run python tests/sklearn_suite.py
 
@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 import sklearn.gaussian_process
+import sklearn.impute
+import sklearn.manifold  # Now, so that it keeps its own searches.
+import sklearn.neighbors
 import sklearn.svm
 
 import mercer
@@ -46,8 +49,55 @@ DIFFERENT = {
     "ties": ["test_svc_ovr_tie_breaking"],
     "sparse queries": ["test_bad_input"],
     "centres only": ["test_custom_kernel_not_array_input"],
+    "private attributes and classes of the neighbours": [
+        "test_auto_algorithm",
+        "test_lof",
+        "test_lof_precomputed",
+        "test_neigh_predictions_algorithm_agnosticity",
+    ],
+    "scikit-learn's own objects": [
+        "test_neighbors_metrics",
+        "test_unsupervised_inputs",
+        "test_unsupervised_kneighbors",
+        "test_valid_brute_metric_for_auto_algorithm",
+    ],
+    "more is accepted": [
+        "test_kde_algorithm_metric_choice",
+        "test_kernel_density_sampling",
+        "test_kneighbors_regressor_sparse",
+        "test_neighbors_minkowski_semimetric_algo_error",
+        "test_neighbors_validate_parameters",
+        "test_predict_sparse_ball_kd_tree",
+        "test_radius_neighbors_sort_results",
+    ],
+    "nothing to warn of": [
+        "test_lof_duplicate_samples",
+        "test_metric_params_interface",
+        "test_neighbors_minkowski_semimetric_algo_warn",
+        "test_radius_neighbors_classifier_outlier_labeling",
+    ],
+    "other words": [
+        "test_KNeighborsClassifier_raise_on_all_zero_weights",
+        "test_lof_error_n_neighbors_too_large",
+        "test_nearest_neighbors_validate_params",
+        "test_novelty_errors",
+        "test_precomputed_sparse_invalid",
+    ],
+    "sorted by distance": [
+        "test_k_and_radius_neighbors_duplicates",
+        "test_k_and_radius_neighbors_train_is_not_query",
+    ],
+    "dense rows for a function": ["test_sparse_metric_callable"],
 }
-FILES = "svm/tests/test_svm.py", "svm/tests/test_sparse.py", "gaussian_process/tests/test_gpr.py"
+FILES = [
+    *(f"svm/tests/test_{name}.py" for name in ("svm", "sparse")),
+    *(
+        f"neighbors/tests/test_{name}.py"
+        for name in ("neighbors", "neighbors_pipeline", "lof", "kde")
+    ),
+    "gaussian_process/tests/test_gpr.py",
+    "impute/tests/test_knn.py",
+]
 LISTED = {name for names in DIFFERENT.values() for name in names}
 
 
@@ -56,9 +106,9 @@ class Patch:
         self.failed = set()
 
     def pytest_configure(self):
-        for name in "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM":
-            setattr(sklearn.svm, name, getattr(mercer, name))
-        sklearn.gaussian_process.GaussianProcessRegressor = mercer.GaussianProcessRegressor
+        for module in sklearn.svm, sklearn.gaussian_process, sklearn.neighbors, sklearn.impute:
+            for name in set(module.__all__) & set(mercer.__all__) - {"kernels"}:
+                setattr(module, name, getattr(mercer, name))
 
     def pytest_collection_modifyitems(self, items):
         items[:] = [item for item in items if not item.get_closest_marker("xfail")]  # Even there.

@@ -14,13 +14,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import strategies
+from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from mercer._cli import main
 
-seeds = strategies.integers(0, 2**32 - 1)
+seeds = st.integers(0, 2**32 - 1)
 
 BASE_X, BASE_Y = np.array([[0.0], [1.0], [3.0], [4.0]]), np.array([0, 0, 1, 1])
 
@@ -88,6 +88,29 @@ def untidy(seed, kind, count=90, classes=2):
     cuts = np.linspace(0.8 if kind == "imbalanced" else 0, 1, classes + 1)[1:-1]
     labels = np.searchsorted(np.quantile(quantity, cuts), quantity)
     return X, labels, {"discrete": np.round, "skewed": np.exp}.get(kind, np.asarray)(quantity)
+
+
+@st.composite
+def awkward(draw):
+    """Rows with ties, duplicates, offsets, far clusters or mostly zeros."""
+    rng = np.random.default_rng(draw(seeds))
+    count, width = draw(st.sampled_from([7, 300, 2100])), draw(st.sampled_from([1, 3, 17, 40]))
+    X = rng.normal(size=(count + 150, width))
+    match draw(st.sampled_from(["plain", "grid", "sparse", "clusters", "copies"])):
+        case "grid":
+            X = np.round(X)
+        case "sparse":
+            X = 1.0 * (X > 1.3)
+        case "clusters":
+            X = np.round(8 * X) + 1e7 * rng.integers(0, 2, (len(X), 1))
+        case "copies":
+            X = X[rng.integers(0, len(X) // 4, len(X))]
+    X = (
+        X * draw(st.sampled_from([1, 2.0**-70, 2.0**70]))
+        if draw(st.booleans())
+        else X + draw(st.sampled_from([0, 1.7e9]))
+    )
+    return X[:count], X[count:], min(count, draw(st.sampled_from([1, 5, 40, 300])))
 
 
 def three_bits():

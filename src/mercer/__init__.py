@@ -13,9 +13,20 @@ from mercer._runtime.forks import fork_waits_for
 
 if TYPE_CHECKING:
     from mercer._estimators.learning import learn_kernel as learn_kernel
+    from mercer._estimators.local.imputer import KNNImputer as KNNImputer
+    from mercer._estimators.local.kernel_density import KernelDensity as KernelDensity
     from mercer._estimators.local.nadaraya_watson import NadarayaWatson as NadarayaWatson
     from mercer._estimators.local.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from mercer._estimators.local.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from mercer._estimators.local.outlier_factor import LocalOutlierFactor as LocalOutlierFactor
+    from mercer._estimators.local.radius_neighbors import (
+        RadiusNeighborsClassifier as RadiusNeighborsClassifier,
+    )
+    from mercer._estimators.local.radius_neighbors import (
+        RadiusNeighborsRegressor as RadiusNeighborsRegressor,
+    )
+    from mercer._estimators.local.unsupervised import KNeighborsTransformer as KNeighborsTransformer
+    from mercer._estimators.local.unsupervised import NearestNeighbors as NearestNeighbors
     from mercer._estimators.process.regressor import (
         GaussianProcessRegressor as GaussianProcessRegressor,
     )
@@ -58,14 +69,19 @@ _HOMES = {
     "Certificate": "_solvers.result",
     "Explanation": "_rkhs.explain",
     "GaussianProcessRegressor": "_estimators.process.regressor",
+    "KNNImputer": "_estimators.local.imputer",
     "KNeighborsClassifier": "_estimators.local.neighbors",
     "KNeighborsRegressor": "_estimators.local.neighbors",
+    "KNeighborsTransformer": "_estimators.local.unsupervised",
+    "KernelDensity": "_estimators.local.kernel_density",
     "KernelExpansion": "_rkhs.expansion",
     "KernelLogisticRegression": "_estimators.regularised.logistic",
     "KernelPCA": "_estimators.spectral.kernel_pca",
     "KernelRidge": "_estimators.regularised.kernel_ridge",
     "KernelSearchCV": "_search.search",
+    "LocalOutlierFactor": "_estimators.local.outlier_factor",
     "NadarayaWatson": "_estimators.local.nadaraya_watson",
+    "NearestNeighbors": "_estimators.local.unsupervised",
     "NotSeparableError": "_solvers.qp.dual",
     "NuSVC": "_estimators.svm.nu_svc",
     "NuSVR": "_estimators.svm.nu_svr",
@@ -73,6 +89,8 @@ _HOMES = {
     "OneClassSVM": "_estimators.svm.one_class",
     "RBFNetworkClassifier": "_estimators.regularised.rbf_network",
     "RBFNetworkRegressor": "_estimators.regularised.rbf_network",
+    "RadiusNeighborsClassifier": "_estimators.local.radius_neighbors",
+    "RadiusNeighborsRegressor": "_estimators.local.radius_neighbors",
     "RandomFourierFeatures": "_estimators.spectral.fourier",
     "RepresenterRegressor": "_estimators.regularised.representer",
     "SVC": "_estimators.svm.svc",

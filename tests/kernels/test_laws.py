@@ -321,7 +321,7 @@ def test_indicator_matrices_are_sets():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: k.Spectrum()(["a", None]), "pattern 1 is None"),
+        (lambda: k.Spectrum()(["a", None]), "a pattern is None"),
         (lambda: k.Spectrum()("abc"), "not one str"),
         (lambda: k.Spectrum()(TABLE), r"kernel.on\(column\)"),
         (lambda: k.Spectrum(0)(["a"]), "length must be an integer"),

@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from support import KINDS, baskets, seeds, untidy
 
 import mercer as m
@@ -40,6 +41,12 @@ CASES = [
     (m.RandomFourierFeatures(n_components=5), {"n_components": 9}),
     (m.KNeighborsClassifier(), {"n_neighbors": "loo"}),
     (m.KNeighborsRegressor("loo", metric="chebyshev"), {"n_neighbors": 2, "metric": "cosine"}),
+    (m.RadiusNeighborsClassifier(2), {"outlier_label": "most_frequent", "p": 1}),
+    (m.RadiusNeighborsRegressor(2), {"metric": "cosine"}),
+    (m.NearestNeighbors(), {"metric": "cosine"}),
+    (m.KNeighborsTransformer(), {"n_neighbors": 2, "p": 1}),
+    (m.LocalOutlierFactor(5, novelty=True), {"contamination": 0.2}),
+    (m.KernelDensity(), {"bandwidth": "scott", "kernel": "tophat"}),
     (m.NadarayaWatson(1.0), {"bandwidth": "loo", "degree": 1}),
     (clone(SEARCH).set_params(refit=False), {"refit": True}),
     (SEARCH, {"scoring": ["r2", "neg_max_error"], "refit": "r2"}),
@@ -91,7 +98,9 @@ def test_a_failed_refit_leaves_no_model(model):
     with pytest.raises(ValueError, match="NaN"):
         model.fit(X * np.nan, y)
     with pytest.raises(NotFittedError):
-        getattr(model, "transform" if hasattr(model, "transform") else "predict")(X)
+        check_is_fitted(model)
+    with pytest.raises(NotFittedError):
+        answers(model, X)
 
 
 @each_case
@@ -113,8 +122,8 @@ def test_changing_the_input_changes_no_model(model, other):
     (X, y), weights = problem(model, 0, "skewed"), np.ones(45)
     model, gamma = clone(model), np.array([1.0, 2, 3])
     for name in {"gamma", "bandwidth"} & model.get_params().keys():
-        model.set_params(**{name: gamma})
-    weighted = not isinstance(model, m.Nystroem | m.RandomFourierFeatures)
+        model.set_params(**{name: 1.0 if isinstance(model, m.KernelDensity) else gamma})
+    weighted = isinstance(model, m.KernelSearchCV) or has_fit_parameter(model, "sample_weight")
     model.fit(X, y, **{"sample_weight": weights} if weighted else {})
     queries, expected = X.copy(), told(copy.deepcopy(model), X)
     for given_array in X, y, weights, gamma, getattr(model, "centers", None):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mercer._cli import explore, fit, libsvm, predict, terminal
+from mercer._cli import explore, fit, libsvm, outliers, predict, terminal
 
 app = typer.Typer(
     help="Kernel machines and nearest neighbours: from a table to a tuned, certified model.",
@@ -13,7 +13,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in fit.demo, fit.fit, predict.predict, predict.explain, explore.explore:
+_OWN = fit.demo, fit.fit, predict.predict, predict.explain, outliers.outliers, explore.explore
+for _command in _OWN:
     app.command()(_command)
 for _command in libsvm.svm_train, libsvm.svm_predict, libsvm.svm_scale:
     app.command(context_settings={"ignore_unknown_options": True})(_command)

@@ -15,10 +15,6 @@ from mercer._tables.figures import number
 from mercer._tables.layout import Layout
 
 
-def _columns(help: str) -> Any:
-    return Option(metavar="COLUMN", help=f"{help} Repeat it, or list names with commas.")
-
-
 def _column(help: str) -> Any:
     return Option(metavar="COLUMN", help=help)
 
@@ -34,12 +30,12 @@ def fit(
         Option(help="auto blends machines that learn how much each column matters."),
     ] = "auto",
     task: Literal["auto", "classification", "regression"] = "auto",
-    drop: Annotated[list[str] | None, _columns("Ignore a column.")] = None,
-    numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
-    categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
-    text: Annotated[list[str] | None, _columns("Compare a column as text.")] = None,
-    sequence: Annotated[list[str] | None, _columns("Compare a column as DNA or protein.")] = None,
-    missing: Annotated[list[str] | None, Option(help="A further cell that means missing.")] = None,
+    drop: inputs.Drop = None,
+    numeric: inputs.Numeric = None,
+    categorical: inputs.Categorical = None,
+    text: inputs.Text = None,
+    sequence: inputs.Sequence = None,
+    missing: inputs.Missing = None,
     impute: Annotated[Literal["median", "mean"], Option(help="For missing numbers.")] = "median",
     max_categories: Annotated[int, Option(min=1, help="Indicators for one column.")] = 50,
     scale: Annotated[bool, Option(help="Scale the features.")] = True,
@@ -86,11 +82,10 @@ def fit(
         format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
     )
     table, labels, top = inputs.whole_table(data, layout, target)
-    named = {"numeric": numeric, "categorical": categorical, "text": text, "sequence": sequence}
     choices = Choices(
         model=model,
         task=task,
-        kinds=_kinds(named | {"dropped": drop}, table),
+        kinds=inputs.kinds(table, numeric, categorical, text, sequence, drop),
         missing=tuple(missing or ()),
         impute=impute,
         max_categories=max_categories,
@@ -146,17 +141,6 @@ def demo() -> None:
     show_explanation(model, data.data[:1], 0, 3, columns=3)
     terminal.say()
     terminal.say("Next, your own table: mercer fit DATA.csv --target COLUMN -o model.mercer")
-
-
-def _kinds(named: dict[str, list[str] | None], table: Any) -> dict[str, str]:
-    if not hasattr(table, "columns") and any(named.values()):
-        raise ValueError("A file in LIBSVM's format has no named columns to drop or to type.")
-    return {
-        name: kind
-        for kind, options in named.items()
-        for option in options or ()
-        for name in ([option] if option in table.columns else option.split(","))
-    }
 
 
 def _parameter(text: str) -> tuple[str, Any]:

@@ -29,7 +29,20 @@ NoHeader = Annotated[
 DateFormat = Annotated[
     str | None, Option(help="Such as %d/%m/%Y, for dates with several readings.")
 ]
+Missing = Annotated[list[str] | None, Option(help="A further cell that means missing.")]
 
+
+def _columns(help: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{help} Repeat it, or list names with commas.")
+
+
+Drop = Annotated[list[str] | None, _columns("Ignore a column.")]
+Numeric = Annotated[list[str] | None, _columns("Read a column as numbers.")]
+Categorical = Annotated[list[str] | None, _columns("Read a column as categories.")]
+Text = Annotated[list[str] | None, _columns("Compare a column as text.")]
+Sequence = Annotated[list[str] | None, _columns("Compare a column as DNA or protein.")]
+
+_KINDS = "numeric", "categorical", "text", "sequence", "dropped"
 _TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
@@ -52,31 +65,57 @@ def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[tuple[A
         )
 
 
-def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any, dict[str, Any]]:
-    """The features and the target of a whole file, and the `Choices` that describe its top."""
+def all_rows(path: Path, layout: Layout, target: str | None = None) -> tuple[Any, Any, dict]:
+    """A whole file as `batches` gives it, and the `Choices` that describe its top."""
     import numpy as np
     import pandas as pd
     from scipy import sparse
 
-    from mercer._tables import cells, fit
     from mercer.libsvm._data import widened
 
     tables, labels = zip(*batches(path, layout, [target] if target else []), strict=True)
     if labels[0] is not None:
         width = max(X.shape[1] for X in tables)
         return sparse.vstack([widened(X, width) for X in tables], "csr"), pd.concat(labels), {}
-    if target is None:
-        raise ValueError(
-            f"Name the column to predict with --target: {cells.listed(tables[0].columns)}."
-        )
     frame = pd.concat(tables)
+    if len(repeated := frame.columns[frame.columns.duplicated()]):
+        raise ValueError(
+            f"Several columns are named {repeated[0]!r}. Rename all but one, or remove that row if "
+            "the true header is below it."
+        )
     cell, column = next(
         ((c, frame.iloc[:, k]) for k, c in enumerate(frame.iloc[-1]) if str(c)), ("", "")
     )
     if _TOTAL.fullmatch(str(cell)) and np.sum(column == cell) == 1:
         raise ValueError(f"The last row of {path} looks like a total, not like data. Remove it.")
     top = {"header": tuple(map(str, frame.columns)), **tables[0].attrs}
-    return *fit.separate(frame, target), {k: top[k] for k in ("header", "headings") if k in top}
+    return frame, None, {k: top[k] for k in ("header", "headings") if k in top}
+
+
+def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any, dict]:
+    """As `all_rows`, with the features apart from the target."""
+    from mercer._tables import cells, fit
+
+    table, labels, top = all_rows(path, layout, target)
+    if labels is not None:
+        return table, labels, top
+    if target is None:
+        raise ValueError(
+            f"Name the column to predict with --target: {cells.listed(table.columns)}."
+        )
+    return *fit.separate(table, target), top
+
+
+def kinds(table: Any, *options: list[str] | None) -> dict[str, str]:
+    """The kinds of the columns named by --numeric, --categorical, --text, --sequence and --drop."""
+    if not hasattr(table, "columns") and any(options):
+        raise ValueError("A file in LIBSVM's format has no named columns to drop or to type.")
+    return {
+        name: kind
+        for kind, given in zip(_KINDS, options, strict=True)
+        for option in given or ()
+        for name in ([option] if option in table.columns else option.split(","))
+    }
 
 
 def check_outputs(inputs: list[Any], outputs: list[Any]) -> None:

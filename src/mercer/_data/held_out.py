@@ -70,6 +70,15 @@ class LeftOut(NamedTuple):
         return cls.of(owner, given, relative(given))
 
 
+def sampled(cases: LeftOut, most: int, order: np.ndarray | None = None) -> LeftOut:
+    """At `most` so many of the cases, evenly spaced in some `order`."""
+    if order is None and len(cases.rows) <= most:
+        return cases
+    order = np.arange(len(cases.rows)) if order is None else order
+    places, hits = systematic(cases.weights[order], most)
+    return LeftOut(cases.rows[order[places]], cases.removed[order[places]], hits, np.empty(0, int))
+
+
 def systematic(weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The items at `count` evenly spaced points of the total weight, and how often each is hit."""
     ends = np.cumsum(weights)

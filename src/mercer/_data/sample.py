@@ -5,7 +5,7 @@ give the same model to the last bit, and duplicates cost nothing.
 """
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,11 @@ def merge(
     totals = np.add.reduceat(weights[order], starts)[shuffle]
     copies = weights if copies is None else copies
     return Sample(X, y[rows], totals, rows, owner, weights, copies, gram)
+
+
+def merge_with_gaps(X: np.ndarray, y: np.ndarray | None, weights: np.ndarray) -> Sample:
+    """`merge`, for finite rows in which NaN is a value like any other."""
+    return replace(merge(np.where(np.isnan(X), np.inf, X), y, weights, hashed=True), source=X)
 
 
 def scrambled(numbers: np.ndarray) -> np.ndarray:

@@ -24,11 +24,18 @@ Seed = int | np.random.RandomState | None
 
 
 def check_patterns(
-    estimator: BaseEstimator, X: Patterns, *, vectors: bool, reset: bool, graph: bool = False
+    estimator: BaseEstimator,
+    X: Patterns,
+    *,
+    vectors: bool,
+    reset: bool,
+    graph: bool = False,
+    gaps: bool = False,
 ) -> Patterns:
     """X as patterns, with its width and column names recorded (`reset`) or checked.
 
-    The rows of a sparse `graph` keep their order, which is usually that of distance.
+    The rows of a sparse `graph` keep their order, which is usually that of distance. With `gaps`,
+    NaN is allowed in dense rows.
     """
     if vectors and _is_ready(estimator, X, reset):
         if reset:
@@ -36,7 +43,14 @@ def check_patterns(
         return X
     if vectors:
         formats = ["csr", "csc", "coo"]  # Others are converted, so that their values are checked.
-        X = validate_data(estimator, require_sound(X), reset=reset, accept_sparse=formats)
+        finite = "allow-nan" if gaps and not sparse.issparse(X) else True
+        X = validate_data(
+            estimator,
+            require_sound(X),
+            reset=reset,
+            accept_sparse=formats,
+            ensure_all_finite=finite,
+        )
         return sparse.csr_array(X, dtype=float) if graph and sparse.issparse(X) else as_matrix(X)
     X = as_patterns(X)
     if X.shape[0] == 0:

@@ -48,7 +48,8 @@ class Spread(Protocol):
 
 def _choice(estimator: object) -> object:
     """An estimator's `kernel` or `metric`. One that has neither takes vectors, as a name does."""
-    return adopted(getattr(estimator, "kernel", getattr(estimator, "metric", "")))
+    kernel = getattr(estimator, "kernel", "")  # That of a density only names its window.
+    return adopted(getattr(estimator, "metric", kernel) if isinstance(kernel, str) else kernel)
 
 
 def takes_vectors(estimator: object) -> bool:

@@ -14,6 +14,7 @@ from sklearn.utils._metadata_requests import SIMPLE_METHODS
 from sklearn.utils._param_validation import (
     Hidden,
     Interval,
+    MissingValues,
     Options,
     RealNotInt,
     StrOptions,
@@ -28,6 +29,7 @@ __all__ = [
     "BaseSearchCV",
     "Hidden",
     "Interval",
+    "MissingValues",
     "Options",
     "Parameterised",
     "RealNotInt",

@@ -19,7 +19,7 @@ from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns
 from mercer._data.validation import check_numbers
 from mercer._estimators.base import path_of
-from mercer._estimators.local.voting import Voting
+from mercer._estimators.local.neighbors import NearestVoting
 from mercer._estimators.machine import training_of
 from mercer._estimators.regularised.kernel_ridge import KernelRidge
 from mercer._estimators.subclasses import overridden
@@ -140,7 +140,7 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
     started = time.perf_counter()
     if not trial.plain or trial.train_scores:
         raise ValueError("cv='loo' has no train scores, and needs scorers by name or make_scorer.")
-    if isinstance(path.estimator, Voting) and path.name:
+    if isinstance(path.estimator, NearestVoting) and path.name:
         model, rows, outcomes = clone(path.estimator), np.arange(count), []
         refit = path_of(model, trial.X, trial.y, trial.fit_params, path.values[-1], [None])
         left_out = _LeftOut(model, lambda method: getattr(model, method)(None))
@@ -150,7 +150,7 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
             outcomes.append(_outcome(trial, left_out, rows, time.perf_counter() - started))
             started = time.perf_counter()
         return [outcomes]
-    if isinstance(path.estimator, Voting | KernelRidge) and overridden(path.estimator):
+    if isinstance(path.estimator, NearestVoting | KernelRidge) and overridden(path.estimator):
         return [[_refitted(trial, path.estimator, count)]]
     if not _is_exact_ridge(path):
         raise ValueError(

@@ -1,16 +1,21 @@
 """Each query's neighbours in order: from candidates, and on to votes and to the caller's rows."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mercer._runtime.compiler import compiled, frozen, inlined
-from mercer._runtime.simd import peek, store
+from mercer._operators.cpu.shortlists import Wanted, Within
+from mercer._runtime.compiler import compiled, frozen
+from mercer._spatial.sorting import Scratch, keep_nearest, shell_sort, sort
 
 
 class Found(NamedTuple):
-    """Query `queries[i]` has the neighbours `starts[i]:starts[i + 1]`, by distance then column."""
+    """Query `queries[i]` has the neighbours `starts[i]:starts[i + 1]`, by distance then column.
+
+    One that has none is not listed.
+    """
 
     queries: np.ndarray
     starts: np.ndarray
@@ -22,6 +27,22 @@ class Found(NamedTuple):
         """The i that each neighbour belongs to."""
         return np.arange(len(self.queries)).repeat(self.starts[1:] - self.starts[:-1])
 
+    def only(self, kept: np.ndarray) -> "Found":
+        """Without the neighbours that are not `kept`."""
+        sizes = np.bincount(self.owners[kept], minlength=len(self.queries))
+        starts = np.append(0, sizes[sizes > 0].cumsum())
+        return Found(self.queries[sizes > 0], starts, self.cols[kept], self.distances[kept])
+
+    def pieces(self, costs: np.ndarray, most: float) -> Iterator["Found"]:
+        """Runs of the queries, each of whose `costs` come to about the `most`."""
+        ends = np.flatnonzero(np.diff(costs.cumsum() // most)) + 1
+        for first, last in itertools.pairwise([0, *ends, len(costs)]):
+            starts = self.starts[first : last + 1]
+            own = slice(starts[0], starts[-1])
+            yield Found(
+                self.queries[first:last], starts - starts[0], self.cols[own], self.distances[own]
+            )
+
 
 Consumer = Callable[[Found], None]
 MISSING = (
@@ -30,51 +51,35 @@ MISSING = (
 )
 
 
-@inlined
-def _sort(distances: np.ndarray, cols: np.ndarray, first: int, last: int) -> None:
-    """Shell's sort, which for a dozen candidates is just insertion."""
-    gap = 1
-    while 9 * gap < last - first:
-        gap = 9 * gap // 4 + 2
-    while gap:
-        for i in range(first + gap, last):
-            distance, col, j = peek(distances, i), peek(cols, i), i - gap
-            while j >= first and peek(distances, j) >= distance:
-                if peek(distances, j) == distance and peek(cols, j) < col:
-                    break
-                store(distances, j + gap, peek(distances, j))
-                store(cols, j + gap, peek(cols, j))
-                j -= gap
-            store(distances, j + gap, distance)
-            store(cols, j + gap, col)
-        gap = max(4 * (gap - 1) // 9, 1) if gap > 1 else 0
-
-
 @compiled
-def _settle(owners: np.ndarray, found: Found, k: int) -> int:
+def _settle(owners: np.ndarray, found: Found, k: int, most: float, work: Scratch) -> int:
     (queries, starts, cols, distances), first, count = found, 0, 0
     while first < len(owners):
         last, to = first + 1, starts[count]
         while last < len(owners) and owners[last] == owners[first]:
             last += 1
-        _sort(distances, cols, first, last)
-        limit = distances[min(first + k, last) - 1]
-        for i in range(first, last):
+        end = keep_nearest(distances, cols, first, last, k, work)
+        sort(distances, cols, first, end, work)
+        limit = min(distances[min(first + k, end) - 1], most)
+        for i in range(first, end):
             if distances[i] <= limit:
                 distances[to], cols[to], to = distances[i], cols[i], to + 1
-        queries[count], starts[count + 1], first, count = owners[first], to, last, count + 1
+        if to > starts[count]:
+            queries[count], starts[count + 1], count = owners[first], to, count + 1
+        first = last
     return count
 
 
 def settled(
-    queries: np.ndarray, owners: np.ndarray, cols: np.ndarray, distances: np.ndarray, k: int
+    queries: np.ndarray, owners: np.ndarray, cols: np.ndarray, distances: np.ndarray, k: Wanted
 ) -> Found:
-    """Sort the candidates of `queries[owners]`, and keep those no further than each one's k-th."""
+    """Sort the candidates of `queries[owners]`, and keep those that are wanted, with their ties."""
+    limits = (len(owners), float(k.limit)) if isinstance(k, Within) else (k, np.inf)
     if not np.isfinite(distances).all():
         raise ValueError(MISSING)
     places, starts = np.empty(len(queries), np.int64), np.zeros(len(queries) + 1, np.int64)
     found = Found(places, starts, cols.astype(np.int64), distances.astype(np.float64))
-    count = _settle(frozen(owners, np.int64), found, k)
+    count = _settle(frozen(owners, np.int64), found, *limits, Scratch.of(len(owners)))
     kept = slice(starts[count])
     return Found(
         queries[places[:count]], starts[: count + 1], found.cols[kept], found.distances[kept]
@@ -110,6 +115,44 @@ def unmerge(
     Column j has the copies `copies[1][copies[0][j]:copies[0][j + 1]]`, in rising order.
     """
     _unmerge(found, *copies, rows, distances)
+
+
+@compiled
+def _expand(
+    found: Found, copy_starts: np.ndarray, copies: np.ndarray, skips_own: bool, out: Found
+) -> None:
+    """If `out` has no room, it gets each query's count in `starts`, one place further on."""
+    for i in range(len(found.queries)):
+        query, fills = found.queries[i], len(out.cols) > 0
+        tied = to = out.starts[query] if fills else 0
+        for at in range(found.starts[i], found.starts[i + 1]):
+            distance, col = found.distances[at], found.cols[at]
+            for copy in range(copy_starts[col], copy_starts[col + 1]):
+                if not (skips_own and copies[copy] == query):
+                    if fills:
+                        out.cols[to], out.distances[to] = copies[copy], distance
+                    to += 1
+            if at + 1 == found.starts[i + 1] or found.distances[at + 1] != distance:
+                if fills and to > tied + 1:
+                    shell_sort(out.distances, out.cols, tied, to)
+                tied = to
+        if not fills:
+            out.starts[query + 1] = to
+
+
+def count_copies(
+    found: Found, copies: tuple[np.ndarray, np.ndarray], skips_own: bool, counts: np.ndarray
+) -> None:
+    """Write at `counts[query + 1]` how many neighbours `list_copies` will give each query."""
+    _expand(found, *copies, skips_own, Found(found.queries, counts, found.cols[:0], np.empty(0)))
+
+
+def list_copies(
+    found: Found, copies: tuple[np.ndarray, np.ndarray], skips_own: bool, out: Found
+) -> None:
+    """As `unmerge`, for all copies. If it `skips_own`, no query is given the row of its number."""
+    if len(out.cols):
+        _expand(found, *copies, skips_own, out)
 
 
 @compiled

@@ -10,7 +10,7 @@ import numpy as np
 
 from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
-from mercer._operators.cpu.shortlists import Shortlists, finish, offer
+from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within, finish, offer
 from mercer._runtime.compiler import compiled, frozen, inlined
 from mercer._runtime.memory import aligned
 from mercer._runtime.simd import (
@@ -131,7 +131,7 @@ class IntegerScreen:
         halves = np.append(-np.minimum(norms, _LONGEST) // 2, [_ALWAYS] * MICRO_ROWS)
         self._halves = halves.astype(np.int32).view(np.float32)
 
-    def shortlists(self, X: np.ndarray, k: int, room: int) -> Shortlists:
+    def shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
         """Those of the queries X. One that is far outside the stored rows gets none."""
         integers, norms, moves = lattice.rounded(X, self._lattice, spare_rows=-len(X) % _LANES)
         words, is_near = integers.view(np.float32), norms <= _LONGEST
@@ -143,6 +143,7 @@ class IntegerScreen:
             np.empty(MICRO_ROWS * _LANES, np.int32),
         )
         floors[: len(X)][is_near] = _ALWAYS
+        k = Within(k.limit**0.5 / self._lattice.step) if isinstance(k, Within) else k
         # Both the k-th distance and a candidate's may be off. Halving |z|^2 adds at most 1 to each.
         lists = Shortlists.empty(k, room, 1.0, 2 * (np.sqrt(moves) + self._move + 1.01))
         tests = (

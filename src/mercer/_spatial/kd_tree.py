@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.shortlists import Shortlists, finish, float64_stretch, offer
+from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, float64_stretch, offer
 from mercer._runtime.compiler import compiled, frozen, inlined
 from mercer._runtime.elementary import exp2, log2
 from mercer._runtime.loops import select
@@ -225,7 +225,7 @@ def _shortlist(tree: Tree, walk: Walk, X: np.ndarray, lists: Shortlists, found: 
 
 
 def shortlists(
-    tree: Tree, norm: Norm, X: np.ndarray, k: int, room: int, blur: float = 0.0
+    tree: Tree, norm: Norm, X: np.ndarray, k: Wanted, room: int, blur: float = 0.0
 ) -> tuple[Shortlists, float]:
     """Shortlists for the queries X, and the share of the tree that they visited.
 
@@ -235,3 +235,18 @@ def shortlists(
     lists = Shortlists.empty(k, room, stretch, np.full(len(X), 2e7 * blur**2))
     visits = _shortlist(tree, new_walk(tree, norm), frozen(X), lists, np.empty(LANES))
     return lists, visits / (len(X) * len(tree.points))
+
+
+@compiled
+def _measure_all(tree: Tree, walk: Walk, X: np.ndarray, out: np.ndarray) -> None:
+    for leaf in range(len(tree.points)):
+        for q in range(len(X)):
+            store(out, q * out.shape[1] + leaf * LANES, distances(tree, walk, X[q], leaf))
+
+
+def block(tree: Tree, norm: Norm, X: np.ndarray) -> np.ndarray:
+    """The norm's value from each of X to each row of the tree."""
+    out, places = np.empty((len(X), len(tree.points) * LANES)), np.empty_like(tree.order)
+    _measure_all(tree, new_walk(tree, norm), frozen(X), out)
+    places[tree.order] = np.arange(len(places))
+    return out.take(places, axis=1)

@@ -14,15 +14,13 @@ from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.formula import Kind, Quantity
 from mercer._operators.generic import make_operator
 from mercer._operators.operator import in_dense_tiles
-from mercer._spatial.nearest import BlockIndex, GraphIndex
-from mercer._spatial.tree_index import TreeIndex, tree_index
+from mercer._spatial.gaps import GapIndex
+from mercer._spatial.nearest import UNDEFINED, BlockIndex, GraphIndex, Index, undefined_as_nan
+from mercer._spatial.tree_index import tree_index
 from mercer._spatial.vector_index import VectorIndex
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
 from mercer.kernels._views import vectors_like, whole
-
-Index = BlockIndex | TreeIndex | VectorIndex
-_UNDEFINED = float(np.finfo(np.float64).max)
 
 # The quantity that ranks each tuned metric, and the way from that to the metric.
 _TUNED: dict[str, tuple[Kind, Any]] = {
@@ -75,6 +73,8 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
         return BlockIndex(lambda queries: pairs(queries, X), count)
     if metric == "precomputed":
         return GraphIndex(X)
+    if metric == "nan_euclidean" and not (parameters or sparse.issparse(X)):
+        return GapIndex(X)
     if metric not in _TUNED:
         # SciPy reads as much of this matrix as the rows are wide, whatever its size.
         if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
@@ -82,7 +82,7 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
         _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
         tree = None if sparse.issparse(X) else tree_index(metric, parameters, X)
         return tree or BlockIndex(
-            functools.partial(_checked, metric, parameters, X), count, _undefined_as_nan
+            functools.partial(_checked, metric, parameters, X), count, undefined_as_nan
         )
     kind, finish = _TUNED[metric]
     embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
@@ -96,19 +96,15 @@ def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> 
     else:
         tile = functools.partial(pairwise_distances, metric=metric, **parameters)
         found = in_dense_tiles(tile, queries, stored)
-    return np.where(np.isnan(found), _UNDEFINED, found)
+    return np.where(np.isnan(found), UNDEFINED, found)
 
 
 def _checked(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
     distances = _untuned(metric, parameters, stored, queries)
-    if (distances == _UNDEFINED).all(axis=1).any():
+    if (distances == UNDEFINED).all(axis=1).any():
         message = f"The {metric} distance is undefined for some queries, so to them all rows are "
         warnings.warn(message + "equally near.", stacklevel=2)
     return distances
-
-
-def _undefined_as_nan(distances: np.ndarray) -> np.ndarray:
-    return np.where(distances == _UNDEFINED, np.nan, distances)
 
 
 def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:

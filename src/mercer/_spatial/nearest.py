@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Patterns, take
-from mercer._operators.cpu.shortlists import Shortlists
+from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import allowance, in_parallel
 from mercer._spatial.found import MISSING, Consumer, settled
@@ -16,11 +16,29 @@ from mercer._spatial.found import MISSING, Consumer, settled
 _BATCH = 2048
 # Room for candidates beyond 2 k, at the first try and for queries with many near ties.
 ROOMS = 100, 4000
-#: The same for a tree. It meets near rows first, and its searches are so short that memory shows.
+# The same for a tree. It meets near rows first, and its searches are so short that memory shows.
 TREE_ROOMS = 8, *ROOMS
+# The three rooms for the rows within a radius.
+_RADIUS_ROOMS = 128, 1024, 8192
+#: Stands for a distance that is not defined, and so ranks last.
+UNDEFINED = float(np.finfo(np.float64).max)
 
 # Given some queries' places in their batch, k, and the room for each one's candidates.
-Screen = Callable[[np.ndarray, int, int], Shortlists]
+Screen = Callable[[np.ndarray, Wanted, int], Shortlists]
+
+
+def rooms_for(k: Wanted) -> list[int]:
+    """Those of a tree, in rising order. Other screens skip the first."""
+    return [*_RADIUS_ROOMS] if isinstance(k, Within) else [2 * k + extra for extra in TREE_ROOMS]
+
+
+def usual_count(k: Wanted) -> int:
+    """A guess at how many neighbours a query will have."""
+    return _RADIUS_ROOMS[0] if isinstance(k, Within) else k
+
+
+def undefined_as_nan(distances: np.ndarray) -> np.ndarray:
+    return np.where(distances == UNDEFINED, np.nan, distances)
 
 
 def in_batches(search: Callable[[slice], None], count: int, most: float) -> None:
@@ -31,7 +49,7 @@ def in_batches(search: Callable[[slice], None], count: int, most: float) -> None
 
 
 def screened(
-    count: int, k: int, screens: list[tuple[Screen, int]], crowded: list[np.ndarray]
+    count: int, k: Wanted, screens: list[tuple[Screen, int]], crowded: list[np.ndarray]
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """Batches of (query, column, value). Queries for which no screen has room end up `crowded`."""
     crowded.append(np.arange(count))
@@ -40,36 +58,74 @@ def screened(
         for part in batches(len(left), BLOCK_VALUES // (4 * room)):
             lists = screen(left[part], k, room)
             rows, cols, values = lists.pairs()
-            crowded.append(left[part][lists.counts <= 0])
+            fewest = 0 if isinstance(k, Within) else 1  # A radius may well be empty.
+            crowded.append(left[part][lists.counts < fewest])
             if len(rows):
                 yield left[part][rows], cols, values
 
 
-def within(block: np.ndarray, k: int, stretch: float = 1.0) -> tuple[np.ndarray, ...]:
-    """The places of the values up to `stretch` times their row's k-th."""
+def within(block: np.ndarray, k: Wanted, stretch: float = 1.0) -> tuple[np.ndarray, ...]:
+    """The places of the values up to `stretch` times their row's k-th, or times the limit."""
+    if isinstance(k, Within):
+        return np.nonzero(block <= min(stretch * k.limit, UNDEFINED))
     limits = np.partition(block, k - 1, axis=1)[:, k - 1 : k]
     return np.nonzero(~(block > limits + (stretch - 1) * np.abs(limits)))
 
 
-class BlockIndex:
-    """Searches `count` stored rows, given a function from queries to all their distances.
+class Index:
+    """Searches `count` stored rows.
 
     What is found are values that rank like distances, and `metric` turns them into distances.
     """
 
-    def __init__(self, block: Callable[[Any], Any], count: int, metric: Any = np.positive) -> None:
-        self._block, self.count, self.metric = block, count, metric
+    def __init__(self, count: int, metric: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.count, self.metric, self._last_limit = count, metric, (-1.0, Within(0.0))
 
-    def visit(self, X: Patterns, queries: np.ndarray, k: int, consume: Consumer) -> None:
-        """Give `consume` the k nearest rows of X[queries], and every tie with the last.
+    def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
+        """Give `consume` the k nearest rows of X[queries] with all ties, or those within a radius.
 
         It gets a batch at a time, on any thread, so memory does not grow with the queries.
         """
+        raise NotImplementedError
+
+    def block(self, X: Patterns) -> np.ndarray:
+        """The values between a few queries and all the stored rows."""
+        raise NotImplementedError
+
+    def _in_values(self, k: Wanted) -> Wanted:
+        """For a radius, the largest value whose distance lies within it. No value is negative."""
+        if not isinstance(k, Within):
+            return k
+        if (last := self._last_limit)[0] != k.limit:
+            low, high = 0, int(np.array(np.inf).view(np.int64))  # Floats rise as their bits do.
+            while high - low > 1:
+                bits = np.append(np.arange(low, high, max((high - low) // 256, 1)), high)
+                with np.errstate(all="ignore"):
+                    inside = self.metric(bits[1:-1].view(np.float64)) <= k.limit
+                low, high = bits[np.append(inside, False).argmin() :][:2].tolist()
+            self._last_limit = last = k.limit, Within(float(np.array(low).view(np.float64)))
+        return last[1]._replace(narrows=k.narrows)
+
+
+class BlockIndex(Index):
+    """Searches by a function from queries to all their values."""
+
+    def __init__(self, block: Callable[[Any], Any], count: int, metric: Any = np.positive) -> None:
+        super().__init__(count, metric)
+        self._block = block
+
+    def block(self, X: Patterns) -> np.ndarray:
+        return self._block(X)
+
+    def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
+        is_radius = isinstance(k, Within)
 
         def search(part: slice) -> None:
             block = self._block(take(X, queries[part]))
-            pairs = within(block, k)
-            consume(settled(queries[part], pairs[0], pairs[1], block[pairs], k))
+            rows, cols = within(self.metric(block) if is_radius else block, k)
+            if len(rows):
+                kept = Within(np.inf) if is_radius else k
+                consume(settled(queries[part], rows, cols, block[rows, cols], kept))
 
         in_parallel(search, list(batches(len(queries), BLOCK_VALUES // (4 * self.count))))
 
@@ -81,7 +137,14 @@ class GraphIndex(BlockIndex):
         super().__init__(lambda distances: distances[:, cols], len(cols))
         self._cols = cols
 
-    def visit(self, X: Patterns, queries: np.ndarray, k: int, consume: Consumer) -> None:
+    def block(self, X: Patterns) -> np.ndarray:
+        if not sparse.issparse(X):
+            return super().block(X)
+        block, graph = np.full(X.shape, np.inf), X.tocoo()
+        block[graph.row, graph.col] = graph.data
+        return super().block(block)
+
+    def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
         if not sparse.issparse(X):
             return super().visit(X, queries, k, consume)
         places = np.full(X.shape[1], -1)
@@ -93,6 +156,7 @@ class GraphIndex(BlockIndex):
                 places[graph.indices],
             )
             kept = slice(None) if self.count == len(places) else cols >= 0
-            if np.bincount(owners[kept], minlength=graph.shape[0]).min() < k:
+            fewest = np.bincount(owners[kept], minlength=graph.shape[0]).min()
+            if not isinstance(k, Within) and fewest < k:
                 raise ValueError(MISSING)
             consume(settled(queries[part], owners[kept], cols[kept], graph.data[kept], k))

@@ -38,7 +38,9 @@ class Projection:
         queries, others = self._sample[-16:], self._sample[:-16]
         with serial_blas():
             bounds = cdist(self._project(queries), self._project(others))
-        limits = np.sort(cdist(queries, others), axis=1)[:, int(share * (len(others) - 1)), None]
+        limits = np.sort(cdist(queries, others), axis=1)[
+            :, int(min(share, 1) * (len(others) - 1)), None
+        ]
         return bool(np.mean(bounds <= limits) < _MOST_LOOKED_AT)
 
     def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize
 
-from mercer._data.held_out import LeftOut, systematic
+from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns
 from mercer._spatial import kd_tree, window_slopes, windows
 from mercer._spatial.windows import Smoothed
@@ -32,7 +32,7 @@ class Smoother:
         self._places = np.argsort(self._tree.order)
         self._weights = self._laid_out(weights[:, None])
         # All the rows beyond it together weigh less than rounding.
-        self._reach = 2 * math.log(1e16 * weights.sum() / weights.min())
+        self._reach = math.log(1e16 * weights.sum() / weights.min())
 
     def _laid_out(self, values: np.ndarray) -> np.ndarray:
         return kd_tree.in_strips(values[self._tree.order], repeat=False)
@@ -56,7 +56,16 @@ class Smoother:
             )
         return out._replace(means=out.means + targets[0])
 
-    def _job(self, targets: np.ndarray, bandwidth: np.ndarray, X: Patterns, degree: int) -> _Job:
+    def log_masses(self, bandwidth: np.ndarray, X: Patterns, rtol: float = 0.0) -> np.ndarray:
+        """The logarithm of the weighted sum of the windows, less at most the share `rtol`."""
+        tree, window, *rest = self._job(None, bandwidth, X, 0)
+        window = window._replace(reach=self._reach - math.log(np.clip(1e16 * rtol, 1, 1e16)))
+        masses = windows.smooth(tree, window, *rest).facts[:, windows.LOG_MASS]
+        return np.where(np.isnan(masses), -np.inf, masses)  # Where the distances overflow.
+
+    def _job(
+        self, targets: np.ndarray | None, bandwidth: np.ndarray, X: Patterns, degree: int
+    ) -> _Job:
         """The targets are taken from the first of them, so that a constant comes back exactly."""
         if isinstance(X, LeftOut):
             own, kept = self._places[X.rows], 1 - X.removed / self.weights[X.rows]
@@ -64,7 +73,8 @@ class Smoother:
         else:
             own, kept = np.full(X.shape[0], -1), np.zeros(X.shape[0])
         floors = 1e-12 * np.minimum(self._spreads / bandwidth, 1.0) ** 2
-        tables = self._weights, self._laid_out(targets - targets[0])
+        none = self._weights[:, :0]
+        tables = self._weights, none if targets is None else self._laid_out(targets - targets[0])
         window = windows.Window(self._kind, degree == 1, self._reach, floors, *tables)
         return self._tree, window, 1 / bandwidth, X, own, kept
 
@@ -106,8 +116,8 @@ class Smoother:
             return shape * math.exp(log), error(log)
         if near is None:
             spacing = math.log(0.1 * _copies(cases) ** (-1 / self.X.shape[1]))
-            start = _coarse(lambda log: error(log, judges), spacing)
-        log, least = _refined(error, start)
+            start = coarse_minimum(lambda log: error(log, judges), spacing)
+        log, least = refined_minimum(error, start)
         return shape * math.exp(log), least
 
     def judges(self, y: np.ndarray, cases: LeftOut, most: int) -> LeftOut:
@@ -117,10 +127,7 @@ class Smoother:
         table = np.hstack([self.X, y])
         direction = np.random.RandomState(0).normal(size=table.shape[1])
         keys = np.einsum("ij,j->i", table - table[0], direction / spreads(table, self.weights))
-        order = np.argsort(keys[cases.rows], kind="stable")
-        places, hits = systematic(cases.weights[order], most)
-        chosen = order[places]
-        return LeftOut(cases.rows[chosen], cases.removed[chosen], hits, np.empty(0, int))
+        return sampled(cases, most, np.argsort(keys[cases.rows], kind="stable"))
 
 
 def _copies(cases: LeftOut) -> float:
@@ -135,7 +142,7 @@ def spreads(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.where(spread > 0, spread, 1.0)
 
 
-def _coarse(error: Callable[[float], float], spacing: float) -> float:
+def coarse_minimum(error: Callable[[float], float], spacing: float) -> float:
     """Descend past the rows' `spacing`, and on for as long as that helps. Ties go to the widest."""
     log = best = math.log(_WIDEST)
     least = error(log)
@@ -146,7 +153,7 @@ def _coarse(error: Callable[[float], float], spacing: float) -> float:
     return best
 
 
-def _refined(error: Callable[[float], float], log: float) -> tuple[float, float]:
+def refined_minimum(error: Callable[[float], float], log: float) -> tuple[float, float]:
     """Brent's method about `log`, moving on while the minimum lies at the edge."""
     step, best = math.log(_RATIO), (error(log), log)
     while True:

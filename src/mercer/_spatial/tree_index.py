@@ -1,30 +1,35 @@
 """Neighbours by the other metrics that a k-d tree can serve."""
 
 import contextlib
+import warnings
 from typing import Any
 
 import numpy as np
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
-from mercer._operators.cpu.shortlists import Shortlists
+from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within
 from mercer._runtime import costs
-from mercer._runtime.batches import BLOCK_VALUES
+from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._spatial import kd_tree
 from mercer._spatial.found import MISSING, Consumer, settled
-from mercer._spatial.nearest import TREE_ROOMS, in_batches, screened
+from mercer._spatial.nearest import Index, in_batches, rooms_for, screened, usual_count
 
 _EPSILON, _SMALLEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).tiny)
 
 
-class TreeIndex:
-    """Searches dense rows by any norm that a tree has, as `BlockIndex` does.
+class TreeIndex(Index):
+    """Searches dense rows by any norm that a tree has.
 
     On wide rows it visits every leaf, which is still a search in SIMD.
     """
 
+    # The tree's values are this many times those that `metric` takes.
+    _FACTOR = 1.0
+
     def __init__(self, X: np.ndarray, norm: kd_tree.Norm, metric: Any) -> None:
-        self._X, self._norm, self.count, self.metric = X, norm, len(X), metric
+        super().__init__(len(X), metric)
+        self._X, self._norm = X, norm
 
     @lazy
     def _tree(self) -> kd_tree.Tree:
@@ -40,14 +45,22 @@ class TreeIndex:
         """The values that rank the pairs, which the tree has `found` between their points."""
         return found
 
-    def visit(self, X: Matrix, queries: np.ndarray, k: int, consume: Consumer) -> None:
-        tree, rooms = self._tree, [*(2 * k + extra for extra in TREE_ROOMS), 2 * self.count + 8]
+    def block(self, X: Matrix) -> np.ndarray:
+        return kd_tree.block(self._tree, self._norm, self._placed(dense(X))[0]) / self._FACTOR
+
+    def _shortlists(self, points: np.ndarray, k: Wanted, room: int, blur: float) -> Shortlists:
+        k = Within(self._FACTOR * k.limit) if isinstance(k, Within) else k
+        return kd_tree.shortlists(self._tree, self._norm, points, k, room, blur)[0]
+
+    def visit(self, X: Matrix, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
+        k, rooms = self._in_values(k), [*rooms_for(k), 2 * self.count + 8]
+        _ = self._tree  # It is built once, and not by each thread.
 
         def search(part: slice) -> None:
             points, blur = self._placed(batch := dense(X[queries[part]]))
 
-            def screen(rows: np.ndarray, k: int, room: int) -> Shortlists:
-                return kd_tree.shortlists(tree, self._norm, points[rows], k, room, blur)[0]
+            def screen(rows: np.ndarray, k: Wanted, room: int) -> Shortlists:
+                return self._shortlists(points[rows], k, room, blur)
 
             crowded: list[np.ndarray] = []
             for rows, cols, found in screened(len(batch), k, [(screen, r) for r in rooms], crowded):
@@ -57,10 +70,8 @@ class TreeIndex:
             if any(map(len, crowded)):
                 raise ValueError(MISSING)
 
-        width = self._X.shape[1]
-        in_batches(
-            search, len(queries), min(costs.CALL / 8 / self._X.size, BLOCK_VALUES / (k * width))
-        )
+        fitting = BLOCK_VALUES / (usual_count(k) * self._X.shape[1])
+        in_batches(search, len(queries), min(costs.CALL / 8 / self._X.size, fitting))
 
 
 class Minkowski(TreeIndex):
@@ -89,10 +100,15 @@ class Minkowski(TreeIndex):
 class Sphere(TreeIndex):
     """Latitudes and longitudes, as points in space. The chord ranks them as the arc does."""
 
+    _FACTOR = 4.0
+
     def __init__(self, X: np.ndarray) -> None:
         norm = kd_tree.Norm(kd_tree.SQUARES, np.ones(3))
         super().__init__(X, norm, lambda h: 2 * np.arcsin(np.sqrt(np.clip(h, 0.0, 1.0))))
         self._largest = np.abs(X).max()
+        if self._largest > 2 * np.pi:
+            message = "The haversine metric takes radians, and these seem to be degrees."
+            warnings.warn(message + " Convert them with numpy.radians.", stacklevel=2)
 
     def _placed(self, X: np.ndarray) -> tuple[np.ndarray, float]:
         (height, y), (radius, x) = np.sin(X.T), np.cos(X.T)
@@ -124,8 +140,11 @@ class Whitened(TreeIndex):
     def _measured(
         self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
     ) -> Any:
-        gaps = X[rows] - self._X[cols]  # Without BLAS, equal gaps give equal bits.
-        return np.einsum("ij,ij->i", np.einsum("ij,jk->ik", gaps, self._form), gaps)
+        out = np.empty(len(rows))
+        for part in batches(len(rows), BLOCK_VALUES // X.shape[1]):
+            gaps = X[rows[part]] - self._X[cols[part]]  # Without BLAS, equal gaps give equal bits.
+            out[part] = np.einsum("ij,ij->i", np.einsum("ij,jk->ik", gaps, self._form), gaps)
+        return out
 
 
 def tree_index(metric: str, parameters: dict, X: np.ndarray) -> TreeIndex | None:

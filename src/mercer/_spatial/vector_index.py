@@ -1,6 +1,7 @@
 """Euclidean and Manhattan neighbours, by whichever search is quickest."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy import sparse
 from mercer._data.patterns import Patterns, dense, take
 from mercer._operators.cpu import layout
 from mercer._operators.cpu.distances import DistanceOperator
-from mercer._operators.cpu.shortlists import Shortlists, float64_stretch
+from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within, float64_stretch
 from mercer._operators.formula import Quantity
 from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
@@ -19,11 +20,14 @@ from mercer._runtime.target import HAS_PAIR_PRODUCTS
 from mercer._spatial import kd_tree
 from mercer._spatial.found import Consumer, settled
 from mercer._spatial.integer_screen import IntegerScreen
-from mercer._spatial.nearest import TREE_ROOMS, in_batches, screened, within
+from mercer._spatial.nearest import Index, in_batches, rooms_for, screened, usual_count, within
 from mercer._spatial.projections import Projection
 
-# A problem of fewer multiply-adds than this is not worth compiling a search for.
-_TINY = 3e5
+# A problem of fewer multiply-adds than this is not worth a screen. To pick from all the distances
+# costs as much for each as so many features.
+_TINY, _PICKING = 2e6, 20
+# From so many rows, a tree that has been built is quicker even for one query.
+_TREE_ROWS = 3000
 # Trees are tried up to the one width and projections from the other, given queries to repay them.
 _TREE_WIDTH, _PROJECTION_WIDTH = 16, 192
 _TREE_QUERIES, _PROJECTION_QUERIES = 500, (5000 if HAS_PAIR_PRODUCTS else 500)
@@ -36,12 +40,13 @@ _WIDE = 64
 _TREE_SHARE, _OFFERS = 0.07, 1000
 
 
-class VectorIndex:
-    """Searches an operator of squared Euclidean or Manhattan distances, as `BlockIndex` does."""
+class VectorIndex(Index):
+    """Searches an operator of squared Euclidean or Manhattan distances."""
 
     def __init__(self, exact: DistanceOperator, metric: Any, use_tree: bool | None) -> None:
-        self._exact, self.count, self.metric = exact, exact.shape[1], metric
-        self._X, self._asked, self._tree_shares = exact.stored, 0, dict[int, float]()
+        super().__init__(exact.shape[1], metric)
+        self._exact = exact
+        self._X, self._asked, self._tree_shares = exact.stored, 0, dict[Wanted, float]()
         self._use_tree = False if sparse.issparse(self._X) else use_tree
         method = kd_tree.SQUARES if exact.is_euclidean else kd_tree.ABSOLUTES
         self._norm = kd_tree.Norm(
@@ -78,36 +83,41 @@ class VectorIndex:
         operator = DistanceOperator(Quantity("squared_distance", lambda _: np.asarray), short)
         return operator.screening(), whole
 
-    def _projection_wins(self, k: int) -> bool:
+    def _projection_wins(self, k: Wanted) -> bool:
         large = self._X.shape[1] >= _PROJECTION_WIDTH and self.count >= 2 * self._X.shape[1] + 1000
         if not (large and self._is_plain and self._asked >= _PROJECTION_QUERIES):
             return False
-        return self._projection.is_sharp(k / self.count) and self._projected[0] is not None
+        return (
+            self._projection.is_sharp(usual_count(k) / self.count)
+            and self._projected[0] is not None
+        )
 
-    def _tree_wins(self, k: int) -> bool:
+    def _tree_wins(self, k: Wanted) -> bool:
         """Found by trying it on a few of the stored rows."""
         if self._use_tree is not None:
             return self._use_tree
         if self._X.shape[1] > _TREE_WIDTH or self._asked < _TREE_QUERIES:
             return False
+        if isinstance(k, Within):  # One trial serves all radii of a size.
+            k = Within(math.ldexp(0.75, math.frexp(k.limit)[1]) if k.limit else 0.0)
         if k not in self._tree_shares:
-            trial = self._X[:32], k, 2 * k + TREE_ROOMS[-1]
+            trial = self._X[:32], k, rooms_for(k)[-1]
             self._tree_shares[k] = kd_tree.shortlists(self._tree, self._norm, *trial)[1]
-        return self._tree_shares[k] < _TREE_SHARE + _OFFERS * k / self._X.size
+        offers = 0 if isinstance(k, Within) else _OFFERS * k
+        return self._tree_shares[k] < _TREE_SHARE + offers / self._X.size
 
     def _is_one_pass(self, queries: int) -> bool:
         """A lone query would fill one lane of a tile. Wide rows fill them all with features."""
         return queries == 1 and self._is_plain and self._X.shape[1] >= _WIDE and not self._use_tree
 
-    def _methods(self, queries: int, k: int) -> tuple[list, float]:
+    def _methods(self, queries: int, k: Wanted) -> tuple[list, float]:
         """Screens for the largest rooms, given a batch and its operator; and a pair's cost."""
         self._asked += max(queries, _FEW_QUERIES)
-        if queries * self.count * self._exact.cost < _TINY and not self._use_tree:
+        is_tiny = queries * self.count * (self._exact.cost + _PICKING) < _TINY
+        if (self._use_tree or self.count >= _TREE_ROWS or not is_tiny) and self._tree_wins(k):
+            return [self._by_tree] * len(rooms_for(k)), self._exact.cost * _TREE_SHARE
+        if is_tiny or self._is_one_pass(queries):
             return [], self._exact.cost
-        if self._is_one_pass(queries):
-            return [], self._exact.cost
-        if self._tree_wins(k):
-            return [self._by_tree] * len(TREE_ROOMS), self._exact.cost * _TREE_SHARE
         if queries >= _FEW_QUERIES and self._projection_wins(k):
             return [self._by_projection] * 2, 2 * self._projected[0].cost
         if queries >= _FEW_QUERIES and self._integers:
@@ -115,18 +125,18 @@ class VectorIndex:
         return ([self._by_tiles] * 2, self._rough.cost) if self._rough else ([], self._exact.cost)
 
     def _by_tree(
-        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: int
+        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: Any
     ) -> Shortlists:
         return kd_tree.shortlists(self._tree, self._norm, dense(exact.queries[rows]), *sizes)[0]
 
     def _by_integers(
-        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: int
+        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: Any
     ) -> Shortlists:
         assert self._integers is not None
         return self._integers.shortlists(dense(exact.queries[rows]), *sizes)
 
     def _by_projection(
-        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: int
+        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: Any
     ) -> Shortlists:
         (short, whole), (D, stored) = (
             self._projection.of(dense(exact.queries[rows])),
@@ -136,29 +146,49 @@ class VectorIndex:
         return D.against(np.nan_to_num(short)).shortlists(places, *sizes, whole=(whole, stored))
 
     def _by_tiles(
-        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: int
+        self, batch: Patterns, exact: DistanceOperator, rows: Any, *sizes: Any
     ) -> Shortlists:
         assert self._rough is not None
         return self._rough.against(take(batch, rows)).shortlists(np.arange(len(rows)), *sizes)
 
-    def visit(self, X: Patterns, queries: np.ndarray, k: int, consume: Consumer) -> None:
-        methods, cost = self._methods(len(queries), k)
+    def block(self, X: Patterns) -> np.ndarray:
+        return self._exact.against(X).block()
+
+    def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
+        methods, cost = self._methods(len(queries), k := self._in_values(k))
 
         def search(part: slice) -> None:
             exact = self._exact.against(batch := take(X, queries[part]))
             quiet = np.errstate(over="ignore", invalid="ignore")
             screens = [quiet(functools.partial(method, batch, exact)) for method in methods]
             for rows, cols in self._candidates(exact, screens, k):
-                consume(settled(queries[part], rows, cols, exact.between(rows, cols), k))
+                consume(settled(queries[part], rows, cols, self._measured(exact, rows, cols, k), k))
 
-        most = min(costs.CALL / self.count / (cost + 1), BLOCK_VALUES / (k + self._exact.cost))
-        in_batches(search, len(queries), most)
+        fitting = BLOCK_VALUES / (usual_count(k) + self._exact.cost)
+        most = min(costs.CALL / self.count / (cost + 1), fitting)
+        if methods or len(queries) > most:
+            in_batches(search, len(queries), most)
+        else:
+            search(slice(None))
 
-    def _candidates(self, exact: DistanceOperator, screens: list, k: int) -> Iterator[tuple]:
+    def _measured(
+        self, exact: DistanceOperator, rows: np.ndarray, cols: np.ndarray, k: Wanted
+    ) -> np.ndarray:
+        """Within a radius, the order of a sum matters only to the rows at its edge."""
+        is_wide = self._X.shape[1] >= _WIDE and self._is_plain
+        if not (isinstance(k, Within) and is_wide) or k.narrows:
+            return exact.between(rows, cols)
+        values, stretch = exact.between_in_lanes(rows, cols), float64_stretch(self._X.shape[1])
+        edge = np.flatnonzero((values * stretch >= k.limit) & (values <= k.limit * stretch))
+        values[edge] = exact.between(rows[edge], cols[edge])
+        return values
+
+    def _candidates(self, exact: DistanceOperator, screens: list, k: Wanted) -> Iterator[tuple]:
         """Batches of (query, column). Queries with too many near ties end up in float64 blocks."""
         crowded: list[np.ndarray] = []
-        rooms = TREE_ROOMS[len(TREE_ROOMS) - len(screens) :]
-        tiers = [(screen, 2 * k + extra) for screen, extra in zip(screens, rooms, strict=True)]
+        tiers = list(zip(screens, rooms_for(k)[-len(screens) :], strict=False))
+        if isinstance(k, Within) and len(screens) > 2:  # A tree pays even for many neighbours.
+            tiers.append((screens[-1], self.count // 8 + 8))
         for rows, cols, _ in screened(exact.shape[0], k, tiers, crowded):
             yield rows, cols
         left, stretch = np.concatenate(crowded), float64_stretch(self._X.shape[1])

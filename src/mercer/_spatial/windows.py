@@ -11,7 +11,7 @@ import numpy as np
 from mercer._data.patterns import Matrix, dense
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled, frozen, inlined
-from mercer._runtime.elementary import exp2
+from mercer._runtime.elementary import exp2, sine
 from mercer._runtime.loops import dot
 from mercer._runtime.simd import (
     Vector,
@@ -31,8 +31,10 @@ from mercer._runtime.threads import in_parallel
 from mercer._spatial import kd_tree
 from mercer._spatial.kd_tree import LANES, Tree, Walk
 
-WINDOWS = "gaussian", "epanechnikov", "tricube", "box"
-_GAUSSIAN, _EPANECHNIKOV, _TRICUBE, _BOX, _NEAREST = range(5)
+#: The first two reach everywhere, and the others to u = 1. Only a box includes its edge.
+WINDOWS = "gaussian", "exponential", "epanechnikov", "tricube", "linear", "cosine", "tophat", "box"
+_GAUSSIAN, _EXPONENTIAL, _EPANECHNIKOV, _TRICUBE, _LINEAR, _COSINE, _TOPHAT, _BOX = range(8)
+_NEAREST = len(WINDOWS)
 # The columns of the facts about each query.
 LOG_MASS, SQUARED_WEIGHTS = range(2)
 # Pairs in one thread's batch: about a hundredth of a second.
@@ -47,8 +49,8 @@ _SHIFT = LANES.bit_length() - 1
 class Window(NamedTuple):
     """`weights` and `targets` are laid out like the tree's points, the weights padded with zeros.
 
-    A Gaussian ignores rows whose u^2 exceeds the least by `reach`. A local line leaves out a
-    feature whose local variance, in squared bandwidths, is below its entry in `floors`.
+    Rows are ignored where the window is exp(`reach`) times less than at the nearest. A local line
+    leaves out a feature whose local variance, in squared bandwidths, is below its `floors`.
     """
 
     kind: int
@@ -70,6 +72,16 @@ class Scratch(NamedTuple):
 
 
 @inlined
+def _furthest(window: Window, least: float) -> float:
+    """The greatest u^2 that matters."""
+    if window.kind == _GAUSSIAN:
+        return least + 2 * window.reach
+    if window.kind == _EXPONENTIAL:
+        return (np.sqrt(least) + window.reach) ** 2 * (1 + 1e-12)
+    return max(least, 1.0) * (1 + 1e-12)
+
+
+@inlined
 def gather(
     tree: Tree, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: Scratch
 ) -> tuple[int, float, int]:
@@ -79,8 +91,7 @@ def gather(
     size, least, own_at, q = 0, np.inf, -1, work.q
     kd_tree.begin(tree, walk, x)
     while True:
-        limit = least + window.reach if window.kind == _GAUSSIAN else max(least, 1.0) * (1 + 1e-12)
-        leaf = kd_tree.advance(tree, walk, x, limit)
+        leaf = kd_tree.advance(tree, walk, x, _furthest(window, least))
         if leaf < 0:
             return size, least, own_at
         work.visited[size // LANES] = leaf
@@ -112,6 +123,13 @@ def weigh(kind: int, window: Window, work: Scratch, size: int, least: float) -> 
         u2 = load_panel(q, at)
         if kind == _GAUSSIAN:
             value = exp2((least - u2) * (0.5 / np.log(2.0)))
+        elif kind == _EXPONENTIAL:
+            value = exp2((np.sqrt(least) - sqrt(u2)) * (1 / np.log(2.0)))
+        elif kind == _LINEAR or kind == _COSINE:  # noqa: SIM109
+            value = at_least(1.0 - sqrt(u2), 0.0)
+            value = sine(value * 0.25) if kind == _COSINE else value
+        elif kind == _TOPHAT:
+            value = where(u2 > 1 - 1e-15, 0.0, one)
         elif kind == _EPANECHNIKOV:
             value = at_least(1.0 - u2, 0.0)
         elif kind == _TRICUBE:
@@ -223,12 +241,13 @@ def _smooth(
     q = work.q
     for i in range(len(X)):
         size, least, own_at = gather(tree, walk, window, X[i], own[i], kept[i], work)
-        empty = window.kind != _GAUSSIAN and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
+        empty = window.kind > _EXPONENTIAL and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
         weigh(_NEAREST if empty else window.kind, window, work, size, least)
         if own_at >= 0:
             q[own_at] *= kept[i]
         mass = mass_of(q, size)
         shift = least / 2 if window.kind == _GAUSSIAN else np.inf if empty else 0.0
+        shift = np.sqrt(least) if window.kind == _EXPONENTIAL else shift
         out.facts[i, LOG_MASS] = np.log(mass) - shift
         if window.linear and not empty:
             _tilt(tree, walk, window, X[i], work, size, mass)

@@ -100,8 +100,11 @@ def numbers(
         for at in np.flatnonzero(np.isnan(values)):
             if _GROUPED.fullmatch(distinct[at]):
                 values[at] = float(re.sub(r"[,\s]", "", distinct[at]))
-    values[np.isinf(values) | cells.isin(missing).to_numpy()] = np.nan
-    bad = np.isnan(values)
+    # As a placeholder, -999 stands for -999.0 too.
+    placeholders = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce")
+    is_placeholder = np.isin(values, placeholders) & (kind == "numeric")
+    values[np.isinf(values) | is_placeholder | cells.isin(missing).to_numpy()] = np.nan
+    bad = np.isnan(values) & ~is_placeholder
     bad[bad] = [not (is_missing(t, missing) or t.lower() == "none") for t in cells[bad]]
     return values[codes], bad[codes]
 

@@ -44,7 +44,7 @@ def decide(frame: pd.DataFrame, choices: Choices) -> list[Column]:
         kinds = {_ROW_NUMBERS: "numeric", "an identifier (mostly distinct)": "text"}
         columns = [Column(c.name, kinds[c.reason]) if c.reason in kinds else c for c in columns]
     if all(column.kind == "dropped" for column in columns):
-        raise ValueError("No column is left to predict from: all are constant, empty or dropped.")
+        raise ValueError("No column is left to go by: all are constant, empty or dropped.")
     return columns
 
 

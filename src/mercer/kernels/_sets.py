@@ -49,9 +49,9 @@ def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
             raise ValueError("NaN is no item. Pass sets of different sizes as a list of sets.")
         return [frozenset(row) for row in X.tolist()]
     patterns = as_column(X, "sets")
-    for row, pattern in enumerate(patterns):
+    for pattern in patterns:
         if isinstance(pattern, str | bytes) or not isinstance(pattern, Collection):
-            raise ValueError(f"This kernel compares sets, but pattern {row} is {pattern!r:.60}.")
+            raise ValueError(f"This kernel compares sets, but a pattern is {pattern!r:.60}.")
     try:
         return [frozenset(pattern) for pattern in patterns]
     except TypeError as error:

@@ -20,9 +20,9 @@ _CODE_POINTS = 0x110000
 def as_text(X: Patterns) -> Text:
     """The code points of a collection of strings, end to end."""
     strings = as_column(X, "strings")
-    for row, string in enumerate(strings):
+    for string in strings:
         if not isinstance(string, str):
-            raise ValueError(f"This kernel compares strings, but pattern {row} is {string!r:.60}.")
+            raise ValueError(f"This kernel compares strings, but a pattern is {string!r:.60}.")
     letters = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), np.uint32)
     return Text(letters, np.cumsum([0, *map(len, strings)], dtype=np.int64))
 

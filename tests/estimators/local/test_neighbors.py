@@ -9,7 +9,7 @@ from sklearn import neighbors
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import AdaBoostClassifier
-from support import baskets, blobs, seeds, strings, wave
+from support import awkward, baskets, blobs, seeds, strings, wave
 
 from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
 from mercer._operators.cpu import sparse_distances
@@ -41,29 +41,6 @@ def shared_mean(distances, y, weights, k):
             taken = min(left, weights[tied].sum())
             total, left = total + taken * np.average(y[tied], weights=weights[tied]), left - taken
     return total / k
-
-
-@st.composite
-def awkward(draw):
-    """Rows with ties, duplicates, offsets, far clusters or mostly zeros."""
-    rng = np.random.default_rng(draw(seeds))
-    count, width = draw(st.sampled_from([7, 300, 2100])), draw(st.sampled_from([1, 3, 17, 40]))
-    X = rng.normal(size=(count + 150, width))
-    match draw(st.sampled_from(["plain", "grid", "sparse", "clusters", "copies"])):
-        case "grid":
-            X = np.round(X)
-        case "sparse":
-            X = 1.0 * (X > 1.3)
-        case "clusters":
-            X = np.round(8 * X) + 1e7 * rng.integers(0, 2, (len(X), 1))
-        case "copies":
-            X = X[rng.integers(0, len(X) // 4, len(X))]
-    X = (
-        X * draw(st.sampled_from([1, 2.0**-70, 2.0**70]))
-        if draw(st.booleans())
-        else X + draw(st.sampled_from([0, 1.7e9]))
-    )
-    return X[:count], X[count:], min(count, draw(st.sampled_from([1, 5, 40, 300])))
 
 
 @settings(max_examples=70)

@@ -27,8 +27,9 @@ from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, Options, StrOptions, fit_context
+from mercer._spatial.density import log_volume
 from mercer._spatial.smoother import Smoother, spreads
-from mercer._spatial.windows import LOG_MASS, SQUARED_WEIGHTS, WINDOWS, Smoothed
+from mercer._spatial.windows import LOG_MASS, SQUARED_WEIGHTS, Smoothed
 
 
 @record
@@ -105,7 +106,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
             Interval(Real, 0, None, closed="neither"),
             "array-like",
         ],
-        "window": [StrOptions(set(WINDOWS))],
+        "window": [StrOptions({"gaussian", "epanechnikov", "tricube", "box"})],
         "degree": [Options(Integral, {0, 1})],
     }
 
@@ -201,9 +202,8 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         The window on y is Gaussian, and as wide as Silverman's rule says.
         """
         X, Y, total = self._vectors(X), self._learnt.Y, self._learnt.weights.sum()
-        volume = _log_volume(self.window, X.shape[1]) + np.log(self.bandwidth_).sum()
-        mass = self._smoother.fit(Y, self.bandwidth_, X).facts[:, LOG_MASS]
-        density = np.exp(mass - volume) / total
+        volume = log_volume(self.window, X.shape[1]) + np.log(self.bandwidth_).sum()
+        density = np.exp(self._smoother.log_masses(self.bandwidth_, X) - volume) / total
         if y is None:
             return density
         y = check_numbers(self, y, X.shape[0]).reshape(X.shape[0], -1)
@@ -265,11 +265,3 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         return joined(
             map(batch, batches(X.shape[0], BLOCK_VALUES // (4 * len(self._learnt.X) + X.shape[1])))
         )
-
-
-def _log_volume(window: str, d: int) -> float:
-    """The logarithm of the window's integral over d dimensions."""
-    if window == "gaussian":
-        return d / 2 * math.log(2 * math.pi)
-    mean = {"box": 1, "epanechnikov": 2 / (d + 2), "tricube": 162 / ((d + 3) * (d + 6) * (d + 9))}
-    return d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1) + math.log(mean[window])

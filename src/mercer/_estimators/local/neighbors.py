@@ -1,28 +1,112 @@
 """Prediction from the k nearest rows."""
 
-from typing import Any, NamedTuple, Self
+import functools
+from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.exceptions import NotFittedError
 
-from mercer._data.classes import encode
 from mercer._data.patterns import Patterns
-from mercer._data.validation import check_labels, check_numbers, check_weights
-from mercer._estimators.local.search import Stored
+from mercer._estimators.base import Refit, parameters, positional
+from mercer._estimators.local.nearest import COUNT, Nearest, Tally, require_enough
+from mercer._estimators.local.search import S, Stored
+from mercer._estimators.local.tasks import Averaging, Electing, Labelled
 from mercer._estimators.local.voting import Voting
-from mercer._records.record import record, require, stored
-from mercer._runtime.sklearn_private import fit_context
-from mercer._runtime.threads import within_n_jobs
-from mercer._spatial.found import Found
+from mercer._records.record import Fields, require
+from mercer._runtime.sklearn_private import StrOptions
+from mercer._spatial.found import Found, shares
 
-# Votes among this many classes are counted in a full table, and among more by sorting.
-_FEW_CLASSES = 64
+# Leave-one-out tries k up to 2 sqrt(n), within these limits.
+_FEWEST_TRIED, _MOST_TRIED = 30, 100
 
 
-class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
+@parameters
+class NearestVoting(Voting[S], Nearest[S]):
+    """The voters are the nearest rows, up to a total weight of k."""
+
+    n_neighbors: int | str = positional(5)
+
+    _parameter_constraints = Voting._parameter_constraints | {
+        "n_neighbors": [COUNT, StrOptions({"loo"})]
+    }
+    _path_parameter = "n_neighbors", Integral
+    # scikit-learn's classes take no weights, so a pipeline routes them here only on request.
+    __metadata_request__fit = {"sample_weight": False}
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        chooses = self._record is not None and self.n_neighbors == "loo"
+        require(not chooses or self._learnt.loo_errors_ is not None, "loo_errors_ is missing")
+
+    @property
+    def n_neighbors_(self) -> int:
+        """The k in use."""
+        errors = self._learnt.loo_errors_
+        if not isinstance(self.n_neighbors, str):
+            return self.n_neighbors
+        if errors is None:
+            raise NotFittedError("n_neighbors='loo' is chosen by `fit`, so fit again.")
+        return int(errors.argmin()) + 1
+
+    @property
+    def _k(self) -> int:
+        return self.n_neighbors_
+
+    def _poll(self, X: Patterns | None, tally: Tally, least: int = 0) -> None:
+        k = self._k
+        self._gather(X, k, lambda found, weights: tally(found, shares(found, weights, k)[0]), least)
+
+    def _recall(self, X: Patterns | None, tally: Tally) -> bool:
+        for found, weights in self._learnt.searches.get(id(X), ()):
+            tally(found, shares(found, weights, self._k)[0])
+        return id(X) in self._learnt.searches
+
+    def _path(
+        self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
+    ) -> Refit:
+        """One search for each of the `queries` serves every k. None is for leave-one-out."""
+        self.fit(X, y, **params)
+        for Z in queries:
+            found: list[tuple[Found, np.ndarray]] = []
+            most = min(largest, self._available(Z is None) + 1e-9)
+            self._gather(
+                None if Z is None else self._queries(Z), int(most), functools.partial(_keep, found)
+            )
+            self._learnt.searches[id(Z)] = found
+        left_out = any(Z is None for Z in queries)
+        return lambda: require_enough(self.n_neighbors_, self._available(left_out))
+
+    def _conclude(self, stored: S) -> None:
+        with self._finishing(stored):
+            if isinstance(self.n_neighbors, str):
+                self._adopt(self._learnt._with(loo_errors_=self._errors_by_k()))
+
+    def _errors_by_k(self) -> np.ndarray:
+        """Score every k by leave-one-out, from one search."""
+        cases = self._learnt.left_out
+        most = np.clip(2 * self._learnt.weights.sum() ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
+        most = max(int(min(most, self._available(True)) + 1e-9), 1)
+        errors = np.empty((most, len(cases.rows)))
+
+        def tally(found: Found, weights: np.ndarray) -> None:
+            truth = self._learnt.Y[cases.rows[found.queries]]
+            for k in range(1, most + 1):
+                votes = self._votes(found, shares(found, weights, k)[0])
+                predicted = self._decide(self._means(found, votes))
+                errors[k - 1, found.queries] = self._errors(predicted, truth)
+
+        self._gather(None, most, tally)
+        return (errors * cases.weights).sum(axis=1) / cases.weights.sum()
+
+
+def _keep(searches: list[tuple[Found, np.ndarray]], found: Found, weights: np.ndarray) -> None:
+    searches.append((found, weights))
+
+
+@parameters
+class KNeighborsRegressor(Averaging, NearestVoting[Stored]):
     """The mean target of the k nearest rows.
 
     A prediction takes total weight k, and rows tied at the boundary share what is left. So neither
@@ -64,74 +148,9 @@ class KNeighborsRegressor(RegressorMixin, Voting[Stored]):
     Cover and Hart, Nearest neighbor pattern classification, IEEE Trans. Inf. Theory 13 (1967).
     """
 
-    _record_type = Stored
 
-    @fit_context(prefer_skip_nested_validation=True)
-    @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
-        X = self._patterns(X)
-        y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
-        self._finish(Stored(**self._stored(X, y, weights)))
-        return self
-
-    def predict(self, X: Patterns) -> np.ndarray:
-        """The means. For None, each training row's with one copy of it left out."""
-        return self._predict(X).reshape(-1, *self._learnt.y.shape[1:])
-
-    def _means(self, found: Found, votes: np.ndarray) -> np.ndarray:
-        Y = self._learnt.Y
-        if Y.shape[1] == 1:
-            return np.add.reduceat(votes * Y[found.cols, 0], found.starts[:-1])[:, None]
-        return sparse.csr_array((votes, found.cols, found.starts), (len(found.queries), len(Y))) @ Y
-
-    def _decide(self, means: np.ndarray) -> np.ndarray:
-        return means
-
-    def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return ((predicted - truth) ** 2).mean(axis=1)
-
-    def _terms(self, means: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        return self._learnt.Y[cols, 0]
-
-
-class _Shares(NamedTuple):
-    """The classes that have votes, in order. A ballot is one output of one query."""
-
-    ballots: np.ndarray
-    classes: np.ndarray
-    shares: np.ndarray
-
-    def tops(self) -> tuple[np.ndarray, np.ndarray]:
-        """The largest share of each one's ballot, and whether it is within rounding of that."""
-        firsts = np.searchsorted(self.ballots, np.arange(self.ballots[-1] + 1))
-        tops = np.maximum.reduceat(self.shares, firsts)[self.ballots]
-        return tops, self.shares > tops - 1e-12
-
-
-@record
-class Labelled(Stored):
-    """`y` has a column for each output, which numbers that output's `classes`."""
-
-    y: np.ndarray = stored("index[distinct, _]")
-    classes_: np.ndarray | list[np.ndarray] = stored("any")
-    outputs_2d_: bool = stored("bool")
-
-    @property
-    def classes(self) -> list[np.ndarray]:
-        return list(self.classes_) if self.outputs_2d_ else [np.asarray(self.classes_)]
-
-    def _check(self) -> None:
-        super()._check()
-        require(
-            all(np.ndim(labels) == 1 for labels in self.classes), "classes_ is not a list of labels"
-        )
-        counts = [len(labels) for labels in self.classes]
-        inside = len(counts) == self.y.shape[1] and ((self.y >= 0) & (self.y < counts)).all()
-        require(inside, "a class number is out of range")
-
-
-class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
+@parameters
+class KNeighborsClassifier(Electing, NearestVoting[Labelled]):
     """The commonest label of the k nearest rows. A tied vote goes to the first of `classes_`.
 
     The parameters and attributes are those of `KNeighborsRegressor`, with `classes_` and
@@ -144,84 +163,3 @@ class KNeighborsClassifier(ClassifierMixin, Voting[Labelled]):
     >>> model.predict(["berry"])
     array([1])
     """
-
-    _record_type = Labelled
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    @fit_context(prefer_skip_nested_validation=True)
-    @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
-        X = self._patterns(X)
-        count = X.shape[0]
-        several = np.asarray(y).ndim == 2 and np.asarray(y).shape[1] > 1
-        labels = check_labels(self, y, count, several=several).reshape(count, -1)
-        weights = check_weights(sample_weight, count)
-        outputs = [encode(column, weights, least=1) for column in labels.T]
-        fields = self._stored(X, np.column_stack([output.codes for output in outputs]), weights)
-        classes = [output.labels for output in outputs]
-        self._finish(
-            Labelled(**fields, classes_=classes if several else classes[0], outputs_2d_=several)
-        )
-        return self
-
-    def predict_proba(self, X: Patterns) -> Any:
-        """Each class's share of the vote. For None, with each training row left out."""
-        shares = self._answers(X, self._levelled, np.empty(self._edges[-1]))
-        return np.hsplit(shares, self._edges[1:-1]) if self.outputs_2d_ else shares
-
-    def predict(self, X: Patterns) -> np.ndarray:
-        """The winners. For None, each training row's with one copy of it left out."""
-        winners = self._predict(X).T
-        labels = [classes[best] for classes, best in zip(self._classes, winners, strict=True)]
-        return np.column_stack(labels) if self.outputs_2d_ else labels[0]
-
-    @property
-    def _classes(self) -> list[np.ndarray]:
-        return self._learnt.classes
-
-    @property
-    def _edges(self) -> np.ndarray:
-        return np.cumsum([0, *map(len, self._classes)])
-
-    def _means(self, found: Found, votes: np.ndarray) -> _Shares:
-        outputs, most = len(self._classes), max(map(len, self._classes))
-        ballots = found.owners[:, None] * outputs + np.arange(outputs)
-        keys, votes = (ballots * most + self._learnt.y[found.cols]).ravel(), votes.repeat(outputs)
-        if most <= _FEW_CLASSES:
-            shares = np.bincount(keys, votes)[used := np.bincount(keys).nonzero()[0]]
-        else:
-            used, places = np.unique(keys, return_inverse=True)
-            shares = np.bincount(places, votes)
-        return _Shares(*np.divmod(used, most), shares)
-
-    def _levelled(self, means: _Shares) -> np.ndarray:
-        """The shares, with ties made exact, so that `predict` is their argmax."""
-        (tops, leads), (queries, outputs) = (
-            means.tops(),
-            np.divmod(means.ballots, len(self._classes)),
-        )
-        table = np.zeros((queries[-1] + 1, self._edges[-1]))
-        table[queries, self._edges[outputs] + means.classes] = np.where(leads, tops, means.shares)
-        return table
-
-    def _decide(self, means: _Shares) -> np.ndarray:
-        leads = means.tops()[1].nonzero()[0]
-        firsts = np.searchsorted(means.ballots[leads], np.arange(means.ballots[-1] + 1))
-        return means.classes[leads[firsts]].reshape(-1, len(self._classes))
-
-    def _errors(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return (predicted != truth).mean(axis=1)
-
-    def _terms(self, means: Any, cols: np.ndarray) -> np.ndarray:
-        labels = self._learnt.y[cols, 0]
-        if len(self._classes[0]) == 2:
-            return 2.0 * labels - 1
-        winners = self._decide(means)
-        won = means.classes == winners.ravel()[means.ballots]
-        rivals = self._decide(means._replace(shares=np.where(won, -1.0, means.shares)))
-        return np.where(labels == winners[:, :1], 1.0, -1.0 * (labels == rivals[:, :1]))

@@ -13,7 +13,7 @@ from mercer._operators.cpu import layout
 from mercer._operators.cpu.layout import LARGEST_SCREENED
 from mercer._operators.cpu.program import translate
 from mercer._operators.cpu.quantities import OVERLAPS, SQUARES, Stored, merged_distance
-from mercer._operators.cpu.shortlists import Shortlists, finish, offer
+from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, offer
 from mercer._operators.cpu.sides import Side
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
@@ -105,9 +105,11 @@ def _measure(
 
 
 @compiled
-def _from_one(x: np.ndarray, Z: np.ndarray, out: np.ndarray) -> None:
-    for j in range(len(Z)):
-        out[j] = squared_distance(x, Z[j])
+def _in_lanes(
+    X: np.ndarray, rows: np.ndarray, Z: np.ndarray, cols: np.ndarray, out: np.ndarray
+) -> None:
+    for pair in range(len(out)):
+        out[pair] = squared_distance(X[rows[pair]], Z[cols[pair]])
 
 
 class DistanceOperator(TiledOperator):
@@ -140,11 +142,16 @@ class DistanceOperator(TiledOperator):
         _measure(self.terms[0].method, self.row_side.stored, rows, self.col_side.stored, cols, out)
         return out
 
-    def from_one(self) -> np.ndarray:
-        """`block()` for one query and dense Euclidean rows, with features in the lanes."""
-        out = np.empty((1, self.shape[1]))
-        _from_one(frozen(dense(self.queries)[0]), frozen(self.stored), out[0])
+    def between_in_lanes(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """`between` to rounding, for dense Euclidean rows. It is quicker if they are wide."""
+        out, queries = np.empty(len(rows)), frozen(dense(self.queries))
+        _in_lanes(queries, frozen(rows), frozen(self.stored), frozen(cols), out)
         return out
+
+    def from_one(self) -> np.ndarray:
+        """`block()` for one query, likewise."""
+        cols = np.arange(self.shape[1])
+        return self.between_in_lanes(np.zeros_like(cols), cols)[None]
 
     def screening(self) -> Self | None:
         """A float32 twin for `shortlists`, however inexact, or None if there is none."""
@@ -154,7 +161,7 @@ class DistanceOperator(TiledOperator):
             return None
         return self._in_float32([term], Side(side.data, self.program, [term], np.float32))
 
-    def shortlists(self, rows: np.ndarray, k: int, room: int, whole: Any = None) -> Shortlists:
+    def shortlists(self, rows: np.ndarray, k: Wanted, room: int, whole: Any = None) -> Shortlists:
         """Those of some `rows` of a `screening` twin.
 
         If it is of projections, `whole` holds the queries and the stored rows themselves.

@@ -1,4 +1,4 @@
-"""For each query, every row that rounding leaves among the k nearest.
+"""For each query, every row that rounding leaves among the k nearest, or within a radius.
 
 A search offers rough distances, and keeps a limit for each query that only candidates can pass.
 """
@@ -15,11 +15,25 @@ from mercer._runtime.target import REGISTER_BYTES
 _SORTED = 32 * REGISTER_BYTES // 8
 
 
+class Within(NamedTuple):
+    """Asks for every row whose distance is at most `limit`.
+
+    If the caller `narrows` that afterwards, each distance must have the bits of any other search.
+    """
+
+    limit: float
+    narrows: bool = False
+
+
+#: A search is for so many of the nearest rows, or for those within a limit.
+Wanted = int | Within
+
+
 class Shortlists(NamedTuple):
     """Query q has `counts[q]` candidates, or -1 if it ran out of room.
 
     `heaps[q]` holds its k least values, the largest first, and then minus infinity. Its limit is
-    `stretch` times the first plus `slack[q]`.
+    `stretch` times the first plus `slack[q]`. A heap of just one value is a fixed limit.
     """
 
     heaps: np.ndarray
@@ -30,11 +44,14 @@ class Shortlists(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def empty(cls, k: int, room: int, stretch: float, slack: np.ndarray) -> "Shortlists":
+    def empty(cls, k: Wanted, room: int, stretch: float, slack: np.ndarray) -> "Shortlists":
         count = len(slack)
         values, cols = np.empty((count, room)), np.empty((count, room), np.int64)
-        heaps = np.empty((count, k + -k % (REGISTER_BYTES // 8) + 1))
-        heaps[:] = np.where(np.arange(heaps.shape[1]) < k, np.inf, -np.inf)
+        if isinstance(k, Within):
+            heaps = np.full((count, 1), float(k.limit))
+        else:
+            heaps = np.empty((count, k + -k % (REGISTER_BYTES // 8) + 1))
+            heaps[:] = np.where(np.arange(heaps.shape[1]) < k, np.inf, -np.inf)
         return cls(heaps, stretch, slack, values, cols, np.zeros(count, int))
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,213 @@
+"""A density as the mean of windows about the rows."""
+
+import math
+import warnings
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse, special
+from sklearn.utils import check_random_state
+
+from mercer._data.held_out import LeftOut, sampled
+from mercer._data.patterns import Patterns, dense, is_frame, take
+from mercer._data.validation import Seed, check_weights
+from mercer._estimators.base import parameters
+from mercer._estimators.local.search import Metric, Stored, Storing
+from mercer._estimators.resolve import is_on_vectors
+from mercer._records.record import record, stored
+from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer._spatial.density import ENDLESS, LOG_WINDOWS, Masses, log_volume
+from mercer._spatial.found import Found
+from mercer._spatial.smoother import Smoother, coarse_minimum, refined_minimum
+from mercer.kernels import Kernel
+
+# Up to this many features, Euclidean windows are summed over the leaves of a tree.
+_TREE_WIDTH = 32
+# The left-out rows that judge a coarse grid of bandwidths, and then the best.
+_JUDGES = 500, 5000
+# A bandwidth below this share of the rows' spacing makes a spike of each. The least is half that.
+_SPIKY = 0.2
+
+
+@record
+class Windows(Stored):
+    bandwidth_: float = stored("positive[]")
+
+    @property
+    def dimensions(self) -> int:
+        """0 for patterns that have no volume."""
+        metric, X = self.effective_metric_, self.X
+        if metric == "precomputed" or (isinstance(metric, Kernel) and not is_on_vectors(metric)):
+            return 0
+        are_numbers = all(kind.kind in "biuf" for kind in (X.dtypes if is_frame(X) else [X.dtype]))
+        return X.shape[1] if X.ndim == 2 and are_numbers else 0
+
+
+@parameters
+class KernelDensity(Storing[Windows]):
+    """The kernel estimate of a density.
+
+        p(x) = mean_n w(|x - x_n| / h) / (the integral of w(|x| / h))
+
+    It is summed in logarithms, so it is right in the far tails. The integral is Euclid's whatever
+    the metric. Strings, sets and precomputed distances have none, and get the mean window.
+
+    Parameters
+    ----------
+    bandwidth : float, "loo", "scott" or "silverman"
+        h. "loo" makes left-out rows likeliest. The two rules look only at the shape of X, as
+        scikit-learn's do, so they suit standardised features.
+    kernel : "gaussian", "exponential", "tophat", "epanechnikov", "linear" or "cosine"
+        w(u) is exp(-u^2 / 2) or exp(-u); or below u = 1 it is 1, 1 - u^2, 1 - u or cos(pi u / 2).
+    atol, rtol : float
+        A density p is off by at most atol + rtol p, beyond rounding. `rtol` lets it skip far rows.
+    algorithm, metric, metric_params
+        As for `KNeighborsRegressor`.
+    breadth_first, leaf_size
+        Accepted from scikit-learn.
+
+    Attributes
+    ----------
+    bandwidth_ : float
+
+    Examples
+    --------
+    >>> model = KernelDensity(kernel="tophat").fit([[0], [1], [5], [6]])
+    >>> np.exp(model.score_samples([[0.5], [3], [6.5]]))
+    array([0.25 , 0.   , 0.125])
+
+    References
+    ----------
+    Parzen, On estimation of a probability density function and mode, Ann. Math. Stat. 33 (1962).
+    """
+
+    bandwidth: float | str = 1.0
+    algorithm: str = "auto"
+    kernel: str = "gaussian"
+    metric: Metric = "euclidean"
+    atol: float = 0
+    rtol: float = 0
+    breadth_first: bool = True
+    leaf_size: int = 40
+    metric_params: dict | None = None
+
+    p = n_jobs = None
+    _record_type = Windows
+    _parameter_constraints = Storing._parameter_constraints | {
+        "bandwidth": [
+            Interval(Real, 0, None, closed="neither"),
+            StrOptions({"loo", "scott", "silverman"}),
+        ],
+        "kernel": [StrOptions(set(LOG_WINDOWS))],
+        "atol": [Interval(Real, 0, None, closed="left")],
+        "rtol": [Interval(Real, 0, None, closed="left")],
+        "breadth_first": ["boolean"],
+    }
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
+        X = self._patterns(X)
+        fields = self._stored(X, None, check_weights(sample_weight, X.shape[0]))
+        with self._finishing(Windows(**fields, bandwidth_=1.0)):
+            self.bandwidth_ = self._bandwidth()
+        return self
+
+    def _bandwidth(self) -> float:
+        if not isinstance(self.bandwidth, str):
+            return float(self.bandwidth)
+        count, d = self._learnt.n_samples_fit_, self._learnt.dimensions
+        if not d:
+            raise ValueError(f"bandwidth={self.bandwidth!r} needs vectors. Give a number instead.")
+        if self.bandwidth == "loo":
+            return self._likeliest()
+        return (count * ((d + 2) / 4 if self.bandwidth == "silverman" else 1)) ** (-1 / (d + 4))
+
+    def _likeliest(self) -> float:
+        fit, cases = self._learnt, self._learnt.left_out
+        gaps = np.zeros(len(fit.weights))
+
+        def note(found: Found) -> None:  # A row is its own nearest.
+            gaps[found.queries] = self._distances(found.distances[found.starts[1:] - 1])
+
+        self._visit(fit.X, np.arange(len(gaps)), 2, note)
+        if not gaps.any():
+            raise ValueError("bandwidth='loo' needs two rows that differ, but n_samples = 1.")
+        spacing = np.median(gaps[gaps > 0])
+        least = _SPIKY / 2 * spacing / fit.dimensions
+        if self.kernel not in ENDLESS:  # Every left-out row must lie within another's window.
+            alone = cases.rows[cases.removed >= fit.weights[cases.rows]]
+            least = max(least, gaps[alone].max(initial=0) * (1 + 1e-9))
+        unit = np.nanmax(self._index.metric(self._index.block(take(fit.X, slice(1)))))
+
+        def error(log: float, judges: LeftOut) -> float:
+            """1 over the geometric mean of the densities, as a length in `unit`s."""
+            h = max(unit * math.exp(log), least)
+            mean = np.average(self._log_masses(h, judges), weights=judges.weights)
+            return h / unit * math.exp(min(-mean / fit.dimensions, 600))
+
+        few, many = (sampled(cases, most) for most in _JUDGES)
+        start = coarse_minimum(lambda log: error(log, few), math.log(spacing / unit))
+        h = max(unit * math.exp(refined_minimum(lambda log: error(log, many), start)[0]), least)
+        if h < _SPIKY * spacing and len(fit.weights) < fit.weights.sum() / 1.1:
+            warnings.warn(
+                "Many rows are repeated, so the likeliest density is a spike at each. If they were "
+                "rounded, give a bandwidth at least as wide as the rounding.",
+                stacklevel=5,
+            )
+        return float(h)
+
+    def _log_masses(self, h: float, X: Patterns) -> np.ndarray:
+        fit = self._learnt
+        is_plain = fit.effective_metric_ == "euclidean" and not sparse.issparse(fit.X)
+        if not (is_plain and fit.dimensions <= _TREE_WIDTH):
+            return Masses(self._index, fit.X, fit.weights, self.kernel).log_masses(h, X, self.rtol)
+        ones, key = np.ones(fit.dimensions), (Smoother, self.kernel)
+        if key not in fit._cache:
+            fit._cache[key] = Smoother(fit.X, fit.weights, self.kernel, ones)
+        return fit._cache[key].log_masses(h * ones, X, self.rtol)
+
+    def score_samples(self, X: Patterns) -> np.ndarray:
+        """The logarithm of the density at each row."""
+        fit, d = self._learnt, self._learnt.dimensions
+        volume = log_volume(self.kernel, d) + d * math.log(fit.bandwidth_) if d else 0.0
+        return self._log_masses(fit.bandwidth_, self._queries(X)) - volume - math.log(fit.totals[0])
+
+    def score(self, X: Patterns, y: None = None) -> float:
+        """The sum of `score_samples`."""
+        return float(self.score_samples(X).sum())
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
+        """Draws from the density. With the same seed, they are scikit-learn's."""
+        fit, random = self._learnt, check_random_state(random_state)
+        if not fit.dimensions:
+            raise NotImplementedError("Only a density of vectors can be sampled.")
+        if fit.effective_metric_ != "euclidean":
+            warnings.warn("The draws ignore the metric: their windows are round.", stacklevel=2)
+        ends = np.cumsum(np.asarray(fit.row_weights))
+        rows = fit.owner[ends.searchsorted(random.uniform(size=n_samples) * ends[-1], "right")]
+        return dense(fit.X[rows]) + fit.bandwidth_ * _draws(
+            self.kernel, n_samples, fit.dimensions, random
+        )
+
+
+def _draws(window: str, count: int, d: int, random: np.random.RandomState) -> np.ndarray:
+    """Normal vectors, each stretched so that its length has the same quantile under the window."""
+    normal = random.normal(size=(count, d))
+    if window == "gaussian":
+        return normal
+    lengths = np.linalg.norm(normal, axis=1, keepdims=True)
+    q = special.gammainc(d / 2, lengths**2 / 2)
+    if window == "exponential":
+        return normal / lengths * special.gammaincinv(d, q)
+    if window == "epanechnikov":
+        return normal / lengths * special.betaincinv(d / 2, 2, q) ** 0.5
+    u = q ** (1 / d) if window == "tophat" else special.betaincinv(d, 2, q)
+    draws = normal / lengths * u
+    # The cosine lies under a linear window, so it takes some of those draws, and tries again.
+    refused = random.uniform(size=count) > np.sinc((1 - u[:, 0]) / 2) if window == "cosine" else []
+    if np.any(refused):
+        draws[refused] = _draws(window, int(np.sum(refused)), d, random)
+    return draws

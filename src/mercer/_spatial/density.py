@@ -1,0 +1,108 @@
+"""Sums of windows about the stored rows, in logarithms, for any metric."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from mercer._data.held_out import LeftOut
+from mercer._data.patterns import Patterns, take
+from mercer._operators.cpu.shortlists import Within
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.threads import in_parallel
+from mercer._spatial.found import Found
+from mercer._spatial.nearest import Index
+
+#: The logarithm of each window at u bandwidths.
+LOG_WINDOWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "gaussian": lambda u: -0.5 * u * u,
+    "exponential": np.negative,
+    "tophat": lambda u: np.where(u < 1, 0.0, -np.inf),
+    "epanechnikov": lambda u: np.log((1 - u * u).clip(0)),
+    "linear": lambda u: np.log((1 - u).clip(0)),
+    "cosine": lambda u: np.log(np.sin(np.pi / 2 * (1 - u).clip(0))),
+}
+#: The others end at u = 1.
+ENDLESS = "gaussian", "exponential"
+# A search for the rows that matter beats measuring all, if they are under this share.
+_FEW = 0.05
+# A search leaves out the far rows for queries whose sum is over this share of the least weight.
+_NEAR = 1e-6
+# So many queries show which is quicker.
+_TRIAL = 16
+
+
+def log_volume(window: str, d: int) -> float:
+    """The logarithm of the window's integral over d dimensions."""
+    if window == "gaussian":
+        return d / 2 * math.log(2 * math.pi)
+    ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
+    if window == "exponential":
+        return ball + math.lgamma(d + 1)
+    odd = np.arange(1, 30, 2)
+    means = {
+        "epanechnikov": 2 / (d + 2),
+        "tricube": 162 / ((d + 3) * (d + 6) * (d + 9)),
+        "linear": 1 / (d + 1),
+        "cosine": ((-1) ** (odd // 2) * (np.pi / 2) ** odd / special.poch(d + 1, odd)).sum(),
+    }
+    return ball + math.log(means.get(window, 1.0))
+
+
+class Masses:
+    """As `Smoother.log_masses`, for the distinct rows X of an index."""
+
+    def __init__(self, index: Index, X: Patterns, weights: np.ndarray, window: str) -> None:
+        self._index, self._X, self._weights, self._window = index, X, weights, window
+
+    def log_masses(self, bandwidth: float, X: Patterns, rtol: float = 0.0) -> np.ndarray:
+        if isinstance(X, LeftOut):
+            own, removed, X = X.rows, X.removed, take(self._X, X.rows)
+        else:
+            own, removed = np.zeros(X.shape[0], int), np.zeros(X.shape[0])
+        least, out = _NEAR * self._weights.min(), np.full(len(own), -np.inf)
+        reach = math.log(self._weights.sum() / least / np.clip(rtol, 1e-16, 1.0))
+        radius = bandwidth * {"gaussian": (2 * reach) ** 0.5, "exponential": reach}.get(
+            self._window, 1
+        )
+
+        def logs_of(values: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return LOG_WINDOWS[self._window](self._index.metric(values) / bandwidth)
+
+        def add_near(found: Found) -> None:
+            queries = found.queries[found.owners]
+            weights = self._weights[found.cols] - removed[queries] * (found.cols == own[queries])
+            sums = np.bincount(found.owners, weights * np.exp(logs_of(found.distances)))
+            with np.errstate(divide="ignore"):
+                out[found.queries] = np.log(sums)
+
+        def add_all(queries: np.ndarray) -> None:
+            logs = logs_of(self._index.block(take(X, queries)))
+            with np.errstate(all="ignore"):
+                kept = 1 - removed[queries] / self._weights[own[queries]]
+                logs[np.arange(len(queries)), own[queries]] += np.log(kept)
+                # An undefined distance adds nothing, and nor does an infinite one.
+                tops = np.fmax.reduce(logs, axis=1, keepdims=True, initial=-1e308)
+                terms = np.exp(np.fmax(np.subtract(logs, tops, out=logs), -700, out=logs), out=logs)
+                sums = np.log(np.einsum("ij,j->i", terms, self._weights)) + tops[:, 0]
+            out[queries] = np.where(tops[:, 0] > -1e308, sums, -np.inf)
+
+        left = np.arange(len(own))
+        if len(left) > 4 * _TRIAL and self._search_pays(X, bandwidth, radius):
+            self._index.visit(X, left, Within(radius), add_near)
+            left = left[(out < math.log(least)) & (self._window in ENDLESS)]
+        size = np.clip(len(left) // 8, 1, max(BLOCK_VALUES // self._index.count, 1))
+        in_parallel(add_all, [left[part] for part in batches(len(left), min(size, 128))])
+        return out
+
+    def _search_pays(self, X: Patterns, bandwidth: float, radius: float) -> bool:
+        queries = take(X, np.linspace(0, X.shape[0] - 1, _TRIAL).astype(int))
+        distances = self._index.metric(self._index.block(queries))
+        if self._window in ENDLESS:  # Queries far from every row would need all rows after all.
+            with np.errstate(over="ignore"):
+                logs = LOG_WINDOWS[self._window](distances.min(axis=1) / bandwidth)
+            if np.median(logs) < math.log(_NEAR):
+                return False
+        return bool(np.mean(distances <= radius) < _FEW)
