@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import joblib
 import numpy as np
 
 Maker = Callable[[], Any]
@@ -40,6 +41,24 @@ def nystroem_then(path: str, centers: int, gamma: float, **parameters: Any) -> M
         "sklearn.kernel_approximation.Nystroem", n_components=centers, gamma=gamma, random_state=0
     )
     return lambda: build("sklearn.pipeline.make_pipeline", features(), build(path, **parameters))
+
+
+class InProcesses:
+    """A model whose queries are split among a process for each core."""
+
+    def __init__(self, make: Maker) -> None:
+        self.model = make()
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.model.fit(X)
+
+    def __getattr__(self, method: str) -> Callable[[np.ndarray], np.ndarray]:
+        def answer(X: np.ndarray) -> np.ndarray:
+            parts = np.array_split(X, min(joblib.cpu_count(), len(X)))
+            calls = map(joblib.delayed(getattr(self.model, method)), parts)
+            return np.concatenate(joblib.Parallel(-1)(calls))
+
+        return answer
 
 
 class Faiss:

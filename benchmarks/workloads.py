@@ -1,6 +1,6 @@
 """The named workloads. No change to mercer is tuned on the data sets of the `held-out` groups."""
 
-from benchmarks import cliffs
+from benchmarks import cliffs, family
 from benchmarks import datasets as data
 from benchmarks.jobs import (
     Workload,
@@ -120,6 +120,19 @@ TUNED: dict[str, dict[str, Workload]] = {
     },
 }
 
+usps = scaled(lambda folder: data.digits(folder, "usps"))
+TUNED |= family.groups({"casp": casp, "letter": letter, "usps": usps}, 10_000)
+TUNED["family-settings"] = family.settings(cut(magic, 10_000, 2000))
+TUNED["family-settings"] |= {
+    f"{job.__name__}-sparse-cosine": job(data.sms_tfidf, metric="cosine")
+    for job in (family.graph, family.outliers)
+}
+TUNED["family-sizes"] = {
+    f"{job.__name__}-{rows}": alone(job(cut(data.flights, rows, rows // 20)))
+    for job in (family.radius, family.graph, family.outliers, family.density, family.imputation)
+    for rows in (20_000, 200_000)
+}
+
 phishing, spambase = sampled("phishing", 68, 9000), standardised("spambase", "class", 3600)
 svmguide1 = scaled(given("svmguide1", 4))
 pendigits = scaled(lambda folder: data.digits(folder, "pendigits"))
@@ -157,6 +170,7 @@ HELD_OUT: dict[str, dict[str, Workload]] = {
     "process": {"process-kin8nm": process(cut(kin8nm, 1200), 8)},
     "search": {"search-spambase": search(spambase)},
 }
+HELD_OUT |= family.groups({"kin8nm": kin8nm, "spambase": spambase, "splice": data.splice}, 6500)
 
 GROUPS = TUNED | cliffs.GROUPS | {f"held-out-{name}": group for name, group in HELD_OUT.items()}
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
