@@ -1,17 +1,25 @@
 """Aligned arrays, and the refusal of a request that cannot fit in memory."""
 
+import contextlib
 import functools
 import os
+from pathlib import Path
 
 import numpy as np
+
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 @functools.cache
 def physical_memory() -> float:
-    """The machine's memory in bytes, or infinity where the system does not say."""
-    if "SC_PHYS_PAGES" not in getattr(os, "sysconf_names", ()):
-        return float("inf")
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The machine's or the container's memory in bytes, or infinity where neither says."""
+    sizes = [float("inf")]
+    if "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ()):
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in "memory.max", "memory/memory.limit_in_bytes":  # In versions 2 and 1 of cgroups.
+        with contextlib.suppress(OSError, ValueError):  # It is missing, or says "max".
+            sizes.append(int((_CGROUPS / name).read_text()))
+    return min(sizes)
 
 
 def require_memory(size: float, what: str, advice: str = "") -> None:

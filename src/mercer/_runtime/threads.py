@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
+import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
@@ -16,7 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_CORES = joblib.cpu_count()  # It allows for affinity, and for a container's quota.
 
 #: The place on a crew's board whose change sends all its watchers away, and the board's size.
 DISMISSALS, _BOARD = 0, 8
