@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mercer._records import names as _names
 from mercer._records import old_modules as _old_modules
 from mercer._runtime.forks import fork_waits_for
+from mercer._runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mercer._estimators.learning import learn_kernel as learn_kernel

@@ -1,10 +1,12 @@
 """The command line. Commands import the library only when they run, so that help is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from mercer._cli import explore, fit, libsvm, outliers, predict, terminal
+from mercer._cli import explore, fit, info, libsvm, outliers, predict, terminal
+from mercer._runtime.version import __version__
 
 app = typer.Typer(
     help="Kernel machines and nearest neighbours: from a table to a tuned, certified model.",
@@ -14,10 +16,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _OWN = fit.demo, fit.fit, predict.predict, predict.explain, outliers.outliers, explore.explore
-for _command in _OWN:
+for _command in *_OWN, info.info:
     app.command()(_command)
 for _command in libsvm.svm_train, libsvm.svm_predict, libsvm.svm_scale:
     app.command(context_settings={"ignore_unknown_options": True})(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        terminal.say(f"mercer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
 
 _EXTRAS = {"matplotlib": "plot", "jinja2": "plot", "openpyxl": "excel", "pyarrow": "parquet"}
 _EXTRAS |= {"dask": "dask", "distributed": "dask"}

@@ -31,6 +31,11 @@ def load(path: str | os.PathLike) -> Any:
 
     Nothing that the file names is imported or run. Any fault in it is a `ValueError`.
     """
+    return load_with_version(path)[0]
+
+
+def load_with_version(path: str | os.PathLike) -> tuple[Any, int]:
+    """The model, and the version of the format that it was written in."""
     with open(path, "rb") as file:
         try:
             members = arrays.Members(file)
@@ -38,7 +43,8 @@ def load(path: str | os.PathLike) -> Any:
             if document["format"] != FORMAT or type(document["version"]) is not int:
                 raise ValueError("it is of another format")
             if 1 <= document["version"] <= VERSION and list(document["model"]) == ["object"]:
-                return values.decode(document["model"], members, document["version"])
+                version = document["version"]
+                return values.decode(document["model"], members, version), version
         except RecursionError:
             cause = f"it is nested more than {values.DEEPEST} deep"
         except Exception as error:  # A damaged file can trip any step of ZIP, JSON or NumPy.
