@@ -71,6 +71,7 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> tuple[Any
     import pandas as pd
     from scipy import sparse
 
+    from mercer._tables import cells
     from mercer.libsvm._data import widened
 
     tables, labels = zip(*batches(path, layout, [target] if target else []), strict=True)
@@ -78,11 +79,7 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> tuple[Any
         width = max(X.shape[1] for X in tables)
         return sparse.vstack([widened(X, width) for X in tables], "csr"), pd.concat(labels), {}
     frame = pd.concat(tables)
-    if len(repeated := frame.columns[frame.columns.duplicated()]):
-        raise ValueError(
-            f"Several columns are named {repeated[0]!r}. Rename all but one, or remove that row if "
-            "the true header is below it."
-        )
+    cells.require_distinct_names(frame, ", or remove that row if the true header is below it")
     cell, column = next(
         ((c, frame.iloc[:, k]) for k, c in enumerate(frame.iloc[-1]) if str(c)), ("", "")
     )

@@ -14,10 +14,9 @@ from mercer._spatial.found import MISSING, Consumer, settled
 
 # Queries in one thread's batch.
 _BATCH = 2048
-# Room for candidates beyond 2 k, at the first try and for queries with many near ties.
-ROOMS = 100, 4000
-# The same for a tree. It meets near rows first, and its searches are so short that memory shows.
-TREE_ROOMS = 8, *ROOMS
+# Room for candidates beyond 2 k, at the first try and for queries with many near ties. The least is
+# for a tree, which meets near rows first, and whose searches are so short that memory shows.
+_ROOMS = 8, 100, 4000
 # The three rooms for the rows within a radius.
 _RADIUS_ROOMS = 128, 1024, 8192
 #: Stands for a distance that is not defined, and so ranks last.
@@ -29,7 +28,7 @@ Screen = Callable[[np.ndarray, Wanted, int], Shortlists]
 
 def rooms_for(k: Wanted) -> list[int]:
     """Those of a tree, in rising order. Other screens skip the first."""
-    return [*_RADIUS_ROOMS] if isinstance(k, Within) else [2 * k + extra for extra in TREE_ROOMS]
+    return [*_RADIUS_ROOMS] if isinstance(k, Within) else [2 * k + extra for extra in _ROOMS]
 
 
 def usual_count(k: Wanted) -> int:

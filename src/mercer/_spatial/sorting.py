@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer._operators.cpu.shortlists import keep_within
 from mercer._runtime.compiler import inlined
 from mercer._runtime.loops import select
 from mercer._runtime.simd import peek, store
@@ -52,13 +53,7 @@ def keep_nearest(
     for i in range(last - first):
         store(work.distances, i, peek(distances, first + i))
     select(work.distances, work.cols, 0 * first, last - first - 1, k - 1)
-    limit, end = work.distances[k - 1], first
-    for i in range(first, last):
-        distance = peek(distances, i)
-        store(cols, end, peek(cols, i))
-        store(distances, end, distance)
-        end += distance <= limit
-    return end
+    return first + keep_within(distances[first:], cols[first:], last - first, work.distances[k - 1])
 
 
 @inlined

@@ -172,6 +172,11 @@ def find(names: Any, wanted: str) -> int | None:
     return None
 
 
+def require_distinct_names(frame: pd.DataFrame, advice: str = "") -> None:
+    if len(repeated := frame.columns[frame.columns.duplicated()]):
+        raise ValueError(f"Several columns are named {repeated[0]!r}. Rename all but one{advice}.")
+
+
 def column_of(frame: pd.DataFrame, wanted: str) -> pd.Series:
     """A column that must be there."""
     if (at := find(frame.columns, wanted)) is None:

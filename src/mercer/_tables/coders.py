@@ -12,7 +12,7 @@ from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, as_matrix, dense, is_frame
 from mercer._records.record import stored
 from mercer._records.storable import Value
-from mercer._tables import cells
+from mercer._tables import cells, kinds
 from mercer._tables.choices import Choices, Decision
 from mercer._tables.columns import QUANTITIES, Column
 from mercer._tables.parts import CODE
@@ -198,3 +198,10 @@ class SparseCoder(Coder, Value):
         rows = (zip(table.indices[a:b], table.data[a:b], strict=True) for a, b in ends)
         lines = [" ".join(f"{index}:{value:g}" for index, value in row) for row in rows]
         return pd.DataFrame({"first features": lines}, dtype=object)
+
+
+def blank_coder(table: Patterns, choices: Choices) -> Coder:
+    """One that knows the kinds of the table's columns, and has yet to `learn`."""
+    if is_frame(table):
+        return ColumnCoder(kinds.decide(table, choices), choices.missing)
+    return SparseCoder(0, np.empty(0, int), np.empty(0))

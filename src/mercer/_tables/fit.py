@@ -13,10 +13,10 @@ from sklearn.base import clone
 from mercer._data.patterns import Patterns, is_frame, take
 from mercer._data.sample import merge
 from mercer._estimators.resolve import takes_vectors
-from mercer._tables import cells, kinds, machines, metrics, verdict
+from mercer._tables import cells, machines, metrics, verdict
 from mercer._tables import target as targets
 from mercer._tables.choices import Choices, Decision
-from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
+from mercer._tables.coders import Coder, ColumnCoder, blank_coder
 from mercer._tables.contributions import typical_rows
 from mercer._tables.metrics import Guesses, HeldOut
 from mercer._tables.model import Table, TableModel, chances_of, citable, error_sizes
@@ -29,8 +29,7 @@ FEWEST_ROWS = 10
 def separate(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.Series]:
     """The features and the target, with every column's name as text."""
     frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    if len(repeated := frame.columns[frame.columns.duplicated()]):
-        raise ValueError(f"Several columns are named {repeated[0]!r}. Rename all but one.")
+    cells.require_distinct_names(frame)
     column = cells.column_of(frame, target)
     return frame.drop(columns=column.name), column
 
@@ -78,9 +77,7 @@ class Fitting:
         self.target.check(y := self.y[self.rows])
         self.metric = metrics.chosen(choices.metric, self.classifies)
         self.splitter = Splitter.of(table, self.y if self.classifies else None, choices)
-        blank: Coder = SparseCoder(0, np.empty(0, int), np.empty(0))
-        if is_frame(table):
-            blank = ColumnCoder(kinds.decide(table, choices), choices.missing)
+        blank = blank_coder(table, choices)
         self.no_blend = machines.why_no_blend(choices, self.classifies, blank, table)
         if self.no_blend:
             self.choices = choices = dataclasses.replace(choices, model="svm")

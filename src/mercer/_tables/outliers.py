@@ -15,9 +15,9 @@ from mercer._estimators.local.imputer import KNNImputer
 from mercer._estimators.local.outlier_factor import THRESHOLD, LocalOutlierFactor
 from mercer._estimators.local.unsupervised import NearestNeighbors
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._tables import cells, kinds
+from mercer._tables import cells
 from mercer._tables.choices import Choices, Decision
-from mercer._tables.coders import Coder, ColumnCoder, SparseCoder
+from mercer._tables.coders import ColumnCoder, blank_coder
 from mercer._tables.columns import QUANTITIES, Column
 from mercer.kernels import Linear
 
@@ -64,12 +64,11 @@ class Screening:
                 f"The table has {count} rows, but {FEWEST_ROWS} are needed. A workbook may have "
                 "more in another --sheet."
             )
-        blank: Coder = SparseCoder(0, np.empty(0, int), np.empty(0))
         choices = replace(choices, model="knn", scale=not is_frame(table))
-        if is_frame(table):
-            blank = ColumnCoder(kinds.decide(table, choices), choices.missing)
-        self.table, self.choices, self.coder = table, choices, blank.learn(table, choices)
-        self._kernels, self._X = self.coder.string_kernels(), self._patterns()
+        self.table, self.choices = table, choices
+        self.coder = blank_coder(table, choices).learn(table, choices)
+        self._kernels = self.coder.string_kernels()
+        self._X = self._patterns()
         metric = "euclidean"
         if self._kernels:
             names = list(self._X.columns[: -len(self._kernels)])
@@ -83,25 +82,21 @@ class Screening:
         self.factors = -model.negative_outlier_factor_
 
     def _patterns(self) -> Patterns:
-        X = self.coder.transform(self.table, vectors=not self._has_strings, quiet=True)
+        X = self.coder.transform(self.table, vectors=not self._kernels, quiet=True)
         self._known = np.ones((X.shape[0], 0), bool)
         if not isinstance(self.coder, ColumnCoder) or not (names := self.coder.numeric_names):
             return X
         used = [column for column in self.coder.used if column.features]
-        numbers = X.iloc[:, : len(names)].to_numpy() if self._has_strings else X
+        numbers = self._numbers(X)
         blocks = np.hsplit(numbers, np.cumsum([len(column.features) for column in used])[:-1])
         blocks = [
             self._with_gaps(column, block) for column, block in zip(used, blocks, strict=True)
         ]
         self._known = ~np.isnan(np.hstack(blocks))
         numbers = _filled(used, blocks)
-        if self._has_strings:
+        if self._kernels:
             X.iloc[:, : len(names)] = numbers
-        return X if self._has_strings else numbers
-
-    @property
-    def _has_strings(self) -> bool:
-        return bool(self.coder.string_kernels())
+        return X if self._kernels else numbers
 
     def _with_gaps(self, column: Column, block: np.ndarray) -> np.ndarray:
         """A column's features on the common scale, with NaN for a missing cell."""

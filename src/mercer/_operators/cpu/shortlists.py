@@ -90,7 +90,7 @@ def offer(lists: Shortlists, q: int, value: float, col: int) -> float:
     values[count], cols[count] = value, col
     count += 1
     if count == len(cols):
-        count = _keep_within(values, cols, count, limit)
+        count = keep_within(values, cols, count, limit)
         if 8 * count > 7 * len(cols):
             count, limit = -1, -1.0
     lists.counts[q] = count
@@ -98,7 +98,8 @@ def offer(lists: Shortlists, q: int, value: float, col: int) -> float:
 
 
 @inlined
-def _keep_within(values: np.ndarray, cols: np.ndarray, count: int, limit: float) -> int:
+def keep_within(values: np.ndarray, cols: np.ndarray, count: int, limit: float) -> int:
+    """Move the values up to the limit to the front, with their columns, and count them."""
     kept = 0
     for i in range(count):
         value = peek(values, i)
@@ -111,7 +112,7 @@ def _keep_within(values: np.ndarray, cols: np.ndarray, count: int, limit: float)
 @inlined
 def finish(lists: Shortlists, q: int, limit: float) -> None:
     if lists.counts[q] > 0:
-        lists.counts[q] = _keep_within(lists.values[q], lists.cols[q], lists.counts[q], limit)
+        lists.counts[q] = keep_within(lists.values[q], lists.cols[q], lists.counts[q], limit)
 
 
 def float64_stretch(width: int) -> float:
