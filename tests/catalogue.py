@@ -8,6 +8,7 @@ model, and then a second pickle of its answers and attributes.
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import own_code as own
@@ -21,6 +22,7 @@ from sklearn.preprocessing import StandardScaler
 import mercer as m
 from mercer import kernels as k
 from mercer._records.record import VERSION
+from mercer._solvers.linear import patches
 from mercer._tables.choices import Choices
 from mercer._tables.fit import Fitting
 
@@ -50,7 +52,25 @@ DRESSED = pd.DataFrame(
         "y": [f"${1000 + 99 * (i * 7 % 24) + i**2:,}" for i in ROWS],
     }
 )
+VISITS = np.arange(96)
+SHOPS = pd.DataFrame(
+    {
+        "u": np.where(VISITS % 11 == 3, np.nan, np.sin(VISITS * 1.7)),
+        "v": np.exp(np.cos(VISITS * 2.3)),
+        "town": np.array(["Oslo", "Lund", "Köln", "Gent", ""])[VISITS * VISITS % 7 % 5],
+        "shop": [f"s{i // 6}" for i in VISITS],
+        "stamp": (pd.Timestamp("2023-01-02") + pd.to_timedelta(VISITS * 173, "h")).astype(str),
+        "review": [f"it was {'good' if i % 3 else 'bad'} on the visit number {i}" for i in VISITS],
+    }
+)
+SALES = np.exp(np.sin(VISITS * 1.7) + (VISITS % 3 > 0)) + VISITS * 173 % 24 / 9 + VISITS // 6 % 4
+GRADES = np.array(["low", "mid", "top"])[np.digitize(SALES, [5, 7])]
+# Enough queries to reach every patch and category.
+ASKED = SHOPS[::4].assign(v=SHOPS.v[::4] * 1.1)
+ASKED.attrs["queries"] = len(ASKED)
+COUNTS, SMALL = 1 + ROWS % 4 * 3, np.where(ROWS == 5, 2.0, 0.3)
 CSR, GRAM = sparse.csr_array(X * (X > 0.6)), (X @ X.T + 1) ** 2
+FROM_ONE = sparse.csr_array(np.c_[0 * Y, X * (X > 0.6)])  # As a LIBSVM file numbers its features.
 DIE = k.EventCovariance(dict.fromkeys(range(8), 1 / 8))
 
 
@@ -72,6 +92,20 @@ def edited(model, y=None, deleted=(), **changes):
 
 def as_it_is(value, patterns):
     return lambda: value, patterns
+
+
+def blend(y, *columns, **options):
+    return lambda: m.fit_table(SHOPS[["u", "v", *columns]].assign(y=y), "y", **options), ASKED
+
+
+def patched(y):
+    """A blend of four patches, as it would be on over 7,000 rows."""
+
+    def make():
+        with mock.patch.multiple(patches, MOST_EXACT=40, _PATCH=30, _LANDMARKS=12, _GUIDES=6):
+            return blend(y, "town")[0]()
+
+    return make, ASKED
 
 
 CATALOGUE = {
@@ -199,6 +233,19 @@ CATALOGUE = {
         lambda: m.fit_table(DRESSED, "y", model="ridge", tune_rows=0, log_target=True),
         DRESSED,
     ),
+    "TableModel-patches": patched(SALES),
+    "TableModel-patches-classes": patched(GRADES),
+    "TableModel-dates": blend(SALES, "stamp"),
+    "TableModel-text": blend(SALES > 6, "review", "town"),
+    "TableModel-groups": blend(SALES, "shop", "town", group="shop"),
+    "TableModel-groups-classes": blend(GRADES, "shop", group="shop", metric="balanced_accuracy"),
+    "TableModel-sparse-blend": (
+        lambda: Fitting(FROM_ONE, pd.Series(Y, name="label"), Choices()).run().model,
+        FROM_ONE,
+    ),
+    "NadarayaWatson-counts": fitted(m.NadarayaWatson(0.4), X, Y, sample_weight=COUNTS),
+    "NadarayaWatson-small": fitted(m.NadarayaWatson(0.4), X, Y, sample_weight=SMALL),
+    "KNeighborsRegressor-small": fitted(m.KNeighborsRegressor(2), X, Y, sample_weight=SMALL),
     "TableModel-sparse": (
         lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Choices("svm")).run().model,
         CSR,
@@ -233,8 +280,8 @@ PICKLED = CATALOGUE | {
 
 
 def answers(model, patterns):
-    """What every method says about the first three patterns, as plain lists."""
-    patterns, found = patterns[:3], {}
+    """What every method says about the first few patterns, as plain lists."""
+    patterns, found = patterns[: getattr(patterns, "attrs", {}).get("queries", 3)], {}
     names = "__call__", "predict", "decision_function", "transform", "denoise", "kneighbors"
     for name in *names, *["score_samples"] * isinstance(model, m.KernelDensity):
         no_way_back = name == "denoise" and getattr(model, "kernel", None) == "precomputed"
