@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn.gaussian_process import kernels as gp
 from sklearn.model_selection import GridSearchCV, RepeatedKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PowerTransformer, StandardScaler
 
 import mercer as m
 from mercer import kernels as k
@@ -110,6 +110,7 @@ def patched(y):
 
 CATALOGUE = {
     "SVC": fitted(m.SVC(probability=True, class_weight={"NA": 2}), X, LABELS),
+    "SVC-scaled": fitted(make_pipeline(StandardScaler(), PowerTransformer(), m.SVC()), X, LABELS),
     "SVC-precomputed": fitted(m.SVC(kernel="precomputed"), GRAM, ROWS % 2),
     "SVC-hard": fitted(m.SVC(C=np.inf, gamma=np.float32(9)), CSR, X[:, 0] > 1),
     "SVC-mixed": fitted(

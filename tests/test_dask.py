@@ -101,17 +101,8 @@ def test_a_search_spreads_through_joblib(client):
 def test_the_command_line_uses_a_scheduler(client, tmp_path):
     X, y = wave(0, 1600)
     pd.DataFrame({"u": X[:, 0], "v": X[:, 1], "y": y}).to_csv(tmp_path / "t.csv", index=False)
-    words = (
-        "fit",
-        tmp_path / "t.csv",
-        "--target",
-        "y",
-        "--centers",
-        40,
-        "--tune-rows",
-        100,
-        "--json",
-    )
+    words = "fit", tmp_path / "t.csv", "--target", "y", "--model", "ridge", "--centers", 40
+    words += "--tune-rows", 100, "--json"
     here = json.loads(command(*words).out)
     before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
     there = json.loads(command(*words, "--scheduler", client.scheduler.address).out)
@@ -192,7 +183,7 @@ def test_rows_that_cannot_be_paired_are_refused():
         merged = STEPS["merge"](before, None)
         apart = merged[["u"]].persist(), merged.y.persist()
         for X, y in (ordered[["u"]].values, ordered.v.values), (rows[["u"]], before.y), apart:
-            with pytest.warns(UserWarning, match="same shuffle"):
+            with pytest.raises(ValueError, match="same shuffle"):
                 mercer.dask.fit(clone(RIDGE), X, y)
         with pytest.raises(ValueError, match="X has 1200 rows, but y has"):
             mercer.dask.fit(clone(RIDGE), before[["u"]], before.query("u > 1").y)
@@ -201,5 +192,29 @@ def test_rows_that_cannot_be_paired_are_refused():
         expected = clone(RIDGE).fit(before[["u"]].compute(), before.y.compute())
         found = mercer.dask.predict(model, kept[["u"]]).compute()
         np.testing.assert_allclose(found, expected.predict(kept[["u"]].compute()), atol=1e-4)
-        with pytest.warns(UserWarning, match="comes from a shuffle"):
-            mercer.dask.predict(model, rows[["u"]])
+
+
+class Echo:
+    """It predicts a row's own `u`, so that a prediction beside another row shows."""
+
+    def predict(self, X):
+        return X["u"].to_numpy()
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+@pytest.mark.parametrize("step", [*STEPS, "sort", "repartition"])
+def test_a_prediction_lies_beside_its_row_or_is_refused(client, scheduler, step, tmp_path):
+    steps = STEPS | {
+        "sort": lambda rows, _: rows.sort_values("key"),
+        "repartition": lambda rows, _: rows.query("v > 0.5").repartition(npartitions=4),
+    }
+    with dask.config.set({} if scheduler == "cluster" else NO_CLUSTER):
+        rows = steps[step](table("skewed"), tmp_path)
+        if step not in ("parquet", "repartition"):
+            with pytest.raises(ValueError, match=r"comes from a shuffle.*persist\(\)"):
+                mercer.dask.predict(Echo(), rows[["u"]])
+            rows = rows.persist()
+        lazy = mercer.dask.predict(Echo(), rows[["u"]])
+        pd.testing.assert_series_equal(lazy.compute(), rows.u.compute(), check_names=False)
+        both = rows.assign(said=lazy).compute()
+    assert (both.said == both.u).all()

@@ -11,7 +11,7 @@ import mercer
 LAYERS = [
     {"__main__"},
     {"_cli"},
-    {"plot", "dask", "libsvm", "onnx", "_store"},
+    {"plot", "dask", "libsvm", "onnx", "parts", "_store"},
     {"_tables"},
     {"_search"},
     {"_estimators"},

@@ -278,3 +278,16 @@ def test_what_libsvm_cannot_hold_is_refused():
     ):
         with pytest.raises(ValueError, match="LIBSVM"):
             write_model(model.fit(X, labels), "m")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"probability": True, "class_weight": {0: 9}}, "no class weights"),
+        ({"break_ties": True}, "cannot break ties"),
+    ],
+)
+def test_a_model_that_would_answer_otherwise_in_libsvm_is_not_written(options, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        mercer.libsvm.write_model(mercer.SVC(**options).fit(*blobs(0, classes=3)), tmp_path / "m")
+    assert not (tmp_path / "m").exists()

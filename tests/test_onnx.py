@@ -12,9 +12,12 @@ import skl2onnx
 from catalogue import CATALOGUE, GOLDEN
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process import kernels as gp
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from support import blobs, command, shop, strings, untidy, wave
@@ -194,6 +197,8 @@ REFUSED = {
         ["KNeighborsTransformer", "LocalOutlierFactor", "KernelDensity", "KNNImputer"],
         "no converter",
     ),
+    "TableModel-dates": "'stamp'",
+    "TableModel-text": "'review'",
     "kernels": "none of mercer's models",
     **dict.fromkeys(
         ["TableModel", "TableClassifier", "TableModel-blend"], r"'day' \(date\), 'note' \(text\)"
@@ -370,3 +375,32 @@ def test_the_command(tmp_path):
     refused = GOLDEN / f"v{VERSION}" / "NuSVC.mercer"
     assert "Subsequence" in command("export", refused, "-o", tmp_path / "x", fails=True).err
     assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("wrapper", [OneVsRestClassifier, BaggingClassifier])
+def test_a_wrapper_that_skl2onnx_gets_wrong_is_refused_by_name(wrapper):
+    pipeline = make_pipeline(StandardScaler(), wrapper(m.SVC())).fit(*blobs(0))
+    with pytest.raises(ValueError, match=wrapper.__name__):
+        convert(pipeline)
+
+
+def test_an_imputer_is_exported_in_float64():
+    X, y = blobs(0)
+    X[::7, 1] = np.nan
+    pipeline = make_pipeline(SimpleImputer(), StandardScaler(), m.SVC()).fit(X, y)
+    assert (run(session_of(convert(pipeline)), X)["label"] == pipeline.predict(X)).all()
+
+
+def test_a_category_may_have_its_accents_apart():
+    frame = shop().replace({"red": "Ko\u0308ln", "blue": "Besançon"})
+    session = session_of(convert(model := m.fit_table(frame, "sold", model="knn")))
+    for form in "NFC", "NFD":
+        found = run(session, frame.assign(colour=frame.colour.str.normalize(form)))
+        assert not found["unseen"].any() and (found["label"] == model.predict(frame)).all()
+
+
+def test_a_graph_that_disagrees_with_its_model_is_never_returned(monkeypatch):
+    model = m.SVR().fit(*wave(0))
+    monkeypatch.setattr(m.SVR, "predict", lambda self, X: self.function_(X) + 0.1)
+    with pytest.raises(ValueError, match="its graph gives another 'prediction'"):
+        convert(model)

@@ -1,17 +1,23 @@
 """Every public name, signature and flag, pinned in public_api.txt.
 
-A program written against a release keeps working, so a line there is never changed or removed.
+A program that follows the manual keeps working. So a line there changes only where users gain, and
+then CHANGELOG.md gives the upgrade step.
 `python tests/test_public_api.py` adds the lines for whatever is new.
 """
 
+import doctest
+import importlib
 import inspect
 import re
 from pathlib import Path
 
+import pytest
 import typer
+from support import run_python
 
 import mercer
 from mercer._cli import app, libsvm
+from mercer._records import names
 from mercer._records.record import attribute_names
 
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -68,6 +74,32 @@ def test_nothing_pinned_has_gone_or_changed():
 
 def test_nothing_is_public_by_accident():
     assert sorted(set(surface()) - set(PINNED.read_text().splitlines())) == []
+
+
+def test_help_needs_no_extra():
+    printed = run_python("""
+        import pydoc, sys
+        sys.modules.update(dict.fromkeys(["dask", "onnx", "matplotlib"]))
+        import mercer
+        print("SVC" in pydoc.render_doc(mercer), hasattr(mercer, "dask"), hasattr(mercer, "onnx"))
+    """)
+    assert printed == "True False False"
+
+
+def with_examples():
+    """pytest finds no class that gives a public module as its own, and not the one it lives in."""
+    kinds = {names.class_named(name) for name in (*names.HOMES, *mercer.kernels.__all__)} - {None}
+    moved = (kind for kind in kinds if "._" not in kind.__module__)
+    return sorted(moved, key=lambda kind: kind.__name__)
+
+
+@pytest.mark.parametrize("kind", with_examples(), ids=lambda kind: kind.__name__)
+def test_the_examples_in_a_classs_docstrings(kind):
+    home = importlib.import_module(f"mercer.{names.HOMES.get(kind.__name__, 'kernels')}")
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for found in doctest.DocTestFinder().find(kind, module=False, globs=vars(home)):
+        runner.run(found)
+    assert runner.failures == 0
 
 
 if __name__ == "__main__":

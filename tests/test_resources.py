@@ -193,27 +193,32 @@ def test_long_work_often_returns_to_python(warm_up, work):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there a terminated process runs no handler")
-def test_a_terminated_write_leaves_no_draft(tmp_path):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_terminated_write_leaves_no_draft(name, tmp_path):
     process = start_python(f"""
         import time
-        from mercer._runtime.files import replacing
+        from mercer._runtime.outputs import replacing
         with replacing({str(tmp_path / "a")!r}), replacing({str(tmp_path / "b")!r}):
             print(flush=True)
             time.sleep(60)
     """)
     process.stdout.readline()
     assert len(list(tmp_path.iterdir())) == 2
-    process.send_signal(signal.SIGTERM)
+    process.send_signal(number := getattr(signal, name))
     process.communicate()
-    assert process.returncode == -signal.SIGTERM and list(tmp_path.iterdir()) == []
+    assert process.returncode == -number and list(tmp_path.iterdir()) == []
 
 
 def test_a_file_that_is_open_elsewhere_is_replaced_or_named(tmp_path):
-    (path := tmp_path / "model").write_text("old")
+    m.save(k.Cosine(), path := tmp_path / "model")
+    old = path.read_bytes()
     refused = pytest.raises(PermissionError, match=r"has the file open: .*model'")
-    with path.open() as reader, refused if sys.platform == "win32" else contextlib.nullcontext():
+    with (
+        path.open("rb") as reader,
+        refused if sys.platform == "win32" else contextlib.nullcontext(),
+    ):
         m.save(k.Linear(), path)
-        assert reader.read() == "old" and m.load(path) == k.Linear()
+        assert reader.read() == old and m.load(path) == k.Linear()
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -105,10 +105,12 @@ _HOMES = {
     "load": "_store.archive",
     "save": "_store.archive",
 }
-_SUBPACKAGES = "dask", "kernels", "libsvm", "onnx", "plot"
+_EXTRAS = "dask", "onnx", "plot"
+_SUBPACKAGES = "kernels", "libsvm", "parts", *_EXTRAS
 __all__ = sorted(_HOMES)
 
 _names.HOMES.update(_HOMES)
+_names.PUBLIC.update(_HOMES)
 _blank = _names.blank  # Pickles refer to it.
 _old_modules.install()
 
@@ -119,8 +121,14 @@ fork_waits_for(_importing)  # Or the child would inherit modules that are half m
 def __getattr__(name: str) -> Any:
     if name not in (*_HOMES, *_SUBPACKAGES):
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
-    with _importing:
-        module = importlib.import_module(f"mercer.{_HOMES.get(name, name)}")
+    try:
+        with _importing:
+            module = importlib.import_module(f"mercer.{_HOMES.get(name, name)}")
+    except ImportError as error:
+        if name not in _EXTRAS:
+            raise
+        # `hasattr` and `help` expect no other error.
+        raise AttributeError(f"mercer.{name} needs the extra mercer[{name}]: {error}") from error
     globals()[name] = getattr(module, name) if name in _HOMES else module
     return globals()[name]
 

@@ -1,4 +1,4 @@
-"""scikit-learn's own checks of the estimator contract, with no expected failure."""
+"""scikit-learn's own checks of the estimator contract."""
 
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -31,10 +31,19 @@ ESTIMATORS = [
     mercer.KernelDensity(),
     mercer.KNNImputer(),
     mercer.NadarayaWatson(),
+    mercer.NadarayaWatson(1.0),
     mercer.GaussianProcessRegressor(),
     mercer.TableClassifier(tune_rows=0),
     mercer.TableRegressor(tune_rows=0),
 ]
+
+
+def expected_failures(estimator):
+    """A default that holds rows out is checked for weights with that choice fixed."""
+    if isinstance(estimator, mercer.NadarayaWatson) and estimator.bandwidth == "loo":
+        why = "A weighted row is held out whole, but its copies would be held out one by one."
+        return {f"check_sample_weight_equivalence_on_{k}_data": why for k in ("dense", "sparse")}
+    return {}
 
 
 @pytest.mark.slow
@@ -44,6 +53,6 @@ ESTIMATORS = [
 )
 # The checks give one row several targets, which a process with next to no noise cannot fit.
 @pytest.mark.filterwarnings("ignore:GaussianProcessRegressor did not converge")
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_contract(estimator, check):
     check(estimator)

@@ -111,11 +111,10 @@ def test_awkward_tables(model):
         clone(model).fit(sparse.csr_array(X), y).predict(X), plain, atol=0.02
     )
     weights = np.arange(150) % 3
-    weighted, copied = (
-        clone(model).fit(X, y, weights),
-        clone(model).fit(X.repeat(weights, 0), y.repeat(weights)),
-    )
-    np.testing.assert_allclose(weighted.predict(X), copied.predict(X), atol=1e-9)
+    if not isinstance(model, m.NadarayaWatson):  # Its leave-one-out tells weights from copies.
+        weighted = clone(model).fit(X, y, weights)
+        copied = clone(model).fit(X.repeat(weights, 0), y.repeat(weights))
+        np.testing.assert_allclose(weighted.predict(X), copied.predict(X), atol=1e-9)
     np.testing.assert_allclose(clone(model).fit(X, np.full(150, 7.0)).predict(X), 7, rtol=0.1)
     np.testing.assert_allclose(
         clone(model).fit(X[:, 3:], y + 7).predict(X[:, 3:]), 7 + y.mean(), rtol=0.01
@@ -185,3 +184,24 @@ def test_a_feature_in_small_units_is_not_lost():
     X = np.random.default_rng(0).uniform(-2, 2, (600, 5))
     y, X = np.digitize(np.sin(2 * X[:, 0]) + X[:, 1], [-0.7, 0.7]), X * [0.01, 100, 1, 1, 1]
     assert m.SVC(gamma="learn").fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.9
+
+
+def with_a_learnt_matern(X, y):
+    return m.KernelRidge(0.01, kernel=learn_kernel(k.Matern(2.5, np.ones(4)), X, y)).fit(X, y)
+
+
+@pytest.mark.parametrize("stray", [999, -1e9])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        m.KernelRidge(0.01, kernel="rbf", gamma="learn").fit,
+        m.SVR(C=10, gamma="learn").fit,
+        m.NadarayaWatson("learn").fit,
+        with_a_learnt_matern,
+    ],
+)
+def test_one_stray_value_does_not_switch_its_feature_off(fit, stray):
+    X, y = needles(900, 4)
+    clean = fit(X[:300], y[:300]).score(X[300:], y[300:])
+    X[7, 0] = stray
+    assert fit(X[:300], y[:300]).score(X[300:], y[300:]) > clean - 0.02 > 0.8

@@ -37,8 +37,8 @@ def test_counts_and_items_where_they_are_plain():
     assert k.Jaccard()(sparse.csr_array(COUNTS))[0, 1] == k.Jaccard()(COUNTS > 0)[0, 1] == 0.2
     for items in [[0, 1], [1, 2]], np.array([[3, 1], [1, 2]]):
         assert k.Jaccard()(items)[0, 1] == pytest.approx(1 / 3)
-    with pytest.warns(UserWarning, match="read as items"):
-        assert k.Jaccard()(np.array([[0, 1], [1, 2]]))[0, 1] == pytest.approx(1 / 3)
+    with pytest.raises(ValueError, match="Pass counts"):
+        k.Jaccard()(np.array([[0, 1], [1, 2]]))
     model = mercer.KernelRidge(kernel=k.Jaccard()).fit(sparse.csr_array(COUNTS), [1, 5])
     assert (model.predict(COUNTS) == model.predict(sparse.csr_array(COUNTS))).all()
     with pytest.raises(ValueError, match="Pass counts"):

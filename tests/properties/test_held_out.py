@@ -1,4 +1,4 @@
-"""Merging copies is a saving, and never shows in a probability or a held-out score."""
+"""Holding out takes a whole row. Merging copies never shows in a probability or a score."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from support import KINDS, jittered, read_csv, seeds, three_bits, untidy
 import mercer as m
 from mercer.kernels import Gaussian, Spectrum
 
-pytestmark = pytest.mark.filterwarnings("ignore:Holding a row out", "ignore:A class has fewer")
+pytestmark = pytest.mark.filterwarnings("ignore:A class has only one row")
 kinds = pytest.mark.parametrize("kind", KINDS)
 few = settings(max_examples=3)
 T_X, T_Y = three_bits()
@@ -147,8 +147,8 @@ def test_jitter_changes_no_neighbour_that_is_not_tied():
 
 
 def refitted(model, X, y, weights, method="predict"):
-    """Each row's prediction by a model that has one copy of it less."""
-    others = (weights - np.minimum(weights, 1) * (np.arange(len(y)) == i) for i in range(len(y)))
+    """Each row's prediction by a model that lacks that row."""
+    others = (weights * (np.arange(len(y)) != i) for i in range(len(y)))
     fits = (clone(model).fit(X, y, sample_weight=w) for w in others)
     return np.array([getattr(fit, method)(x[None])[0] for fit, x in zip(fits, X, strict=True)])
 
@@ -157,7 +157,7 @@ def refitted(model, X, y, weights, method="predict"):
 @kinds
 @few
 @given(seeds, styles)
-def test_leave_one_out_is_refitting_without_one_copy(kind, seed, style):
+def test_leave_one_out_is_refitting_without_the_row(kind, seed, style):
     X, labels, y = untidy(seed, kind, 30)
     weights = weights_of(seed, style, 30)
 
@@ -188,12 +188,44 @@ def test_leave_one_out_on_a_table_of_categories():
     np.testing.assert_allclose(ours["mean_test_score"], theirs["mean_test_score"])
 
 
+SURVEY = np.random.default_rng(0)
+NOISE_X, NOISE_Y = SURVEY.normal(size=(400, 3)), SURVEY.integers(0, 2, 400)
+HEAVY = SURVEY.integers(50, 501, 400)
+
+
+@pytest.mark.parametrize("kind", [m.SVC, m.NuSVC])
+def test_survey_weights_do_not_make_noise_look_certain(kind):
+    chances = kind(probability=True).fit(NOISE_X, NOISE_Y, HEAVY).predict_proba(NOISE_X)
+    assert chances.max(axis=1).mean() < 0.56
+
+
+def test_survey_weights_leave_leave_one_out_honest():
+    vote = m.KNeighborsClassifier("loo").fit(NOISE_X, NOISE_Y, HEAVY)
+    assert vote.loo_errors_.min() == pytest.approx(0.47, abs=0.06)
+    assert m.NadarayaWatson().fit(NOISE_X, NOISE_Y, HEAVY).loo_error_ == pytest.approx(0.25, 0.05)
+    weighted, plain = (
+        m.KernelDensity(bandwidth="loo").fit(NOISE_X[:, :1], sample_weight=weights).bandwidth_
+        for weights in (HEAVY, None)
+    )
+    assert weighted == pytest.approx(plain, rel=0.3)
+
+
 @pytest.mark.parametrize(
-    "model", [m.SVC(probability=True), m.NadarayaWatson(), m.KNeighborsRegressor("loo")], ids=str
+    "model", [m.KNeighborsRegressor(), m.KNeighborsRegressor("loo"), m.NadarayaWatson()], ids=str
 )
-def test_weights_that_look_like_importances_are_pointed_out(model):
-    with pytest.warns(UserWarning, match="importances and not counts"):
-        model.fit(*untidy(0, "skewed")[:2], np.full(90, 1.5))
+def test_small_weights_have_no_jump(model):
+    X, _, y = untidy(0, "skewed", 200)
+    below, at = (
+        clone(model).fit(X, y, np.append(last, np.full(199, 0.02))).predict(X)
+        for last in (0.999, 1.0)
+    )
+    np.testing.assert_allclose(below, at, atol=2e-3)
+
+
+def test_one_heavy_row_leaves_a_table_its_neighbours():
+    X, _, y = untidy(0, "skewed", 60)
+    frame = pd.DataFrame(X).assign(y=y, w=np.append(40, np.ones(59)))
+    assert m.fit_table(frame, "y", model="knn", weight="w").summary_["rows"] == 60
 
 
 def test_no_skill_and_too_few_rows():
@@ -201,8 +233,9 @@ def test_no_skill_and_too_few_rows():
     model = m.SVC(class_weight="balanced", probability=True).fit(X, np.arange(400) < 20)
     assert model.predict_proba(X)[:, 1] == pytest.approx(0.05, abs=0.01)
     assert model.predict(X).mean() < 0.7
-    with pytest.warns(UserWarning, match="fewer than 5 rows"):
-        model.fit(X, np.arange(400) < 4)
+    with pytest.warns(UserWarning, match="only one row"):
+        model.fit(X, np.arange(400) < 1)
+    assert model.fit(X, np.arange(400) < 3).predict_proba(X)[:, 1].max() < 0.2
 
 
 def test_identical_rows_predict_their_target():

@@ -223,3 +223,22 @@ def test_affinity_and_the_environment_limit_the_allowance():
     pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
     assert run_python(start + pin + "print(allowance())") == "1"
     assert run_python(start + "print(allowance())", OMP_NUM_THREADS=1) == "1"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
+def test_k_means_ends_in_a_child_forked_after_it():
+    printed = run_python("""
+        import os, signal, numpy, mercer
+        X = numpy.random.default_rng(0).normal(size=(3000, 4))
+        def fit():
+            mercer.RBFNetworkRegressor(20).fit(X, X[:, 0])
+            mercer.Nystroem(n_components=20, landmarks="kmeans").fit(X)
+        fit()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            fit()
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """)
+    assert printed == "0"

@@ -169,3 +169,24 @@ def test_arrays_are_deflated_only_up_to_the_limit(tmp_path, monkeypatch):
     mercer.save(expansion, tmp_path / "one")
     assert 72_000 < (tmp_path / "one").stat().st_size < 74_000
     assert mercer.load(tmp_path / "one").coef.sum() == 9000
+
+
+@pytest.mark.parametrize(
+    "name", ["TableModel-patches", "TableModel-groups-classes", "SVC", "KernelRidge"]
+)
+def test_an_array_of_another_shape_is_refused_or_changes_no_answer(name, tmp_path):
+    with zipfile.ZipFile(path := GOLDEN / "v2" / f"{name}.mercer") as archive:
+        contents = {member: archive.read(member) for member in archive.namelist()}
+    model, patterns = mercer.load(path), CATALOGUE[name][1][:5]
+    expected, tried, refused = model.predict(patterns), 0, 0
+    for member in sorted(contents.keys() - {"model.json"}):
+        array = np.load(io.BytesIO(contents[member]))
+        for axis in (axis for axis, size in enumerate(array.shape) if size):
+            changed, tried = {member: npy(np.delete(array, -1, axis))}, tried + 1
+            try:
+                loaded = mercer.load(written(tmp_path / "model", contents | changed))
+            except ValueError:
+                refused += 1
+            else:
+                np.testing.assert_array_equal(loaded.predict(patterns), expected, member)
+    assert refused >= tried - 3  # The held-out errors and the typical rows may be any number.

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 import signal
 import zipfile
 
@@ -12,15 +13,18 @@ import pandas as pd
 import pytest
 from catalogue import CATALOGUE, GOLDEN, PICKLED, answers, attributes
 from scipy import sparse
-from sklearn import config_context, svm
+from sklearn import config_context, preprocessing, svm
 from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from support import BASE_X, BASE_Y, blobs, start_python
 
 import mercer
 from mercer._records import names
+from mercer._records.frames import with_frames
 from mercer._records.record import VERSION
 from mercer._records.storable import Storable
+from mercer._store import pipelines
 from mercer.kernels import FeatureMap, Gaussian, Pairwise
 
 
@@ -33,6 +37,7 @@ def assert_same(a, b):
     elif hasattr(a, "split") != isinstance(a, str):
         a, b = vars(a), vars(b)
     if isinstance(a, dict):
+        a, b = with_frames(a), with_frames(b)
         assert a.keys() == b.keys()
         for key in a:
             assert_same(a[key], b[key])
@@ -190,14 +195,39 @@ class Mine(Gaussian):
         (mercer.SVC(kernel=FeatureMap(np.sqrt) + 1), "holds no code"),
         (mercer.SVC(kernel=Mine()), "holds no code"),
         (mercer.KNeighborsRegressor(1, weights=np.exp), "holds no code"),
-        (make_pipeline(mercer.SVC()), "cannot hold a sklearn.pipeline.Pipeline"),
+        (make_pipeline(PCA(), mercer.SVC()), "cannot hold a sklearn.*PCA"),
     ],
 )
 def test_code_is_refused_and_the_old_file_stays(model, message, tmp_path):
-    (tmp_path / "model").write_text("old")
+    mercer.save(Gaussian(7), tmp_path / "model")
     with pytest.raises(ValueError, match=message):
         mercer.save(model.fit(BASE_X, BASE_Y), tmp_path / "model")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [mercer.load(path) for path in tmp_path.iterdir()] == [Gaussian(7)]
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, pd.DataFrame])
+@pytest.mark.parametrize("name", sorted(pipelines.CLASSES.keys() - {"Pipeline"}))
+@pytest.mark.filterwarnings("ignore:n_quantiles")
+def test_a_pipeline_of_a_scaler_is_saved_as_data(name, form, tmp_path):
+    X, y = blobs(0)
+    X = form(np.exp(X))
+    pipeline = make_pipeline(getattr(preprocessing, name)(), "passthrough", mercer.SVC())
+    for model in pipeline, mercer.KernelSearchCV(pipeline, {"svc__C": [1, 2]}, cv=2):
+        mercer.save(model.fit(X, y), tmp_path / "model")
+        found = mercer.load(tmp_path / "model").decision_function(X)
+        np.testing.assert_array_equal(found, model.decision_function(X))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_skops_is_asked_to_trust_only_public_names(name):
+    from skops import io
+
+    model, patterns = mercer.load(GOLDEN / f"v{VERSION}" / f"{name}.mercer"), CATALOGUE[name][1]
+    held = io.dumps(model)
+    asked = io.get_untrusted_types(data=held)
+    assert [path for path in asked if path.startswith("mercer") and "._" in path] == []
+    assert answers(io.loads(held, trusted=asked), patterns) == answers(model, patterns)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
@@ -218,7 +248,9 @@ def test_a_save_that_is_killed_or_runs_out_of_room(handling, status, tmp_path):
     error = process.communicate()[1]
     assert process.returncode == status
     assert mercer.load(tmp_path / "model") == Gaussian(7)
-    assert status < 0 or ("File too large" in error and len(list(tmp_path.iterdir())) == 1)
+    assert status < 0 or (
+        re.search("File too large: .*model", error) and len(list(tmp_path.iterdir())) == 1
+    )
 
 
 @pytest.mark.parametrize("classes, width", [(2, 2), (2, 30), (8, 4)])

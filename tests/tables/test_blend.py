@@ -170,14 +170,10 @@ def test_a_constant_target_is_predicted():
         ({"exact": True}, "--exact"),
     ],
 )
-def test_a_call_that_was_written_for_the_svm_gets_it(options, reason):
-    models = [
-        fit_table(shop(), "sold", tune_rows=0, **options | more) for more in ({}, {"model": "svm"})
-    ]
-    np.testing.assert_array_equal(*(model.predict_proba(shop()) for model in models))
-    assert any(
-        f"SVC, since {reason}" in said["decision"] for said in models[0].summary_["decisions"]
-    )
+def test_a_single_machines_option_needs_its_model_named(options, reason):
+    with pytest.raises(ValueError, match=f"{reason} is for a single machine.*--model svm"):
+        fit_table(shop(), "sold", **options)
+    assert fit_table(shop(), "sold", model="svm", tune_rows=0, **options).summary_["model"] == "SVC"
 
 
 @pytest.mark.slow

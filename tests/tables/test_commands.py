@@ -43,7 +43,7 @@ TEXTS = {
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
-    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n", 5) + "\n \n",
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n", 5) + "\n \n",
     "spaces": CLEAN.replace(",", " , "),
     "question marks": FRAME.to_csv(index=False, na_rep="?"),
     "NA": FRAME.to_csv(index=False, na_rep="NA", quoting=csv.QUOTE_ALL),
@@ -108,12 +108,11 @@ def test_class_weights_name_the_labels():
     assert set(command("predict", "m", "t.csv").out.split()) == {"prediction", "1"}
 
 
-def test_empty_rows_and_placeholder_targets_are_warned_of():
+def test_empty_rows_and_placeholder_targets_are_predicted_but_not_scored():
     command("fit", "clean.csv", "--target", "weight", "--tune-rows", 0, "-o", "m")
     Path("t.csv").write_text("unit price,colour,sold,weight\n1,red,no,TBD\n,,,\n2,red,no,3\n")
     done = command("predict", "m", "t.csv")
-    assert len(rows(done.out)) == 3 and "on 1 rows" in done.err
-    assert "line 3 has only empty cells" in done.err and "'TBD'" in done.err
+    assert len(rows(done.out)) == 4 and "on 1 rows" in done.err and "'TBD'" in done.err
 
 
 def changed(line, old, new):
@@ -151,7 +150,7 @@ def changed(line, old, new):
         (CLEAN, [*FIT, "--param", "c=1"], "no parameter 'c'"),
         (CLEAN, [*FIT, "--param", "C=-1"], "'C' parameter"),
         (CLEAN, [*FIT, "--encoding", "klingon"], "unknown encoding"),
-        (CLEAN, [*FIT, "--report", "nowhere/r.html"], "folder is missing"),
+        (CLEAN, [*FIT, "--report", "nowhere/r.html"], "No such folder"),
         (CLEAN, [*FIT, "--report", "bad.csv"], "would be overwritten"),
     ],
     ids=lambda value: value[:25] if isinstance(value, str) and "\n" not in value else "",
@@ -207,6 +206,7 @@ def test_a_users_text_stays_text():
 
 def test_flags_override_decisions():
     flags = "--categorical", "unit price", "--drop", "colour", "--impute", "mean", "--no-scale"
+    flags += "--model", "svm"
     more = "--kernel", "laplacian", "--param", "C=3", "--max-categories", 5, "--missing", "red"
     summary = json.loads(
         command("fit", "clean.csv", "--target", "sold", "--json", *flags, *more).out
@@ -223,7 +223,10 @@ def test_a_large_table_is_sent_to_centres(monkeypatch):
     monkeypatch.setitem(mercer._tables.machines._MOST_EXACT, "auto", 50)
     assert "--centers" in command(*fit, "--model", "svm", fails=True).err
     assert "--centers" in command(*fit, fails=True).err
-    assert "KernelRidge on 9 centres" in command(*fit, "--centers", 9, "-o", "m").out
+    assert (
+        "KernelRidge on 9 centres"
+        in command(*fit, "--model", "ridge", "--centers", 9, "-o", "m").out
+    )
     found = pd.read_csv(io.StringIO(command("predict", "m", "clean.csv", "--interval", 0.9).out))
     assert 50 <= FRAME.weight.between(found.lower, found.upper).sum() < 60
     assert "no probabilities" in command("predict", "m", "clean.csv", "--proba", fails=True).err
@@ -235,7 +238,18 @@ def test_libsvm_files():
     dump_svmlight_file(
         np.c_[X[60:] * [1, 1000, 1], X[60:]], 2 * y[60:] - 1, "test", zero_based=False
     )
-    command("fit", "train", "-o", "m", "--tune-rows", 0, "--param", "probability=false")
+    command(
+        "fit",
+        "train",
+        "-o",
+        "m",
+        "--model",
+        "svm",
+        "--tune-rows",
+        0,
+        "--param",
+        "probability=false",
+    )
     done = command("predict", "m", "test")
     assert "'4', '5', '6' never occurred" in done.err
     X /= np.ptp(X[:60], axis=0)

@@ -92,7 +92,7 @@ def test_columns_are_matched_by_name_and_categories_by_meaning():
 
 
 def test_predictions_follow_the_targets_units():
-    frame, choices = shop(), Choices(params={"gamma": 0.1})
+    frame, choices = shop(), Choices("svm", params={"gamma": 0.1})
     X, y = separate(frame, "weight")
     small, large = (Fitting(X, y * unit, choices).run().model for unit in (1, 1000))
     np.testing.assert_allclose(large.predict(frame), 1000 * small.predict(frame), rtol=1e-9)
@@ -107,7 +107,8 @@ def test_intervals_cover_new_rows():
 def test_a_kernel_may_name_columns():
     kernel = Gaussian().on(["unit price"]) + Spectrum(1).on("word")
     frame = shop().assign(word=[f"it is the word {n} times over" for n in range(60)])
-    assert "kernel__k1__k1__gamma" in fit_table(frame, "sold", kernel=kernel).summary_["parameters"]
+    model = fit_table(frame, "sold", model="svm", kernel=kernel)
+    assert "kernel__k1__k1__gamma" in model.summary_["parameters"]
 
 
 @pytest.mark.parametrize(
@@ -115,9 +116,13 @@ def test_a_kernel_may_name_columns():
     [
         ("titanic.csv", ["Survived", "--tune-rows", 350], 0.79),
         ("penguins.csv", ["species"], 0.97),
-        ("adult.csv", ["income", "--param", "probability=False", "--tune-rows", 1500], 0.845),
+        (
+            "adult.csv",
+            ["income", "--model", "svm", "--param", "probability=False", "--tune-rows", 1500],
+            0.845,
+        ),
         ("sms_spam.csv", ["label"], 0.98),
-        ("splice.csv", ["class", "--drop", "name", "--param", "C=4"], 0.95),
+        ("splice.csv", ["class", "--drop", "name"], 0.95),
         ("abalone.csv.xz", ["Class_Rings", "--model", "svm"], 2.25),
     ],
 )

@@ -92,7 +92,7 @@ def test_the_search_boxes_what_the_model_has(report):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_fit_that_stopped_early_says_so_beside_the_score(report):
-    _, read = report(shop(), "sold", "--param", "max_iter=2", "--tune-rows", 0)
+    _, read = report(shop(), "sold", "--model", "svm", "--param", "max_iter=2", "--tune-rows", 0)
     assert "did not converge" in read("#verdict.doubtful")[0]
 
 

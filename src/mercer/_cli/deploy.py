@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mercer._cli import inputs, terminal
+from mercer._runtime.outputs import GRAPH
 
 
 def export(
@@ -16,13 +17,12 @@ def export(
     """Write a model as an ONNX graph, to be run without Python."""
     from onnx import helper
 
-    from mercer._runtime.files import replacing
     from mercer._store.archive import load
     from mercer.onnx import convert
 
-    inputs.check_outputs([model], [output])
+    [graph] = inputs.outputs([model], (output, GRAPH))
     converted = convert(load(model))
-    with replacing(output) as file:
+    with graph.open() as file:
         file.write(content := converted.SerializeToString())
     terminal.say(f"Wrote {output}, {len(content):,} bytes.")
     for title, values in ("Input", converted.graph.input), ("Output", converted.graph.output):
@@ -31,6 +31,7 @@ def export(
             name = helper.tensor_dtype_to_np_dtype(kind.elem_type).name.replace("object", "string")
             shape = ", ".join(str(axis.dim_value or "rows") for axis in kind.shape.dim)
             terminal.say(f"{title + ':':<8}{value.name}  {name} [{shape}]")
+    terminal.say_it_holds_rows(output)
 
 
 def compile() -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from mercer._cli import inputs, terminal
+from mercer._runtime.outputs import PICTURE
 from mercer._tables.layout import Layout
 
 
@@ -30,11 +31,10 @@ def explore(
     missing: inputs.Missing = None,
 ) -> None:
     """Place points, move the parameters, and watch an SVM or a local method respond."""
-    inputs.check_outputs([data], [save])
+    [picture] = inputs.outputs([data], (save, PICTURE))
     from matplotlib import pyplot
 
     from mercer import plot
-    from mercer._runtime.files import replacing
     from mercer._tables.choices import Choices
 
     layout = Layout(encoding=encoding, delimiter=delimiter, decimal=decimal, thousands=thousands)
@@ -43,7 +43,7 @@ def explore(
     figure: Any = plot.explore(*given).figure
     try:
         if save:
-            with replacing(save) as file:
+            with picture.open() as file:
                 figure.savefig(file, format=save.suffix[1:] or "png")
         elif figure.canvas.required_interactive_framework or "web" in pyplot.get_backend().lower():
             pyplot.show()
@@ -59,7 +59,7 @@ def explore(
 def _table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any]:
     from mercer._tables.fit import separate
 
-    table, labels, _ = inputs.all_rows(path, layout, target)
+    table, labels, *_ = inputs.all_rows(path, layout, target)
     if labels is not None:
         raise ValueError("explore needs a table with named columns.")
     return separate(table, target or table.columns[-1])

@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from mercer._cli import inputs, terminal
+from mercer._runtime.outputs import MODEL, REPORT
 from mercer._tables import figures
 from mercer._tables.figures import number
-from mercer._tables.layout import Layout
+from mercer._tables.layout import Layout, Source
 
 
 def _column(help: str) -> Any:
@@ -73,7 +74,7 @@ def fit(
     date_format: inputs.DateFormat = None,
 ) -> None:
     """Tune and fit a model to a table, and score it on held-out rows."""
-    inputs.check_outputs([data, test], [output, report])
+    saved, page = inputs.outputs([data, test], (output, MODEL), (report, REPORT))
     from mercer._tables.choices import Choices
     from mercer._tables.fit import Fitting
 
@@ -82,7 +83,7 @@ def fit(
     layout = Layout(
         format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
     )
-    table, labels, top = inputs.whole_table(data, layout, target)
+    table, labels, numbers, source = inputs.whole_table(data, layout, target)
     choices = Choices(
         model=model,
         task=task,
@@ -105,25 +106,42 @@ def fit(
         time=time,
         weight=weight,
         log_target=log_target,
-        **top,
-        marks=(decimal, thousands),
+        source=source,
     )
-    tested = inputs.whole_table(test, layout, target)[:2] if test else None
-    fitting = Fitting(table, labels, choices, tested)
+    tested = _test_table(test, layout, source, target) if test else None
+    fitting = Fitting(table, labels, choices, tested and tested[:2], numbers)
+    if tested:
+        fitting.test_numbers = tested.numbers
     with _cluster(scheduler):
         outcome = _run(fitting, quiet=as_json)
-    from mercer._runtime.files import replacing
-    from mercer._store.archive import save
+    if saved:
+        from mercer._store.archive import write
 
-    if output:
-        save(outcome.model, output)
-    if report:
-        with replacing(report, text=True) as file:
+        write(outcome.model, saved)
+    if page:
+        with page.open() as file:
             file.write(_report.page(fitting, outcome, data.name))
+    summary = outcome.model.summary_
     if as_json:
-        print(json.dumps(_without_infinities(outcome.model.summary_), indent=2, allow_nan=False))
+        for line in json.dumps(_without_infinities(summary), indent=2, allow_nan=False).split("\n"):
+            terminal.say(line)
     else:
+        _results(summary)
         terminal.say(f"Saved to {output}." if output else "Not saved: name a model file with -o.")
+    for path in filter(None, (output, report)):
+        terminal.say_it_holds_rows(path)
+
+
+def _test_table(path: Path, layout: Layout, source: Source, target: str | None) -> inputs.Loaded:
+    """It is read as the training table was, wherever it leaves that in doubt."""
+    from scipy import sparse
+
+    loaded = inputs.whole_table(path, layout._replace(fitted=source.layout), target)
+    if not sparse.issparse(X := loaded.table) or loaded.source.first_index == source.first_index:
+        return loaded
+    if source.first_index:
+        raise ValueError(f"{path} uses the index 0, but the training rows are numbered from 1.")
+    return loaded._replace(table=sparse.hstack([sparse.csr_array((X.shape[0], 1)), X], "csr"))
 
 
 def demo() -> None:
@@ -138,6 +156,7 @@ def demo() -> None:
     terminal.say("Wisconsin breast cancer data (Wolberg, Street and Mangasarian), 569 rows.")
     labels = data.target.map(dict(enumerate(data.target_names))).rename("diagnosis")
     model = _run(Fitting(data.data, labels, Choices("svm")), quiet=False).model
+    _results(model.summary_)
     terminal.say()
     show_explanation(model, data.data[:1], 0, 3, columns=3)
     terminal.say()
@@ -182,10 +201,7 @@ def _run(fitting: Any, *, quiet: bool) -> Any:
     if not quiet:
         terminal.table(["", "Decision", "To change it"], grouped(fitting.decisions()))
     with terminal.progress() as show:
-        outcome = fitting.run(show)
-    if not quiet:
-        _results(outcome.model.summary_)
-    return outcome
+        return fitting.run(show)
 
 
 def _results(summary: dict[str, Any]) -> None:

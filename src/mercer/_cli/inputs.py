@@ -1,14 +1,16 @@
 """The options that say how a file is laid out, and the files that commands read."""
 
+import csv
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Option
 
-from mercer._tables.layout import Layout
+from mercer._runtime.outputs import Kind, Output
+from mercer._tables.layout import Layout, Source
 
 Data = Annotated[
     Path, Argument(help="CSV or TSV (may be compressed), Parquet, xlsx, ARFF or LIBSVM.")
@@ -63,8 +65,18 @@ def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[tuple[A
         yield X, pd.Series(y.astype(int) if whole else y, index, name="label")
 
 
-def all_rows(path: Path, layout: Layout, target: str | None = None) -> tuple[Any, Any, dict]:
-    """A whole file as `batches` gives it, and the `header` and `headings` of `Choices`."""
+class Loaded(NamedTuple):
+    """A whole file without its blank rows. `numbers` counts the others as they lie in the file."""
+
+    table: Any
+    labels: Any
+    numbers: Any
+    source: Source
+
+
+def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
+    """The `labels` are None, unless the file is in LIBSVM's format."""
+    import numpy as np
     import pandas as pd
     from scipy import sparse
 
@@ -74,13 +86,18 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> tuple[Any
     tables, labels = zip(*batches(path, layout, [target] if target else []), strict=True)
     if labels[0] is not None:
         width = max(X.shape[1] for X in tables)
-        return sparse.vstack([widened(X, width) for X in tables], "csr"), pd.concat(labels), {}
+        X = sparse.vstack([widened(X, width) for X in tables], "csr")
+        first = 0 if X[:, :1].count_nonzero() or width == 1 else 1
+        source = Source(layout, first_index=first)
+        return Loaded(X[:, first:], pd.concat(labels), np.arange(X.shape[0]), source)
     frame = pd.concat(tables)
     cells.require_distinct_names(frame, ", or remove that row if the true header is below it")
-    if _ends_in_a_total(frame):
+    if not len(numbers := np.flatnonzero(~cells.blank_rows(frame))):
+        raise ValueError(f"{path} has no rows of data.")
+    if _ends_in_a_total(frame := frame.iloc[numbers]):
         raise ValueError(f"The last row of {path} looks like a total, not like data. Remove it.")
-    top = {"header": tuple(map(str, frame.columns)), **tables[0].attrs}
-    return frame, None, {k: top[k] for k in ("header", "headings") if k in top}
+    settled = tables[-1].attrs.get("layout", layout)
+    return Loaded(frame, None, numbers, Source(settled, tuple(map(str, frame.columns))))
 
 
 def _ends_in_a_total(frame: Any) -> bool:
@@ -91,18 +108,19 @@ def _ends_in_a_total(frame: Any) -> bool:
     return False
 
 
-def whole_table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any, dict]:
+def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:
     """As `all_rows`, with the features apart from the target."""
     from mercer._tables import cells, fit
 
-    table, labels, top = all_rows(path, layout, target)
-    if labels is not None:
-        return table, labels, top
+    loaded = all_rows(path, layout, target)
+    if loaded.labels is not None:
+        return loaded
     if target is None:
         raise ValueError(
-            f"Name the column to predict with --target: {cells.listed(table.columns)}."
+            f"Name the column to predict with --target: {cells.listed(loaded.table.columns)}."
         )
-    return *fit.separate(table, target), top
+    table, labels = fit.separate(loaded.table, target)
+    return loaded._replace(table=table, labels=labels)
 
 
 def kinds(table: Any, *options: list[str] | None) -> dict[str, str]:
@@ -124,12 +142,22 @@ def _identity(path: Any) -> object:
     return (found := os.stat(path)).st_dev, found.st_ino
 
 
-def check_outputs(inputs: list[Any], outputs: list[Any]) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace another file."""
-    taken = [_identity(path) for path in inputs if path]
-    for path in filter(None, outputs):
-        if _identity(path) in taken and not Path(path).is_char_device():
+def outputs(inputs: list[Any], *wanted: tuple[Any, Kind]) -> list[Any]:
+    """An `Output` for each path and kind, or None for no path. Faults show before any work."""
+    sources = [Path(path) for path in inputs if path]
+    taken = [_identity(path) for path in sources]
+    found = [Output(path, kind, sources) if path else None for path, kind in wanted]
+    for output in filter(None, found):
+        path = Path(output.path)
+        if _identity(path) in taken and not path.is_char_device():
             raise ValueError(f"{path} would be overwritten, but this command needs it. Rename one.")
-        if os.path.isdir(path) or not Path(path).parent.is_dir():
-            raise ValueError(f"{path} cannot be written: it is a folder, or its folder is missing.")
+        if any(_identity(folder) in taken for folder in path.resolve().parents):
+            raise ValueError(f"{path} lies in a folder that this command reads. Put it elsewhere.")
+        output.check()
         taken.append(_identity(path))
+    return found
+
+
+def csv_writer(file: IO[str], output: Output | None) -> Any:
+    delimiter = "\t" if output and output.suffix == ".tsv" else ","
+    return csv.writer(file, delimiter=delimiter, lineterminator="\n")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from mercer._cli import inputs, terminal
+from mercer._runtime.outputs import LIBSVM_MODEL, LIBSVM_OUTPUT, LIBSVM_RANGES
 
 Words = Annotated[list[str] | None, Argument(metavar="ARGUMENTS", hidden=True)]
 
@@ -66,8 +67,8 @@ def svm_train(words: Words = None) -> None:
     flags, files = _parse(words, _TRAIN, "svm-train [options] training_set_file [model_file]")
     if flags["v"] < 2 and flags["v"]:
         raise ValueError("n-fold cross validation: n must be at least 2")
-    output = files[1] if files[1:] else Path(files[0]).name + ".model"
-    inputs.check_outputs(files[:1], [] if flags["v"] else [output])
+    path = files[1] if files[1:] else Path(files[0]).name + ".model"
+    [output] = inputs.outputs(files[:1], (None if flags["v"] else path, LIBSVM_MODEL))
     from mercer.libsvm import _model, _tools
 
     problem = _tools.Problem(files[0], flags, flags["w"])
@@ -93,8 +94,7 @@ def svm_predict(words: Words = None) -> None:
     """
     usage = "svm-predict [options] test_file model_file output_file"
     flags, files = _parse(words, {"b": 0, "q": False}, usage)
-    inputs.check_outputs(files[:2], files[2:])
-    from mercer._runtime.files import replacing
+    [output] = inputs.outputs(files[:2], (files[2], LIBSVM_OUTPUT))
     from mercer.libsvm import _data, _model, _tools
 
     model = _model.read(files[1])
@@ -108,7 +108,7 @@ def svm_predict(words: Words = None) -> None:
         lines.append("Prob. model for test data: target value = predicted value + z,")
         lines.append(f"z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={model.probA[0]:g}")
     predicted, chances = _tools.predict(model, data.X, bool(flags["b"]))
-    with replacing(files[2], text=True) as file:
+    with output.open() as file:
         if chances is not None:
             names = ["label normal outlier"] if model.labels is None else ["labels", *model.labels]
             print(*names, file=file)
@@ -141,7 +141,7 @@ def svm_scale(words: Words = None) -> None:
         raise ValueError("inconsistent lower/upper specification")
     if flags["s"] and flags["r"]:
         raise ValueError("cannot use -r and -s simultaneously")
-    inputs.check_outputs(files, [flags["s"]])
+    [output] = inputs.outputs(files, (flags["s"], LIBSVM_RANGES))
     import numpy as np
 
     from mercer.libsvm import _data, _ranges
@@ -157,7 +157,7 @@ def svm_scale(words: Words = None) -> None:
         if len(unseen := np.setdiff1d(own.indices, ranges.indices)):
             terminal.note(f"warning: {flags['r']} lacks the features {unseen}, so they become 0.")
     if flags["s"]:
-        _ranges.write(ranges, flags["s"])
+        _ranges.write(ranges, output)
     written = 0
     for line in ranges.lines(data):
         sys.stdout.write(line)

@@ -1,12 +1,12 @@
 """mercer outliers."""
 
-import csv
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from mercer._cli import inputs, terminal
+from mercer._runtime.outputs import RANKING, Output
 from mercer._tables import figures
 from mercer._tables.layout import Layout
 
@@ -36,9 +36,7 @@ def outliers(
     date_format: inputs.DateFormat = None,
 ) -> None:
     """Rank a table's rows by how odd they are, and say what makes each so."""
-    inputs.check_outputs([data], [output])
-    if output and output.suffix.lower() in (".xlsx", ".xls", ".parquet"):
-        raise ValueError(f"The ranking is written as CSV, so {output} needs another name.")
+    [ranking] = inputs.outputs([data], (output, RANKING))
     from mercer._estimators.local.outlier_factor import THRESHOLD
     from mercer._tables.choices import Choices, grouped
     from mercer._tables.outliers import Screening
@@ -46,15 +44,18 @@ def outliers(
     layout = Layout(
         format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
     )
-    table = inputs.all_rows(data, layout)[0]
+    table, _, numbers, source = inputs.all_rows(data, layout)
     choices = Choices(
         kinds=inputs.kinds(table, numeric, categorical, text, sequence, drop),
         missing=tuple(missing or ()),
         date_format=date_format or "",
+        source=source,
     )
     with terminal.progress() as show:
         show("Comparing the rows", 0.0)
         screening = Screening(table, choices, neighbors)
+    if ranking:
+        _write(ranking, screening, numbers)
     terminal.table(["", "Read as", "To change it"], grouped(screening.decisions()))
     terminal.say()
     terminal.say(
@@ -66,44 +67,47 @@ def outliers(
     identifier = screening.identifier
     header = [f"Row ({identifier})" if identifier else "Row", "Factor", "Odd columns", "Its cells"]
     header += ["Nearest ordinary rows", "Their cells"]
-    lines = (line for oddity in screening.ranked(top) for line in _lines(table, oddity, identifier))
-    terminal.table(header, lines)
+    first = source.first_index
+    found = (_lines(table, numbers, first, oddity, identifier) for oddity in screening.ranked(top))
+    terminal.table(header, (line for lines in found for line in lines))
     if output:
-        _write(output, screening)
         terminal.say(f"Saved to {output}.")
 
 
-def _cells(table: Any, name: str, rows: list[int]) -> str:
-    if hasattr(table, "columns"):
-        found = ("" if cell is None else str(cell) for cell in table[name].iloc[rows])
-    else:
-        found = (f"{table[row, int(name)]:g}" for row in rows)
-    return " | ".join(figures.cell(cell.strip(), 40) or "(missing)" for cell in found)
-
-
-def _lines(table: Any, oddity: Any, identifier: str | None) -> list[tuple]:
+def _lines(
+    table: Any, numbers: Any, first_index: int, oddity: Any, identifier: str | None
+) -> list[tuple]:
     """A line for each odd column. Only the first has the row, its factor and its neighbours."""
+
+    def cells(name: str, rows: list[int]) -> str:
+        if hasattr(table, "columns"):
+            found = ("" if cell is None else str(cell) for cell in table[name].iloc[rows])
+        else:
+            found = (f"{table[row, int(name) - first_index]:g}" for row in rows)
+        return " | ".join(figures.cell(cell.strip(), 40) or "(missing)" for cell in found)
+
     row, factor, ordinary, columns = oddity
-    name = f"{row} ({_cells(table, identifier, [row])})" if identifier else row
+    name = f"{numbers[row]} ({cells(identifier, [row])})" if identifier else numbers[row]
     score = figures.number(factor, 3)
-    nearest = " | ".join(map(str, ordinary))
+    nearest = " | ".join(map(str, numbers[ordinary]))
     lines = []
     for column in columns:
-        own, theirs = _cells(table, column, [row]), _cells(table, column, ordinary)
-        lines.append((name, score, column, own, nearest, theirs))
+        lines.append((name, score, column, cells(column, [row]), nearest, cells(column, ordinary)))
         name = score = nearest = ""
     return lines or [(name, score, "", "", nearest, "")]
 
 
-def _write(path: Path, screening: Any) -> None:
-    from mercer._runtime.files import replacing
+def _write(output: Output, screening: Any, numbers: Any) -> None:
+    from mercer._tables.cells import written
 
-    shown = screening.coder.shown(screening.table)
+    table = screening.table
+    shown = written(table) if hasattr(table, "columns") else screening.coder.shown(table)
     cells = shown.to_numpy()
-    with replacing(path, text=True) as file:
-        writer = csv.writer(file, lineterminator="\n")
+    with output.open() as file:
+        writer = inputs.csv_writer(file, output)
         header = "row", "outlier_factor", "odd_columns", "nearest_ordinary_rows", *shown.columns
         writer.writerow(map(terminal.inert, header))
         for row, factor, ordinary, columns in screening.ranked():
-            line = row, f"{factor:.6g}", " | ".join(columns), " | ".join(map(str, ordinary))
+            nearest = " | ".join(map(str, numbers[ordinary]))
+            line = numbers[row], f"{factor:.6g}", " | ".join(columns), nearest
             writer.writerow(map(terminal.inert, (*line, *cells[row])))

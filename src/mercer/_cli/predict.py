@@ -1,8 +1,9 @@
 """mercer predict, and mercer explain."""
 
 import contextlib
-import csv
+import itertools
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +12,11 @@ from typer import Option
 
 from mercer._cli import inputs, terminal
 from mercer._cli.explanation import show_explanation
-from mercer._tables.layout import Layout
+from mercer._runtime.outputs import PREDICTIONS
+from mercer._tables.layout import Layout, as_fitted
 
 
-def _load(path: Path, date_format: str | None) -> tuple[Any, list[str]]:
-    """A table model, and the names of the columns that it reads."""
+def _load(path: Path, date_format: str | None) -> Any:
     from mercer._records.storable import record_of
     from mercer._store.archive import load
     from mercer._tables.coders import ColumnCoder
@@ -27,28 +28,39 @@ def _load(path: Path, date_format: str | None) -> tuple[Any, list[str]]:
             f"{path} holds a {type(model).__name__}, which knows nothing of columns. Use it from "
             "Python, or make a model with mercer fit or fit_table."
         )
-    if not isinstance(coder := record_of(model).coder, ColumnCoder):
-        return model, []
-    if date_format:
+    coder = record_of(model).coder
+    if date_format and isinstance(coder, ColumnCoder):
         model = TableModel(replace(record_of(model), coder=coder.with_dates(date_format)))
-    return model, [column.name for column in coder.used]
+    return model
 
 
-def _as_fitted(model: Any, layout: Layout, no_header: bool) -> Layout:
-    """With the fit's marks unless either is given now, and for want of a header its columns."""
-    summary = model.summary_
-    layout = layout._replace(headings=summary.get("headings", 0))
-    if no_header:
-        if not (names := summary.get("header")):
-            raise ValueError("This model does not know the order of its columns. Add a header.")
-        layout = layout._replace(names=(names, [n for n in names if n != summary["target"]]))
-    decimal, thousands = marks = summary["marks"]
-    if layout.decimal or layout.thousands is not None or not any(marks):
-        return layout
-    said = f" --decimal {decimal!r}" * bool(decimal)
-    said += f" --thousands {thousands!r}" * bool(thousands)
-    terminal.note(f"Numbers are read as they were for the fit:{said}.")
-    return layout._replace(decimal=decimal, thousands=thousands)
+def _batches(model: Any, path: Path, layout: Layout, no_header: bool) -> Iterator[tuple[Any, Any]]:
+    """As `inputs.batches`, for a file that is read as that of the model's fit was."""
+    from mercer._records.storable import record_of
+    from mercer._tables.coders import SparseCoder
+
+    coder = record_of(model).coder
+    told = layout._replace(names=() if no_header else None)
+    if (layout := as_fitted(told, model.summary_)).encoding != told.encoding:
+        terminal.note(f"Text is read as it was for the fit: --encoding {layout.encoding}.")
+    for table, labels in inputs.batches(path, layout, coder.used_names):
+        is_sparse = isinstance(coder, SparseCoder) and labels is not None
+        yield coder.of_file(table) if is_sparse else table, labels
+
+
+def _unless_lost(model: Any, batches: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    """The same batches. A column that is blank in all of them is refused before the last one."""
+    from mercer._tables.model import refuse_lost
+
+    lost, rows = set(model.coder.used_names), 0
+    for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
+        assert batch is not None
+        rows += batch[0].shape[0]
+        if lost:
+            lost &= model.coder.lost(model.prepared(batch[0]))
+        if following is None:
+            refuse_lost(lost, rows)
+        yield batch
 
 
 def predict(
@@ -76,21 +88,20 @@ def predict(
     date_format: inputs.DateFormat = None,
 ) -> None:
     """Write CSV with one prediction for each row, and score it if the target is there."""
-    inputs.check_outputs([model, data], [output])
+    [written] = inputs.outputs([model, data], (output, PREDICTIONS))
     from mercer._records.storable import record_of
-    from mercer._runtime.files import replacing
     from mercer._tables.scoring import RunningScore
 
-    fitted, names = _load(model, date_format)
-    score = RunningScore(record_of(fitted).target)
+    fit = record_of(fitted := _load(model, date_format))
+    score = RunningScore(fit.target, fit.coder.owners()[0])
     layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
-    layout = _as_fitted(fitted, layout, no_header)
-    cut = _threshold(record_of(fitted).target, threshold)
+    batches = _unless_lost(fit, _batches(fitted, data, layout, no_header))
+    cut = _threshold(fit.target, threshold)
     cell = terminal.visible if not output and sys.stdout.isatty() else str
-    with replacing(output, text=True) if output else contextlib.nullcontext(sys.stdout) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        for number, (table, labels) in enumerate(inputs.batches(data, layout, names)):
-            values, columns = _answers(record_of(fitted), table, proba, interval, cut, cell)
+    with written.open() if written else contextlib.nullcontext(sys.stdout) as file:
+        writer = inputs.csv_writer(file, written)
+        for number, (table, labels) in enumerate(batches):
+            values, columns = _answers(fit, table, proba, interval, cut, cell)
             if number == 0:
                 writer.writerow(map(cell, columns))
             writer.writerows(zip(*columns.values(), strict=True))
@@ -129,7 +140,7 @@ def _answers(
     """The predictions as numbers, and the columns to write. `cell` makes a label safe to show."""
     import numpy as np
 
-    X, labels = model.patterns(table), model.target.labels
+    X, labels = model.patterns(table, is_whole=False), model.target.labels
     values = model.values(X)
     if cut:
         values = np.where(model.probabilities(X)[:, cut[0]] >= cut[1], cut[0], 1 - cut[0])
@@ -164,11 +175,10 @@ def explain(
     """Show the columns and the training rows behind one prediction."""
     from mercer._records.storable import record_of
 
-    fitted, names = _load(model, date_format)
+    fitted = _load(model, date_format)
     layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
-    layout = _as_fitted(fitted, layout, no_header)
     passed = 0
-    for table, _ in inputs.batches(data, layout, names):
+    for table, _ in _batches(fitted, data, layout, no_header):
         if not passed:  # A row of units would silently shift the count.
             record_of(fitted).coder.transform(table[:1], vectors=False, quiet=True)
         if row < passed + table.shape[0]:

@@ -3,11 +3,12 @@
 import contextlib
 import io
 import logging
+import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 
 def visible(value: Any) -> str:
@@ -30,12 +31,24 @@ def speak_utf8() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
+def _show(text: str, stream: TextIO) -> None:
+    """If nobody reads on, as after `| head`, the command still does its work."""
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(text: Any = "") -> None:
-    print(visible(text))
+    _show(visible(text), sys.stdout)
 
 
 def note(text: Any) -> None:
-    print(visible(" ".join(str(text).split("\n"))), file=sys.stderr, flush=True)
+    _show(visible(" ".join(str(text).split("\n"))), sys.stderr)
+
+
+def say_it_holds_rows(path: object) -> None:
+    note(f"{path} holds rows of the training data, so share it only as you would those.")
 
 
 def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
@@ -49,7 +62,10 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
         shown.add_column(Text(visible(name)), overflow="fold")
     for row in rows:
         shown.add_row(*(Text(visible(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 130).print(shown)
+    console = Console(width=None if sys.stdout.isatty() else 130)
+    with console.capture() as drawn:
+        console.print(shown)
+    _show(drawn.get().removesuffix("\n"), sys.stdout)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,13 @@
-"""Folds for held-out scores. A merged row's copies are split among them.
+"""Folds for held-out scores. Identical rows that were merged are split among them again.
 
-Copies are dealt in the order of a random projection of the patterns. Unlike a shuffle, that order
+Rows are dealt in the order of a random projection of the patterns. Unlike a shuffle, that order
 ignores how the table is sorted, and whether a row's copies are exact or differ by a hair.
 """
 
 import numpy as np
 from scipy import sparse
 
+from mercer._data.held_out import with_mean_one
 from mercer._data.patterns import Patterns, is_frame
 from mercer._data.sample import Sample, pattern_ranks, scrambled
 
@@ -31,21 +32,33 @@ def _direction(columns: np.ndarray, random: np.random.RandomState) -> np.ndarray
     return scrambled(scrambled(columns.astype(np.uint64) + seed)) / 2.0**63 - 1
 
 
-def deal(sample: Sample, order: np.ndarray, folds: int) -> np.ndarray:
-    """The weight of each distinct row in each fold, (folds, rows). Each class is spread evenly."""
+def deal(sample: Sample, keys: np.ndarray, folds: int) -> np.ndarray:
+    """The weight of each distinct row in each fold, (folds, rows), with a mean of 1 for a row.
+
+    The caller's rows go whole to the folds in turn: class by class, by their weights, and then by
+    the `keys` of their patterns. So each fold gets its share of a class's rows and weight.
+    """
+    if _is_a_table_of_counts(sample, keys):
+        return np.tile(sample.copies[sample.rows] / folds, (folds, 1))
     rows = np.flatnonzero(sample.owner >= 0)
-    owner = sample.owner[rows]
-    fractions, whole = np.modf(sample.copies[rows])
-    # Each fold gets `rounds` of a row's whole copies. The `spare` ones go to the folds in turn.
-    rounds, spare = np.divmod(np.bincount(owner, whole)[order], folds)
-    turns = (np.arange(folds)[:, None] - (np.cumsum(spare) - spare)) % folds
-    dealt = np.empty((folds, len(order)))
-    dealt[:, order] = rounds + (turns < spare)
-    # Fractions of a copy go round after the whole ones, the equal ones together.
-    queue = np.lexsort((np.argsort(order)[owner], fractions, sample.y[owner]))
-    queue = queue[fractions[queue] > 0]
-    np.add.at(dealt, (np.arange(len(queue)) % folds, owner[queue]), fractions[queue])
+    owner, weights = sample.owner[rows], with_mean_one(sample.copies[rows])
+    queue = np.lexsort((owner, keys[owner], weights, sample.y[owner]))
+    dealt = np.zeros((folds, len(keys)))
+    np.add.at(dealt, (np.arange(len(queue)) % folds, owner[queue]), weights[queue])
     return dealt
+
+
+def _is_a_table_of_counts(sample: Sample, keys: np.ndarray) -> bool:
+    """Whether no row repeats, and most weight lies at patterns that have rows of several classes.
+
+    Then each row sums many cases, which the folds share. Held out whole, it would leave only the
+    other classes at its pattern, and so be judged wrongly however good the machine.
+    """
+    counts = sample.copies[sample.rows]
+    if np.count_nonzero(sample.copies) > len(keys) or (counts % 1).any() or counts.mean() < 2:
+        return False
+    _, pattern, classes = np.unique(keys, return_inverse=True, return_counts=True)
+    return bool(2 * counts[classes[pattern] > 1].sum() > counts.sum())
 
 
 def shuffled_folds(y: np.ndarray, count: int, seed: int, *, stratified: bool) -> np.ndarray:

@@ -1,38 +1,25 @@
-"""Holding rows out, so that it never shows that their copies were merged.
+"""Holding rows out, so that it never shows that identical ones were merged.
 
-A row of weight w counts as w copies, the last of which may be a fraction. Leave-one-out removes one
-copy and keeps the others, just as it would in a table that repeats the row.
+Holding out takes one of the caller's rows with all its weight, as `cross_val_score` does. Identical
+rows that were passed apart are held out apart.
 """
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 
-def are_shares(weights: np.ndarray) -> bool:
-    """Whether no row is even one whole copy, as when boosting makes its weights sum to 1."""
-    return bool(weights.max() < 1)
-
-
-def relative(weights: np.ndarray) -> np.ndarray:
-    """Shares scaled so that the mean of the positive ones is 1. Other weights are unchanged."""
-    if not are_shares(weights):
-        return weights
-    weights = weights / weights.max()  # Equal shares become exactly 1.
+def with_mean_one(weights: np.ndarray) -> np.ndarray:
+    """The weights, scaled so that the mean of the positive ones is 1."""
+    weights = weights / weights.max()  # Equal weights become exactly 1.
     return weights * (np.count_nonzero(weights) / math.fsum(weights))
 
 
-def warn_of_importances(weights: np.ndarray) -> None:
-    """Fractions above 1 are seldom counts, and a row that is partly held out predicts itself."""
-    if ((weights > 1) & (weights % 1 != 0)).any():
-        warnings.warn(
-            "Holding a row out takes one copy of it, so a row whose weight exceeds 1 helps to "
-            "predict itself. If these fractional weights are importances and not counts, scale "
-            "them to below 1, and any C or alpha with them.",
-            stacklevel=2,
-        )
+def relative(weights: np.ndarray) -> np.ndarray:
+    """Weights whose mean is below 1, as boosting's is, scaled to a mean of 1. Others stay."""
+    are_small = weights.min() < 1 and math.fsum(weights) < np.count_nonzero(weights)
+    return with_mean_one(weights) if are_small else weights
 
 
 class LeftOut(NamedTuple):
@@ -48,10 +35,14 @@ class LeftOut(NamedTuple):
     owner: np.ndarray
 
     @classmethod
-    def of(cls, owner: np.ndarray, given: np.ndarray, weights: np.ndarray) -> "LeftOut":
-        """From each of the caller's rows: its distinct row, its weight as given, and as fitted."""
-        warn_of_importances(given)
-        removed = np.where(given <= 1, weights, 1.0)
+    def of(
+        cls, owner: np.ndarray, weights: np.ndarray, removed: np.ndarray | None = None
+    ) -> "LeftOut":
+        """From the distinct row and the weight of each of the caller's rows.
+
+        All of that weight is removed, unless `removed` says less.
+        """
+        removed = weights if removed is None else removed
         order = np.lexsort((weights, removed, owner))[np.count_nonzero(owner < 0) :]
         is_first = np.append(True, (np.diff(owner[order]) != 0) | (np.diff(removed[order]) != 0))
         firsts = order[is_first]
@@ -61,14 +52,9 @@ class LeftOut(NamedTuple):
         return cls(owner[firsts], removed[firsts], totals, cases)
 
     @classmethod
-    def of_model(cls, owner: np.ndarray, given: np.ndarray | None, merged: np.ndarray) -> "LeftOut":
-        """For a local model, whose shares are relative.
-
-        One that was saved without the `given` weights takes each distinct row as one copy.
-        """
-        if given is None:
-            return cls(np.arange(len(merged)), merged, merged, owner)
-        return cls.of(owner, given, relative(given))
+    def with_copies(cls, owner: np.ndarray, merged: np.ndarray) -> "LeftOut":
+        """Each distinct row is left out with all its copies, whose total weight is `merged`."""
+        return cls(np.arange(len(merged)), merged, merged, owner)
 
 
 def sampled(cases: LeftOut, most: int, order: np.ndarray | None = None) -> LeftOut:

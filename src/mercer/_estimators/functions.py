@@ -70,3 +70,5 @@ class MachineWithRows(Machine):
     def _check(self) -> None:
         super()._check()
         require((self.owner < 0).sum() == self.others.shape[0], "the other rows are inconsistent")
+        are_alike = self.others.shape[1:] == self.function_.centers.shape[1:]
+        require(are_alike or (self.owner < 0).all(), "the other rows are misshapen")

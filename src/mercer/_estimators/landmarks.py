@@ -4,7 +4,7 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, as_matrix, dense, narrow_indices
 from mercer._operators.cpu.layout import is_too_large_dense
-from mercer._runtime.threads import serial_blas
+from mercer._runtime.threads import limited
 
 
 def kmeans_rows(count: int) -> int:
@@ -21,6 +21,7 @@ def kmeans(X: Matrix, weights: np.ndarray, count: int, seed: int) -> Matrix:
     # Its dense and sparse code break ties differently, so the form must not follow the caller's.
     X = X if is_too_large_dense(X) else dense(X)
     clusters = KMeans(count, n_init=1, max_iter=50, random_state=seed)
-    with serial_blas():  # Its own limit on BLAS must lie within ours, or it could restore ours.
+    # OpenMP's threads do not survive a fork, and a child that waits for them would never end.
+    with limited(1):
         clusters.fit(narrow_indices(X), sample_weight=weights)
     return as_matrix(clusters.cluster_centers_)

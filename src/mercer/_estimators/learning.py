@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 
 from mercer._data.patterns import Matrix, Patterns, column_spreads, require_finite
 from mercer._data.sample import merge
+from mercer._data.strays import with_and_without_strays
 from mercer._data.validation import Seed, check_weights, seed_of
 from mercer._estimators.progress import stepping
 from mercer._estimators.resolve import NAMED
@@ -48,7 +49,7 @@ def learn_kernel(
 
     The scale s and the noise are fitted too, and then dropped. A parameter with a number for each
     feature is learnt for each, under a weak prior that ties them together. One that is 0 stays so.
-    Rows are taken in independent blocks of about 700, and at most 24 of those.
+    Rows are taken in at most 24 independent blocks of about 700, most of which hold neighbours.
 
     The gradient comes from the kernel's formula. For a parameter that is in none, as with a class
     that overrides `__call__`, it is found by finite differences, at two Gram matrices a number.
@@ -191,8 +192,9 @@ def learnt_widths(
             "The variance of a feature is beyond the range of float64. Scale the data."
         )
     space = Space(kind(gamma), X)
+    starts = [Space(kind(balancing(kind.quantity, Z)), X).start for Z in with_and_without_strays(X)]
     rows = _observed(X, y, weights, is_classifier(estimator))
     noise = min(estimator._ridge_penalty(y, weights) / weights.mean(), _MOST_NOISE)
     seed = seed_of(getattr(estimator, "random_state", None))
-    search = functools.partial(best_widths, noise=noise)
+    search = functools.partial(best_widths, starts=starts, noise=noise)
     return _learnt(search, space, rows, seed, getattr(estimator, "verbose", False))

@@ -76,7 +76,7 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
         if self._precomputed and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
         X = check_patterns(self, X, vectors=resolve.takes_vectors(self), reset=True)
-        return require_gram(X) if self._precomputed else X
+        return require_gram(X) if self._precomputed else resolve.only_used(self, X)
 
     def _training(
         self, X: Patterns, y: np.ndarray | None, weights: np.ndarray, classes: Classes | None = None

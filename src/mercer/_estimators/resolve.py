@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, is_frame
 from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
 from mercer.kernels._process import adopted
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
@@ -67,6 +67,20 @@ def refuse_ambiguous(estimator: object, X: Patterns) -> None:
     """Let an estimator's kernel look at the training patterns as they were given."""
     if isinstance(kernel := adopted(_choice(estimator)), Kernel):
         kernel._refuse_ambiguous(X)
+
+
+def only_used(estimator: object, X: Patterns) -> Patterns:
+    """The training patterns, with zeros in any columns of a DataFrame that the kernel never reads.
+
+    A model stores its rows, and must not give away names or addresses that lay beside them.
+    """
+    if not (is_frame(X) and isinstance(kernel := _choice(estimator), Kernel)):
+        return X
+    unread = sorted(set(range(X.shape[1])) - kernel._columns_read(X))
+    X = X.copy(deep=False)
+    for position in unread:
+        X.isetitem(position, np.zeros(len(X)))
+    return X
 
 
 def own_copy(estimator: BaseEstimator) -> Kernel:

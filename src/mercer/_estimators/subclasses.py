@@ -4,19 +4,18 @@ import inspect
 
 from sklearn.base import BaseEstimator
 
-_LIBRARIES = "mercer.", "sklearn."
+_LIBRARIES = "mercer", "sklearn"
 
 
 def overridden(estimator: BaseEstimator) -> list[str]:
     """The methods of mercer's or scikit-learn's classes that the user's class defines anew."""
     bases = type(estimator).__mro__[:-1]
-    inherited = {
-        name for base in bases if base.__module__.startswith(_LIBRARIES) for name in vars(base)
-    }
+    theirs = [base for base in bases if base.__module__.partition(".")[0] in _LIBRARIES]
+    inherited = {name for base in theirs for name in vars(base)}
     return [
         name
         for base in bases
-        if not base.__module__.startswith(_LIBRARIES)
+        if base not in theirs
         for name, member in vars(base).items()
         if name in inherited and inspect.isroutine(member) and not _is_harmless(name)
     ]

@@ -24,6 +24,8 @@ HOMES = {
     "Column": "_tables.columns",
     "Target": "_tables.target",
 }
+#: Those of them that `mercer` exports.
+PUBLIC: set[str] = set()
 
 
 def class_named(name: str) -> type | None:
@@ -33,9 +35,20 @@ def class_named(name: str) -> type | None:
     return found if isinstance(found, type) else None
 
 
+def publish(kind: type) -> None:
+    """Let one of these classes give a public module as its own, and not the one it lives in."""
+    if kind.__module__ == f"mercer.{HOMES.get(kind.__name__)}":
+        kind.__module__ = "mercer" if kind.__name__ in PUBLIC else "mercer.parts"
+
+
+def is_ours(member: object) -> bool:
+    """Whether a class or a function is defined in mercer."""
+    return member.__module__.partition(".")[0] == "mercer"
+
+
 def is_named(kind: type) -> bool:
     """Whether this is one of mercer's own classes, and not a user's subclass."""
-    return kind.__module__.startswith("mercer.") and class_named(kind.__name__) is kind
+    return is_ours(kind) and class_named(kind.__name__) is kind
 
 
 def _blank(name: str) -> object:

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Generic, SupportsIndex, TypeVar
 
 from mercer._records import migrations, names
+from mercer._records.frames import with_frames, without_frames
 from mercer._records.record import VERSION, Fields, Record, checked, fields_of, unchecked
 
 R = TypeVar("R", bound=Record)
@@ -19,7 +20,8 @@ class Storable(Generic[R]):
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        if not (own := cls.__setstate__).__module__.startswith("mercer."):
+        names.publish(cls)
+        if not names.is_ours(own := cls.__setstate__):
             # A user's own hook may do no more than update the instance's dictionary.
             def completed(self: Storable, state: Fields) -> None:
                 own(self, state)
@@ -48,15 +50,19 @@ class Storable(Generic[R]):
         state = reduced[2] if isinstance(reduced, tuple) and len(reduced) > 2 else None
         if isinstance(state, dict) and "_record" in state:  # A user's hook gave its dictionary.
             state = {name: value for name, value in state.items() if name != "_record"}
-            return *reduced[:2], state | {_KEY: (VERSION, exported(self))}, *reduced[3:]
+            return *reduced[:2], state | _pickled(self), *reduced[3:]
         return reduced
 
     def __getstate__(self) -> Fields:
-        return self._settings() | {_KEY: (VERSION, exported(self))}
+        return self._settings() | _pickled(self)
 
     def __setstate__(self, state: Fields) -> None:
         vars(self).update(state)
         _unpack(self)
+
+
+def _pickled(value: Storable) -> Fields:
+    return {_KEY: (VERSION, without_frames(exported(value)))}
 
 
 def _unpack(value: Storable) -> None:
@@ -64,7 +70,7 @@ def _unpack(value: Storable) -> None:
     state, name = vars(value), _stable_name(value)
     if _KEY in state:
         version, fields = state.pop(_KEY)
-        fields = migrations.migrated(name, fields, version) if fields else {}
+        fields = migrations.migrated(name, with_frames(fields), version) if fields else {}
     else:
         fields = {} if "_record" in state else migrations.from_first_pickle(name, state)
     if fields and value._record_type:

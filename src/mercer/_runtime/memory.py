@@ -5,11 +5,12 @@ import ctypes
 import functools
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @functools.cache
@@ -22,10 +23,21 @@ def physical_memory() -> float:
         kilobytes = ctypes.c_ulonglong()
         if ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes)):
             sizes.append(1024 * kilobytes.value)
-    for name in "memory.max", "memory/memory.limit_in_bytes":  # In versions 2 and 1 of cgroups.
+    for path in _limit_files():
         with contextlib.suppress(OSError, ValueError):  # It is missing, or says "max".
-            sizes.append(int((_CGROUPS / name).read_text()))
+            sizes.append(int(path.read_text()))
     return min(sizes)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control groups, and of all the groups that they lie within."""
+    lines = _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []
+    own = [line.split(":", 2) for line in lines]
+    groups = [path for _, kinds, path in own if not kinds or "memory" in kinds.split(",")]
+    for group in (Path(path.lstrip("/")) for path in ["", *groups]):
+        for folder in group, *group.parents:
+            yield _CGROUPS / folder / "memory.max"  # In version 2 of cgroups, and then in 1.
+            yield _CGROUPS / "memory" / folder / "memory.limit_in_bytes"
 
 
 def require_memory(size: float, what: str, advice: str = "") -> None:

@@ -159,7 +159,7 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
         )
     model, training = path.estimator, _training(trial, path, trial.y)
     sample, y = training.sample, check_numbers(model, trial.y, count)
-    cases = LeftOut.of(sample.owner, sample.row_weights, sample.row_weights)
+    cases = LeftOut.of(sample.owner, sample.row_weights)
     targets, rows = sample.y.reshape(len(sample.y), -1), np.flatnonzero(sample.row_weights)
     alphas = list(np.add(path.values, white_level(training)))
     found = list(_residuals(training.gram, targets, sample.weights, model, alphas, cases))

@@ -140,24 +140,24 @@ class Smoother:
         return float((cases.weights * squares).sum() / cases.weights.sum())
 
     def best_bandwidth(
-        self, y: np.ndarray, degree: int, cases: LeftOut, near: np.ndarray | None = None
+        self, y: np.ndarray, degree: int, cases: LeftOut, *, is_near: bool
     ) -> tuple[np.ndarray, float]:
-        """The multiple of the features' standard deviations with the least error, and its error.
+        """The multiple of the `units` that has the least error, and that error.
 
-        Or the best multiple of a bandwidth that is known to be `near` it.
+        The search is shorter if it is known that the best one `is_near` 1.
         """
-        shape = self._spreads if near is None else near
+        shape = self._units
 
         def error(log: float, cases: LeftOut = cases) -> float:
             return self.error(y, shape * math.exp(log), degree, cases)
 
         few, start = self.subsample(y, cases, _GRID_CASES), 0.0
-        if near is not None and degree:
+        if is_near and degree:
             errors = np.array([error(log, few) for log in _LINE_FACTORS])
             log = _LINE_FACTORS[errors <= _NEARLY * errors.min()].max()
             return shape * math.exp(log), error(log)
-        if near is None:
-            spacing = math.log(0.1 * _copies(cases) ** (-1 / self.X.shape[1]))
+        if not is_near:
+            spacing = math.log(0.1 * _rows_in(cases) ** (-1 / self.X.shape[1]))
             start = coarse_minimum(lambda log: error(log, few), spacing)
         elif self._window != "gaussian":
             start = min(_WINDOW_FACTORS, key=lambda log: error(log, few))
@@ -165,8 +165,8 @@ class Smoother:
         return shape * math.exp(log), least
 
     def subsample(self, y: np.ndarray, cases: LeftOut, most: int) -> LeftOut:
-        """A sample of the copies, evenly spaced along a direction that no change of units turns."""
-        if _copies(cases) <= most:
+        """A sample of the cases, evenly spaced along a direction that no change of units turns."""
+        if _rows_in(cases) <= most:
             return cases
         table = np.hstack([self.X, y])
         direction = np.random.RandomState(0).normal(size=table.shape[1])
@@ -174,7 +174,8 @@ class Smoother:
         return sampled(cases, most, np.argsort(keys[cases.rows], kind="stable"))
 
 
-def _copies(cases: LeftOut) -> float:
+def _rows_in(cases: LeftOut) -> float:
+    """How many of the caller's rows these cases stand for."""
     return (cases.weights / cases.removed).sum()
 
 

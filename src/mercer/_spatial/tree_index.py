@@ -1,7 +1,6 @@
 """Neighbours by the other metrics that a k-d tree can serve."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import numpy as np
@@ -106,9 +105,6 @@ class Sphere(TreeIndex):
         norm = kd_tree.Norm(kd_tree.SQUARES, np.ones(3))
         super().__init__(X, norm, lambda h: 2 * np.arcsin(np.sqrt(np.clip(h, 0.0, 1.0))))
         self._largest = np.abs(X).max()
-        if self._largest > 2 * np.pi:
-            message = "The haversine metric takes radians, and these seem to be degrees."
-            warnings.warn(message + " Convert them with numpy.radians.", stacklevel=2)
 
     def _placed(self, X: np.ndarray) -> tuple[np.ndarray, float]:
         (sin_lat, sin_lon), (cos_lat, cos_lon) = np.sin(X.T), np.cos(X.T)

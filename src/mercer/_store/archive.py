@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from mercer._records.record import VERSION
-from mercer._runtime.files import replacing
+from mercer._runtime.outputs import MODEL, Output
 from mercer._store import arrays, values
 
 FORMAT = "mercer"
@@ -14,15 +14,20 @@ FORMAT = "mercer"
 def save(model: Any, path: str | os.PathLike) -> None:
     """Write an estimator, kernel, expansion, search or table model to a file that holds no code.
 
-    An existing file is replaced only once the new one is whole. A model that holds a user's
-    function or class is refused with a `ValueError`.
+    A pipeline of those and scikit-learn's scalers can be saved too. An existing file is replaced
+    only if it is a model, and only once the new one is whole. A model that holds a user's function
+    or class is refused with a `ValueError`.
     """
+    write(model, Output(path, MODEL))
+
+
+def write(model: object, output: Output) -> None:
     encode = values.Encoder()
     node = encode(model)
     if not (isinstance(node, dict) and "object" in node):
         raise ValueError(f"Expected one of mercer's models, got {type(model).__name__}.")
     document = json.dumps({"format": FORMAT, "version": VERSION, "model": node}, allow_nan=False)
-    with replacing(path) as file:
+    with output.open() as file:
         arrays.write(file, document.encode(), encode.arrays)
 
 

@@ -13,6 +13,7 @@ from mercer._records import names
 from mercer._records.record import Fields
 from mercer._records.storable import Storable, exported, imported, record_of
 from mercer._runtime.sklearn_private import configure, settings_of
+from mercer._store import pipelines
 
 _PROCESS_KERNELS = (
     *("RBF", "Matern", "RationalQuadratic", "ExpSineSquared", "DotProduct", "ConstantKernel"),
@@ -34,7 +35,7 @@ _EDITABLE = "intercept_", "offset_"
 def take_apart(value: object) -> list[object]:
     """An object's class, its constructor's parameters, its record, and any further settings."""
     kind = type(value)
-    name = next((name for name in _BORROWED if _BORROWED[name] is kind), None)
+    name = next((key for key, own in (_BORROWED | pipelines.CLASSES).items() if own is kind), None)
     if not (name or (isinstance(value, Storable) and names.is_named(kind))):
         raise ValueError(_refusal(value))
     parameters, known = {}, vars(value) | getattr(value, "cvargs", {})
@@ -43,6 +44,8 @@ def take_apart(value: object) -> list[object]:
         declared = inspect.signature(kind).parameters.items()
         parameters = {key: known.get(key, parameter.default) for key, parameter in declared}
     fields = exported(value) if isinstance(value, Storable) else {}
+    if name in pipelines.CLASSES:
+        fields = pipelines.fields_of(value)
     settings = settings_of(value)
     if isinstance(value, Estimator) and fields:
         fit = record_of(value)
@@ -61,7 +64,7 @@ def _refusal(value: object) -> str:
         )
     return (
         f"A model file cannot hold a {type(value).__module__}.{type(value).__name__}: it takes "
-        "only mercer's classes and plain data. `fit_table` makes a model that includes its scaling."
+        "only mercer's classes, scikit-learn's pipelines and scalers, and plain data. Pickle it."
     )
 
 
@@ -71,6 +74,10 @@ def put_together(
     """The object that `take_apart` described, once all of it has been checked."""
     if name in _BORROWED:
         return _BORROWED[name](**parameters)
+    if name in pipelines.CLASSES:
+        pipelines.restore(step := pipelines.CLASSES[name](**parameters), fields)
+        configure(step, **dict(settings))
+        return step
     kind = names.class_named(name)
     if kind is None or not issubclass(kind, Storable):
         raise ValueError(f"it names the unknown class {name!r:.80}")

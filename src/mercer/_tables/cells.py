@@ -56,6 +56,26 @@ def texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return stripped[codes], distinct.tolist()
 
 
+def blank_rows(frame: pd.DataFrame) -> np.ndarray:
+    """Which rows have nothing in any cell."""
+    blank = np.ones(len(frame), bool)
+    for _, column in frame.items():
+        if blank.any():
+            rest = column[blank]
+            blank[blank] = (rest.isna() | (rest.astype(str).str.strip() == "")).to_numpy()
+    return blank
+
+
+def written(frame: pd.DataFrame) -> pd.DataFrame:
+    """Every cell as stripped text."""
+
+    def as_text(column: pd.Series) -> np.ndarray:
+        codes, distinct = texts(column.astype(str).where(column.notna()))
+        return np.array(distinct, object)[codes]
+
+    return pd.DataFrame({str(name): as_text(own) for name, own in frame.items()}, dtype=object)
+
+
 def is_missing(text: str, more: tuple[str, ...]) -> bool:
     return text.lower() in MISSING or text in more
 
@@ -161,9 +181,9 @@ def plain(name: Any) -> str:
     return re.sub(r"[\s_]+", "", str(name)).casefold()
 
 
-def find(names: Any, wanted: str) -> int | None:
+def find(names: Any, wanted: str, *, exactly: bool = False) -> int | None:
     """The position of a column, by its exact name or else whatever its case and spaces."""
-    for spelling in str, plain:
+    for spelling in (str,) if exactly else (str, plain):
         found = [at for at, name in enumerate(names) if spelling(name) == spelling(wanted)]
         if len(found) > 1:
             raise ValueError(f"{len(found)} columns are named {wanted!r}. Rename all but one.")
@@ -172,14 +192,20 @@ def find(names: Any, wanted: str) -> int | None:
     return None
 
 
+def without(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The columns whose exact names are not among these, so that `find` cannot mistake those."""
+    is_taken = frame.columns.map(str).isin(names)
+    return frame.loc[:, ~is_taken] if is_taken.any() else frame
+
+
 def require_distinct_names(frame: pd.DataFrame, advice: str = "") -> None:
     if len(repeated := frame.columns[frame.columns.duplicated()]):
         raise ValueError(f"Several columns are named {repeated[0]!r}. Rename all but one{advice}.")
 
 
-def column_of(frame: pd.DataFrame, wanted: str) -> pd.Series:
+def column_of(frame: pd.DataFrame, wanted: str, *, exactly: bool = False) -> pd.Series:
     """A column that must be there."""
-    if (at := find(frame.columns, wanted)) is None:
+    if (at := find(frame.columns, wanted, exactly=exactly)) is None:
         numbers = pd.to_numeric(pd.Series(frame.columns, dtype=object), errors="coerce")
         hint = " If those are a row of data, use --no-header." * bool(
             frame.index.name == "line" and (numbers.notna().any() or wanted.isdigit())

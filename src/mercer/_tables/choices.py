@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from mercer._tables.layout import Source
+
 _MOST_LISTED = 8
 
 
@@ -36,12 +38,7 @@ class Choices:
     time: str | None = None
     weight: str | None = None
     log_target: bool = False
-    #: The names of all of the file's columns in order, which a file with no header will need.
-    header: tuple[str, ...] = ()
-    #: The rows of types or units that lay below its header. A file to predict may have as many.
-    headings: int = 0
-    #: The decimal and thousands marks that the file was said to have.
-    marks: tuple[str | None, str | None] = (None, None)
+    source: Source = field(default_factory=Source)
 
     @property
     def blends(self) -> bool:

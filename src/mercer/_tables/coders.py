@@ -1,5 +1,6 @@
 """From a table's rows to the patterns that a kernel compares."""
 
+import collections
 import warnings
 from dataclasses import dataclass, replace
 
@@ -18,8 +19,10 @@ from mercer._tables.columns import QUANTITIES, Column
 from mercer._tables.parts import CODE
 from mercer.kernels import Kernel, Spectrum, WeightedDegree
 
-#: A LIBSVM file with at most this many features that vary is made dense.
-NARROW = 64
+# A LIBSVM file with at most this many features that vary is made dense.
+_NARROW = 64
+# A blend makes it dense in any case, and so has a limit.
+_WIDEST_BLEND = 2000
 
 
 class Coder:
@@ -36,8 +39,17 @@ class Coder:
         raise NotImplementedError
 
     def shown(self, table: Patterns) -> pd.DataFrame:
-        """The rows as a person would read them."""
+        """The used columns of some rows, as a person would read them."""
         raise NotImplementedError
+
+    @property
+    def used_names(self) -> list[str]:
+        """Those of the columns that it reads, if they have any."""
+        return []
+
+    def lost(self, table: Patterns) -> set[str]:
+        """The columns that are wholly blank here, though no training cell of theirs was."""
+        return set()
 
     def owners(self) -> tuple[list[str], np.ndarray]:
         """The names of the table's columns, and which of them each feature comes from."""
@@ -68,6 +80,10 @@ class ColumnCoder(Coder, Value):
         return [column for column in self.columns if column.kind != "dropped"]
 
     @property
+    def used_names(self) -> list[str]:
+        return [column.name for column in self.used]
+
+    @property
     def numeric_names(self) -> list[str]:
         return [name for column in self.used for name in column.features]
 
@@ -80,11 +96,9 @@ class ColumnCoder(Coder, Value):
         return ColumnCoder([c.learn(table[c.name], choices) for c in self.columns], self.missing)
 
     def transform(self, table: Patterns, *, vectors: bool, quiet: bool = False) -> Patterns:
-        if not is_frame(table := as_frame(table, records=True)):
-            raise ValueError("This model needs a table with named columns, such as a DataFrame.")
-        numbers, strings = [np.empty((len(table), 0))], {}
-        for column in self.used:
-            found = cells.column_of(table, column.name)
+        found_columns = self._found(table)
+        numbers, strings = [np.empty((len(found_columns[0]), 0))], {}
+        for column, found in zip(self.used, found_columns, strict=True):
             if column.kind in QUANTITIES:
                 values = cells.strict_numbers(found, self.missing, column.notation)
                 numbers.append(column.quantities(values))
@@ -112,6 +126,23 @@ class ColumnCoder(Coder, Value):
             [pd.DataFrame(X, columns=self.numeric_names), pd.DataFrame(strings)], axis=1
         )
 
+    def _found(self, table: Patterns) -> list[pd.Series]:
+        """Each used column. A name that differs from another only in case must match exactly."""
+        if not is_frame(table := as_frame(table, records=True)):
+            raise ValueError("This model needs a table with named columns, such as a DataFrame.")
+        alike = collections.Counter(cells.plain(column.name) for column in self.columns)
+        return [
+            cells.column_of(table, column.name, exactly=alike[cells.plain(column.name)] > 1)
+            for column in self.used
+        ]
+
+    def lost(self, table: Patterns) -> set[str]:
+        pairs = zip(self.used, self._found(table), strict=True)
+        complete = [(column, found) for column, found in pairs if not column.has_gaps]
+        # The first cell is enough to clear nearly every column.
+        suspects = [pair for pair in complete if pair[0].gaps(pair[1][:1], self.missing).all()]
+        return {column.name for column, found in suspects if column.gaps(found, self.missing).all()}
+
     def _places(self, column: Column, found: pd.Series, quiet: bool) -> np.ndarray:
         """Each cell's place among the categories, or -1."""
         codes, distinct = cells.texts(found)
@@ -130,13 +161,8 @@ class ColumnCoder(Coder, Value):
         return [column.decision(table[column.name], choices) for column in self.columns]
 
     def shown(self, table: Patterns) -> pd.DataFrame:
-        def written(column: pd.Series) -> np.ndarray:
-            codes, distinct = cells.texts(column.astype(str).where(column.notna()))
-            return np.array(distinct, object)[codes]
-
-        return pd.DataFrame(
-            {str(name): written(column) for name, column in table.items()}, dtype=object
-        )
+        pairs = zip(self.used, self._found(table), strict=True)
+        return cells.written(pd.DataFrame({c.name: own.array for c, own in pairs}))
 
     def owners(self) -> tuple[list[str], np.ndarray]:
         numbers = [at for at, column in enumerate(self.columns) for _ in column.features]
@@ -163,6 +189,30 @@ class SparseCoder(Coder, Value):
     width: int = stored("int=width")
     used: np.ndarray = stored("index<width[used]")
     scales: np.ndarray = stored("dense[used]")
+    #: The file's index of column 0. A model of mercer 0.2 has None, and column j for index j.
+    first: int | None = stored("?int", default=None)
+    is_dense: bool = stored("bool", default=False)
+
+    def of_file(self, X: Patterns) -> Patterns:
+        """The rows as this coder takes them, from those whose column j is the file's index j."""
+        if self.first and X[:, :1].count_nonzero():
+            raise ValueError("These rows use the index 0, but the fit's were numbered from 1.")
+        X = X[:, self.first or 0 :]
+        X.resize((X.shape[0], max(X.shape[1], self.width)))
+        return X
+
+    def _aligned(self, X: sparse.csr_array) -> sparse.csr_array:
+        """X with the fit's numbering of columns, if it has the other one."""
+        has_first_column = bool(X[:, :1].count_nonzero())
+        if self.first is None and self.used.min(initial=1) > 0:
+            if has_first_column or X.shape[1] == self.width - 1:  # As `read_data` numbers them.
+                return sparse.hstack([sparse.csr_array((X.shape[0], 1)), X], "csr")
+        elif self.first and X.shape[1] == self.width + 1 and not has_first_column:
+            raise ValueError(
+                f"X has {X.shape[1]:,} columns, of which the first is empty, and the fit had one "
+                "less. Index j must be column j - 1, as in mercer.libsvm.read_data."
+            )
+        return X
 
     def learn(self, table: Patterns, choices: Choices) -> "SparseCoder":
         used = np.unique(table.indices).astype(np.int64)
@@ -170,32 +220,39 @@ class SparseCoder(Coder, Value):
             raise ValueError("No row has any feature.")
         ends = [dense(end(axis=0)).ravel() for end in (table[:, used].min, table[:, used].max)]
         scales = MinMaxScaler().fit(np.array(ends)).scale_ if choices.scale else np.ones(len(used))
-        return SparseCoder(table.shape[1], used, scales)
+        if choices.blends and len(used) > _WIDEST_BLEND:
+            raise ValueError(
+                f"A blend learns a width for each feature, and takes up to {_WIDEST_BLEND:,} of "
+                f"LIBSVM's, not {len(used):,}. Use --model svm."
+            )
+        return SparseCoder(table.shape[1], used, scales, choices.source.first_index, choices.blends)
 
     def transform(self, table: Patterns, *, vectors: bool, quiet: bool = False) -> Patterns:
         if not sparse.issparse(table):
             raise ValueError("This model was fitted to a file in LIBSVM's format, and needs one.")
-        X = sparse.csr_array(table, copy=True)
+        X = self._aligned(sparse.csr_array(table, copy=True))
         if not quiet and (strange := np.setdiff1d(X.indices[X.data != 0], self.used)).size:
-            message = f"The features {cells.listed(strange, 5)} never occurred in training."
-            warnings.warn(message + " They are ignored.", stacklevel=2)
+            listed = cells.listed(strange + (self.first or 0), 5)
+            message = f"The features {listed} never occurred in training. They are ignored."
+            warnings.warn(message, stacklevel=2)
         X.resize((X.shape[0], self.width))
         X = as_matrix(X[:, self.used] * self.scales)
-        return dense(X) if len(self.used) <= NARROW else X
+        return dense(X) if self.is_dense or len(self.used) <= _NARROW else X
 
     def decisions(self, table: Patterns, choices: Choices) -> list[Decision]:
         said = f"{len(self.used):,} numeric" + ", each divided by its range" * choices.scale
         return [Decision("features", said, "--no-scale")]
 
     def owners(self) -> tuple[list[str], np.ndarray]:
-        return [*map(str, self.used)], np.arange(len(self.used))
+        return [*map(str, self.used + (self.first or 0))], np.arange(len(self.used))
 
     def is_category(self) -> tuple[bool, ...]:
         return (False,) * len(self.used)
 
     def shown(self, table: Patterns) -> pd.DataFrame:
         ends = zip(table.indptr, np.minimum(table.indptr[1:], table.indptr[:-1] + 12), strict=False)
-        rows = (zip(table.indices[a:b], table.data[a:b], strict=True) for a, b in ends)
+        indices = table.indices + (self.first or 0)
+        rows = (zip(indices[a:b], table.data[a:b], strict=True) for a, b in ends)
         lines = [" ".join(f"{index}:{value:g}" for index, value in row) for row in rows]
         return pd.DataFrame({"first features": lines}, dtype=object)
 

@@ -7,6 +7,7 @@ from mercer._data.frames import as_frame
 from mercer._data.patterns import is_frame
 from mercer._tables.choices import Choices
 from mercer._tables.fit import Fitting, separate
+from mercer._tables.layout import Source
 from mercer._tables.model import TableModel
 
 
@@ -49,8 +50,8 @@ def fit_table(
     target : str
         The column to predict. Rows where it is missing are left out.
     model : "auto", "svm", "ridge", "logistic", "knn", "nw" or "rbf"
-        "auto" blends kernel machines that learn how much each column matters. Given a `kernel`,
-        `params`, `centers`, `exact` or `scale=False`, it is "svm".
+        "auto" blends kernel machines that learn how much each column matters. The others are
+        single machines, and only they take a `kernel`, `params`, `centers` or `scale=False`.
     task : "auto", "classification" or "regression"
         "auto" decides from the target's values.
     drop : column names
@@ -128,7 +129,7 @@ def fit_table(
         group=None if group is None else str(group),
         time=None if time is None else str(time),
         weight=None if weight is None else str(weight),
-        header=_all((frame := _table(frame, "frame")).columns),
+        source=Source(header=_all((frame := _table(frame, "frame")).columns)),
     )
     tested = None if test is None else separate(_table(test, "test"), str(target))
     return Fitting(*separate(frame, str(target)), choices, tested).run().model

@@ -20,7 +20,7 @@ from mercer._tables.choices import Choices, Decision
 from mercer._tables.coders import Coder, ColumnCoder, blank_coder
 from mercer._tables.contributions import typical_rows
 from mercer._tables.metrics import Guesses, HeldOut
-from mercer._tables.model import Table, TableModel, chances_of, citable, error_sizes
+from mercer._tables.model import Table, TableModel, chances_of, citable, error_sizes, refuse_lost
 from mercer._tables.splits import Splitter, groups_in, named, weights_of
 from mercer._tables.target import Target
 
@@ -53,7 +53,10 @@ class _Trained(NamedTuple):
 
 
 class Fitting:
-    """One table's fit. `table` is a DataFrame, or a sparse matrix from a LIBSVM file."""
+    """One table's fit. `table` is a DataFrame, or a sparse matrix from a LIBSVM file.
+
+    If a file had blank rows among these, `numbers` counts the rows as they lay there.
+    """
 
     def __init__(
         self,
@@ -61,11 +64,13 @@ class Fitting:
         labels: pd.Series,
         choices: Choices,
         test: tuple[Patterns, pd.Series] | None = None,
+        numbers: np.ndarray | None = None,
     ) -> None:
         if not len(labels):
             raise ValueError("The table has no rows.")
         self.table, self.labels, self.choices = table, labels, choices
         self.test = test
+        self.numbers = self.test_numbers = np.arange(len(labels)) if numbers is None else numbers
         self.started = time.perf_counter()
         self.target = targets.decide(labels, choices)
         self.classifies = self.target.labels is not None
@@ -81,21 +86,20 @@ class Fitting:
         self.target.check(y := self.y[self.rows])
         self.metric = metrics.chosen(choices.metric, self.classifies)
         self.splitter = Splitter.of(table, self.y if self.classifies else None, choices)
+        self.name = machines.model_name(choices, self.classifies, len(self.rows))
         blank = blank_coder(table, choices)
-        self.no_blend = machines.why_no_blend(choices, self.classifies, blank, table)
-        if self.no_blend:
-            self.choices = choices = dataclasses.replace(choices, model="svm")
         if choices.blends and not self.classifies and np.sort(y)[:2].tolist() == [0, 0]:
             self.target = dataclasses.replace(self.target, has_floor=True)  # As counts have.
         self.coder = blank.learn(take(table, self.rows), choices)
-        self.name = machines.model_name(choices, self.classifies)
         self.estimator = self._untuned(self.coder)
         self._refuse_if_too_large()
         has_probabilities = hasattr(self.estimator, "predict_proba")
         if metrics.METRICS[self.metric].needs_chances and not has_probabilities:
             raise ValueError(f"--metric {self.metric} needs a model that has probabilities.")
         if test:  # So that a fault in it costs no fit.
+            self.test_numbers = np.arange(len(test[1]))
             self.coder.transform(test[0], vectors=False, quiet=True)
+            refuse_lost(self.coder.lost(test[0]), len(test[1]))
             if np.isnan(truth := self.target.read(test[1])).all():
                 raise ValueError("No row of the test table has a target.")
             self.target.check(truth[~np.isnan(truth)])
@@ -127,7 +131,7 @@ class Fitting:
                 return
             what = f"An exact {self.name} fit of {count:,} distinct rows could take hours"
         raise ValueError(
-            f"{what}. Use --centers 1000 (n_centers of KernelRidge or KernelLogisticRegression), "
+            f"{what}. Use --model {'logistic' if self.classifies else 'ridge'} --centers 1000, "
             "whose time grows only linearly; or insist with --exact."
         )
 
@@ -146,7 +150,6 @@ class Fitting:
             model = type(self.estimator).__name__
             model += f" on {params['n_centers']:,} centres" if params.get("n_centers") else ""
             model += ", without probabilities" if params.get("probability") is False else ""
-            model += f", since {self.no_blend}" if self.no_blend else ""
             kernel = params.get("kernel", params.get("metric"))
         said.append(Decision("model", model, "--model, --centers"))
         if kernel not in (None, "minkowski"):
@@ -273,9 +276,7 @@ class Fitting:
             "task": "classification" if self.classifies else "regression",
             "model": type(estimator).__name__,
             "rows": len(self.rows),
-            "marks": self.choices.marks,
-            "headings": self.choices.headings,
-            "header": list(self.choices.header),
+            **self.choices.source.summary(),
             "decisions": [said._asdict() for said in [*self.decisions(), final.tuning]],
             "parameters": (final.search.best_params_ if final.search else {}) | self.choices.params,
             **self._judgement(held, method),
@@ -294,8 +295,8 @@ class Fitting:
                 target=final.target,
                 estimator=estimator,
                 summary=summary,
-                rows=self.rows,
-                cited=cited,
+                rows=self.numbers[self.rows],
+                cited=self.numbers[cited],
                 examples=examples,
                 errors=errors,
                 background=self._patterns(final.coder, typical),

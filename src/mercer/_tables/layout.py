@@ -1,6 +1,6 @@
 """How a table is laid out in its file."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Layout(NamedTuple):
@@ -16,3 +16,47 @@ class Layout(NamedTuple):
     names: tuple[list[str], ...] | None = None
     #: The most rows of types or units that may lie below the header.
     headings: int = 3
+    #: How the file of the model's fit was read. That settles what this one leaves in doubt.
+    fitted: "Layout | None" = None
+    is_for_prediction: bool = False
+
+
+class Source(NamedTuple):
+    """How the table of a fit was read, which its model remembers.
+
+    `header` names all the columns in order. `first_index` is the LIBSVM index of column 0.
+    """
+
+    layout: Layout = Layout(headings=0)
+    header: tuple[str, ...] = ()
+    first_index: int = 0
+
+    def summary(self) -> dict[str, Any]:
+        layout = self.layout
+        said = {
+            name: getattr(layout, name) for name in ("format", "encoding", "delimiter", "sheet")
+        }
+        return {
+            "file": said | {"has_header": layout.names is None},
+            "marks": (layout.decimal, layout.thousands),
+            "headings": layout.headings,
+            "header": list(self.header),
+        }
+
+
+def as_fitted(given: Layout, summary: dict[str, Any]) -> Layout:
+    """The layout of a file to predict, from what the user says now and a model's `summary`."""
+    said = dict(summary.get("file", {}))
+    header = summary.get("header", [])
+    orders = header, [name for name in header if name != summary["target"]]
+    if given.names is not None and not header:
+        raise ValueError("This model does not know the order of its columns. Add a header.")
+    names = None if said.pop("has_header", True) else orders
+    fitted = Layout(**said, decimal=summary["marks"][0], thousands=summary["marks"][1], names=names)
+    return given._replace(
+        encoding=given.encoding or fitted.encoding,
+        names=None if given.names is None else orders,
+        headings=summary.get("headings", 0),
+        fitted=fitted,
+        is_for_prediction=True,
+    )

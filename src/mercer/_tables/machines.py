@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import make_scorer
 
-from mercer._data.patterns import Patterns, is_frame, take
+from mercer._data.patterns import Patterns, take
 from mercer._estimators.blend.estimators import Blend, BlendClassifier, BlendRegressor
 from mercer._estimators.blend.members import LEARNING_ROWS
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
@@ -24,10 +24,9 @@ from mercer._estimators.svm.svc import SVC
 from mercer._estimators.svm.svr import SVR
 from mercer._records.storable import record_of
 from mercer._search.search import automatic_search
-from mercer._solvers.linear.patches import MOST_EXACT
 from mercer._tables import metrics
 from mercer._tables.choices import Choices, Decision
-from mercer._tables.coders import NARROW, Coder, ColumnCoder
+from mercer._tables.coders import Coder
 from mercer._tables.metrics import Guesses
 from mercer._tables.splits import FOLDS
 from mercer.kernels import Kernel
@@ -52,32 +51,27 @@ _TUNE_ROWS = {"svm": 4000, "ridge": 2000, "logistic": 1500, "knn": 20_000, "nw":
 _MOST_CALIBRATED = 60_000
 
 
-def why_no_blend(choices: Choices, classifies: bool, blank: Coder, table: Patterns) -> str:
-    """What makes "auto" mean the SVM, if anything does."""
-    if not choices.blends:
-        return ""
+def _refuse_for_a_blend(choices: Choices, rows: int) -> None:
     flags = {
         "--kernel": choices.kernel is not None,
         "--param": choices.params,
         "--centers": choices.centers,
-        "--exact": choices.exact and table.shape[0] <= _MOST_EXACT["auto"],
+        "--exact": choices.exact and rows <= _MOST_EXACT["auto"],
         "--no-scale": not choices.scale,
         "--scheduler": choices.on_cluster,
     }
     if given := [flag for flag, is_given in flags.items() if is_given]:
-        return f"{given[0]} is for a single machine"
-    strings = blank.string_kernels()
-    if classifies and isinstance(blank, ColumnCoder) and len(strings) == len(blank.used):
-        return "strings have no widths to learn"
-    if strings and table.shape[0] > MOST_EXACT:
-        return f"a blend takes strings in up to {MOST_EXACT:,} rows"
-    is_wide = not is_frame(table) and len(np.unique(table.indices)) > NARROW
-    return f"a blend takes up to {NARROW} of LIBSVM's features" if is_wide else ""
+        raise ValueError(
+            f"{given[0]} is for a single machine, and the default model is a blend. Name one with "
+            "--model, such as --model svm, or in Python model='svm'."
+        )
 
 
-def model_name(choices: Choices, classifies: bool) -> str:
+def model_name(choices: Choices, classifies: bool, rows: int) -> str:
     if choices.model not in _CLASSES:
         raise ValueError(f"model must be one of {', '.join(_CLASSES)}, got {choices.model!r}.")
+    if choices.blends:
+        _refuse_for_a_blend(choices, rows)
     name = choices.model
     if choices.centers and name == "svm":
         name = "logistic" if classifies else "ridge"

@@ -1,12 +1,14 @@
 """An estimator together with all that turns a table's rows into its input."""
 
 import copy
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, is_frame, spaced_rows
 from mercer._estimators.blend.record import Blended
 from mercer._estimators.functions import Machine
@@ -16,6 +18,7 @@ from mercer._records.record import Fields, Record, record, require, stored
 from mercer._records.storable import Storable, record_of
 from mercer._rkhs.explain import Explanation
 from mercer._runtime.lazy import lazy
+from mercer._tables import cells, marks
 from mercer._tables.coders import Coder
 from mercer._tables.contributions import TYPICAL, shapley
 from mercer._tables.target import Target
@@ -48,10 +51,32 @@ class Table(Record):
         inside = ((cited >= 0) & (cited < len(self.rows))).all()
         fits = known and (labels is None) == (not len(classes)) and inside
         require(fits, "the table model's labels or rows are out of range")
+        width, fit = len(self.coder.owners()[1]), record_of(self.estimator)
+        stored_rows = fit.function_.centers if isinstance(fit, Machine) else fit.X
+        widths = {X.shape[1:] for X in (stored_rows, self.background) if X is not None}
+        require(widths == {(width,)}, "the table model's columns are not those of its rows")
+        require(np.isin(self.rows[cited], self.cited).all(), "the table model lacks an example")
+        require(len(self.rows) == self.summary["rows"], "the table model's rows are miscounted")
 
-    def patterns(self, frame: Patterns) -> Patterns:
-        """The estimator's input."""
-        return self.coder.transform(frame, vectors=takes_vectors(self.estimator))
+    def prepared(self, frame: Patterns) -> Patterns:
+        """A caller's table without the target, and with numbers that have a decimal point."""
+        if not is_frame(frame := as_frame(frame, records=True)):
+            return frame
+        names = self.coder.owners()[0]
+        if cells.plain(self.target.name) in map(cells.plain, names):
+            frame = cells.without(frame, [self.target.name])
+        decimal, thousands = self.summary["marks"]
+        if "layout" in frame.attrs or not (decimal == "," or thousands):  # A reader has done it.
+            return frame
+        return marks.as_fitted(frame, self.coder.used_names, decimal, thousands)
+
+    def patterns(self, frame: Patterns, *, is_whole: bool = True) -> Patterns:
+        """The estimator's input, for a table that `is_whole`, or for one batch of a table."""
+        frame = self.prepared(frame)
+        X = self.coder.transform(frame, vectors=takes_vectors(self.estimator))
+        if is_whole:
+            refuse_lost(self.coder.lost(frame), X.shape[0])
+        return X
 
     def values(self, X: Patterns) -> np.ndarray:
         """Numbers in the target's units, or the numbers of classes."""
@@ -206,6 +231,16 @@ class TableModel(Storable[Table]):
         estimator = record_of(self).estimator
         shown = "a blend" if isinstance(record_of(estimator), Blended) else repr(estimator)
         return f"<TableModel of {record_of(self).target.name!r}: {shown}>"
+
+
+def refuse_lost(columns: set[str], rows: int) -> None:
+    """A column that is blank in every row has been lost on the way, and is not merely missing."""
+    if not (columns and rows):
+        return
+    said = f"{cells.listed(sorted(columns))}, which had no blank in the fit"
+    if rows > 1:
+        raise ValueError(f"All {rows:,} rows are blank in {said}. Fill it in, or fit without it.")
+    warnings.warn(f"The row is blank in {said}. It is read as missing.", stacklevel=4)
 
 
 def chances_of(estimator: BaseEstimator, X: Patterns, classes: int) -> np.ndarray:

@@ -8,7 +8,6 @@ import collections
 import csv
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from mercer._runtime.files import OPENERS, reading
-from mercer._tables import headers, marks
+from mercer._tables import cells, headers, marks
 from mercer._tables.headers import Row, known
 from mercer._tables.layout import Layout
 
@@ -38,6 +37,8 @@ def format_of(path: Path, layout: Layout) -> str:
     suffix = Path(path.stem).suffix if path.suffix.lower() in OPENERS else path.suffix
     if suffix.lower() in _SUFFIXES or path.is_fifo() or path.is_char_device():
         return _SUFFIXES.get(suffix.lower(), "csv")
+    if layout.fitted and layout.fitted.format:
+        return layout.fitted.format
     with reading(path, layout.encoding) as file:
         lines = [line for line in itertools.islice(file, 50) if ":" in line]
     return "libsvm" if any(map(_LIBSVM_LINE.fullmatch, lines)) else "csv"
@@ -58,24 +59,17 @@ def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.Data
 
 
 def _parquet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
-    """One file, or a folder of parts."""
-    from pyarrow import dataset, fs
+    from mercer._tables.parquet import frames_of
 
-    path.stat()  # For the usual error if it is missing.
-    options = {"partitioning": "hive", "filesystem": fs.LocalFileSystem()}
-    parts = dataset.dataset(path.absolute(), format="parquet", **options)
-    size = max(_BATCH_CELLS // max(len(parts.schema), 1), 1)
-    for batch in parts.to_batches(batch_size=size, batch_readahead=0, fragment_readahead=0):
-        frame = batch.to_pandas()
-        own = [name for name in frame.index.names if name is not None and name not in frame]
-        yield (frame.reset_index(own) if own else frame).reset_index(drop=True)
+    return frames_of(path, _BATCH_CELLS)
 
 
 def _sheet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
     from mercer._tables.workbook import rows_of
 
-    rows = rows_of(path, layout.sheet)
-    if expected and layout.names is None and not any(known(row, expected) for row in rows[:50]):
+    rows = rows_of(path, layout.sheet, layout.fitted and layout.fitted.sheet)
+    has_header = layout.names is None and not (layout.fitted and layout.fitted.names)
+    if expected and has_header and not any(known(row, expected) for row in rows[:50]):
         raise ValueError(
             f"This sheet of {path} has no column {expected[0]!r}. Try --sheet NAME, or --no-header."
         )
@@ -100,9 +94,12 @@ def _arff(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFr
                     raise ValueError(f"{path}, line {number} is sparse ARFF. Save it as CSV.")
                 quote = next(iter(re.findall("['\"]", line)), "'")
                 options: Any = {"quotechar": quote, "escapechar": "\\", "skipinitialspace": True}
-                yield number, [] if line.startswith("%") else next(csv.reader([line], **options))
+                if line and not line.startswith("%"):
+                    yield number, next(csv.reader([line], **options))
 
-        yield from _frames(path, rows(), Layout(decimal=".", names=(names,)), expected)
+        for frame in _frames(path, rows(), Layout(decimal=".", names=(names,)), expected):
+            frame.attrs["layout"] = layout._replace(headings=0)
+            yield frame
 
 
 def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
@@ -110,11 +107,12 @@ def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFr
     with reading(path, layout.encoding) as file:
         lines = _unpadded(path, file)
         head = list(itertools.islice(lines, _HEAD))
-        delimiter = layout.delimiter or _delimiter(head, expected if layout.names is None else [])
+        names, fitted = expected if layout.names is None else [], layout.fitted or Layout()
+        delimiter = layout.delimiter or _delimiter(head, names, fitted.delimiter)
         if len(delimiter := delimiter.replace("\\t", "\t")) != 1:
             raise ValueError(f"--delimiter takes one character, got {delimiter!r}.")
         rows = _rows(path, itertools.chain(head, lines), delimiter)
-        yield from _frames(path, rows, layout, expected)
+        yield from _frames(path, rows, layout._replace(delimiter=delimiter), expected)
 
 
 def _unpadded(path: Path, lines: Iterable[str]) -> Iterator[str]:
@@ -128,9 +126,10 @@ def _unpadded(path: Path, lines: Iterable[str]) -> Iterator[str]:
         yield line
 
 
-def _delimiter(head: list[str], expected: list[str]) -> str:
+def _delimiter(head: list[str], expected: list[str], fitted: str | None) -> str:
     """Spaces are also found within cells, so they count only where no other mark parts them."""
-    best = max(",;\t|", key=lambda mark: _merit(head, mark, expected))
+    candidates = (fitted or "").replace("\\t", "\t") + ",;\t|"
+    best = max(candidates, key=lambda mark: _merit(head, mark, expected))
     named, _, width = _merit(head, best, expected)
     named_by_spaces, even_rows, _ = _merit([line.strip() for line in head], " ", expected)
     is_even = even_rows >= 0.9 * sum(bool(line.strip()) for line in head)
@@ -167,43 +166,59 @@ def _merit(head: list[str], delimiter: str, expected: list[str]) -> tuple[int, f
     return max((known(row, expected) for row in rows[:50]), default=0), count * (width > 1), width
 
 
-def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
-    """Skip blank rows. Empty cells between two rows of data may have been meant as a row."""
-    count = 0
-    gap = None  # The first line of empty cells below the header and a row of data.
-    warned = False
+def _is_filled(row: Row) -> bool:
+    return any(map(str.strip, row[1]))
+
+
+def _of_width(path: Path, rows: Iterable[Row], width: int) -> Iterator[Row]:
+    """The rows of data. One of empty cells is a row too, or all the later ones would move up.
+
+    An empty line is none, unless it lies above further cells of a table that has one column.
+    """
+    empty: list[Row] = []
     for line, row in rows:
-        if not any(map(str.strip, row)):
-            if row and count > 1 and gap is None:
-                gap = line
+        if _is_filled((line, row)):
+            yield from empty
+            yield line, row if len(row) == width else _trimmed(path, line, row, width)
+        elif len(row) >= min(width, 2):
+            yield from (*empty, (line, [""] * width))
+        else:
+            empty += [(line, [""])] if width == 1 else []
             continue
-        if gap is not None and not warned:
-            message = f"{path}, line {gap} has only empty cells. All such rows are skipped."
-            warnings.warn(message, stacklevel=2)
-            warned = True
-        count += 1
-        yield line, row
+        empty = []
 
 
-def _frames(path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]) -> Iterator[Any]:
-    rows = _filled(path, rows)
-    if not (head := list(itertools.islice(rows, _HEAD))):
+def _frames(
+    path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]
+) -> Iterator[pd.DataFrame]:
+    """Each frame's `attrs` has the "layout" that was settled."""
+    rows, ahead = itertools.tee(rows)
+    head = list(itertools.islice(filter(_is_filled, ahead), _HEAD))
+    del ahead  # Or it would keep every row in memory.
+    if not head:
         return
-    if layout.names is None:
+    given = layout.names
+    if given is None and layout.fitted and known(head[0][1], expected) < len(expected):
+        given = layout.fitted.names
+    if given is None:
         first, names, headings = headers.find(path, head, expected, layout.headings)
     else:
-        first, names, headings = 0, headers.supplied(path, head, layout.names), 0
-    width = len(names)
-    sample = [cell for _, row in head[first:] for cell in row]
-    decimal, thousands = marks.settle(sample, layout.decimal, layout.thousands)
-    rows = itertools.chain(head[first:], rows)
+        first, names, headings = 0, headers.supplied(path, head, given), 0
+    width, top = len(names), head[first - 1][0] if first else 0
+    # The marks of a column that a model never reads say nothing about those that it does.
+    read = {*map(cells.plain, expected)} if layout.is_for_prediction else None
+    is_used = [read is None or cells.plain(name) in read for name in names]
+    sample = [cell for _, row in head[first:] for cell in itertools.compress(row, is_used)]
+    decimal, thousands = marks.settle(sample, layout)
+    rows = _of_width(path, itertools.dropwhile(lambda row: row[0] <= top, rows), width)
     while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
-        table = [row if len(row) == width else _trimmed(path, n, row, width) for n, row in batch]
-        lines = pd.Index([n for n, _ in batch], name="line")
-        frame = pd.DataFrame(table, lines, names, dtype=object)
+        lines = pd.Index([line for line, _ in batch], name="line")
+        frame = pd.DataFrame([row for _, row in batch], lines, names, dtype=object)
+        marks.require_one_reading(frame.loc[:, is_used], decimal, layout)
         if decimal != "." or thousands:
             frame = frame.apply(marks.with_decimal_points, args=(decimal, thousands))
-        frame.attrs = {"headings": headings}
+        settled = layout._replace(decimal=decimal, thousands=thousands, headings=headings)
+        frame.attrs = {"layout": settled}
         yield frame
 
 

@@ -13,17 +13,19 @@ from mercer._tables.target import Target
 class RunningScore:
     """Counts right answers, or sums squared errors, over the rows that have a target."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, others: list[str]) -> None:
+        """`others` names the table's other columns, none of which may be taken for the target."""
+        self._target, self._others = target, others
         self.rows = 0
         self._total = 0.0
 
     def add(self, table: Patterns, labels: Any, predicted: np.ndarray) -> None:
         """`labels` may be None, and are then looked for among the table's columns."""
-        if labels is None and (at := cells.find(table.columns, self._target.name)) is not None:
-            labels = table.iloc[:, at]
         if labels is None:
-            return
+            table = cells.without(table, self._others)
+            if (at := cells.find(table.columns, self._target.name)) is None:
+                return
+            labels = table.iloc[:, at]
         if self._target.labels is None:
             truth, bad = cells.numbers(labels, self._target.missing, self._target.notation)
             if bad.any():

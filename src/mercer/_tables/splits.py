@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._data.folds import shuffled_folds
+from mercer._data.held_out import with_mean_one
 from mercer._data.patterns import Patterns, is_frame
 from mercer._tables import cells, kinds
 from mercer._tables.choices import Choices
@@ -90,7 +91,7 @@ def _times(column: pd.Series, choices: Choices) -> np.ndarray:
 
 
 def weights_of(table: Patterns, choices: Choices) -> np.ndarray:
-    """Each row's weight as a share of the largest, since only their ratios mean anything."""
+    """Each row's weight over their mean, since only their ratios mean anything."""
     if not choices.weight:
         return np.ones(table.shape[0])
     weights = cells.strict_numbers(column := named(table, choices.weight), choices.missing)
@@ -99,4 +100,4 @@ def weights_of(table: Patterns, choices: Choices) -> np.ndarray:
         raise ValueError(
             f"Weights must be numbers from 0 up, and not all 0. In {column.name!r}, {place}."
         )
-    return weights / weights.max()
+    return with_mean_one(weights)

@@ -11,9 +11,11 @@ import openpyxl
 from mercer._tables.marks import Verbatim
 
 
-def rows_of(path: Path, name: str | None) -> list[list[str]]:
-    """Those of the named sheet, or else of the first that is visible."""
+def rows_of(path: Path, name: str | None, preferred: str | None = None) -> list[list[str]]:
+    """Those of the named sheet, or else of any `preferred` one, or of the first that is visible."""
     sheet = _sheet(path, name, data_only=True)
+    if name is None and preferred in sheet.parent.sheetnames:
+        sheet = sheet.parent[preferred]
     # Only the cells that the file holds: a format on a far one would make the rectangle vast.
     values = {place: _text(cell) for place, cell in sheet._cells.items() if cell.value is not None}
     blanks = {place for place, cell in sheet._cells.items() if cell.data_type == "n"} - {*values}

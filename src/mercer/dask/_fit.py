@@ -1,7 +1,6 @@
 """A streamed fit whose chunks stay on the workers."""
 
 import functools
-import warnings
 from typing import Any, NamedTuple
 
 import dask
@@ -42,8 +41,10 @@ def fit(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> 
             "RBF network; or fit it locally, and spread its predictions with mercer.dask.predict."
         )
     if "fit" in overridden(estimator):
-        message = f"A fit on Dask does not call {type(estimator).__name__}.fit. If that changes "
-        warnings.warn(message + "the rows, do the same to the collections first.", stacklevel=2)
+        raise ValueError(
+            f"A fit on Dask cannot call {type(estimator).__name__}.fit. Do what that does to the "
+            "collections, and pass the class of mercer's that it is built on."
+        )
     estimator._validate_params()
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     blank, blocks = clone(estimator), aligned(X=X, y=y, **weights)

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,6 @@ from mercer._runtime.threads import limited
 
 # The tasks after which a DataFrame's rows lie in the order that they happened to arrive.
 _UNORDERED = re.compile(r"diskshuffle|p2pshuffle|hashjoinp2p|hash-join")
-_SORTED = re.compile(r"set_partitions_pre|sort_index|sort_values")
 _APART = (
     "X and {} may not have been through the same shuffle, and then their rows are not paired. "
     "Dask repeats a shuffle for each part that it takes from a DataFrame. Pass columns of one "
@@ -38,12 +36,19 @@ def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Any
 
 def shuffles(blocks: list[Any]) -> set[str]:
     """The names of the steps behind some `partitions` that leave rows in no fixed order."""
-    return _steps(blocks, _UNORDERED)
+    return set(filter(_UNORDERED.search, map(_name, blocks[0].dask)))
 
 
-def _steps(blocks: list[Any], pattern: re.Pattern) -> set[str]:
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in blocks[0].dask}
-    return set(filter(pattern.search, names))
+def is_reordered(blocks: list[Any]) -> bool:
+    """Whether a shuffle has yet to run. Even an orderly one follows how Dask cuts its input."""
+    steps = dict(blocks[0].dask).items()
+    # A result that was persisted on a cluster keeps the name of its shuffle.
+    names = (_name(key) for key, step in steps if type(step).__name__ not in ("Future", "Alias"))
+    return any("shuffle" in name or _UNORDERED.search(name) for name in names)
+
+
+def _name(key: object) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
 
 
 def aligned(**collections: Any) -> list[tuple]:
@@ -72,7 +77,7 @@ def aligned(**collections: Any) -> list[tuple]:
 def _require_paired(
     name: str, frames: tuple, X: list[Any], y: list[Any], indexes: set[str]
 ) -> None:
-    """Refuse rows that have surely come apart, and warn of those that may have.
+    """Refuse rows that may have come apart.
 
     `frames` are the two collections, X and y their partitions, and `indexes` all that
     `_compare_indexes` said of those.
@@ -86,13 +91,8 @@ def _require_paired(
         and any(map(_is_persisted, frames))
         and X[0].dask.keys().isdisjoint(y[0].dask)
     )
-    if "permuted" not in indexes and not hidden and (ours == theirs or by_index):
-        return
-    # A sort puts all rows back in order but those with equal keys.
-    is_sorted = "none" in indexes and all(_steps(blocks, _SORTED) for blocks in (X, y))
-    if "permuted" in indexes or (ours and theirs and not is_sorted):
+    if "permuted" in indexes or hidden or not (ours == theirs or by_index):
         raise ValueError(_APART.format(name))
-    warnings.warn(_APART.format(name), stacklevel=4)
 
 
 def _is_persisted(frame: Any) -> bool:
@@ -126,11 +126,13 @@ def shared(function: Callable[..., Any]) -> Any:
     return dask.delayed(_Sealed(function), traverse=False)
 
 
-@dask.delayed
-def task(sealed: _Sealed, *arguments: Any) -> Any:
+def run(sealed: _Sealed, *arguments: Any) -> Any:
     """Call a `shared` function. Dask runs one task on each of a worker's threads."""
     with limited(1):
         return sealed.value(*arguments)
+
+
+task = dask.delayed(run)
 
 
 def _length(block: Any) -> int:

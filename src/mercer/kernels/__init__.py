@@ -31,3 +31,7 @@ __all__ = [
     "WeightedDegree",
     "check_kernel",
 ]
+
+for _name in __all__:
+    if isinstance(_kind := globals()[_name], type):
+        _kind.__module__ = __name__  # Tools that store a class by its path then record this one.

@@ -31,6 +31,9 @@ class Constant(Kernel):
     def _on_vectors(self) -> bool:
         return True  # It leaves the choice to its partner.
 
+    def _columns_read(self, X: Patterns) -> set[int]:
+        return set()
+
     def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
         self._require(self.is_psd, "value", "non-negative to have features")
         return np.full((as_patterns(X).shape[0], 1), np.sqrt(self.value))
@@ -86,6 +89,9 @@ class _Composite(Kernel):
     def _refuse_ambiguous(self, X: Patterns) -> None:
         for part in parts_of(self).values():
             part._refuse_ambiguous(X)
+
+    def _columns_read(self, X: Patterns) -> set[int]:
+        return {at for part in parts_of(self).values() for at in part._columns_read(X)}
 
     def _with_claims(self, formula: Formula) -> Formula:
         return formula
@@ -216,6 +222,10 @@ class OnColumns(_Composite):
 
     def _settled(self, *collections: Patterns) -> Kernel:
         return self if self.k1._on_vectors else super()._settled(*map(self._select, collections))
+
+    def _columns_read(self, X: Patterns) -> set[int]:
+        positions = type(X)([range(X.shape[1])], columns=X.columns)
+        return set(np.ravel(self._select(positions)).tolist())
 
     def _part(self, X: Patterns) -> Patterns:
         part = self._select(as_patterns(X))

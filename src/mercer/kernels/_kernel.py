@@ -152,6 +152,10 @@ class Kernel(Storable, WithParameters):
     def _refuse_ambiguous(self, X: Patterns) -> None:
         """Raise `ValueError` if X, in the form that the user gave it, could mean two things."""
 
+    def _columns_read(self, X: Patterns) -> set[int]:
+        """The positions of the columns of a DataFrame that this kernel may look at."""
+        return set(range(X.shape[1]))
+
     def _require_like(self, X: Patterns, like: Patterns) -> None:
         if self._on_vectors and like is not None:
             ours, theirs = column_names(X), column_names(like)

@@ -1,7 +1,6 @@
 """Kernels on finite sets."""
 
 import functools
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -70,10 +69,9 @@ class _OnSets(Kernel):
     def _refuse_ambiguous(self, X: Patterns) -> None:
         table = None if isinstance(X, Iterator) else _table(as_patterns(X))
         zeros = np.count_nonzero(table == 0, axis=1).max(initial=0) if _holds(table, "iuf") else 0
-        if zeros > 1:  # A row of items may hold the item 0, but has no reason to hold it twice.
+        # A list of items may hold the item 0, but has no reason to hold it twice.
+        if zeros > isinstance(X, list | tuple):
             raise ValueError(_AMBIGUOUS)
-        if zeros and not isinstance(X, list | tuple):
-            warnings.warn(f"{_AMBIGUOUS} These are read as items.", stacklevel=2)
 
 
 class Jaccard(_OnSets):

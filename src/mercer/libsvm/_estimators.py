@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +23,7 @@ from mercer._estimators.svm.votes import Votes
 from mercer._records.record import Fields
 from mercer._records.storable import record_of, with_record
 from mercer._rkhs.expansion import expansion_of
+from mercer._runtime.outputs import LIBSVM_MODEL, Output
 from mercer._solvers.result import Certificate
 from mercer.kernels import Gaussian, Kernel, Linear, Polynomial, Sigmoid
 from mercer.kernels._functions import Precomputed
@@ -64,14 +64,22 @@ def read_model(path: str | os.PathLike, *, n_features: int | None = None) -> Any
 def write_model(model: BaseEstimator, path: str | os.PathLike) -> None:
     """Write a fitted SVM so that `svm-predict` reads it, with every number at full precision.
 
-    The file has no class weights, so `svm-predict -b 1` takes the most probable class.
+    What the format cannot hold is refused: `break_ties`, and class weights beside probabilities.
     """
     laid_out = from_estimator(model)
+    if isinstance(votes := record_of(model), Votes):
+        if votes.costs is not None and np.ptp(votes.costs):
+            raise ValueError(
+                "A LIBSVM model has no class weights, and with probabilities they decide its "
+                "labels. Fit it with probability=False, or use mercer.save."
+            )
+        if model.break_ties and len(votes.classes_) > 2 and votes.sigmoids is None:
+            raise ValueError("LIBSVM cannot break ties as break_ties=True does. Use mercer.save.")
     if laid_out.kernel_type != "precomputed":
         X = laid_out.vectors
         shifted = sparse.csr_array((X.data, X.indices + 1, X.indptr), (X.shape[0], X.shape[1] + 1))
         laid_out = replace(laid_out, vectors=shifted)
-    _model.write(laid_out, path)
+    _model.write(laid_out, Output(path, LIBSVM_MODEL))
 
 
 def from_estimator(estimator: BaseEstimator) -> Model:
@@ -79,9 +87,9 @@ def from_estimator(estimator: BaseEstimator) -> Model:
     svm_type = next((name for name, kind in MACHINES.items() if isinstance(estimator, kind)), None)
     if svm_type is None:
         raise ValueError(f"LIBSVM has no {type(estimator).__name__}. Use mercer.save.")
-    if changed := {"fit", "predict", "decision_function"}.intersection(overridden(estimator)):
+    if changed := {"predict", "decision_function"}.intersection(overridden(estimator)):
         own = f"{type(estimator).__name__}.{min(changed)}"
-        warnings.warn(f"A LIBSVM model knows nothing of what {own} does to X.", stacklevel=3)
+        raise ValueError(f"A LIBSVM model cannot hold what {own} does. Pickle the model instead.")
     check_is_fitted(estimator)
     kernel = estimator.kernel_
     name = next((name for name, kind in _KERNELS.items() if type(kernel) is kind), None)

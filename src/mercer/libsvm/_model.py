@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mercer._runtime.files import StrPath, replacing
+from mercer._runtime.files import StrPath
+from mercer._runtime.outputs import Output
 from mercer.libsvm import _data
 
 SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
@@ -88,14 +89,14 @@ class Model:
         )
 
 
-def write(model: Model, path: StrPath) -> None:
+def write(model: Model, output: Output) -> None:
     header: dict[str, Any] = {
         name: [model.parameters[name]] for name in KERNEL_TYPES[model.kernel_type]
     }
     header |= {"nr_class": [model.coef.shape[1] + 1], "total_sv": [len(model.coef)]}
     header |= {"rho": model.rho, "label": model.labels, "probA": model.probA, "probB": model.probB}
     header |= {"prob_density_marks": model.marks, "nr_sv": model.counts}
-    with replacing(path, text=True) as file:
+    with output.open() as file:
         file.write(f"svm_type {model.svm_type}\nkernel_type {model.kernel_type}\n")
         for key, values in header.items():
             if values is not None:

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from mercer._data.patterns import Patterns
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.files import StrPath, replacing
+from mercer._runtime.files import StrPath
+from mercer._runtime.outputs import Output
 from mercer.libsvm import _data
 from mercer.libsvm._data import Data, number
 
@@ -66,10 +67,10 @@ def varying(X: Patterns) -> tuple[np.ndarray, np.ndarray]:
     return used[varies], extremes[varies]
 
 
-def write(ranges: Ranges, path: StrPath) -> None:
+def write(ranges: Ranges, output: Output) -> None:
     rows: list[Any] = [] if ranges.target is None else ["y", *ranges.target.reshape(2, 2)]
     rows += ["x", ranges.limits, *np.column_stack([ranges.indices, ranges.extremes])]
-    with replacing(path, text=True) as file:
+    with output.open() as file:
         for row in rows:
             file.write((row if isinstance(row, str) else " ".join(map(number, row))) + "\n")
 

@@ -5,6 +5,8 @@ bit of a category's number accepts all the categories that have that bit.
 """
 
 import re
+import string
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -20,9 +22,16 @@ _ALTERNATIVES = 500
 _SPACE = r"[\s\pZ]"
 
 
+def _letter(letter: str) -> str:
+    """One with an accent may also come as a plain letter and a combining mark."""
+    if letter in string.punctuation:  # RE2 would refuse some of Python's other escapes.
+        return "\\" + letter
+    apart = unicodedata.normalize("NFD", letter)
+    return letter if apart == letter else f"(?:{letter}|{''.join(map(_letter, apart))})"
+
+
 def _spelt(text: str) -> str:
-    """RE2 escapes only punctuation, and would refuse some of Python's escapes."""
-    return f"{_SPACE}+".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", word) for word in text.split())
+    return f"{_SPACE}+".join("".join(map(_letter, word)) for word in text.split())
 
 
 def _patterns(categories: list[str], written: Iterable[str], missing: tuple[str, ...]) -> list[str]:

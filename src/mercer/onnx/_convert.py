@@ -15,6 +15,7 @@ from mercer._runtime.version import __version__
 from mercer._tables.estimators import TableEstimator
 from mercer._tables.model import TableModel
 from mercer.onnx import _pipelines
+from mercer.onnx._check import require_agreement
 from mercer.onnx._estimators import concluded, explained, outputs_of, rows_of
 from mercer.onnx._graph import Graph, declared
 from mercer.onnx._machines import Outputs
@@ -28,7 +29,8 @@ def convert(model: Any) -> onnx.ModelProto:
     The input is the matrix `X`, or for a table model one column under each name. The outputs are
     `label`, `probabilities` and `scores` for a classifier, as far as it has them, `prediction` for
     a regressor, and `features` for a transformer. A pipeline is converted by skl2onnx, whose names
-    its outputs have. What cannot be exported raises a `ValueError` that names the part.
+    its outputs have. The graph is run beside the model before it is returned. What cannot be
+    exported, or gives other answers, raises a `ValueError` that names the part.
 
     Examples
     --------
@@ -50,7 +52,8 @@ def convert(model: Any) -> onnx.ModelProto:
         else:
             X = Tensor.input(graph, "X", np.zeros((1, _width(model))))
             outputs = outputs_of(model, rows_of(model, X))
-    return _finished(model, outputs, X)
+        require_agreement(model, whole := _finished(model, outputs, X))
+    return whole
 
 
 def _width(model: Any) -> int:

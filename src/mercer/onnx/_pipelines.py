@@ -7,12 +7,16 @@ import onnx
 import skl2onnx
 from skl2onnx.common import data_types
 from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.ensemble import BaggingClassifier, StackingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 
 from mercer._estimators.base import Estimator
 from mercer._estimators.local.unsupervised import NearestNeighbors
 from mercer._records.names import HOMES, class_named
 from mercer._search.search import KernelSearchCV
+from mercer.onnx._check import require_agreement
 from mercer.onnx._estimators import concluded, explained, outputs_of, rows_of
 from mercer.onnx._graph import OPSET, Graph, NotExportable
 from mercer.onnx._machines import Chosen, Outputs
@@ -86,7 +90,11 @@ def _add_nodes(scope: Any, operator: Any, container: Any) -> None:
     graph = Graph(scope.get_unique_variable_name("mercer") + "_", container.target_opset)
     model = operator.raw_operator
     raw = is_classifier(model) and container.get_options(model, {"raw_scores": False})["raw_scores"]
-    results = _outputs(operator, graph, raw).values()
+    _attach(graph, list(_outputs(operator, graph, raw).values()), operator, container)
+
+
+def _attach(graph: Graph, results: list[Tensor], operator: Any, container: Any) -> None:
+    """Put a graph into skl2onnx's, with its `results` as the operator's outputs."""
     container.nodes += graph.nodes
     container.initializers += graph.constants
     container.node_domain_version_pair_sets.add(("", container.target_opset))
@@ -118,18 +126,53 @@ def register() -> None:
 
 
 def convert(pipeline: Pipeline) -> onnx.ModelProto:
-    """One whose input is a matrix."""
-    pipeline = Pipeline([step for step in pipeline.steps if step[1] not in ("passthrough", None)])
+    """One whose input is a matrix. If it cannot be exported, the error names the step at fault."""
+    steps = [step for step in pipeline.steps if step[1] not in ("passthrough", None)]
+    try:
+        return _checked(Pipeline(steps))
+    except NotExportable:
+        for count in range(1, len(steps) + 1):  # The last of these is sure to fail again.
+            with explained(steps[count - 1][1]):
+                _checked(Pipeline(steps[:count]))
+        raise
+
+
+def _checked(pipeline: Pipeline) -> onnx.ModelProto:
     inputs = [("X", data_types.DoubleTensorType([None, getattr(pipeline, "n_features_in_", None)]))]
     options = {id(pipeline[-1]): {"zipmap": False}} if is_classifier(pipeline) else None
+    _refuse_wrapped_scores(pipeline[-1])
     try:
         whole = skl2onnx.convert_sklearn(
-            pipeline, initial_types=inputs, options=options, target_opset=OPSET
+            pipeline,
+            initial_types=inputs,
+            options=options,
+            target_opset=OPSET,
+            custom_conversion_functions={SimpleImputer: _impute},
         )
         onnx.shape_inference.infer_shapes(whole, check_type=True, strict_mode=True)
     except (RuntimeError, onnx.shape_inference.InferenceError) as error:
-        raise ValueError(
-            "skl2onnx cannot convert this pipeline with one float64 matrix as its input. For "
-            f"named columns or float32, call skl2onnx.to_onnx. It says: {error!s:.300}"
+        raise NotExportable(
+            "skl2onnx cannot convert it with one float64 matrix as its input. For named columns or "
+            f"float32, call skl2onnx.to_onnx. It says: {error!s:.300}"
         ) from error
+    require_agreement(pipeline, whole)
     return whole
+
+
+def _refuse_wrapped_scores(step: object) -> None:
+    """skl2onnx takes the scores of these classifiers' members for probabilities."""
+    if isinstance(step, OneVsRestClassifier | BaggingClassifier | StackingClassifier):
+        members = [member for member in step.estimators_ if not isinstance(member, str)]
+        if not all(hasattr(member, "predict_proba") for member in members):
+            raise NotExportable("skl2onnx gives wrong labels if its members have no probabilities")
+
+
+def _impute(scope: Any, operator: Any, container: Any) -> None:
+    """skl2onnx's own converter uses an operator that onnxruntime has only in float32."""
+    imputer, graph = operator.raw_operator, Graph(scope.get_unique_variable_name("mercer") + "_")
+    if imputer.add_indicator:
+        raise NotExportable("add_indicator=True has no converter")
+    fills, mark = imputer.statistics_.astype(float), imputer.missing_values
+    X: Any = Tensor(graph, operator.inputs[0].full_name, np.zeros((1, len(fills))))
+    filled: Any = np.where(np.isnan(X) if mark != mark else mark == X, fills, X)
+    _attach(graph, [filled.take(np.flatnonzero(~np.isnan(fills)), axis=1)], operator, container)

@@ -40,7 +40,8 @@ def _of_columns(graph: Graph, coder: ColumnCoder, examples: pd.DataFrame) -> tup
             features.append(_numbers(graph, column, coder.missing))
             continue
         texts = Tensor.input(graph, column.name, np.full((1, 1), "", object))
-        written = examples[column.name].unique() if column.name in examples else ()
+        shown = examples[column.name].unique() if column.name in examples else ()
+        written = column.spellings or [text for text in shown if text.lower() != text.casefold()]
         places = _categories.places(texts, column.categories, written, coder.missing)
         features.append(places if column.parts else 1.0 * (places == np.arange(column.encoded)))
         unseen.append(places < 0)

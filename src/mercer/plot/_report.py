@@ -46,7 +46,7 @@ class _Page:
         return {"main": self._sizes.iloc[:_IMPORTANT], "more": len(rest), "rest": rest.sum()}
 
     def effects(self) -> Iterator[dict[str, Any]]:
-        X = self._table.patterns(take(self._fitting.table, self._sample))
+        X = self._table.patterns(take(self._fitting.table, self._sample), is_whole=False)
         for name in self._sizes.index[:_EFFECTS]:
             for effect in effects_of(self._table, name, X):
                 if len(effect.values) > 1:
@@ -92,6 +92,7 @@ class _Page:
         for place in _errors.worst(held, self._labels is not None, _ROWS):
             row, said = held.rows[place], held.model.values[place]
             shown = self._row(table, labels, row) | {"predicted": self._value(said)}
+            shown["row"] = fitting.test_numbers[row]
             if held.model.chances is not None:
                 shown["chance"] = held.model.chances[place, int(said)]
             yield shown
@@ -102,15 +103,18 @@ class _Page:
         query = take(table, np.array([row]))
         shares = self._model.contributions(query).iloc[0]
         own = shares.iloc[:-1][shares.iloc[:-1] != 0].sort_values(key=abs, ascending=False)
-        nearest = [other for other in self._model.explain(query, _ROWS).nearest[0] if other != row]
-        return self._row(table, labels, row) | {
+        numbers = self._fitting.numbers
+        nearest = numbers.searchsorted(self._model.explain(query, _ROWS).nearest[0])
+        rows = [row, *nearest[nearest != row][: _ROWS - 1]]
+        first, *others = (self._row(table, labels, at) | {"row": numbers[at]} for at in rows)
+        return first | {
             "predicted": self._value(self._table.values(self._table.patterns(query))[0]),
             "baseline": shares.iloc[-1],
             "total": shares.sum(),
             "shares": [(*self._cells(query, [n])[0], own[n]) for n in own.index[:_ROWS]],
             "more": len(own.iloc[_ROWS:]),
             "rest": own.iloc[_ROWS:].sum(),
-            "nearest": [self._row(table, labels, other) for other in nearest[: _ROWS - 1]],
+            "nearest": others,
         }
 
     def _value(self, value: float) -> object:
@@ -130,7 +134,6 @@ class _Page:
         names = [name for name in self._sizes.index if cells.find(has, name) is not None]
         truth = self._table.target.read(labels.iloc[[row]])[0]
         return {
-            "row": row,
             "truth": labels.iloc[row]
             if truth < 0 and self._labels is not None
             else self._value(truth),

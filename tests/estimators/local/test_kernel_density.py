@@ -98,9 +98,11 @@ def test_loo_is_the_likeliest_bandwidth(window, metric, unit):
     assert likelihood(found) > best - 1e-6
 
 
-def test_loo_warns_of_spikes():
-    with pytest.warns(UserWarning, match="spike at each"):
-        KernelDensity(bandwidth="loo").fit(untidy(0, "discrete", 300)[0])
+def test_loo_puts_no_spike_at_each_rounded_value():
+    exact = np.random.default_rng(0).normal(0, 10, (1000, 1))
+    model = KernelDensity(bandwidth="loo").fit(exact.round())
+    density = np.exp(model.score_samples([[0], [0.5], [10], [10.5]]))
+    np.testing.assert_allclose(density, stats.norm.pdf([0, 0.5, 10, 10.5], 0, 10), rtol=0.25)
 
 
 @each_window

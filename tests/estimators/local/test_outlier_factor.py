@@ -110,3 +110,12 @@ def test_ties_too_many_to_keep_are_searched_again(monkeypatch):
     monkeypatch.setattr(outlier_factor, "BLOCK_VALUES", 99)
     found = LocalOutlierFactor(4).fit(X).negative_outlier_factor_
     np.testing.assert_allclose(-found, naive_factors(X, 4))
+
+
+@pytest.mark.parametrize("count", [3, 15, 20])
+def test_a_few_rows_far_from_one_pile_are_the_outliers(count):
+    random = np.random.default_rng(0)
+    X = np.vstack([np.zeros((500, 2)), random.normal(500, 1, (count, 2))])
+    jittered = X + 1e-3 * random.normal(size=X.shape)
+    flagged = [LocalOutlierFactor().fit_predict(Z) == -1 for Z in (X, jittered)]
+    assert flagged[0].tolist() == [False] * 500 + [True] * count and flagged[1][500:].all()

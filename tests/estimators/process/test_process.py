@@ -179,3 +179,41 @@ def test_white_noise_adds_to_a_ridge_and_is_named_elsewhere():
     close(mercer.KernelRidge(kernel=kernel).fit(X, Y).predict(QUERIES), expected)
     with pytest.warns(UserWarning, match="SVR ignores it"):
         mercer.SVR(kernel=kernel).fit(X, Y[:, 0])
+
+
+def test_readings_at_the_same_places_are_pooled_exactly():
+    random = np.random.default_rng(1)
+    at = X[random.integers(0, 12, 150)]
+    y, noise = np.sin(2 * at[:, 0]) + random.normal(0, 0.3, 150), random.uniform(0.01, 0.2, 150)
+    ours, theirs = (
+        kind(KERNELS[0], alpha=noise, optimizer=None).fit(at, y)
+        for kind in (GaussianProcessRegressor, gaussian_process.GaussianProcessRegressor)
+    )
+    assert len(ours.function_.centers) == 12
+    close(ours.alpha_, theirs.alpha_)
+    close(ours.predict(QUERIES, return_std=True), theirs.predict(QUERIES, return_std=True))
+    found = (model.log_marginal_likelihood(KERNELS[0].theta, True) for model in (ours, theirs))
+    close(*(np.append(*pair) for pair in found))
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_readings_at_a_few_places_need_no_blocks():
+    random = np.random.default_rng(1)
+    at = random.uniform(0, 9, (100, 1))[random.integers(0, 100, 30_000)]
+    y = np.sin(at[:, 0]) + random.normal(0, 0.5, len(at))
+    model = GaussianProcessRegressor(1.0 * gp.RBF() + gp.WhiteKernel()).fit(at, y)
+    assert model.kernel_.k2.noise_level == pytest.approx(0.25, rel=0.03)
+    assert np.abs(model.predict(at[:500]) - np.sin(at[:500, 0])).max() < 0.04
+
+
+@pytest.mark.filterwarnings("ignore:With .* distinct rows")
+@pytest.mark.parametrize("kernel", [1.0 * gp.RBF(), 1.0 * k.Matern(2.5)], ids=["theirs", "ours"])
+def test_blocks_see_detail_that_only_neighbours_show(kernel, monkeypatch):
+    random = np.random.default_rng(0)
+    t = random.uniform(0, 60, (1200, 1))
+    truth = np.sin(t[:, 0] / 5) + np.sin(8 * t[:, 0])
+    y = truth + random.normal(0, 0.1, len(t))
+    monkeypatch.setattr(record, "MOST_EXACT", 400)
+    monkeypatch.setattr(record, "BLOCK_ROWS", 33)
+    model = GaussianProcessRegressor(kernel + gp.WhiteKernel()).fit(t, y)
+    assert np.sqrt(np.mean((model.predict(t) - truth) ** 2)) < 0.07

@@ -40,6 +40,8 @@ def answers(model, X, y, queries, weights=None):
 @given(seeds, sizes)
 def test_weights_are_copies_in_any_order(model, seed, count):
     (X, y), rng = data(model, seed, count), np.random.default_rng(seed)
+    if is_classifier(model):  # Calibration holds out a weighted row whole, and copies one by one.
+        model = clone(model).set_params(probability=False)
     weights = rng.choice([0, 1, 2, 3], count, p=[0.1, 0.4, 0.4, 0.1])
     copies = rng.permutation(np.repeat(np.arange(count), weights))
     expected = answers(model, X, y, X, weights)

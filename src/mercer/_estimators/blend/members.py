@@ -68,6 +68,7 @@ class Member(Value):
 
 
 def _with_directions(views: Views, directions: np.ndarray) -> np.ndarray:
+    require(len(directions) == views.scores.shape[1], "a member's directions are misshapen")
     return np.hstack([views.ranks, np.einsum("ij,jk->ik", views.scores, directions)])
 
 

@@ -52,6 +52,11 @@ class Blended(Fitted):
         sound = sound and len(self.scales) <= self.X.shape[1]
         require(sound, "the blend's shapes are inconsistent")
         require(np.isfinite(numbers_of(self.X, len(self.scales))).all(), "a row is not finite")
+        views = self._views(first := take(self.X, slice(1)))
+        for member in self.members:  # A kernel refuses patterns of another width than its own.
+            member.kernel._operator(member.patterns(views, first))
+        if self.noise is not None:
+            self.noise.member.kernel._operator(np.zeros((1, views.ranks.shape[1] + 1)))
 
     def _views(self, X: Patterns, *, trained: bool = False) -> Views:
         return views_of(self.scales, numbers_of(X, len(self.scales)), trained=trained)

@@ -6,7 +6,7 @@ from mercer._data.held_out import LeftOut
 from mercer._estimators.learning import warn_unless_converged
 from mercer._solvers.descent import descend, descend_tied, likelier
 from mercer._spatial.plain_windows import WindowChoice
-from mercer._spatial.smoother import Smoother, spreads
+from mercer._spatial.smoother import Smoother
 
 # The most left-out rows that the descent looks at.
 _MOST_CASES = 1500
@@ -21,10 +21,15 @@ _RADII = {"gaussian": 1.0, "epanechnikov": 2.4, "tricube": 2.8, "box": 2.0}
 
 
 def learnt_bandwidth(
-    X: np.ndarray, Y: np.ndarray, weights: np.ndarray, cases: LeftOut, window: WindowChoice
+    X: np.ndarray,
+    Y: np.ndarray,
+    weights: np.ndarray,
+    cases: LeftOut,
+    window: WindowChoice,
+    units: np.ndarray,
 ) -> np.ndarray:
     """It is learnt for a local mean with a Gaussian window, whose error is smooth and stable."""
-    units, width = spreads(X, weights), X.shape[1]
+    width = X.shape[1]
     smoother = Smoother(X, weights, "gaussian", units)
     Y = (Y - Y[0]) / (np.abs(Y - Y[0]).max() or 1.0)
     cases = smoother.subsample(Y, cases, _MOST_CASES)

@@ -162,7 +162,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
 
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         self._forget()
         X = self._checked(X, reset=True)[1]
         weights = check_weights(sample_weight, len(X))

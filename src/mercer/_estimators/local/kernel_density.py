@@ -1,7 +1,6 @@
 """A density as the mean of windows about the rows."""
 
 import math
-import warnings
 from numbers import Real
 from typing import Self
 
@@ -59,8 +58,9 @@ class KernelDensity(Storing[Windows]):
     Parameters
     ----------
     bandwidth : float, "loo", "scott" or "silverman"
-        h. "loo" makes left-out rows likeliest. The two rules look only at the shape of X, as
-        scikit-learn's do, so they suit standardised features.
+        h. "loo" makes left-out rows likeliest. If that would put a spike at each value, as with
+        rounded data, a row's copies are left out with it. The two rules look only at the shape of
+        X, as scikit-learn's do, so they suit standardised features.
     kernel : "gaussian", "exponential", "tophat", "epanechnikov", "linear" or "cosine"
         w(u) is exp(-u^2 / 2) or exp(-u); or below u = 1 it is 1, 1 - u^2, 1 - u or cos(pi u / 2).
     atol, rtol : float
@@ -111,7 +111,7 @@ class KernelDensity(Storing[Windows]):
 
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         X = self._patterns(X)
         fields = self._stored(X, None, check_weights(sample_weight, X.shape[0]))
         with self._finishing(Windows(**fields, bandwidth_=1.0)):
@@ -125,11 +125,11 @@ class KernelDensity(Storing[Windows]):
         if not d:
             raise ValueError(f"bandwidth={self.bandwidth!r} needs vectors. Give a number instead.")
         if self.bandwidth == "loo":
-            return self._likeliest()
+            return self._likeliest(self._learnt.left_out)
         return (count * ((d + 2) / 4 if self.bandwidth == "silverman" else 1)) ** (-1 / (d + 4))
 
-    def _likeliest(self) -> float:
-        fit, cases = self._learnt, self._learnt.left_out
+    def _likeliest(self, cases: LeftOut) -> float:
+        fit = self._learnt
         gaps = np.zeros(len(fit.weights))
 
         def note(found: Found) -> None:  # A row is its own nearest.
@@ -154,12 +154,9 @@ class KernelDensity(Storing[Windows]):
         few, many = (sampled(cases, most) for most in _CASES)
         start = coarse_minimum(lambda log: error(log, few), math.log(spacing / unit))
         h = max(unit * math.exp(refined_minimum(lambda log: error(log, many), start)[0]), least)
-        if h < _SPIKY * spacing and len(fit.weights) < fit.weights.sum() / 1.1:
-            warnings.warn(
-                "Many rows are repeated, so the likeliest density is a spike at each. If they were "
-                "rounded, give a bandwidth at least as wide as the rounding.",
-                stacklevel=5,
-            )
+        if h < _SPIKY * spacing and (cases.removed < fit.weights[cases.rows]).any():
+            # A spike at each value says only that the rows were rounded, so their copies go too.
+            return self._likeliest(LeftOut.with_copies(fit.owner, fit.weights))
         return float(h)
 
     def _log_masses(self, h: float, X: Patterns) -> np.ndarray:
@@ -186,10 +183,8 @@ class KernelDensity(Storing[Windows]):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
         """Draws from the density. With the same seed, they are scikit-learn's."""
         fit, random = self._learnt, check_random_state(random_state)
-        if not fit.dimensions:
-            raise NotImplementedError("Only a density of vectors can be sampled.")
-        if fit.effective_metric_ != "euclidean":
-            warnings.warn("The draws ignore the metric: their windows are round.", stacklevel=2)
+        if not fit.dimensions or fit.effective_metric_ != "euclidean":
+            raise NotImplementedError("Only a Euclidean density of vectors can be sampled.")
         ends = np.cumsum(np.asarray(fit.row_weights))
         rows = fit.owner[ends.searchsorted(random.uniform(size=n_samples) * ends[-1], "right")]
         offsets = _draws(self.kernel, n_samples, fit.dimensions, random)

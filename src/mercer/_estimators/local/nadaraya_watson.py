@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._data.held_out import relative
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._data.sample import merge
+from mercer._data.strays import with_and_without_strays
 from mercer._data.validation import check_numbers, check_patterns, check_weights
 from mercer._estimators.base import Estimator, parameters, positional
 from mercer._estimators.intervals import check_interval
@@ -57,7 +58,7 @@ class Smoothing(Rows):
         require(self.n_features_in_ == self.X.shape[1], "n_features_in_ is inconsistent with X")
 
     @property
-    def is_one_copy(self) -> bool:
+    def is_one_row(self) -> bool:
         return bool(len(self.y) == 1 and self.left_out.removed[0] >= self.weights[0])
 
 
@@ -87,7 +88,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
     bandwidth_ : (features,)
         The h in use.
     loo_error_ : float
-        The mean squared error when each row is left out in turn. Any copies of it stay in.
+        The mean squared error when each row is left out in turn, with all its weight.
 
     Examples
     --------
@@ -123,7 +124,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows, and choose the bandwidth.
 
-        A weight counts as copies of its row. Weights that all lie below 1 are shares.
+        A weight counts as copies of its row. If their mean is below 1, it is raised to 1.
         """
         self._forget()
         _check_window(self.window)
@@ -140,40 +141,39 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         shares = sample.share(np.ones(len(sample.y)))
         fit = Smoothing(**row_fields(sample, weights), bandwidth_=h, shares=shares)
         # With one distinct row, any bandwidth predicts the same.
-        choose = self.bandwidth if isinstance(self.bandwidth, str) and len(fit.y) > 1 else ""
-        near = None
-        if choose == "learn":
-            near = learnt_bandwidth(fit.X, fit.Y, fit.weights, fit.left_out, self.window)
-            smoother = Smoother(fit.X, fit.weights, self.window, near)
-        else:
-            smoother = self._smoother_of(fit)
-        if choose:
-            h, error = smoother.best_bandwidth(fit.Y, self.degree, fit.left_out, near)
+        if isinstance(self.bandwidth, str) and len(fit.y) > 1:
+            scales = (spreads(Z, fit.weights) for Z in with_and_without_strays(fit.X))
+            chosen = (self._chosen(fit, units) for units in scales)
+            h, error = min(chosen, key=lambda pair: pair[1])
             fit = fit._with(bandwidth_=h, loo_error=error)
         self._adopt(fit)
         return self
+
+    def _chosen(self, fit: Smoothing, units: np.ndarray) -> tuple[np.ndarray, float]:
+        """The bandwidth and its error, for features whose typical differences are `units`."""
+        learns = self.bandwidth == "learn"
+        if learns:
+            units = learnt_bandwidth(fit.X, fit.Y, fit.weights, fit.left_out, self.window, units)
+        smoother = Smoother(fit.X, fit.weights, self.window, units)
+        return smoother.best_bandwidth(fit.Y, self.degree, fit.left_out, is_near=learns)
 
     def _vectors(self, X: Patterns) -> Matrix:
         check_is_fitted(self)
         return check_patterns(self, X, vectors=True, reset=False)
 
-    def _smoother_of(self, fit: Smoothing) -> Smoother:
-        if self.window not in fit.smoothers:
-            by_spread = isinstance(self.bandwidth, str) and self.bandwidth == "loo"
-            units = spreads(fit.X, fit.weights) if by_spread else fit.bandwidth_
-            fit.smoothers[self.window] = Smoother(fit.X, fit.weights, self.window, units)
-        return fit.smoothers[self.window]
-
     @property
     def _smoother(self) -> Smoother:
-        return self._smoother_of(self._learnt)
+        fit = self._learnt
+        if self.window not in fit.smoothers:
+            fit.smoothers[self.window] = Smoother(fit.X, fit.weights, self.window, fit.bandwidth_)
+        return fit.smoothers[self.window]
 
     @property
     def loo_error_(self) -> float:
         """It is computed when first asked for, unless the fit has found it."""
         fit = self._learnt
         if (error := fit.loo_error) is None:
-            if fit.is_one_copy:
+            if fit.is_one_row:
                 return math.nan
             error = self._smoother.error(fit.Y, fit.bandwidth_, self.degree, fit.left_out)
             self.loo_error_ = error
@@ -243,7 +243,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         """
         X = self._vectors(X)
         check_interval(level, kind)
-        if self._learnt.is_one_copy:
+        if self._learnt.is_one_row:
             raise ValueError("An interval needs more than one training row.")
         fit = self._smooth(X, squares=True)
         noise = self._smoother.fit(self._noise(), self.bandwidth_, X, squares=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from mercer._data.held_out import are_shares
 from mercer._data.patterns import Patterns, take
 from mercer._estimators.local.search import Neighbors, S, check_mode
 from mercer._runtime.memory import require_memory
@@ -66,37 +65,34 @@ class Nearest(Neighbors[S]):
         starts = np.arange(0, rows.size + 1, rows.shape[1])
         return self._graph(starts, rows.ravel(), distances.ravel(), mode)
 
-    def _rescaling(self) -> np.ndarray:
-        """For each case of leave-one-out, the factor that gives the other shares a mean of 1."""
-        given, removed = self._learnt.row_weights, self._learnt.left_out.removed
-        if given is None or not are_shares(given):
-            return np.ones(len(removed))
-        others = np.maximum(self._learnt.total_weight - removed, 1e-300)
-        return (np.count_nonzero(given) - 1) / others
-
     def _available(self, left_out: bool) -> float:
         """The weight that every query can choose its neighbours from."""
         total = self._learnt.total_weight
         if not left_out:
             return total
-        return ((total - self._learnt.left_out.removed) * self._rescaling()).min()
+        return ((total - self._learnt.left_out.removed) * self._learnt.rescaling).min()
+
+    @property
+    def _usual_weight(self) -> float:
+        """That of a typical row, not counting identical rows that were merged with it."""
+        fit = self._learnt
+        return min(fit.median_weight, fit.total_weight / fit.n_samples_fit_)
 
     def _gather(self, X: Patterns | None, k: int, tally: Tally, least: int = 1) -> None:
         """Find total weight k for each query. For None they are the cases of leave-one-out."""
         require_enough(k, self._available(X is None))
         cases = self._learnt.left_out if X is None else None
-        factors = self._rescaling() if X is None else np.empty(0)
         Z: Patterns = X if cases is None else take(self._learnt.X, cases.rows)
         lacking = np.ones(Z.shape[0], bool)
 
         def consume(found: Found) -> None:
             weights = self._weights_of(found, cases)
             if cases is not None:
-                weights *= factors[found.queries[found.owners]]
+                weights *= self._learnt.rescaling[found.queries[found.owners]]
             lacking[found.queries] = shares(found, weights, k)[1] > 0
             tally(found, weights)
 
-        likely = k / min(self._learnt.median_weight, 1.0)  # So many rows should hold the weight k.
+        likely = k / self._usual_weight  # So many rows should hold the weight k.
         count = max(math.ceil(min(likely, len(self._learnt.y))) + (X is None), least)
         while lacking.any():
             self._visit(Z, np.flatnonzero(lacking), count, consume)

@@ -48,7 +48,8 @@ class NearestVoting(Voting[S], Nearest[S]):
             return self.n_neighbors
         if errors is None:
             raise NotFittedError("n_neighbors='loo' is chosen by `fit`, so fit again.")
-        return int(errors.argmin()) + 1
+        best, tried = int(errors.argmin()), self._learnt.loo_tried
+        return best + 1 if tried is None else int(tried[best])
 
     @property
     def _k(self) -> int:
@@ -80,23 +81,29 @@ class NearestVoting(Voting[S], Nearest[S]):
     def _conclude(self, stored: S) -> None:
         with self._finishing(stored):
             if isinstance(self.n_neighbors, str):
-                self._adopt(self._learnt._with(loo_errors_=self._errors_by_k()))
+                tried = self._worth_trying()
+                errors = self._errors_by_k(tried)
+                self._adopt(self._learnt._with(loo_errors_=errors, loo_tried=tried))
 
-    def _errors_by_k(self) -> np.ndarray:
-        """Score every k by leave-one-out, from one search."""
+    def _worth_trying(self) -> np.ndarray:
+        """k = 1, 2, ..., and then multiples of the mean weight, so that k reaches as many rows."""
+        total, rows = self._learnt.total_weight, len(self._learnt.copies[1])
+        counts = np.arange(1, int(np.clip(2 * rows**0.5, _FEWEST_TRIED, _MOST_TRIED) + 1e-9) + 1)
+        tried = np.union1d(counts, np.round(counts * min(total / rows, 1e15)).astype(np.int64))
+        return tried[tried <= max(self._available(True) + 1e-9, 1)]
+
+    def _errors_by_k(self, tried: np.ndarray) -> np.ndarray:
+        """Score each k by leave-one-out, from one search."""
         cases = self._learnt.left_out
-        most = np.clip(2 * self._learnt.weights.sum() ** 0.5, _FEWEST_TRIED, _MOST_TRIED)
-        most = max(int(min(most, self._available(True)) + 1e-9), 1)
-        errors = np.empty((most, len(cases.rows)))
+        errors = np.empty((len(tried), len(cases.rows)))
 
         def tally(found: Found, weights: np.ndarray) -> None:
             truth = self._learnt.Y[cases.rows[found.queries]]
-            for k in range(1, most + 1):
+            for own, k in zip(errors, tried.tolist(), strict=True):
                 votes = self._votes(found, shares(found, weights, k)[0])
-                predicted = self._decide(self._means(found, votes))
-                errors[k - 1, found.queries] = self._errors(predicted, truth)
+                own[found.queries] = self._errors(self._decide(self._means(found, votes)), truth)
 
-        self._gather(None, most, tally)
+        self._gather(None, int(tried[-1]), tally)
         return (errors * cases.weights).sum(axis=1) / cases.weights.sum()
 
 
@@ -109,13 +116,13 @@ class KNeighborsRegressor(Averaging, NearestVoting[Stored]):
     """The mean target of the k nearest rows.
 
     A prediction takes total weight k, and rows tied at the boundary share what is left. So neither
-    the order of the rows nor the search matters. Sample weights that all lie below 1, as
-    boosting's do, are first scaled to a mean of 1.
+    the order of the rows nor the search matters. Sample weights whose mean is below 1, as
+    boosting's is, are first scaled to a mean of 1.
 
     Parameters
     ----------
     n_neighbors : int or "loo"
-        "loo" takes the k with the least leave-one-out error, up to between 30 and 100.
+        "loo" takes the k with the least leave-one-out error, up to between 30 and 100 rows.
     weights : "uniform", "distance" or callable
         "distance" weighs by 1 / distance. A callable maps an array of distances to weights.
     algorithm : "auto", "brute", "kd_tree" or "ball_tree"
@@ -137,7 +144,8 @@ class KNeighborsRegressor(Averaging, NearestVoting[Stored]):
     n_neighbors_ : int
         The k in use.
     loo_errors_ : array
-        With "loo", the mean squared error for k = 1, 2, ...
+        With "loo", the mean squared error for k = 1, 2, ... If the mean weight is above 1, they
+        go on for larger k, at multiples of that mean.
     effective_metric_, effective_metric_params_, n_samples_fit_
         As in scikit-learn.
 

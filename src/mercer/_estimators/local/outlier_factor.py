@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
+from mercer._data.held_out import LeftOut, relative
 from mercer._data.patterns import Patterns
 from mercer._data.validation import check_weights
 from mercer._estimators.base import parameters, positional
@@ -17,6 +18,7 @@ from mercer._estimators.local.nearest import COUNT, Nearest
 from mercer._estimators.local.search import Stored
 from mercer._records.record import record, stored
 from mercer._runtime.batches import BLOCK_VALUES
+from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._runtime.threads import within_n_jobs
 from mercer._spatial.found import Found, shares
@@ -27,6 +29,8 @@ THRESHOLD = 1.5
 _ROUNDING = 1e-7
 # Neighbours are kept between passes if, with their ties, they are at most this many times k.
 _KEPT = 4
+# The rows outside a pile of copies are no oddity once they are this many times k.
+_MANY = 5
 
 # Gives a value for every query, by a function of some queries' neighbours, with their true
 # distances, and of each one's share of its query's weight.
@@ -42,6 +46,16 @@ class Factors(Stored):
     reaches: np.ndarray = stored("positive[distinct]")
     negative_outlier_factor_: np.ndarray = stored("floats[rows]")
     offset_: float = stored("floats[]")
+
+    @lazy
+    def left_out(self) -> LeftOut:
+        """The factors are part of the fit, so a row's other copies are among its neighbours."""
+        weights = relative(np.asarray(self.row_weights))
+        return LeftOut.of(self.owner, weights, np.minimum(weights, 1.0))
+
+    @lazy
+    def rescaling(self) -> np.ndarray:
+        return np.ones(len(self.left_out.rows))
 
 
 def _needs_novelty(model: "LocalOutlierFactor") -> bool:
@@ -64,7 +78,8 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
 
     The means are over the k nearest rows z, and rows tied at the boundary share what is left. If z
     has k copies or more, its k-distance is that to the k-th nearest row that is no copy, so that
-    the pile is not infinitely dense. A factor of about 1 is ordinary.
+    the pile is not infinitely dense. It is less if those rows are few, or huddle far from the pile.
+    A factor of about 1 is ordinary.
 
     Parameters
     ----------
@@ -112,7 +127,7 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
     @fit_context(prefer_skip_nested_validation=True)
     @within_n_jobs
     def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find each row's factor. A weight counts as copies; weights all below 1 are shares."""
+        """Find each row's factor. A weight counts as copies, and a mean below 1 is raised to 1."""
         X = self._patterns(X)
         fields = self._stored(X, None, check_weights(sample_weight, X.shape[0]))
         ones = np.ones(len(fields["weights"]))
@@ -129,6 +144,10 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
             if not isinstance(self.contamination, str):
                 self.offset_ = _quantile(scores, cases.weights, self.contamination)
         return self
+
+    @property
+    def _usual_weight(self) -> float:
+        return min(self._learnt.median_weight, 1.0)  # A pile must see the k rows beyond it.
 
     def _usable_count(self) -> int:
         total, others = self._learnt.total_weight, int(self._available(True) + 1e-9)
@@ -173,16 +192,24 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
     def _k_distances(self, measure: _Measure) -> np.ndarray:
         fit, k = self._learnt, self._learnt.n_neighbors_
 
-        def k_distance(found: Found, parts: np.ndarray) -> np.ndarray:
-            plain = _furthest(found, parts)
-            if plain.all():
-                return plain
-            # With fewer than k rows that differ, those are the odd ones, so they set no scale.
-            parts, lacking = shares(found, fit.weights[found.cols] * (found.distances > 0), k)
-            return np.where(plain > 0, plain, _furthest(found, parts) * (1 - lacking / k))
+        def of_rows(function: Callable[[Found, np.ndarray], np.ndarray]) -> np.ndarray:
+            values = np.zeros(len(fit.weights))
+            np.maximum.at(values, fit.left_out.rows, measure(function))
+            return values
 
-        out = np.zeros(len(fit.weights))
-        np.maximum.at(out, fit.left_out.rows, measure(k_distance))
+        def of_pile(found: Found, _: np.ndarray) -> np.ndarray:
+            parts = shares(found, fit.weights[found.cols] * (found.distances > 0), k)[0]
+            owners, counts = found.owners, np.bincount(found.owners, parts > 0).clip(1)
+            logs = np.log(spacings[found.cols], out=np.zeros(len(parts)), where=parts > 0)
+            # Rows with this spacing would have k of their kind within 2k steps, even on a line.
+            spacing = np.exp(np.bincount(owners, logs) / counts)
+            return np.minimum(_furthest(found, parts), 2 * k * spacing)
+
+        if not (out := of_rows(_furthest)).all():
+            spacings = of_rows(_nearest_other).clip(1e-300)
+            # Where the rows outside a pile are few, they are the odd ones, and set no scale.
+            outside = (fit.total_weight - fit.weights) / np.minimum(fit.weights, _MANY * k)
+            out = np.where(out > 0, out, of_rows(of_pile) * np.minimum(outside, 1) ** 2)
         # Rows that differ may still be at no distance, as parallel ones are by the cosine.
         rounding = _ROUNDING ** (2 if fit.effective_metric_ in ("cosine", "sqeuclidean") else 1)
         is_real = out > rounding * np.quantile(out, 0.9, method="lower")
@@ -234,6 +261,12 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
 def _furthest(found: Found, parts: np.ndarray) -> np.ndarray:
     """Each query's distance to the last neighbour that has a part."""
     return np.maximum.reduceat(found.distances * (parts > 0), found.starts[:-1])
+
+
+def _nearest_other(found: Found, _: np.ndarray) -> np.ndarray:
+    """Each query's distance to the nearest row that is no copy of it."""
+    apart = np.where(found.distances > 0, found.distances, np.inf)
+    return np.minimum.reduceat(apart, found.starts[:-1])
 
 
 def _quantile(values: np.ndarray, copies: np.ndarray, share: float) -> float:

@@ -89,7 +89,7 @@ class RadiusNeighborsRegressor(Averaging, RadiusVoting[Stored]):
     __metadata_request__fit = {"sample_weight": False}
 
     def predict(self, X: Patterns) -> np.ndarray:
-        """The means. For None, each training row's with one copy of it left out."""
+        """The means. For None, each training row's with that row left out."""
         means = super().predict(X)
         if np.isnan(means).any():
             message = (

@@ -19,7 +19,7 @@ from mercer._data.sample import merge, merge_with_gaps
 from mercer._data.validation import check_patterns
 from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.rows import Rows, row_fields
-from mercer._estimators.resolve import KernelChoice, is_on_vectors, refuse_ambiguous
+from mercer._estimators.resolve import KernelChoice, is_on_vectors, only_used, refuse_ambiguous
 from mercer._operators.cpu.shortlists import Wanted, Within
 from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
@@ -46,7 +46,9 @@ class Stored(Rows):
     idle: Patterns = stored("patterns[idle, *pattern]")
     effective_metric_: Metric = stored("any")
     effective_metric_params_: Fields = stored("dict")
-    loo_errors_: np.ndarray | None = stored("?dense[_]", default=None)
+    loo_errors_: np.ndarray | None = stored("?dense[tried]", default=None)
+    #: The k of each of those errors. Without it they are for 1, 2, 3 and so on.
+    loo_tried: np.ndarray | None = stored("?index[tried]", default=None)
 
     @property
     def n_samples_fit_(self) -> int:
@@ -138,9 +140,14 @@ class Storing(Estimator[S]):
         self._forget()
         refuse_ambiguous(self, X)
         X = self._checked(X, self.metric, reset=True)
+        if self.metric == "haversine" and abs(X).max() > 2 * np.pi:
+            raise ValueError(
+                "The haversine metric takes radians, and these seem to be degrees. Convert them "
+                "with numpy.radians."
+            )
         if self.metric == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(f"Precomputed matrix must be square. Input is {X.shape}.")
-        return X
+        return only_used(self, X)
 
     def _queries(self, X: Patterns) -> Patterns:
         return self._checked(X, self._learnt.effective_metric_, reset=False)

@@ -28,14 +28,14 @@ class Averaging(RegressorMixin, Voting[Stored]):
     @fit_context(prefer_skip_nested_validation=True)
     @within_n_jobs
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         X = self._patterns(X)
         y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
         self._conclude(Stored(**self._stored(X, y, weights)))
         return self
 
     def predict(self, X: Patterns) -> np.ndarray:
-        """The means. For None, each training row's with one copy of it left out."""
+        """The means. For None, each training row's with that row left out."""
         blank = np.full(self._learnt.Y.shape[1], np.nan)
         return self._answers(X, self._decide, blank).reshape(-1, *self._learnt.y.shape[1:])
 
@@ -102,7 +102,7 @@ class Electing(ClassifierMixin, Voting[Labelled]):
     @fit_context(prefer_skip_nested_validation=True)
     @within_n_jobs
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Store the rows. A weight counts as copies of its row; weights all below 1 are shares."""
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         X = self._patterns(X)
         count = X.shape[0]
         several = np.asarray(y).ndim == 2 and np.asarray(y).shape[1] > 1
@@ -122,7 +122,7 @@ class Electing(ClassifierMixin, Voting[Labelled]):
         return shares if self.outputs_2d_ else shares[0]
 
     def predict(self, X: Patterns) -> np.ndarray:
-        """The winners. For None, each training row's with one copy of it left out."""
+        """The winners. For None, each training row's with that row left out."""
         labels = self._labels(self._answers(X, self._decide, np.full(len(self._classes), -1)).T)
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 

@@ -65,7 +65,7 @@ class Voting(MultiOutputMixin, Neighbors[S]):
     ) -> np.ndarray:
         """A row for each query: `finish` of the `_means` about it, or `blank` if none votes.
 
-        For None, the queries are the training rows, each with one copy left out.
+        For None, the queries are the training rows, each left out in turn.
         """
 
         def answer(Z: Patterns | None) -> np.ndarray:

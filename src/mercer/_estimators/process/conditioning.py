@@ -14,8 +14,9 @@ from mercer._estimators.process.record import Process, blocks_of
 from mercer._estimators.process.tuning import is_degenerate
 from mercer._estimators.training import Training
 from mercer._runtime.memory import physical_memory
-from mercer._solvers.evidence.likelihood import Evidence, Observations, as_ridge
+from mercer._solvers.evidence.likelihood import Evidence, as_ridge
 from mercer._solvers.evidence.process import Likelihood, log_likelihood
+from mercer._solvers.evidence.readings import Pool, Readings
 from mercer._solvers.linear import ridge
 from mercer._solvers.result import Fit, Report
 from mercer.kernels import Kernel
@@ -24,10 +25,13 @@ from mercer.kernels._space import Space
 
 
 class Problem(NamedTuple):
-    """`y` is the caller's targets less `mean`, over `scale`. `noise` is for each of those rows."""
+    """`y` is the caller's targets less `mean`, over `scale`. `noise` is for each of those rows.
+
+    `sample` holds the distinct patterns, whatever their targets.
+    """
 
     sample: Sample
-    rows: Observations
+    readings: Readings
     y: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
@@ -51,19 +55,39 @@ class Problem(NamedTuple):
         if not ((noise >= 0) & (noise < np.inf)).all():
             raise ValueError("alpha is a variance, so it must be finite and not negative.")
         noise = noise + np.zeros(count)
-        sample = merge(snapshot(X) if model.copy_X_train else X, np.c_[Y, noise], weights)
-        mean, scale, own = np.zeros(Y.shape[1]), np.ones(Y.shape[1]), sample.y[:, :-1]
+        sample = merge(snapshot(X) if model.copy_X_train else X, None, weights)
+        readings = Readings.of(sample.X, sample.owner, Y, weights, noise)
+        mean, scale, own = np.zeros(Y.shape[1]), np.ones(Y.shape[1]), readings.Y
         if model.normalize_y:
-            mean = own[0] + np.average(own - own[0], axis=0, weights=sample.weights)
-            scale = np.sqrt(np.average((own - mean) ** 2, axis=0, weights=sample.weights))
+            mean = own[0] + np.average(own - own[0], axis=0, weights=readings.weights)
+            scale = np.sqrt(np.average((own - mean) ** 2, axis=0, weights=readings.weights))
             scale[scale == 0] = 1.0
-        rows = Observations(sample.X, (own - mean) / scale, sample.weights, sample.y[:, -1])
-        return cls(sample, rows, ((Y - mean) / scale).reshape(y.shape), mean, scale, noise)
+        readings = readings._replace(Y=(own - mean) / scale)
+        return cls(sample, readings, ((Y - mean) / scale).reshape(y.shape), mean, scale, noise)
+
+    def coefficients(self, kernel: Kernel, pool: Pool, coef: np.ndarray) -> np.ndarray:
+        """Those of the caller's rows: a share of their place's, and a term for their scatter."""
+        owner, rows = self.sample.owner, pool.rows
+        white = white_noise(kernel, rows.X)
+        least, variances = (rows.noise + white)[owner, None], (self.noise + white[owner])[:, None]
+        pooled = (coef / rows.weights[:, None])[owner]
+        errors = self.y.reshape(len(owner), -1) - rows.Y[owner] + least * pooled
+        each = np.divide(errors, variances, out=pooled, where=variances > 0)
+        return (self.sample.row_weights[:, None] * each).reshape(self.y.shape)
 
 
 def conditioned(problem: Problem, kernel: Kernel, seed: int, report: Report | None) -> Process:
     """The posterior. Its mean is a ridge fit, which shares the likelihood's factor."""
-    rows, training = problem.rows, Training(problem.sample, kernel)
+    blocks, training = blocks_of(problem.readings, kernel, seed), Training(problem.sample, kernel)
+    try:  # With blocks, so that an indefinite kernel fails before the long solve.
+        pool = Pool(problem.readings, kernel)
+        first = Evidence(kernel, Pool(blocks[0], kernel).rows)
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(
+            f"The kernel, {kernel!r}, is not returning a positive definite matrix. Try gradually "
+            "increasing the 'alpha' parameter of your GaussianProcessRegressor estimator."
+        ) from None
+    rows, evidence = pool.rows, first if len(blocks) == 1 else None
     weights, alpha = as_ridge(rows.noise + white_noise(kernel, rows.X), rows.weights)
     if is_degenerate(kernel, rows.X) and len(rows.Y) >= 10:
         warnings.warn(
@@ -75,12 +99,10 @@ def conditioned(problem: Problem, kernel: Kernel, seed: int, report: Report | No
     def solve(K: Any, **options: Any) -> Fit:
         return ridge.solve(K, rows.Y, weights, alpha, intercept=False, report=report, **options)
 
-    if len(blocks := blocks_of(rows, seed)) == 1:
-        evidence = _evidence(kernel, rows)
-        value, fit = log_likelihood(evidence), solve(evidence.K, system=evidence.system)
+    if evidence:
+        value, fit = log_likelihood(evidence, pool), solve(evidence.K, system=evidence.system)
     else:
-        _evidence(kernel, blocks[0])  # So that an indefinite kernel fails before the long solve.
-        evidence, space = None, Space(kernel, rows.X)
+        space = Space(kernel, rows.X)
         fit = solve(training.gram)
         value = Likelihood(space, blocks)(space.start, gradient=False)[0]
         if not fit.certificate.converged and 16 * len(rows.Y) ** 2 < physical_memory():
@@ -92,24 +114,14 @@ def conditioned(problem: Problem, kernel: Kernel, seed: int, report: Report | No
         **training.rows(),
         prior=copy.deepcopy(unwrapped(kernel)),
         y_train_=problem.y,
-        alpha_=problem.sample.share(fit.coef).reshape(problem.y.shape),
+        alpha_=problem.coefficients(kernel, pool, fit.coef),
         log_marginal_likelihood_value_=value,
         y_scale=problem.scale,
         noise=problem.noise,
         row_weights=problem.sample.row_weights,
-        weights=rows.weights,
+        weights=problem.sample.weights,
         seed=seed,
     )._with(X_fit_=problem.sample.source, **{"gram": evidence.K} if evidence else {})
     if evidence:
         process.posterior(0, evidence.system)
     return process
-
-
-def _evidence(kernel: Kernel, rows: Observations) -> Evidence:
-    try:
-        return Evidence(kernel, rows)
-    except np.linalg.LinAlgError:
-        raise np.linalg.LinAlgError(
-            f"The kernel, {kernel!r}, is not returning a positive definite matrix. Try gradually "
-            "increasing the 'alpha' parameter of your GaussianProcessRegressor estimator."
-        ) from None

@@ -13,17 +13,21 @@ from mercer._records.record import record, require, stored
 from mercer._rkhs.posterior import Posterior
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
-from mercer._solvers.evidence.likelihood import Observations, as_ridge, precise_gram
+from mercer._solvers.evidence.blocks import partition
+from mercer._solvers.evidence.likelihood import as_ridge, precise_gram
+from mercer._solvers.evidence.readings import Pool, Readings
 from mercer._solvers.linear.system import System
 from mercer.kernels import Kernel
 from mercer.kernels._process import adopted, white_noise
 
-#: With more distinct rows than the first, the likelihood is that of blocks of the second.
+#: With more distinct patterns than the first, the likelihood is that of blocks of the second.
 MOST_EXACT, BLOCK_ROWS = LARGEST_STORED, 1000
 
 
-def blocks_of(rows: Observations, seed: int) -> list[Observations]:
-    return [rows] if len(rows.Y) <= MOST_EXACT else rows.blocks(BLOCK_ROWS, seed)
+def blocks_of(readings: Readings, kernel: Kernel, seed: int) -> list[Readings]:
+    if readings.X.shape[0] <= MOST_EXACT:
+        return [readings]
+    return [readings.at(part) for part in partition(kernel, readings.X, BLOCK_ROWS, seed)]
 
 
 @record
@@ -51,10 +55,10 @@ class Process(MachineWithRows):
     def X_train_(self) -> Patterns:
         return self.X_fit_
 
-    @property
-    def rows(self) -> Observations:
-        Y, noise = self.y_train_[self.center_rows], self.noise[self.center_rows]
-        return Observations(self.function_.centers, Y.reshape(len(Y), -1), self.weights, noise)
+    @lazy
+    def readings(self) -> Readings:
+        Y = self.y_train_.reshape(len(self.noise), -1)
+        return Readings.of(self.function_.centers, self.owner, Y, self.row_weights, self.noise)
 
     @lazy
     def gram(self) -> Operator:
@@ -73,8 +77,8 @@ class Process(MachineWithRows):
     def posterior(self, queries: int, system: System | None = None) -> Posterior:
         """It is made when first asked for, from the fit's own `system` if that is given."""
         if "posterior" not in self._cache:
-            variances = self.rows.noise + white_noise(self.function_.kernel, self.rows.X)
-            ridge = as_ridge(variances, self.weights)
+            rows = Pool(self.readings, kernel := self.function_.kernel).rows
+            ridge = as_ridge(rows.noise + white_noise(kernel, rows.X), rows.weights)
             self._cache["posterior"] = Posterior(self.gram, *ridge, False, queries, system)
         return self._cache["posterior"]
 
@@ -83,4 +87,6 @@ class Process(MachineWithRows):
         require(isinstance(adopted(self.prior), Kernel), "the prior is no kernel")
         rows = self.center_rows
         require(((rows >= 0) & (rows < len(self.noise))).all(), "a centre's row is out of range")
+        require((self.owner[rows] == np.arange(len(rows))).all(), "owner is inconsistent")
+        require(((self.row_weights > 0) == (self.owner >= 0)).all(), "a row's weight is wrong")
         require(self.y_train_.size == self.noise.size * self.y_scale.size, "y_train_ is misshapen")

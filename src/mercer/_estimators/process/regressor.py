@@ -13,7 +13,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 from sklearn.utils import Tags, check_random_state
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, as_matrix, column_spreads, take
 from mercer._data.validation import Seed, check_patterns, seed_of
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.intervals import check_interval
@@ -25,6 +25,7 @@ from mercer._estimators.progress import monitored, stepping
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.evidence.likelihood import precise_gram
 from mercer._solvers.evidence.process import Likelihood
+from mercer._solvers.evidence.readings import Readings
 from mercer._solvers.linear import ridge
 from mercer.kernels import Kernel
 from mercer.kernels._process import Theirs, adopted, unwrapped, white_noise
@@ -38,15 +39,17 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
         mean(x) = k_x' A^-1 y,  variance(x) = k(x, x) - k_x' A^-1 k_x,  A = K + alpha I
 
     K is the training rows' Gram matrix, and k_x holds their kernel values with x. The kernel's
-    parameters maximise the marginal likelihood, N(y | 0, A). Beyond 12,000 distinct rows that is
-    approximated by independent blocks of 1,000, with a warning. The mean and the variance still
-    rest on all rows, through conjugate gradients.
+    parameters maximise the marginal likelihood, N(y | 0, A). Readings at the same pattern are
+    pooled, which loses nothing. Beyond 12,000 distinct patterns the likelihood is that of blocks of
+    about 1,000, mostly of neighbours, with a warning. The mean and the variance still rest on all
+    rows, through conjugate gradients.
 
     Parameters
     ----------
     kernel : one of scikit-learn's process kernels, or a Kernel
-        None is `ConstantKernel() * RBF()`. mercer's have no bounds. Multiply one by a number to
-        learn its amplitude, and add a `WhiteKernel` to learn the noise.
+        None is `ConstantKernel() * RBF()`, with bounds that reach the data's scale. mercer's have
+        no bounds. Multiply one by a number to learn its amplitude, and add a `WhiteKernel` to learn
+        the noise.
     alpha : float, or one for each row
         The variance of the noise, beside any that is in the kernel.
     optimizer : "fmin_l_bfgs_b", callable or None
@@ -124,13 +127,15 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the kernel, and condition on the rows. A weight counts as copies of its row."""
         problem = Problem.of(self, self._patterns(X), y, sample_weight)
-        kernel = copy.deepcopy(self._prior)._settled(problem.rows.X)
+        places = problem.readings.X
+        prior = _default_kernel(problem.readings) if self.kernel is None else self._prior
+        kernel = copy.deepcopy(prior)._settled(places)
         random = check_random_state(0 if self.random_state is None else self.random_state)
         seed = seed_of(copy.copy(self.random_state))
-        space, blocks = Space(kernel, problem.rows.X), blocks_of(problem.rows, seed)
+        space, blocks = Space(kernel, places), blocks_of(problem.readings, kernel, seed)
         if len(blocks) > 1:
             warnings.warn(
-                f"With {len(problem.rows.Y):,} distinct rows, the likelihood is approximate: it is "
+                f"With {places.shape[0]:,} distinct rows, the likelihood is approximate: it is "
                 f"that of {len(blocks)} independent blocks, and so is what the kernel is learnt "
                 "by. The mean and the variance use all rows, to a relative residual of 1e-6.",
                 stacklevel=2,
@@ -156,12 +161,13 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
             if eval_gradient:
                 raise ValueError("Gradient can only be evaluated for theta!=None")
             return fit.log_marginal_likelihood_value_
-        space, theta = Space(adopted(self.kernel_), fit.rows.X), np.asarray(theta, np.float64)
+        space, theta = Space(adopted(self.kernel_), fit.readings.X), np.asarray(theta, np.float64)
         if theta.shape != space.start.shape:
             raise ValueError(f"theta needs {len(space.start)} values, got the shape {theta.shape}.")
         if not clone_kernel:
             self.kernel_.set_params(**unwrapped(space.at(theta)).get_params(deep=False))
-        found = Likelihood(space, blocks_of(fit.rows, fit.seed))(theta, gradient=eval_gradient)
+        blocks = blocks_of(fit.readings, fit.function_.kernel, fit.seed)
+        found = Likelihood(space, blocks)(theta, gradient=eval_gradient)
         return found if eval_gradient else found[0]
 
     @property
@@ -216,7 +222,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
         quantile = check_interval(level, kind)
         mean, variance = fit.mean(X), fit.posterior(X.shape[0]).variance(X)
         if kind == "prediction":
-            variance += white_noise(fit.function_.kernel, X) + np.median(fit.rows.noise)
+            variance += white_noise(fit.function_.kernel, X) + np.median(fit.readings.noise)
         half = quantile * np.outer(np.sqrt(variance), fit.y_scale).reshape(mean.shape)
         return mean - half, mean + half
 
@@ -228,3 +234,14 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
             return random.multivariate_normal(mean, covariance, n_samples).T
         outputs = zip(mean.T, np.moveaxis(covariance, -1, 0), strict=True)
         return np.stack([random.multivariate_normal(*own, n_samples).T for own in outputs], axis=1)
+
+
+def _default_kernel(readings: Readings) -> Kernel:
+    """scikit-learn's, whose bounds are widened if the rows' units lie near them or beyond."""
+
+    def bounds(size: float) -> tuple[float, float]:
+        size = size if 0 < size < np.inf else 1.0
+        return min(1e-5, size / 1e3), max(1e5, size * 1e3)
+
+    variance, length = np.mean(readings.Y**2), column_spreads(as_matrix(readings.X)).max()
+    return adopted(ConstantKernel(1.0, bounds(variance)) * RBF(1.0, bounds(length)))

@@ -13,9 +13,10 @@ from mercer._data.sample import moments
 from mercer._runtime.sklearn_private import warn_at_bounds
 from mercer._solvers.descent import Objective, Progress
 from mercer._solvers.evidence.process import Likelihood
-from mercer._solvers.evidence.starts import suited
+from mercer._solvers.evidence.readings import Pool, Readings
+from mercer._solvers.evidence.starts import finer, suited
 from mercer.kernels import Kernel
-from mercer.kernels._process import ProcessKernel
+from mercer.kernels._process import ProcessKernel, white_noise
 
 # A restart draws an unbounded parameter from within this factor of its start.
 _RESTART_FACTOR = 1e3
@@ -46,6 +47,10 @@ def tuned(
 ) -> Kernel:
     """The likeliest kernel that the optimiser finds from the given one, or from random others."""
     space, rows = likelihood.space, likelihood.blocks[0]
+    if not white_noise(given := space.at(space.start), rows.X).any():
+        # The readings' scatter is then a constant, and may be so large as to hide every change.
+        likelihood = Likelihood(space, [_means(block, given) for block in likelihood.blocks])
+        rows = likelihood.blocks[0]
 
     def objective(theta: np.ndarray, eval_gradient: bool = True) -> Any:
         value, gradient = likelihood(np.asarray(theta, np.float64), gradient=eval_gradient)
@@ -66,12 +71,19 @@ def tuned(
     ranges = _ranges(likelihood).T if restarts else ()
     best = run(space.start)
     # A kernel of scikit-learn's keeps the optimum that it would find there, unless that is useless.
-    is_theirs = isinstance(space.at(space.start), ProcessKernel)
+    has_blocks = len(likelihood.blocks) > 1
+    is_theirs = isinstance(given, ProcessKernel) and not has_blocks
     if not callable(optimizer) and (not is_theirs or _found_nothing(likelihood, best)):
-        few = Likelihood(space, [rows.take(slice(_TRIAL_ROWS))])
-        start = suited(space, few.blocks[0].X, lambda theta: few(theta, gradient=False)[0])
-        again = best if (start == space.start).all() else run(start)
-        best = again if again.loss < best.loss - _EVIDENCE else best
+        few = Likelihood(space, [rows.at(np.arange(min(rows.X.shape[0], _TRIAL_ROWS)))])
+
+        def on_few(theta: np.ndarray) -> float:
+            return few(theta, gradient=False)[0]
+
+        for again in map(run, suited(space, few.blocks[0].X, on_few)):
+            best = again if again.loss < best.loss - _EVIDENCE else best
+        if has_blocks or _found_nothing(likelihood, best):
+            starts = finer(space, few.blocks[0].X, on_few, on_few(best.theta))
+            best = min([best, *map(run, starts)], key=lambda found: found.loss)
     others = [run(np.asarray(random.uniform(*ranges))) for _ in range(restarts)]
     best = min([best, *others], key=lambda found: found.loss)
     if best.failure:
@@ -82,6 +94,14 @@ def tuned(
     if isinstance(kernel, ProcessKernel):
         warn_at_bounds(kernel.kernel)
     return kernel
+
+
+def _means(readings: Readings, kernel: Kernel) -> Readings:
+    """The same readings, but with each one moved to the mean of its place."""
+    try:
+        return readings._replace(Y=Pool(readings, kernel).rows.Y[readings.place])
+    except np.linalg.LinAlgError:  # The fit will say what is wrong.
+        return readings
 
 
 def _lbfgs(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._data.classes import pairs_of
 from mercer._data.folds import deal
-from mercer._data.held_out import relative, systematic, warn_of_importances
+from mercer._data.held_out import systematic
 from mercer._data.sample import Sample
 from mercer._estimators.svm.pairs import bounds_of, soft_margin
 from mercer._estimators.svm.sigmoids import couple, fit_sigmoids
@@ -29,28 +29,28 @@ def calibrate(
 ) -> np.ndarray:
     """Each pair's sigmoid, fitted to cross-validated decision values.
 
-    The sigmoids weigh rows by their copies alone, so they follow the classes' true frequencies
-    whatever their costs. Copies are dealt to the folds in the order of `keys`.
+    The sigmoids weigh rows by their sample weights alone, so they follow the classes' true
+    frequencies whatever their costs. Rows are dealt to the folds in the order of `keys`.
 
     Coupling many cautious sigmoids gives timid probabilities, so with several pairs all are
     then steepened by the one factor that gives the best cross-validated log loss.
     """
-    warn_of_importances(sample.copies)
-    order, kept = np.lexsort((keys, sample.y)), sample.owner >= 0
-    dealt = deal(sample, order, _FOLDS)
-    dealt *= relative(sample.copies[kept]).max() / sample.copies[kept].max()
-    copies = np.bincount(sample.y[sample.owner[kept]], np.ceil(sample.copies[kept]))
-    if copies.min() < _FOLDS:
+    order, dealt = np.lexsort((keys, sample.y)), deal(sample, keys, _FOLDS)
+    counts = np.bincount(sample.y[sample.owner[sample.owner >= 0]])
+    if counts.min() == 1:
         warnings.warn(
-            f"A class has fewer than {_FOLDS} rows, too few to hold any out. Its probabilities are "
-            "calibrated on the training rows, and so are overconfident.",
+            "A class has only one row, which cannot be held out. Against any other class, its "
+            "probability at that row is taken to be about 2/3, by the rule of succession.",
             stacklevel=2,
         )
-    pairs, codes = found.batch, pairs_of(len(copies))
+    pairs, codes = found.batch, pairs_of(len(counts))
     signs, weights = pairs.dual.target, dealt[:, pairs.rows]
     coef, intercepts = pairs.matrix(found.coef, len(sample.y)), found.intercepts[:, 0]
-    values = np.tile(signs - found.gradient + pairs.spread(intercepts), (_FOLDS, 1))
-    _hold_out(K, pairs, copies[codes].min(axis=1) >= _FOLDS, weights, settings, values)
+    trained = signs - found.gradient + pairs.spread(intercepts)
+    values, fewest = np.tile(trained, (_FOLDS, 1)), counts[codes].min(axis=1)
+    _hold_out(K, pairs, fewest > 1, weights, settings, values)
+    # A class of k rows loses a k-th of itself with one row, so its folds understate the machine.
+    values += (trained - values) * pairs.spread(np.where(fewest < _FOLDS, 1 / fewest**2, 0.0))
     variables, folds = np.nonzero(weights.T)
     cases = values[folds, variables], signs[variables] > 0, weights[folds, variables]
     sigmoids = fit_sigmoids(*cases, np.searchsorted(variables, pairs.starts))
@@ -58,14 +58,14 @@ def calibrate(
         return sigmoids
 
     most = int(np.clip(_SAMPLED_VALUES // len(pairs), *_SAMPLED_ROWS))
-    folds, rows, row_weights = _held_out_rows(dealt, order, most if copies.sum() > most else None)
+    folds, rows, row_weights = _held_out_rows(dealt, order, most if counts.sum() > most else None)
     # A pair has never seen the other classes, so only a row's own pairs need held-out values.
     decisions = K.matmul(coef, rows) + intercepts
     own = np.argsort(pairs.rows, kind="stable").reshape(len(sample.y), -1)[rows]
     own_pairs = pairs.spread(np.arange(len(pairs)))[own]
     decisions[np.arange(len(rows))[:, None], own_pairs] = values[folds[:, None], own]
     logits = decisions * sigmoids[:, 0] + sigmoids[:, 1]
-    return sigmoids * _best_steepness(logits, sample.y[rows], row_weights, len(copies))
+    return sigmoids * _best_steepness(logits, sample.y[rows], row_weights, len(counts))
 
 
 def _best_steepness(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int) -> float:
@@ -81,7 +81,7 @@ def _best_steepness(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, clas
 def _held_out_rows(
     dealt: np.ndarray, order: np.ndarray, most: int | None
 ) -> tuple[np.ndarray, ...]:
-    """The fold, row and weight of the held-out copies, or of a sample of at `most` so many."""
+    """The fold, row and weight of the held-out rows, or of a sample of at `most` so many."""
     folds, places = np.nonzero(dealt[:, order])
     weights = dealt[folds, order[places]]
     chosen, weights = (slice(None), weights) if most is None else systematic(weights, most)
@@ -96,7 +96,7 @@ def _hold_out(
     settings: Settings,
     values: np.ndarray,
 ) -> None:
-    """Write for each fold the values of the machines that the other folds' copies train.
+    """Write for each fold the values of the machines that the other folds' rows train.
 
     A row that is wholly held out stays in its problem with no room to move, so that its gradient
     gives its value.
@@ -105,9 +105,13 @@ def _hold_out(
     if not len(used):
         return
     sizes, dealt = np.diff(pairs.starts)[can_spare], dealt[:, used]
-    # With the same total cost as the final machine's, its values are on the same scale.
-    costs = bounds_of(pairs)[used] * (_FOLDS / (_FOLDS - 1)) / dealt.sum(axis=0)
     others = np.einsum("fg,gi->fi", 1 - np.eye(_FOLDS), dealt)
+    # Each side keeps its total cost in the final machine. So the values are on the same scale, and
+    # a small class is not put at a disadvantage by the loss of the very row that is judged.
+    sides = 2 * np.repeat(np.arange(len(sizes)), sizes) + (pairs.dual.target[used] > 0)
+    whole = dealt.sum(axis=0)
+    others *= [(np.bincount(sides, whole) / np.bincount(sides, left))[sides] for left in others]
+    costs = bounds_of(pairs)[used] / whole
     for folds in batches(_FOLDS, BLOCK_VALUES // (8 * len(used) + 1)):
         count = folds.stop - folds.start
         signs, rows = np.tile(pairs.dual.target[used], count), np.tile(pairs.rows[used], count)

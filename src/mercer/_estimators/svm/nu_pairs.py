@@ -24,7 +24,7 @@ from mercer._solvers.result import Report, Status
 
 _INFEASIBLE = (
     "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "
-    "their boundary favours the larger one. Lower nu, or use class_weight='balanced'."
+    "their machine is solved for that instead."
 )
 _NO_MARGIN = (
     "the classes overlap too much for this nu to leave any margin that shows. Raise nu, or lower"
@@ -37,9 +37,13 @@ _LOOK, _COLLAPSE, _LEAST_WORK = 3, 10, 2e7
 
 
 def solve_nu_pairs(
-    K: Operator, pairs: Batch, nu: float, settings: Settings, monitor: Monitor
+    K: Operator, pairs: Batch, nu: float, settings: Settings, monitor: Monitor, *, leans: bool
 ) -> Solutions:
-    """Solve `all_pairs` together by chunking, and then one by one those that it leaves."""
+    """Solve `all_pairs` together by chunking, and then one by one those that it leaves.
+
+    A pair for which nu is too large is solved for the largest that it allows. If the user's own
+    costs made it so, its boundary also `leans` to the costlier class, as they asked.
+    """
     signs, weights = pairs.dual.target, bounds_of(pairs)
     total, positive = pairs.totals(weights), pairs.totals(weights * (signs > 0))
     half = nu * total / 2
@@ -57,7 +61,8 @@ def solve_nu_pairs(
 
     def solve_pair(p: int, report: Report | None) -> None:
         own, watched = pairs.span(p), replace(settings, report=report)
-        bounds, fit = _solve_pair(K.take(pairs.rows[own]), signs[own], weights[own], nu, watched)
+        own_K = K.take(pairs.rows[own])
+        bounds, fit = _solve_pair(own_K, signs[own], weights[own], nu, watched, leans)
         limits = soft_margin(signs[own], bounds)
         found.batch.dual.lower[own], found.batch.dual.upper[own] = limits.lower, limits.upper
         found.put(p, fit)
@@ -67,7 +72,7 @@ def solve_nu_pairs(
 
 
 def _solve_pair(
-    K: Operator, signs: np.ndarray, weights: np.ndarray, nu: float, settings: Settings
+    K: Operator, signs: np.ndarray, weights: np.ndarray, nu: float, settings: Settings, leans: bool
 ) -> tuple[np.ndarray, Solution]:
     """One pair's `soft_margin` bounds and solution, by the block solver."""
     smaller = min(weights[signs > 0].sum(), weights[signs < 0].sum())
@@ -80,7 +85,8 @@ def _solve_pair(
     problem = replace(soft_margin(signs, weights), target=0 * signs, group=signs < 0)
     # Past the limit, all of the smaller class is at its bound, so its intercept is free.
     stretch = np.zeros(2)
-    stretch[0 if weights[signs > 0].sum() == smaller else 1] = max(half / smaller - 1, 0.0)
+    if leans:
+        stretch[0 if weights[signs > 0].sum() == smaller else 1] = max(half / smaller - 1, 0.0)
     # The tolerance and the gap are relative to r, which is known only as the solution emerges.
     inner = replace(settings, gap=np.inf)
     steps, norms = 0, []

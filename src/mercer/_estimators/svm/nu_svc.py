@@ -77,4 +77,5 @@ class NuSVC(SupportVectorClassifier):
     def _solve_pairs(
         self, K: Operator, pairs: Batch, settings: Settings, monitor: Monitor, _: object
     ) -> Solutions:
-        return solve_nu_pairs(K, pairs, self.nu, settings, monitor)
+        has_costs = isinstance(self.class_weight, dict)
+        return solve_nu_pairs(K, pairs, self.nu, settings, monitor, leans=has_costs)

@@ -72,10 +72,20 @@ class SupportVectors(Machine):
     def intercept_(self) -> np.ndarray:
         return np.array(self.function_.intercept, ndmin=1)
 
+    @property
+    def problems_of_a_row(self) -> int:
+        """How many of the machine's duals each training row takes part in."""
+        return 1
+
     def _check(self) -> None:
         super()._check()
         inside = (self.support_ >= 0) & (self.support_ < self.shape_fit_[0])
         require(inside.all(), "support_ has an index out of range")
+        require(self.n_support_.sum() == len(self.support_), "n_support_ does not add up")
+        rows, problems = self.shape_fit_[0], self.problems_of_a_row
+        require(self.dual_coef_.shape[0] == problems, "dual_coef_ is misshapen")
+        each = (rows, problems) if problems > 1 else (rows,)
+        require(self.slack_.shape in ((0,), each), "slack_ is misshapen")
 
 
 S = TypeVar("S", bound=SupportVectors)

@@ -28,6 +28,10 @@ class Votes(SupportVectors):
     def pairs_(self) -> np.ndarray:
         return self.classes_[pairs_of(len(self.classes_))]
 
+    @property
+    def problems_of_a_row(self) -> int:
+        return len(self.classes_) - 1
+
     def _check(self) -> None:
         super()._check()
         count = len(self.classes_)

@@ -25,7 +25,7 @@ from numba.core import caching, compiler, config, serialize
 from numba.misc.appdirs import user_cache_dir
 
 from mercer._runtime import target
-from mercer._runtime.files import replacing
+from mercer._runtime.outputs import replacing
 
 LOG = logging.getLogger("mercer.compile")
 

@@ -33,14 +33,13 @@ class Observations(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Observations":
         return Observations(*(take(field, rows) for field in self))
 
-    def blocks(self, size: int, seed: int, most: int | None = None) -> list["Observations"]:
-        """Random blocks of about `size` rows, to be taken as independent, and at `most` so many."""
+    def blocks(self, size: int, seed: int) -> list["Observations"]:
+        """Random blocks of about `size` rows, to be taken as independent."""
         count = max(round(len(self.Y) / size), 1)
         if count == 1:
             return [self]
         order = np.random.RandomState(seed).permutation(len(self.Y))
-        parts = np.array_split(order, count)[:most]
-        return [self.take(rows) for rows in parts]
+        return [self.take(rows) for rows in np.array_split(order, count)]
 
 
 def precise_gram(kernel: Kernel, X: Patterns) -> Operator:
@@ -69,6 +68,11 @@ class Evidence:
         self._solution = self.system.solve(root * rows.Y)
         self.misfit = float((root * rows.Y * self._solution).sum())
         self.log_determinant = self.system.log_determinant() - float(np.log(weights).sum())
+
+    @property
+    def coef(self) -> np.ndarray:
+        """A^-1 y."""
+        return self._root * self._solution
 
     def into_slopes(self, scale: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """W's lower triangle, and the derivative for each row's variance. It uses up the factor."""

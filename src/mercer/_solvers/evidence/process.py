@@ -5,17 +5,16 @@ import math
 import numpy as np
 
 from mercer._runtime.threads import in_parallel, serial_blas
-from mercer._solvers.evidence.likelihood import Evidence, Observations
+from mercer._solvers.evidence.likelihood import Evidence
+from mercer._solvers.evidence.readings import Pool, Readings
 from mercer.kernels._space import Space
 
 
-def log_likelihood(evidence: Evidence) -> float:
-    """That of all copies: each is the merged row, and the others lie exactly on it."""
+def log_likelihood(evidence: Evidence, pool: Pool) -> float:
+    """That of all the readings, given the evidence of their pooled rows."""
     count, outputs = evidence.rows.Y.shape
-    weights, noisy = evidence.rows.weights, evidence.variances > 0
-    copies = (weights - 1)[noisy] @ np.log(math.tau * evidence.variances[noisy])
-    volume = count * math.log(math.tau) + copies + np.log(weights[noisy]).sum()
-    return np.float64(-evidence.misfit - outputs * (evidence.log_determinant + volume)) / 2
+    volume = evidence.log_determinant + count * math.log(math.tau)
+    return np.float64(-evidence.misfit - outputs * volume) / 2 + pool.log_likelihood()
 
 
 class Likelihood:
@@ -24,21 +23,21 @@ class Likelihood:
     It is minus infinity where the covariance is not definite.
     """
 
-    def __init__(self, space: Space, blocks: list[Observations]) -> None:
+    def __init__(self, space: Space, blocks: list[Readings]) -> None:
         self.space, self.blocks = space, blocks
 
     def __call__(self, theta: np.ndarray, *, gradient: bool) -> tuple[float, np.ndarray]:
         kernel = self.space.at(theta)
 
-        def of_block(rows: Observations) -> tuple[float, np.ndarray]:
-            evidence = Evidence(kernel, rows)
-            value = log_likelihood(evidence)
+        def of_block(readings: Readings) -> tuple[float, np.ndarray]:
+            pool = Pool(readings, kernel)
+            evidence = Evidence(kernel, pool.rows)
+            value = log_likelihood(evidence, pool)
             if not gradient:
                 return value, np.zeros(len(theta))
-            W, on_white = evidence.into_slopes()
-            variances = np.where(evidence.variances > 0, evidence.variances, np.inf)
-            on_white -= rows.Y.shape[1] * (rows.weights - 1) / (2 * variances)
-            return value, self.space.gradient(theta, rows.X, W, on_white)
+            W, on_rows = evidence.into_slopes()
+            on_white = pool.on_white(on_rows, evidence.coef)
+            return value, self.space.gradient(theta, readings.X, W, on_white)
 
         try:
             if len(self.blocks) == 1:

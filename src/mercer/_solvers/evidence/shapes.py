@@ -12,8 +12,9 @@ import numpy as np
 from mercer._data.patterns import Patterns
 from mercer._runtime.threads import in_parallel, serial_blas
 from mercer._solvers.descent import Descent, Progress, descend, descend_tied, likelier
+from mercer._solvers.evidence.blocks import partition
 from mercer._solvers.evidence.likelihood import Evidence, Observations
-from mercer._solvers.evidence.starts import suited
+from mercer._solvers.evidence.starts import finer, suited
 from mercer.kernels import Kernel
 from mercer.kernels._process import white_noise
 from mercer.kernels._space import Space
@@ -96,7 +97,8 @@ class _Search:
         self, space: Space, rows: Observations, seed: int, tell: Progress, noise: float = 0.0
     ) -> None:
         self._space, self._tell, self._noise = space, tell, noise
-        self.blocks = rows.blocks(BLOCK_ROWS, seed, MOST_BLOCKS)
+        parts = partition(space.at(space.start), rows.X, BLOCK_ROWS, seed, MOST_BLOCKS)
+        self.blocks = [rows.take(part) for part in parts]
         self.trial_rows = self.blocks[0].take(slice(_TRIAL_ROWS))
         self._has_white = bool(white_noise(space.at(space.start), self.trial_rows.X).any())
 
@@ -121,6 +123,17 @@ class _Search:
         values = [self._profile([rows], theta)(p, gradient=False)[0] for p in points]
         return min(values), points[int(np.argmin(values))]
 
+    def best(self, starts: list[np.ndarray]) -> Descent:
+        """The best of the descents from each start, and from any that shows finer detail."""
+        found = min((self.descent([theta]) for theta in starts), key=lambda found: found.value)
+
+        def likelihood(theta: np.ndarray) -> float:
+            return -self.with_noise(theta, self.trial_rows)[0]
+
+        for theta in finer(self._space, self.trial_rows.X, likelihood, likelihood(found.point)):
+            found = min(found, self.descent([theta]), key=lambda found: found.value)
+        return found
+
     def descent(self, starts: list[np.ndarray], *, tied: bool = False) -> Descent:
         """From the likeliest of some thetas."""
         tried = (self.with_noise(theta, self.blocks[0]) for theta in starts)
@@ -138,24 +151,30 @@ def best_shape(space: Space, rows: Observations, seed: int, tell: Progress) -> D
     """The best theta, from the space's start or from one that suits the data."""
     search = _Search(space, rows, seed, tell)
     with serial_blas():
-        other = suited(
+        others = suited(
             space, search.trial_rows.X, lambda t: -search.with_noise(t, search.trial_rows)[0]
         )
-        starts = [space.start] if (other == space.start).all() else [space.start, other]
-        return min((search.descent([theta]) for theta in starts), key=lambda found: found.value)
+        return search.best([space.start, *others])
 
 
 def best_widths(
-    space: Space, rows: Observations, seed: int, tell: Progress, noise: float
+    space: Space,
+    rows: Observations,
+    seed: int,
+    tell: Progress,
+    starts: list[np.ndarray],
+    noise: float,
 ) -> Descent:
-    """The best width for each feature, from a start that balances them.
+    """The best width for each feature, from the best of some `starts` that balance them.
 
     They stay tied unless each gains 1 by parting, which is Akaike's criterion. Tied widths may also
     be equal, since the features' own units may be the best guide, as those of pixels are.
     """
     search = _Search(space, rows, seed, tell, noise)
-    equal = np.full(len(space.start), -np.log(np.exp(-space.start).mean()))
-    starts = [theta + np.log(factor) for theta in (space.start, equal) for factor in _FACTORS]
+    equal = [np.full(len(theta), -np.log(np.exp(-theta).mean())) for theta in starts]
+    multiples = [theta + np.log(factor) for theta in starts + equal for factor in _FACTORS]
     with serial_blas():
-        tied, free = search.descent(starts, tied=True), search.descent([space.start])
-    return likelier(tied, free, len(equal) - 1, sum(len(block.Y) for block in search.blocks))
+        tied = search.descent(multiples, tied=True)
+        free = search.best(starts)
+    count = sum(len(block.Y) for block in search.blocks)
+    return likelier(tied, free, len(space.start) - 1, count)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mercer._data.patterns import Matrix, Patterns, column_spreads
+from mercer._data.strays import with_and_without_strays
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity, nodes
 from mercer._operators.parameters import Weights
@@ -14,6 +15,8 @@ from mercer.kernels._space import Space
 _SHIFTS = np.log(10.0) * np.outer(np.append(np.arange(1, 8), np.arange(8, 31, 2)), [1, -1]).ravel()
 # A move must gain this much log likelihood.
 _LEAST_GAIN = 1.0
+# The factors by which a search for fine detail multiplies a distance, and what that must gain.
+_NARROWINGS, _CLEAR_GAIN = 16.0 ** np.arange(1, 6), 10.0
 
 
 def balancing(kind: str | None, X: Matrix) -> np.ndarray:
@@ -23,13 +26,43 @@ def balancing(kind: str | None, X: Matrix) -> np.ndarray:
     return 1 / (terms * max(np.count_nonzero(spreads), 1))
 
 
-def suited(space: Space, X: Patterns, likelihood: Callable[[np.ndarray], float]) -> np.ndarray:
-    """The start, with each width at the data's scale, and the rest at their best powers of ten.
+def suited(
+    space: Space, X: Patterns, likelihood: Callable[[np.ndarray], float]
+) -> list[np.ndarray]:
+    """New starts, with each width at the data's scale, and the rest at their best powers of ten.
+
+    There are two if stray values make that scale doubtful.
+    """
+    given, tamed = (dict(_widths(space, X, choice)) for choice in (0, -1))
+    differ = any((given[name] != tamed[name]).any() for name in given)
+    starts = [_scanned(space, own, likelihood) for own in ([given, tamed] if differ else [given])]
+    return [start for start in starts if (start != space.start).any()]
+
+
+def finer(
+    space: Space, X: Patterns, likelihood: Callable[[np.ndarray], float], to_beat: float
+) -> list[np.ndarray]:
+    """A start with far narrower widths than the data's scale, if it is clearly the likelier.
+
+    From a wide start, fine detail looks like noise, and no gradient leads to it.
+    """
+    narrowed = (dict(_widths(space, X, -1, factor)) for factor in _NARROWINGS)
+    starts = [_scanned(space, widths, likelihood) for widths in narrowed if widths]
+    values = [likelihood(start) for start in starts]
+    return (
+        [starts[int(np.argmax(values))]] if starts and max(values) > to_beat + _CLEAR_GAIN else []
+    )
+
+
+def _scanned(
+    space: Space, widths: dict[str, np.ndarray], likelihood: Callable[[np.ndarray], float]
+) -> np.ndarray:
+    """The start with these widths, and with the other parameters at their best powers of ten.
 
     Widths are not judged by the log `likelihood`: among many idle features, none gains at first. A
     period is left alone, because its likelihood has many peaks and the user's guess picks one.
     """
-    best, widths = space.start.copy(), dict(_widths(space, X))
+    best = space.start.copy()
     for axis in space.axes:
         best[axis.places] = widths.get(axis.name, best[axis.places])
     best = best.clip(*space.bounds.T)
@@ -47,13 +80,18 @@ def suited(space: Space, X: Patterns, likelihood: Callable[[np.ndarray], float])
     return best
 
 
-def _widths(space: Space, X: Patterns) -> Iterator[tuple[str, np.ndarray]]:
-    """Each width's name, and the coordinates at which its quantity is typically about 1."""
+def _widths(
+    space: Space, X: Patterns, choice: int, size: float = 1.0
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each width's name, and the coordinates at which its quantity typically has that `size`.
+
+    A `choice` of 0 counts any stray values, and one of -1 does not.
+    """
     axes = {axis.name: axis for axis in space.axes}
     for node in nodes(space.at(space.start, traced=True)._formula()):
         if isinstance(node, Quantity) and (weights := node.weights or _single_width(node)):
             axis, seen = axes[weights.parameter], Embedded(node, X).matrices[id(node)]
-            factors = balancing(node.kind, seen)
+            factors = size * balancing(node.kind, with_and_without_strays(seen)[choice])
             if node.weights:  # The features have been scaled by the start.
                 changes = np.log(np.where(factors > 0, factors, 1.0)[axis.value != 0])
                 yield axis.name, space.start[axis.places] + changes / weights.power

@@ -58,6 +58,8 @@ class Patches(Value):
         count, guides = len(self.shared), self.normals.shape[1]
         is_tree = len(self.cuts) == count - 1 and count.bit_count() == 1
         require(is_tree and guides <= len(self.landmarks), "the patches do not form a tree")
+        lengths = np.linalg.norm(self.normals, axis=1)
+        require(not guides or np.allclose(lengths, 1), "a cut between patches is misshapen")
 
     @lazy
     def members(self) -> list[np.ndarray]:

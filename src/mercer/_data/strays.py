@@ -1,0 +1,50 @@
+"""Values far from all the others in their column, such as 999 for "not measured"."""
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Matrix, column_spreads, dense
+
+# A column's core lacks this share of its distinct values at each end.
+_TAIL = 0.1
+# A stray lies further from the core than this many times the core's width.
+_FENCE = 3
+# Strays matter if they multiply their column's standard deviation by this much.
+_INFLATION = 2
+# A sparse matrix of more cells than this is left as it is.
+_MOST_CELLS = 10**7
+
+
+def with_and_without_strays(X: Matrix) -> list[Matrix]:
+    """X, and if strays set the spread of any column, X with a middle value in their place.
+
+    Only the targets can tell a placeholder from a rare value that matters, so callers try both.
+    """
+    if sparse.issparse(X) and X.shape[0] * X.shape[1] > _MOST_CELLS:
+        return [X]
+    given = dense(X)
+    tamed = np.column_stack([_without_strays(column) for column in given.T])
+    with np.errstate(all="ignore"):
+        inflated = column_spreads(given) > _INFLATION * column_spreads(tamed)
+    return [X, np.where(inflated, tamed, given)] if inflated.any() else [X]
+
+
+def _without_strays(column: np.ndarray) -> np.ndarray:
+    """One column, with a middle value in place of each stray."""
+    values = np.unique(column)  # So a placeholder counts once, however many rows have it.
+    tail = max(int(_TAIL * len(values)), 1)
+    if len(values) < 2 * tail + 2:
+        return column
+    low, high = values[tail], values[-1 - tail]
+    with np.errstate(over="ignore"):
+        is_stray = np.abs(column - column.clip(low, high)) > _FENCE * (high - low)
+    return np.where(is_stray, values[len(values) // 2], column)
+
+
+def limits_within_strays(column: np.ndarray) -> np.ndarray | None:
+    """A low and a high to draw a column's strays in to, if a wide gap sets them all apart."""
+    ordinary = _without_strays(column)
+    low, high = ordinary.min(), ordinary.max()
+    limits, strays = np.array([2 * low - high, 2 * high - low]), column[column != ordinary]
+    are_apart = len(strays) and (strays != strays.clip(*limits)).all()
+    return limits if are_apart else None

@@ -1,0 +1,162 @@
+"""Running a new graph beside its model, so that one which answers otherwise is never returned."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from mercer._data.patterns import dense, spaced_rows
+from mercer._estimators.functions import Function
+from mercer._records.storable import Storable, record_of
+from mercer._rkhs.expansion import KernelExpansion
+from mercer._runtime.batches import batches
+from mercer._tables import cells
+from mercer._tables.coders import ColumnCoder, SparseCoder
+from mercer._tables.model import TableModel
+from mercer.onnx._graph import NotExportable
+
+# The rows that are tried, and those in one run, which holds numbers for each stored row too.
+_ROWS, _BATCH = 256, 16
+# The error that a value may have, as a share of the largest.
+_TOLERANCE = 1e-5
+# Rounding may decide a tie either way, so this share of the rows may differ.
+_TIES = 0.01
+
+#: Rows as the model takes them, and as the graph does.
+_Probe = tuple[Any, dict[str, np.ndarray]]
+
+
+def require_agreement(model: Any, graph: onnx.ModelProto) -> None:
+    """Raise `NotExportable` unless the graph loads, and answers as the model does."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+    except Exception as error:  # Its errors have no common base.
+        raise NotExportable(f"onnxruntime cannot load its graph ({error!s:.200})") from None
+    names = [output.name for output in session.get_outputs()]
+    for rows, inputs in _probes(model, graph):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = _answers(model, rows, names)
+        except ValueError:  # These made-up rows are none that the model takes.
+            continue
+        parts = batches(rows.shape[0], _BATCH)
+        runs = [session.run(None, {key: X[part] for key, X in inputs.items()}) for part in parts]
+        for name, found in zip(names, map(np.concatenate, zip(*runs, strict=True)), strict=True):
+            if name in expected and (share := _share_unlike(found, expected[name])) > _TIES:
+                raise NotExportable(f"its graph gives another {name!r} for {share:.0%} of rows")
+
+
+def _answers(model: Any, rows: Any, names: list[str]) -> dict[str, np.ndarray]:
+    """The model's own values for the first output, and for any probabilities."""
+    if isinstance(model, KernelExpansion):
+        return {names[0]: model(rows)}
+    if hasattr(model, "predict"):
+        answers = {names[0]: model.predict(rows)}
+    elif hasattr(model, "transform"):
+        answers = {names[0]: dense(model.transform(rows))}
+    elif isinstance(model, Pipeline):
+        return _answers(model[-1], model[:-1].transform(rows) if len(model) > 1 else rows, names)
+    else:
+        answers = {names[0]: model.kneighbors(rows)[0]}
+    has_chances = is_classifier(model) if hasattr(model, "fit") else "probabilities" in names
+    if has_chances and hasattr(model, "predict_proba") and names[1].startswith("probabilities"):
+        answers[names[1]] = model.predict_proba(rows)
+    return answers
+
+
+def _share_unlike(found: np.ndarray, expected: np.ndarray) -> float:
+    expected = np.asarray(expected)
+    if found.size != expected.size:
+        return 1.0
+    expected = expected.reshape(found.shape)
+    if found.dtype.kind == "O":
+        same = found == expected.astype(str)
+    else:
+        expected = expected.astype(float)
+        error = _TOLERANCE * np.abs(np.nan_to_num(expected)).max() + 1e-9
+        same = np.isclose(found, expected, 0, error, equal_nan=True)
+    return float(1 - same.reshape(len(same), -1).all(axis=1).mean())
+
+
+def _probes(model: Any, graph: onnx.ModelProto) -> Iterator[_Probe]:
+    table = getattr(model, "model_", model)
+    if isinstance(table, TableModel):
+        yield _of_table(table)
+        return
+    width = graph.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    for X in _matrices(model, width):
+        columns = getattr(model, "feature_names_in_", None)
+        yield X if columns is None else pd.DataFrame(X, columns=columns), {"X": X}
+
+
+def _of_table(model: TableModel) -> _Probe:
+    """Some of the rows that it keeps for its explanations."""
+    table = record_of(model)
+    if isinstance(coder := table.coder, SparseCoder):
+        X = np.zeros((table.typical.shape[0], coder.width))
+        X[:, coder.used] = dense(table.typical) / coder.scales
+        return sparse.csr_array(X), {"X": X}
+    assert isinstance(coder, ColumnCoder)
+    rows, inputs = spaced_rows(table.examples, _ROWS), {}
+    for column in coder.used:
+        own = rows[column.name]
+        values = own.to_numpy(object)
+        if column.kind == "numeric":
+            values = cells.numbers(own, coder.missing, column.notation)[0]
+        inputs[column.name] = values[:, None]
+    rows = rows.copy()
+    rows.attrs = {"layout": None}  # Their decimal marks are already points.
+    return rows, inputs
+
+
+def _matrices(model: Any, width: int) -> Iterator[np.ndarray]:
+    """Rows near those that the model stores. A pipeline also gets rows that suit its first step."""
+    random = np.random.default_rng(0)
+    is_pipeline = isinstance(model, Pipeline)
+    stored = _stored_rows(model[-1] if is_pipeline else model)
+    if stored is not None and is_pipeline and len(model) > 1:
+        with (
+            contextlib.suppress(AttributeError, ValueError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield _between(np.asarray(model[:-1].inverse_transform(stored), float), random)
+    elif stored is not None and stored.shape[1] == width:
+        yield _between(stored, random)
+        return
+    first = model[0] if is_pipeline else model
+    centre = next(
+        (vars(first)[key] for key in ("mean_", "statistics_") if key in vars(first)), None
+    )
+    spread = vars(first).get("scale_") if "mean_" in vars(first) else None
+    X = random.normal(size=(_ROWS, width)) * (1.0 if spread is None else spread)
+    X += 0.0 if centre is None else np.nan_to_num(centre)
+    yield np.where(random.random(X.shape) < 0.1, np.nan, X) if "statistics_" in vars(first) else X
+    yield random.random((_ROWS, width))
+
+
+def _stored_rows(model: object) -> np.ndarray | None:
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, Storable):
+        return None
+    fit = record_of(model)
+    X = fit.function_.centers if isinstance(fit, Function) else getattr(fit, "X", None)
+    X = model.centers if isinstance(model, KernelExpansion) else X
+    if X is None or X.ndim != 2 or not X.shape[0]:
+        return None
+    return np.asarray(dense(spaced_rows(X, _ROWS)), float)
+
+
+def _between(X: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Rows a little way from those of X, since a stored row itself often lies on a boundary."""
+    start, end = X[random.integers(len(X), size=(2, _ROWS))]
+    return start + 0.01 * (end - start)
