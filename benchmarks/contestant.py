@@ -40,21 +40,11 @@ def peak_megabytes() -> float | None:
     return int(found[1]) / 1000 if found else None
 
 
-def start_compiled_code() -> None:
-    """Until a process has needed it, small jobs go through NumPy. `serving` times that."""
-    from mercer.kernels import Gaussian
-
-    Gaussian()([[0.0]])
-
-
 def main(name: str, who: str, path: str, repeats: str, enough: str) -> None:
     workload, data = WORKLOADS[name], pickle.loads(Path(path).read_bytes())
-    if who == "mercer":
-        start_compiled_code()
-    # mercer warms up on everything, since which code it compiles depends on the size.
     rows = slice(None, None, -(-data.X.shape[0] // workload.warm_up_rows))
     few = data._replace(X=data.X[rows], y=data.y[rows], X_test=data.X_test[: workload.warm_up_rows])
-    attempt(workload, who, data if who == "mercer" or workload.warms_on_all else few)
+    attempt(workload, who, data if workload.warms_on_all else few)
     runs: list[dict[str, float]] = []
     started = time.perf_counter()
     while not runs or (

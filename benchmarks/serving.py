@@ -1,7 +1,6 @@
 """What it takes to serve a model: a new process, the file, and one row at a time."""
 
 import argparse
-import os
 import pickle
 import statistics
 import subprocess
@@ -32,16 +31,13 @@ ROW = "import numpy; X, y = map(numpy.load, ['X.npy', 'y.npy']); "
 PROCESSES = {
     "load": ROW + "import mercer; mercer.load('model.mercer').predict(X[:1])",
     "their load": ROW + "import pickle; pickle.load(open('model.pickle', 'rb')).predict(X[:1])",
-    "fit": ROW + "import mercer; mercer.SVC(C=10, gamma={}).fit(X, y)",
-    "their fit": ROW + "import sklearn.svm; sklearn.svm.SVC(C=10, gamma={}).fit(X, y)",
 }
 
 
-def process(code: str, folder: Path, cache: str) -> float:
+def process(code: str, folder: Path) -> float:
     """The seconds from a new interpreter's start to its end."""
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / cache)}
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
     return time.perf_counter() - start
 
 
@@ -53,17 +49,11 @@ def cold_start(name: str, data: Path, folder: Path) -> list[str]:
     mercer.save(mercer.SVC(C=10, gamma=gamma).fit(X, y), ours := folder / "model.mercer")
     theirs = folder / "model.pickle"
     theirs.write_bytes(pickle.dumps(svm.SVC(C=10, gamma=gamma).fit(X, y)))
-    turns = [
-        [process(PROCESSES[k], folder, "empty") for k in ("load", "their load")] for _ in range(9)
-    ]
+    turns = [[process(PROCESSES[k], folder) for k in ("load", "their load")] for _ in range(9)]
     loads, sizes = np.median(turns, axis=0), [path.stat().st_size / 1e3 for path in (ours, theirs)]
-    fits = [
-        process(PROCESSES[k].format(gamma), folder, "filled") for k in ("fit", "fit", "their fit")
-    ]
     return [
         *(f"{seconds:.2f}" for seconds in (*loads, loads[0] / loads[1])),
         *(f"{sizes[0]:,.0f}", f"{sizes[1]:,.0f}", f"{sizes[0] / sizes[1]:.2f}"),
-        *(f"{seconds:.1f}" for seconds in fits),
     ]
 
 
@@ -138,7 +128,7 @@ def main() -> None:
             return [name, *cold_start(name, data, Path(folder))]
 
     header = ["SVC on", "Load and predict, s", "scikit-learn", "Ratio", "File, kB", "Pickle"]
-    show([*header, "Ratio", "First fit, s", "Compiled", "scikit-learn"], map(cold, SVMS))
+    show([*header, "Ratio"], map(cold, SVMS))
     header = ["Model", "onnxruntime, µs", "mercer, µs", "Largest difference", "Other labels", "MB"]
     show(header, ([name, *one_row(*case)] for name, case in exported(data).items()))
 

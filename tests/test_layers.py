@@ -63,3 +63,13 @@ def test_help_loads_no_numerical_library():
         "import sys, mercer._cli; print({'numpy', 'numba', 'sklearn', 'pandas'} & {*sys.modules})"
     )
     assert run_python(code) == "set()"
+
+
+def test_a_fit_needs_no_compiler():
+    printed = run_python("""
+        import sys
+        sys.modules.update(numba=None, llvmlite=None)
+        import mercer
+        print(mercer.SVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1]).predict([[5]]))
+    """)
+    assert printed == "[1]"

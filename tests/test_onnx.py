@@ -199,6 +199,7 @@ REFUSED = {
     ),
     "TableModel-dates": "'stamp'",
     "TableModel-text": "'review'",
+    "SVC-scaled": "skl2onnx cannot convert it",
     "kernels": "none of mercer's models",
     **dict.fromkeys(
         ["TableModel", "TableClassifier", "TableModel-blend"], r"'day' \(date\), 'note' \(text\)"

@@ -6,13 +6,12 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mercer._operators.cpu.distances import DistanceOperator
+from mercer._operators.cpu.reductions import Store, reduce_tiles
 from mercer._operators.formula import Quantity
-from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
 from mercer._operators.plain import PlainOperator
-from mercer._operators.source import fill
 from mercer._operators.stored import MatrixOperator
-from mercer._runtime.compiler import compiled
+from mercer._runtime import crew
 from mercer.kernels import Gaussian, Laplacian, Linear, Pairwise, Polynomial
 
 RANDOM = np.random.default_rng(0)
@@ -36,8 +35,8 @@ def normalised(A, B):
     return (dot(A, B) + np.exp(-0.2 * cdist(A, B, "cityblock"))) / np.sqrt(own)
 
 
-def of_kernel(kernel, form=np.asarray, make=make_operator):
-    return lambda: kernel._operator(form(X), make), form
+def of_kernel(kernel, form=np.asarray, make=None):
+    return lambda: make(kernel._formula(), form(X)) if make else kernel._operator(form(X)), form
 
 
 NORMALISED = (Linear() + Laplacian(0.2)).normalized()
@@ -162,9 +161,16 @@ def test_the_weight_vector(case):
         assert_close(operator, operator.weight_vector(coef), X[SUBSET].T @ coef)
 
 
-@compiled
-def read(source, rows, cols, out, slots):
-    fill(source, rows, cols, out, slots, len(slots))
+def read(source, rows, cols):
+    """What `fill` does in compiled code."""
+    if source.matrix.size:
+        return source.matrix[np.ix_(rows, cols)]
+    plan, streamed, packed, space, counter, idle = source.tiles
+    job = Store(np.zeros((len(rows), len(cols))), np.arange(len(rows)), 0)
+    crew.run(
+        reduce_tiles, (plan, streamed, rows, packed, cols, space, counter, job, idle, False), 1
+    )
+    return job.out
 
 
 def test_a_source_gives_compiled_code_the_same_values(pair):
@@ -172,9 +178,9 @@ def test_a_source_gives_compiled_code_the_same_values(pair):
     if not operator.has_source:
         assert operator.dtype == np.float32 or isinstance(operator, PlainOperator)
         return
-    source, out = operator.source(), np.zeros((4, 4 + len(COLS)))
-    read(source, source.rows[ROWS], source.cols[COLS], out, np.arange(4))
-    assert_close(operator, out, np.hstack([np.zeros((4, 4)), K[np.ix_(ROWS, COLS)]]))
+    source = operator.source()
+    found = read(source, source.rows[ROWS], source.cols[COLS])
+    assert_close(operator, found, K[np.ix_(ROWS, COLS)])
 
 
 def test_a_polynomial_with_few_monomials_goes_through_its_features():

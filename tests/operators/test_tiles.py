@@ -11,54 +11,51 @@ from support import seeds
 
 from mercer._data.ordering import row_ranks
 from mercer._data.patterns import as_matrix
-from mercer._operators.cpu import layout
+from mercer._operators.cpu import layout, tiles
 from mercer._operators.cpu.bounds import EXP2_ERROR
+from mercer._operators.cpu.program import Program
+from mercer._operators.cpu.sides import Side
 from mercer._operators.cpu.tiled import TiledOperator
+from mercer._operators.embedded import Embedded
 from mercer._operators.stored import MatrixOperator, RowCache
 from mercer._runtime import costs
-from mercer._runtime.compiler import compiled
-from mercer._runtime.elementary import exp2, log2
-from mercer._runtime.simd import load_panel, panel_lanes, store
-from mercer._runtime.target import register_file
 from mercer._runtime.threads import _pool_at_most, limited
+from mercer._spatial import kd_tree
 from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
 
 
-@compiled
-def powers_of_two(x):
-    for at in range(0, len(x), panel_lanes(x)):
-        store(x, at, exp2(load_panel(x, at)))
-
-
-@compiled
-def logarithms(x):
-    for at in range(0, len(x), panel_lanes(x)):
-        store(x, at, log2(load_panel(x, at)))
+def powers_of_two(x, dtype, shift=0.0):
+    """2^(x + shift), by the tiles' own instruction, on the products of x with 1."""
+    leaf = Linear()._formula()
+    program = Program([leaf], np.array([[tiles.EXP2, 0, 0, 0]]), np.array([[1.0, shift]]), 1)
+    operator = TiledOperator(program, Embedded(leaf, np.append(x, 1.0)[:, None]))
+    if dtype == np.float32:
+        side = Side(operator.col_side.data, program, operator.terms, dtype)
+        operator = operator._in_float32(operator.terms, side)
+    return operator.block(np.array([len(x)]), np.arange(len(x)))[0]
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 120), (np.float64, 1000)])
 def test_exp_is_accurate_and_handles_the_ends(dtype, limit):
-    x = np.linspace(-limit, limit, 4096).astype(dtype)
-    x[:7] = [0, -np.inf, -1e30, -2 * limit, np.nan, 2 * limit, np.inf]
-    result = x.copy()
-    powers_of_two(result)
-    np.testing.assert_array_equal(result[:7], [1, 0, 0, 0, np.nan, np.inf, np.inf])
-    exact = np.exp2(x[7:].astype(float))
-    np.testing.assert_allclose(result[7:], exact, rtol=5 * np.finfo(dtype).eps)
+    x = np.linspace(-limit, limit, 4096).astype(dtype).astype(float)
+    np.testing.assert_allclose(powers_of_two(x, dtype), np.exp2(x), rtol=5 * np.finfo(dtype).eps)
+    ends = 0, -np.inf, -1e30, -2 * limit, np.nan, 2 * limit, np.inf
+    found = [powers_of_two([0.0], dtype, end)[0] for end in ends]
+    np.testing.assert_array_equal(found, [1, 0, 0, 0, np.nan, np.inf, np.inf])
 
 
 def test_the_bound_on_float32_rests_on_the_true_error_of_exp():
-    x = np.linspace(-1, 0, 1 << 22).astype(np.float32)
-    result = x.copy()
-    powers_of_two(result)
-    assert np.abs(result / np.exp2(x.astype(float)) - 1).max() < 0.9 * EXP2_ERROR * 2.0**-24
+    x = np.linspace(-1, 0, 1 << 22).astype(np.float32).astype(float)
+    errors = powers_of_two(x, np.float32) / np.exp2(x) - 1
+    assert np.abs(errors).max() < 0.9 * EXP2_ERROR * 2.0**-24
 
 
 def test_log_is_accurate():
+    """A tree takes a power that is not whole through the logarithm."""
     x = np.append(np.geomspace(1e-300, 1e300, 2048), np.linspace(0.5, 2, 2048))
-    result = x.copy()
-    logarithms(result)
-    np.testing.assert_allclose(result, np.log2(x), rtol=1e-15)
+    norm = kd_tree.Norm(kd_tree.POWERS, np.ones(1), 0.5)
+    found = kd_tree.block(kd_tree.build(np.zeros((1, 1)), norm.scales), norm, x[:, None])[:, 0]
+    assert (np.abs(found / np.sqrt(x) - 1) <= 1e-15 * (1 + np.abs(np.log(x)) / 2)).all()
 
 
 @pytest.mark.parametrize(("count", "width"), [(384, 3), (517, 70), (2300, 70)])
@@ -172,10 +169,3 @@ def test_rows_are_ranked_as_numpy_ranks_them(seed, shape, density):
     expected = np.unique(X, axis=0, return_inverse=True)[1].ravel()
     np.testing.assert_array_equal(row_ranks(X), expected)
     np.testing.assert_array_equal(row_ranks(sparse.csr_array(X)), expected)
-
-
-def test_register_files():
-    assert register_file("+avx,+avx2,+avx512f", "x86_64") == (64, 32)
-    assert register_file("+avx,+avx2,-avx512f", "x86_64") == (32, 16)
-    assert register_file("", "x86_64") == (16, 16)
-    assert register_file("+neon", "arm64") == (16, 32)

@@ -191,7 +191,8 @@ def test_a_fork_while_another_thread_compiles():
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
 @pytest.mark.parametrize(
-    "task, module", [("lambda: mercer.SVC", "mercer._runtime.compiler"), ("fit", "numba")]
+    "task, module",
+    [("lambda: mercer.SVC", "mercer._runtime.compiler"), ("fit", "mercer._runtime.crew")],
 )
 @pytest.mark.slow
 def test_a_fork_while_another_thread_imports(task, module):

@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _OWN = fit.demo, fit.fit, predict.predict, predict.explain, outliers.outliers, explore.explore
-for _command in *_OWN, info.info, deploy.export, deploy.compile:
+for _command in *_OWN, info.info, deploy.export:
     app.command()(_command)
 for _command in libsvm.svm_train, libsvm.svm_predict, libsvm.svm_scale:
     app.command(context_settings={"ignore_unknown_options": True})(_command)

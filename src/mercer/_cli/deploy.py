@@ -1,6 +1,5 @@
-"""mercer export and mercer compile."""
+"""mercer export."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -32,19 +31,3 @@ def export(
             shape = ", ".join(str(axis.dim_value or "rows") for axis in kind.shape.dim)
             terminal.say(f"{title + ':':<8}{value.name}  {name} [{shape}]")
     terminal.say_it_holds_rows(output)
-
-
-def compile() -> None:
-    """Fill the cache of machine code, so that no later fit waits for the compiler.
-
-    Run it in an image's build step. NUMBA_CACHE_DIR says where the cache is.
-    """
-    from mercer._cli.rehearsal import STAGES
-    from mercer._runtime.compiler import backend
-
-    folder = backend().cache.writable_folder()
-    with warnings.catch_warnings(action="ignore"):  # Nobody will use these fits.
-        for name, stage in STAGES.items():
-            terminal.note(f"Compiling for {name}")
-            stage()
-    terminal.say(f"The machine code for this CPU is in {folder}")

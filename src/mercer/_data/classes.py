@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._data.patterns import Symbolic
-from mercer._runtime import cold
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.signatures import In2, Out2
 from mercer._runtime.simd import peek, store
 
 
@@ -75,7 +75,7 @@ def pair_numbers(count: int) -> np.ndarray:
 
 
 @compiled
-def _tally(decisions: np.ndarray, votes: np.ndarray, confidence: np.ndarray) -> None:
+def _tally(decisions: In2[float], votes: Out2[float], confidence: Out2[float]) -> None:
     at, count = 0, votes.shape[1]
     for row in range(0, votes.size, count):
         for first in range(row, row + count):
@@ -100,8 +100,8 @@ def tally(decisions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The votes and summed decision values of 3 or more classes, from a column for each pair."""
     if decisions.shape[1] != count * (count - 1) // 2:
         raise ValueError(f"classes_ has {count} labels, which is not as many as were fitted.")
-    if isinstance(decisions, Symbolic) or cold.suits(2 * decisions.size, cold.IN_MEMORY):
+    if isinstance(decisions, Symbolic):
         return _tally_plainly(decisions, count)
     votes, confidence = np.zeros((2, len(decisions), count))
-    _tally(frozen(decisions, np.float64), votes, confidence)
+    _tally(decisions, votes, confidence)
     return votes, confidence

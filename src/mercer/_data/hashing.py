@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mercer._data.ordering import first_difference, flattened
+from mercer._data.ordering import Flattened, first_difference, flattened
 from mercer._data.patterns import Matrix
 from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.signatures import In1, Out1
 from mercer._runtime.simd import peek
 
 # Two odd multipliers that mix bits, and shifts that are unsigned so that Numba keeps the type.
@@ -26,7 +27,11 @@ def _hash(bits: np.ndarray, columns: np.ndarray, start: int, end: int) -> np.uin
 
 @compiled
 def _find_copies(
-    matrix: tuple, bits: np.ndarray, table: np.ndarray, hashes: np.ndarray, firsts: np.ndarray
+    matrix: Flattened,
+    bits: In1[np.uint64],
+    table: Out1[int],
+    hashes: Out1[np.uint64],
+    firsts: Out1[int],
 ) -> None:
     """Each row's hash and first copy. The `table` is probed linearly, and holds -1 where empty."""
     values, columns, starts = matrix

@@ -12,11 +12,14 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix
 from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.signatures import In1, Out1
 from mercer._runtime.simd import bitmask, load_panel, panel_lanes, peek
 from mercer._runtime.threads import checkpoint
 
 # For so few values, NumPy's own sort on several keys is quicker than preparing any other.
 _FEW = 2000
+
+Flattened = tuple[In1[float], In1[np.int32], In1[int]]
 
 
 @inlined
@@ -46,12 +49,12 @@ def first_difference(
 
 @compiled
 def _encode(
-    matrix: tuple,
+    matrix: Flattened,
     width: int,
-    rows: np.ndarray,
-    runs: np.ndarray,
-    keys: np.ndarray,
-    found: np.ndarray,
+    rows: In1[int],
+    runs: In1[int],
+    keys: Out1[int],
+    found: Out1[float],
 ) -> None:
     """Keys that rise with the rows, and are `width` in their run for one that equals its first."""
     first = 0
@@ -62,7 +65,7 @@ def _encode(
         found[at] = a
 
 
-def flattened(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def flattened(X: Matrix) -> Flattened:
     """The values, their columns and where each row starts. Dense rows have no columns."""
     if sparse.issparse(X):
         values, columns, starts = X.data, X.indices, X.indptr

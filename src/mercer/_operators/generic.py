@@ -1,6 +1,5 @@
 """The choice of an operator for a formula, and the one for what the tiles cannot do."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +12,6 @@ from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Formula, Quantity, is_explicit, nodes
 from mercer._operators.operator import Operator
 from mercer._operators.plain import PlainOperator
-
-#: Makes the operator of a formula among some patterns.
-Maker = Callable[[Formula, Patterns], Operator]
 
 
 def make_operator(formula: Formula, patterns: Patterns) -> Operator:

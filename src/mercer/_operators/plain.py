@@ -1,4 +1,4 @@
-"""The operator of any formula at all, in NumPy and SciPy alone. It compiles nothing."""
+"""The operator of any formula at all, in NumPy and SciPy alone."""
 
 import copy
 import functools
@@ -22,8 +22,6 @@ DISTANCES = {
     "squared_distance": ("sqeuclidean", np.square),
     "manhattan_distance": ("cityblock", np.abs),
 }
-# The cost, in dense features, of a sparse matrix's stored value, and of a string or a set.
-_OF_A_STORED_VALUE, _OF_AN_OBJECT = 30, 300
 
 
 class _Side(NamedTuple):
@@ -116,10 +114,3 @@ def quantities(kind: Kind, X: Matrix, Z: Matrix) -> np.ndarray:
         out[i] = np.bincount(owners, terms * ~np.isin(Z.indices, X.indices[own]), count)
         out[i] += in_dense_tiles(measure, X.data[None, own], Z[:, X.indices[own]])[0]
     return out
-
-
-def features_of(X: Patterns) -> float:
-    """Roughly how many features make a pair of these patterns as costly for a plain operator."""
-    if sparse.issparse(X):
-        return _OF_A_STORED_VALUE * X.nnz / max(X.shape[0], 1)
-    return X.shape[1] if X.ndim == 2 else _OF_AN_OBJECT

@@ -9,7 +9,7 @@ from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._runtime.compiler import frozen, inlined
-from mercer._runtime.linking import call, entry_point
+from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.simd import peek, store
 from mercer._runtime.target import PANEL_BYTES
 
@@ -18,14 +18,13 @@ COLUMNS_AT_ONCE = PANEL_BYTES // 8
 
 
 class _Tiles(NamedTuple):
-    """The address of `reduce_tiles`, and those of its arguments that every call shares."""
+    """Those arguments of `reduce_tiles` that every call shares."""
 
-    address: int
     plan: Plan
     streamed: Stored
     packed: Stored
     space: Workspace
-    counter: np.ndarray
+    counter: Out1[int]
     idle: Multiply
 
 
@@ -35,9 +34,9 @@ class Source(NamedTuple):
     `fill` takes positions in the data. The operator's own rows and columns are `rows` and `cols`.
     """
 
-    rows: np.ndarray
-    cols: np.ndarray
-    matrix: np.ndarray
+    rows: In1[int]
+    cols: In1[int]
+    matrix: In2[float]
     tiles: _Tiles
 
 
@@ -57,26 +56,19 @@ def fill(
             for j in range(len(cols)):
                 store(out, to + j, peek(row, peek(cols, j)))
     else:
-        address, plan, streamed, packed, space, counter, idle = source.tiles
+        plan, streamed, packed, space, counter, idle = source.tiles
         counter[0], job = 0, Store(out, slots, left)
-        call(address, (plan, streamed, rows, packed, cols, space, counter, job, idle, False, 0))
+        reduce_tiles(plan, streamed, rows, packed, cols, space, counter, job, idle, False, 0)
 
 
 @functools.cache
 def _no_tiles() -> _Tiles:
-    """Empty arrays of the types that real tiles have, so that all sources share machine code."""
+    """Empty arrays of the types that real tiles have."""
     table, values = np.empty((0, 0), np.int64), np.empty((0, 0))
     rows = Stored(*map(frozen, (np.empty(0), np.empty(0, np.uint32), table, values)))
     plan = Plan(table, np.empty(0), table, values)
     space = Workspace(values, np.empty((0, 0), np.uint32), np.empty((0, 0, 0)))
-    return _Tiles(0, plan, rows, rows, space, np.zeros(1, np.int64), idle_jobs(np.float64)[1])
-
-
-@functools.cache
-def _address() -> int:
-    _, plan, rows, _, space, index, _ = _no_tiles()
-    job = plan, rows, index, rows, index, space, index
-    return entry_point(reduce_tiles, *job, *idle_jobs(np.float64), False, 0)
+    return _Tiles(plan, rows, rows, space, np.zeros(1, np.int64), idle_jobs(np.float64)[1])
 
 
 def of_tiles(
@@ -88,9 +80,7 @@ def of_tiles(
     space: Workspace,
 ) -> Source:
     """The source of a float64 plan."""
-    tiles = _Tiles(
-        _address(), plan, streamed, packed, space, np.zeros(1, np.int64), _no_tiles().idle
-    )
+    tiles = _Tiles(plan, streamed, packed, space, np.zeros(1, np.int64), _no_tiles().idle)
     return Source(rows, cols, frozen(np.empty((0, 0))), tiles)
 
 

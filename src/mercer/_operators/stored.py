@@ -9,9 +9,10 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
 from mercer._operators.source import Source, of_matrix
-from mercer._runtime import cold, costs, crew
+from mercer._runtime import costs, crew
 from mercer._runtime.batches import batches
-from mercer._runtime.compiler import compiled, frozen, linked
+from mercer._runtime.compiler import compiled, frozen, precisions
+from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
 from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
 from mercer._runtime.threads import in_parallel
 
@@ -25,20 +26,21 @@ LARGEST_STORED = 12_000
 _SMALL = 1000
 
 
-@linked
+@precisions(np.float32, np.float64)
+@crew.shared
 def _combine(
-    matrix: np.ndarray,
-    rows: np.ndarray,
-    coef: np.ndarray,
-    out: np.ndarray,
-    counter: np.ndarray,
+    matrix: In2[Real],
+    rows: In1[int],
+    coef: In1[Real],
+    out: Out1[float],
+    counter: Out1[int],
     member: int,
-) -> int:
+) -> None:
     lanes, width = strip_lanes(matrix), matrix.shape[1]
     while True:
         left = claim(counter) * _SPAN
         if left >= len(out):
-            return left
+            return
         right = min(left + _SPAN, len(out))
         whole = right - (right - left) % lanes
         for top in range(0, len(rows), _ROWS_AT_ONCE):
@@ -56,15 +58,16 @@ def _combine(
 def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, width: int) -> np.ndarray:
     """coef @ matrix[rows, :width] in float64, without copying the rows."""
     out = np.zeros(width)
-    job = frozen(matrix), rows, frozen(coef, matrix.dtype), out, np.zeros(1, np.int64)
+    job = matrix, rows, frozen(coef, matrix.dtype), out, np.zeros(1, np.int64)
     threads = crew.size(min(len(rows) * width * costs.READ / costs.MEMBER, -(-width // _SPAN)))
-    crew.run(_combine, matrix.dtype, job, threads)
+    crew.run(_combine, job, threads)
     return out
 
 
+@precisions(np.float32, np.float64)
 @compiled
 def _gather(
-    matrix: np.ndarray, rows: np.ndarray, cols: np.ndarray, out: np.ndarray, slots: np.ndarray
+    matrix: In2[Real], rows: In1[int], cols: In1[int], out: Out2[Real], slots: In1[int]
 ) -> None:
     for i in range(len(rows)):
         source, target = matrix[rows[i]], out[slots[i]]
@@ -107,10 +110,7 @@ class MatrixOperator(Operator):
     def _block_into(
         self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
     ) -> None:
-        if cold.suits(len(rows) * len(cols), 0):
-            out[slots, : len(cols)] = self._matrix[np.ix_(rows, cols)]
-        else:
-            _gather(self._matrix, rows, cols, out, slots)
+        _gather(self._matrix, rows, cols, out, slots)
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         if self._symmetric and coef.shape[1:] in ((), (1,)):
@@ -169,9 +169,7 @@ class RowCache:
         if saving < 0 or (len(rows) == len(cols) and 3 * len(cached) < 2 * len(rows)):
             return operator.block_into(out, slots, rows, cols)  # Symmetry saves as much.
         parts = [cached[part] for part in batches(len(cached), 256)]
-        in_parallel(
-            lambda at: _gather(frozen(self._memory), places[at], cols, out, slots[at]), parts
-        )
+        in_parallel(lambda at: _gather(self._memory, places[at], cols, out, slots[at]), parts)
         operator.block_into(out, slots[places < 0], rows[places < 0], cols)
 
     def _admit(self, wanted: np.ndarray) -> None:

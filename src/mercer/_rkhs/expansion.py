@@ -20,7 +20,6 @@ from mercer._data.patterns import (
     take,
 )
 from mercer._operators.operator import Operator, finite
-from mercer._operators.queried import Queried
 from mercer._records.record import Fields, Record, record, stored
 from mercer._records.storable import Storable, record_of, with_record
 from mercer._rkhs.gradient import gradient_of
@@ -57,12 +56,8 @@ class Expansion(Record):
         return self.kernel._behind(self.centers)
 
     @lazy
-    def queried(self) -> Queried:
-        return Queried(self.kernel._operator, self.centers)
-
-    @property
     def operator(self) -> Operator:
-        return self.queried.tuned
+        return self.kernel._operator(self.centers)
 
     def reduced(
         self, X: Patterns, reduce: Reduce, shape: tuple = (), is_clear: IsClear | None = None
@@ -90,7 +85,7 @@ class Expansion(Record):
         count, centres = X.shape[0], self.coef.shape[0]
         if not (count and centres):
             return reduce(np.zeros((count, *self.coef.shape[1:])) + self.intercept)
-        K = self.queried.for_queries(count)
+        K = self.operator
         large = count >= _ROUGH_QUERIES and count * centres * K.cost > _ROUGH_WORK
         if not (is_clear and large) or self._cache.get("unclear"):
             return reduce(self._values(K, X))

@@ -1,38 +1,24 @@
-"""Functions that become machine code when they are first needed.
+"""Functions that become machine code when the package is built.
 
-Declaring one costs nothing and imports no compiler, so a process that runs none never loads Numba.
+Only the build imports Numba. When mercer runs, a compiled function is an entry in a library.
 """
 
 import functools
 import importlib
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mercer._runtime.forks import fork_waits_for
+from mercer._runtime import library
+from mercer._runtime.lazy import lazy
+from mercer._runtime.signatures import TupleType, conformed, resolved
 
 Function = Callable[..., Any]
 
-_importing = threading.RLock()
-fork_waits_for(_importing)
 
-
-@functools.cache
-def backend() -> Any:
-    """The package that holds Numba."""
-    with _importing:
-        return importlib.import_module("mercer._runtime.backend")
-
-
-def has_started() -> bool:
-    """Whether this process has needed machine code yet."""
-    return backend.cache_info().currsize > 0
-
-
-class _LazyModule:
-    """Stands for a module of the backend until one of its names is used."""
+class _BuildModule:
+    """Stands for a module that only the build has, until one of its names is used."""
 
     def __init__(self, module: str) -> None:
         self._module = module
@@ -40,83 +26,114 @@ class _LazyModule:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # Tools that inspect a module ask for these.
             raise AttributeError(name)
-        return getattr(getattr(backend(), self._module), name)
+        return getattr(importlib.import_module(self._module), name)
 
 
 if TYPE_CHECKING:
-    from mercer._runtime.backend import cgutils, ir, pipeline, types, vectors
+    from llvmlite import ir as ir
+    from numba import types as types
+    from numba.core import cgutils as cgutils
+
+    from mercer._runtime.build import frontend as frontend
+    from mercer._runtime.build import vectors as vectors
 else:
-    cgutils, ir, pipeline, types, vectors = map(
-        _LazyModule, ("cgutils", "ir", "pipeline", "types", "vectors")
-    )
+    ir, types, cgutils = map(_BuildModule, ("llvmlite.ir", "numba.types", "numba.core.cgutils"))
+    frontend = _BuildModule("mercer._runtime.build.frontend")
+    vectors = _BuildModule("mercer._runtime.build.vectors")
 
 
-class Declared:
-    """A function that Numba is told of at its first use. Python itself calls the `source`."""
+class Step:
+    """A part of compiled functions. `make` tells Numba of it. Python itself calls the `source`."""
 
     def __init__(self, source: Function, make: Callable[[], object]) -> None:
         self.source, self._make = source, make
-        self._made: Any = None
         functools.update_wrapper(self, source)
 
-    @property
-    def dispatcher(self) -> Any:
-        if self._made is None:
-            with pipeline.LOCK:
-                self._made = self._make() if self._made is None else self._made
-        return self._made
+    @lazy
+    def _made(self) -> object:
+        return self._make()
 
     @property
-    def _numba_type_(self) -> Any:
-        return pipeline.type_of(self.dispatcher)
+    def _numba_type_(self) -> object:
+        return frontend.type_of(self._made)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.source(*arguments)
 
 
-class Compiled(Declared):
-    """One whose machine code Python calls."""
+class Compiled(Step):
+    """A function in the library, with a signature for each precision among the `reals`.
+
+    Other compiled functions call it there too, so that it is compiled only once. One that has a
+    `leader` is shared among threads, as `crew.shared` describes.
+    """
+
+    def __init__(self, source: Function) -> None:
+        super().__init__(source, lambda: frontend.link_to(self))
+        self.symbol = f"{source.__module__}.{source.__name__}".replace(".", "_")
+        self.result: type | None = source.__annotations__["return"]
+        self.reals: tuple[type, ...] = (np.float64,)
+        self.leader: Compiled | None = None
+
+    def parameters(self, real: type) -> TupleType:
+        declared = self.source.__annotations__.items()
+        return TupleType({name: resolved(own, real) for name, own in declared if name != "return"})
+
+    def arguments(self, real: type) -> TupleType:
+        """What Python passes. For a shared function that is a team, and then all but the member."""
+        parts = [*self.parameters(real).parts.items()]
+        if self.leader:
+            parts = [("team", self.leader.parameters(real).parts["team"]), *parts[:-1]]
+        return TupleType(dict(parts))
+
+    @lazy
+    def _entry(self) -> Function:
+        return library.entry(self.symbol, self.result)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.dispatcher(*arguments)
+        """The entry checks the arguments, and then runs without the GIL."""
+        try:
+            return self._entry(library.PYTHON, arguments)
+        except library.Mismatch:
+            return self._entry(library.PYTHON, self._conformed(arguments))
+
+    def _conformed(self, arguments: tuple) -> object:
+        faults = []
+        for real in self.reals:
+            try:
+                return conformed(self.arguments(real), arguments, self.source.__name__)
+            except TypeError as fault:
+                faults.append(str(fault))
+        raise TypeError(" Or: ".join(dict.fromkeys(faults))) from None
 
 
 def compiled(function: Function) -> Compiled:
-    """A function that Python calls. It releases the GIL and is cached on disk.
-
-    It may be one that is also `inlined`.
-    """
-    source = function.source if isinstance(function, Declared) else function
-    return Compiled(source, lambda: pipeline.cached(source, nogil=True))
+    """A function whose annotations are its signature. It may be one that is also `inlined`."""
+    return Compiled(function.source if isinstance(function, Step) else function)
 
 
-def linked(function: Callable[..., int]) -> Declared:
-    """A function that is called only at its `entry_point`. It is cached on disk."""
-    return Declared(function, lambda: pipeline.cached(function, no_cpython_wrapper=True))
+def precisions(*reals: type) -> Callable[[Compiled], Compiled]:
+    """Compile a function for each of these meanings of `Real`, in place of float64 alone."""
+
+    def declare(function: Compiled) -> Compiled:
+        function.reals = reals
+        return function
+
+    return declare
 
 
-def inlined(function: Function) -> Declared:
-    """A step of compiled functions."""
-    return Declared(function, lambda: pipeline.step(function))
+def inlined(function: Function) -> Step:
+    """A step that is copied into its callers, for whichever types they give it."""
+    return Step(function, lambda: frontend.step(function))
 
 
-def intrinsic(definition: Function) -> Declared:
+def intrinsic(definition: Function) -> Step:
     """A step in LLVM's own terms. From its arguments' types, `definition` gives an `Intrinsic`."""
-    return Declared(definition, lambda: pipeline.primitive(definition))
-
-
-def in_python(source: Function) -> Callable[[Declared], Declared]:
-    """Give an intrinsic the meaning that it has when its caller is interpreted."""
-
-    def with_source(declared: Declared) -> Declared:
-        declared.source = source
-        return declared
-
-    return with_source
+    return Step(definition, lambda: frontend.primitive(definition))
 
 
 def frozen(array: Any, dtype: Any = None) -> np.ndarray:
-    """A read-only C-ordered view, so that writable and read-only inputs share machine code."""
+    """A read-only C-ordered view, for an array that compiled code will read many times."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view

@@ -6,15 +6,16 @@ a job the helpers watch a *board* for a few milliseconds before they go back to 
 
 import ctypes
 import sys
+from typing import NamedTuple
 
-import numpy as np
-
-from mercer._runtime.compiler import Declared, compiled
-from mercer._runtime.linking import add, call_plain, closure, entry_point, exchange
+from mercer._runtime.atomics import add, call, exchange
+from mercer._runtime.compiler import Compiled, Function, compiled
+from mercer._runtime.signatures import Out1
 from mercer._runtime.threads import DISMISSALS, allowance, watchers
 
-# The board: how many more may join the job, how many have finished it, and its `closure`.
-_SEATS, _FINISHED, _FUNCTION, _ARGUMENT = range(DISMISSALS + 1, DISMISSALS + 5)
+# The board: how many more may join the job, how many have finished it and how many of those failed,
+# and the job as a C function with its first argument.
+_SEATS, _FINISHED, _FAILED, _FUNCTION, _ARGUMENT = range(DISMISSALS + 1, DISMISSALS + 6)
 # How often a helper looks before it leaves. Each look takes a few tenths of a microsecond.
 _LOOKS = 10_000
 
@@ -24,37 +25,50 @@ if sys.platform == "win32":
 else:
     _YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
-_addresses: dict[tuple, int] = {}
+
+class _Team(NamedTuple):
+    """The board, the most helpers that may join, and the address of `_YIELD`."""
+
+    board: Out1[int]
+    helpers: int
+    pause: int
 
 
 @compiled
-def _watch(board: np.ndarray, dismissals: int, pause: int) -> None:
+def _watch(board: Out1[int], dismissals: int, pause: int) -> None:
     """A helper's loop: join each job that has a seat left, until none comes or it is dismissed."""
     looks = 0
     while looks < _LOOKS and board[DISMISSALS] == dismissals:
         seat = add(board, _SEATS, -1) if board[_SEATS] > 0 else 0
         if seat > 0:
-            call_plain(board[_FUNCTION], board[_ARGUMENT], seat)
+            add(board, _FAILED, call(board[_FUNCTION], board[_ARGUMENT], seat))
             add(board, _FINISHED, 1)
         looks = 0 if seat > 0 else looks + 1
-        call_plain(pause, 0, 0)
+        call(pause, 0, 0)
 
 
 @compiled
-def _lead(board: np.ndarray, helpers: int, pause: int, address: int, job: tuple) -> None:
+def _lead(team: _Team, function: int, argument: int) -> None:
     """Post a job, work on it as member 0, and wait for those helpers that joined it."""
-    function, argument = closure(address, job)
-    board[_FUNCTION], board[_ARGUMENT], board[_FINISHED] = function, argument, 0
+    board, helpers, pause = team
+    board[_FUNCTION], board[_ARGUMENT], board[_FINISHED], board[_FAILED] = function, argument, 0, 0
     exchange(board, _SEATS, helpers)
-    call_plain(function, argument, 0)
+    add(board, _FAILED, call(function, argument, 0))
     joined = helpers - max(exchange(board, _SEATS, 0), 0)
     while add(board, _FINISHED, 0) < joined:
-        call_plain(pause, 0, 0)
+        call(pause, 0, 0)
+    if board[_FAILED]:  # Only a build with checks of bounds can fail.
+        raise IndexError
 
 
-def prepare() -> None:
-    """Compile the helpers' loop, which a machine with one core would never run."""
-    _watch(np.zeros(_ARGUMENT + 1, np.int64), -1, _YIELD)
+def shared(function: Function) -> Compiled:
+    """A compiled function that several threads `run` at once. Its last argument is their number.
+
+    It must take its tasks from a shared counter, since any one thread may end up doing them all.
+    """
+    declared = compiled(function)
+    declared.leader = _lead
+    return declared
 
 
 def size(most: float) -> int:
@@ -62,13 +76,7 @@ def size(most: float) -> int:
     return min(int(most), allowance()) if most >= 2 else 1
 
 
-def run(function: Declared, variant: object, job: tuple, count: int) -> None:
-    """Call the compiled `function(*job, member)` on up to `count` threads, this one as member 0.
-
-    It must take its tasks from a shared counter, and never raise. All jobs of one `variant` have
-    the same types.
-    """
-    if (function, variant) not in _addresses:
-        _addresses[function, variant] = entry_point(function, *job, 0)
+def run(function: Compiled, job: tuple, count: int) -> None:
+    """Call the `shared` `function(*job, member)` on up to `count` threads, this one as member 0."""
     with watchers(count - 1, _watch, _YIELD) as board:
-        _lead(board, count - 1, _YIELD, _addresses[function, variant], job)
+        function((board, count - 1, _YIELD), *job)

@@ -9,9 +9,12 @@ import numpy as np
 
 @functools.cache
 def _routine(name: str) -> Callable[..., None]:
-    from numba.extending import get_cython_function_address
+    from scipy.linalg import cython_lapack
 
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    capsule, python = cython_lapack.__pyx_capi__[name], ctypes.pythonapi
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", python))
+    kind = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = kind(("PyCapsule_GetPointer", python))(capsule, label(capsule))
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
 
 

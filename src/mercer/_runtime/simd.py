@@ -2,7 +2,7 @@
 
 A vector is one register, panel or strip wide, and LLVM splits it over the host's registers. Scalars
 in an expression are broadcast. Offsets count elements from the start of a C-ordered array, and
-are not checked.
+are checked only in a build for debugging.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from mercer._runtime.compiler import cgutils, in_python, intrinsic, ir, types, vectors
+from mercer._runtime.compiler import cgutils, intrinsic, ir, types, vectors
 from mercer._runtime.target import PANEL_BYTES, REGISTER_BYTES, STRIP_BYTES
 
 if TYPE_CHECKING:
@@ -37,10 +37,13 @@ def llvm(builder: Builder, name: str, *values: Value) -> Value:
 
 
 def address_of(context: Target, builder: Builder, kind: Type, values: tuple, to: ir.Type) -> Value:
-    """A pointer to the element that an intrinsic's first two arguments name."""
-    array, offset = values[:2]
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
+    """A pointer to the elements that an intrinsic's first two arguments name, as a value `to`."""
+    array, offset = context.make_array(kind)(context, builder, values[0]), values[1]
+    if context.enable_boundscheck:
+        last = builder.add(offset, offset.type(getattr(to, "count", 1) - 1))
+        for index in offset, last:
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [offset]), to.as_pointer())
 
 
 def _accessors(size: int) -> tuple[Any, Any, Any]:
@@ -91,7 +94,6 @@ def load_like(_: Context, model: Type, array: Type, offset: Type) -> Intrinsic:
     return model(model, array, types.intp), generate
 
 
-@in_python(lambda array, offset: array.flat[offset])
 @intrinsic
 def peek(_: Context, array: Type, offset: Type) -> Intrinsic:
     """One element, without the test for a negative index that `array[offset]` pays for."""
@@ -103,7 +105,6 @@ def peek(_: Context, array: Type, offset: Type) -> Intrinsic:
     return array.dtype(array, types.intp), generate
 
 
-@in_python(lambda array, offset, value: array.put(offset, value))
 @intrinsic
 def store(_: Context, array: Type, offset: Type, value: Type) -> Intrinsic:
     """Write a vector, or a scalar of the array's type, at `offset`."""
@@ -135,7 +136,8 @@ def prefetch(_: Context, array: Type, offset: Type) -> Intrinsic:
     """Ask for the cache line at `offset`, which need not lie within the array."""
 
     def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        address, i32 = address_of(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
+        data, i32 = context.make_array(array)(context, builder, values[0]).data, ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [values[1]]), ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, i32(0), i32(2), i32(1)])

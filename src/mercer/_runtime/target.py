@@ -1,4 +1,4 @@
-"""The shape of a tile, chosen for the CPU that Numba generates code for.
+"""The kind of CPU whose machine code is used, and the shape of a tile on it.
 
 A *panel* is the few registers of patterns that meet one broadcast value in the innermost loop.
 A *strip* is eight registers of patterns, packed once and then met by every other pattern.
@@ -6,42 +6,45 @@ A *tile* is one strip against `TILE_ROWS` patterns, small enough to stay in the 
 """
 
 import os
-import platform
+import sys
+from pathlib import Path
 
-from llvmlite import binding
+from mercer._runtime.cpus import CPUS, Cpu, runnable
 
-
-def register_file(features: str, machine: str) -> tuple[int, int]:
-    """The bytes in a vector register and the number of registers, given LLVM's feature list."""
-    enabled = features.split(",")
-    if "+avx512f" in enabled:
-        return 64, 32
-    if "+avx" in enabled:
-        return 32, 16
-    return 16, (32 if machine.lower() in ("aarch64", "arm64") else 16)
+#: Only the build sets this, to a CPU that it compiles for and may not be able to run.
+COMPILING_FOR = "_MERCER_COMPILING_FOR"
 
 
-def _features() -> str:
-    """Those that Numba will choose. If this guesses wrong, the code is only slower."""
-    is_generic = os.environ.get("NUMBA_CPU_NAME", "").lower() == "generic"
-    try:
-        own = "" if is_generic else binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot read them on some Arm systems.
-        own = ""
-    return os.environ.get("NUMBA_CPU_FEATURES", own)
+def library_path(cpu: Cpu) -> Path:
+    """Every system loads a library whatever its suffix, but tools that repair wheels look at it."""
+    suffix = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+    return Path(__file__).with_name("machine_code") / f"{cpu.name}{suffix}"
 
 
-REGISTER_BYTES, _REGISTERS = register_file(_features(), platform.machine())
+def _chosen() -> Cpu:
+    """The one that MERCER_CPU names, or else the quickest that has been built."""
+    if name := os.environ.get(COMPILING_FOR):
+        return CPUS[name]
+    cpus = runnable()
+    if name := os.environ.get("MERCER_CPU"):
+        if name not in (names := [cpu.name for cpu in cpus]):
+            raise ImportError(f"MERCER_CPU is {name!r}, but this CPU can run only {names}.")
+        return CPUS[name]
+    return next((cpu for cpu in cpus if library_path(cpu).exists()), cpus[0])
+
+
+CPU = _chosen()
+REGISTER_BYTES = CPU.register_bytes
 
 # Six rows of accumulators, the panel and one broadcast fill the registers: 15 of 16, or 29 of 32.
 MICRO_ROWS = 6
-PANEL_BYTES = REGISTER_BYTES * _REGISTERS // 8
+PANEL_BYTES = REGISTER_BYTES * CPU.registers // 8
 
 # Eight independent sums hide the latency of two four-cycle FMA units.
 STRIP_BYTES = 8 * REGISTER_BYTES
 
 #: Whether one instruction multiplies and adds pairs of 16-bit integers, as on every x86.
-HAS_PAIR_PRODUCTS = platform.machine().lower() in ("x86_64", "amd64")
+HAS_PAIR_PRODUCTS = CPU.machine == "x86_64"
 
 # 12 KiB a tile leaves most of a 32 KiB L1 cache to the strip.
 TILE_ROWS = 12 * 1024 // STRIP_BYTES

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.cpu.shortlists import Wanted, Within
-from mercer._runtime.cold import interpreted_if_short
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import peek, store
 from mercer._spatial.sorting import Scratch, keep_nearest, shell_sort, sort
 
@@ -19,10 +19,10 @@ class Found(NamedTuple):
     One that has none is not listed.
     """
 
-    queries: np.ndarray
-    starts: np.ndarray
-    cols: np.ndarray
-    distances: np.ndarray
+    queries: Out1[int]
+    starts: Out1[int]
+    cols: Out1[int]
+    distances: Out1[float]
 
     @property
     def owners(self) -> np.ndarray:
@@ -55,7 +55,7 @@ MISSING = (
 
 
 @compiled
-def _settle(owners: np.ndarray, found: Found, k: int, most: float, work: Scratch) -> int:
+def _settle(owners: In1[int], found: Found, k: int, most: float, work: Scratch) -> int:
     (queries, starts, cols, distances), first, count = found, 0, 0
     while first < len(owners):
         last, to = first + 1, starts[count]
@@ -82,8 +82,7 @@ def settled(
         raise ValueError(MISSING)
     places, starts = np.empty(len(queries), np.int64), np.zeros(len(queries) + 1, np.int64)
     found = Found(places, starts, cols.astype(np.int64), distances.astype(np.float64))
-    settle = interpreted_if_short(_settle, 4 * len(owners))
-    count = settle(frozen(owners, np.int64), found, *limits, Scratch.of(len(owners)))
+    count = _settle(frozen(owners, np.int64), found, *limits, Scratch.of(len(owners)))
     kept = slice(starts[count])
     return Found(
         queries[places[:count]], starts[: count + 1], found.cols[kept], found.distances[kept]
@@ -92,7 +91,7 @@ def settled(
 
 @compiled
 def _unmerge(
-    found: Found, copy_starts: np.ndarray, copies: np.ndarray, rows: np.ndarray, out: np.ndarray
+    found: Found, copy_starts: In1[int], copies: In1[int], rows: Out2[int], out: Out2[float]
 ) -> None:
     k = rows.shape[1]
     for i in range(len(found.queries)):
@@ -118,13 +117,12 @@ def unmerge(
 
     Column j has the copies `copies[1][copies[0][j]:copies[0][j + 1]]`, in rising order.
     """
-    steps = len(found.queries) * rows.shape[1] + len(found.cols)
-    interpreted_if_short(_unmerge, steps)(found, *copies, rows, distances)
+    _unmerge(found, *copies, rows, distances)
 
 
 @compiled
 def _expand(
-    found: Found, copy_starts: np.ndarray, copies: np.ndarray, skips_own: bool, out: Found
+    found: Found, copy_starts: In1[int], copies: In1[int], skips_own: bool, out: Found
 ) -> None:
     """If `out` has no room, it gets each query's count in `starts`, one place further on."""
     for i in range(len(found.queries)):
@@ -146,11 +144,6 @@ def _expand(
             out.starts[query + 1] = to
 
 
-def _listed(found: Found, copies: tuple[np.ndarray, np.ndarray]) -> int:
-    """About how many rows the neighbours stand for."""
-    return len(found.cols) * len(copies[1]) // (len(copies[0]) - 1)
-
-
 def count_copies(
     found: Found, copies: tuple[np.ndarray, np.ndarray], skips_own: bool, counts: np.ndarray
 ) -> None:
@@ -159,7 +152,7 @@ def count_copies(
         counts[found.queries + 1] = np.diff(found.starts)
     else:
         blank = Found(found.queries, counts, found.cols[:0], np.empty(0))
-        interpreted_if_short(_expand, _listed(found, copies))(found, *copies, skips_own, blank)
+        _expand(found, *copies, skips_own, blank)
 
 
 def list_copies(
@@ -167,12 +160,12 @@ def list_copies(
 ) -> None:
     """As `unmerge`, for all copies. If it `skips_own`, no query is given the row of its number."""
     if len(out.cols):
-        interpreted_if_short(_expand, _listed(found, copies))(found, *copies, skips_own, out)
+        _expand(found, *copies, skips_own, out)
 
 
 @compiled
 def _share(
-    starts: np.ndarray, distances: np.ndarray, weights: np.ndarray, k: float, left: np.ndarray
+    starts: In1[int], distances: In1[float], weights: Out1[float], k: float, left: Out1[float]
 ) -> None:
     for i in range(len(left)):
         first, wanted = starts[i], k
@@ -192,7 +185,5 @@ def shares(found: Found, weights: np.ndarray, k: float) -> tuple[np.ndarray, np.
     Returns each neighbour's part, and the weight that each query still lacks.
     """
     taken, lacking = weights.copy(), np.empty(len(found.queries))
-    interpreted_if_short(_share, len(taken))(
-        found.starts, found.distances, taken, float(k), lacking
-    )
+    _share(found.starts, found.distances, taken, float(k), lacking)
     return taken, lacking

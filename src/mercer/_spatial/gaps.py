@@ -13,8 +13,9 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, dense
 from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, offer
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.lazy import lazy
+from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
 from mercer._runtime.simd import (
     bitmask,
     fill_panel,
@@ -56,12 +57,12 @@ def _tile(points: np.ndarray, leaf: int, x: np.ndarray, out: np.ndarray, to: int
 
 @compiled
 def _shortlist(
-    points: np.ndarray,
+    points: In3[float],
     count: int,
-    X: np.ndarray,
+    X: In2[float],
     lists: Shortlists,
-    limits: np.ndarray,
-    found: np.ndarray,
+    limits: Out1[float],
+    found: Out1[float],
 ) -> None:
     band = max(_BAND // (8 * LANES * X.shape[1]), 1)
     for first in range(0, len(points), band):
@@ -81,7 +82,7 @@ def _shortlist(
 
 
 @compiled
-def _block(points: np.ndarray, X: np.ndarray, out: np.ndarray) -> None:
+def _block(points: In3[float], X: In2[float], out: Out2[float]) -> None:
     for leaf in range(len(points)):
         for q in range(len(X)):
             _tile(points, leaf, X[q], out, q * out.shape[1] + leaf * LANES)
@@ -101,7 +102,7 @@ class GapIndex(TreeIndex):
 
     def block(self, X: Matrix) -> np.ndarray:
         out = np.empty((X.shape[0], len(self._tree.points) * LANES))
-        _block(self._tree.points, frozen(dense(X)), out)
+        _block(self._tree.points, dense(X), out)
         return out[:, : self.count]
 
     def _shortlists(self, points: np.ndarray, k: Wanted, room: int, blur: float) -> Shortlists:
@@ -109,7 +110,7 @@ class GapIndex(TreeIndex):
             warnings.warn("Some queries are all NaN, so to them all rows are alike.", stacklevel=2)
         lists = Shortlists.empty(k, room, 1.0, np.zeros(len(points)))
         scratch = np.full(len(points), np.inf), np.empty(LANES)
-        _shortlist(self._tree.points, self.count, frozen(points), lists, *scratch)
+        _shortlist(self._tree.points, self.count, points, lists, *scratch)
         return lists
 
 
@@ -121,14 +122,14 @@ class Donors(NamedTuple):
     """
 
     found: Found
-    lacking: np.ndarray
+    lacking: Out1[bool]
 
 
 @compiled
 def _pick(
-    near: Found, gaps: np.ndarray, known: np.ndarray, weights: np.ndarray, k: float, out: Donors
-) -> tuple[int, int]:
-    """Return how many cells and donors there are."""
+    near: Found, gaps: In2[bool], known: In2[bool], weights: In1[float], k: float, out: Donors
+) -> int:
+    """Return how many cells have donors."""
     cells, to, found = 0, 0, out.found
     for i in range(len(near.queries)):
         query, first, last = near.queries[i], near.starts[i], near.starts[i + 1]
@@ -147,7 +148,7 @@ def _pick(
             if total > 0:
                 found.queries[cells], found.starts[cells + 1] = query * gaps.shape[1] + column, to
                 cells += 1
-    return cells, to
+    return cells
 
 
 def donors(
@@ -159,7 +160,8 @@ def donors(
     queries, starts, cols = (np.zeros(size, np.int64) for size in (most, most + 1, room))
     out = Found(queries, starts, cols, np.empty(room))
     lacking = np.zeros(len(near.queries), bool)
-    cells, count = _pick(near, gaps, known, frozen(weights), k * (1 - 1e-12), Donors(out, lacking))
+    cells = _pick(near, gaps, known, weights, k * (1 - 1e-12), Donors(out, lacking))
+    count = starts[cells]
     found = Found(
         out.queries[:cells], out.starts[: cells + 1], out.cols[:count], out.distances[:count]
     )

@@ -13,8 +13,9 @@ from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
 from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within, finish, offer
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.simd import (
     bitmask,
     fill_panel,
@@ -26,7 +27,7 @@ from mercer._runtime.simd import (
 )
 from mercer._runtime.target import MICRO_ROWS, PANEL_BYTES
 from mercer._runtime.words import add_products, larger_sums, reaches
-from mercer._spatial.marks import Pairs, marked
+from mercer._spatial.marks import Mark, Pairs, marked
 
 _LANES = PANEL_BYTES // 4
 # <x, z> - |z|^2 / 2 fits in 32 bits for squared lengths up to this.
@@ -43,8 +44,8 @@ _BLUR = 0.02
 class _Side(NamedTuple):
     """Pairs of integers as the bits of float32s, and squared lengths."""
 
-    words: np.ndarray
-    norms: np.ndarray
+    words: In2[np.float32]
+    norms: In1[float]
 
 
 @inlined
@@ -71,11 +72,11 @@ class _Tests(NamedTuple):
     The integers are also seen as float32s, which is how vectors hold them.
     """
 
-    limits: np.ndarray
-    floors: np.ndarray
-    floor_words: np.ndarray
-    sums: np.ndarray
-    sum_words: np.ndarray
+    limits: Out1[float]
+    floors: Out1[np.int32]
+    floor_words: In1[np.float32]
+    sums: In1[np.int32]
+    sum_words: Out1[np.float32]
 
 
 @inlined
@@ -97,7 +98,12 @@ def _offer_hits(
 
 @compiled
 def _screen(
-    stored: _Side, halves: np.ndarray, queries: _Side, band: int, tests: _Tests, lists: Shortlists
+    stored: _Side,
+    halves: In1[np.float32],
+    queries: _Side,
+    band: int,
+    tests: _Tests,
+    lists: Shortlists,
 ) -> None:
     count, width = len(stored.norms), stored.words.shape[1]
     for first in range(0, count, band):
@@ -122,11 +128,11 @@ def _screen(
 @compiled
 def _mark(
     stored: _Side,
-    halves: np.ndarray,
-    panels: np.ndarray,
+    halves: In1[np.float32],
+    panels: In2[np.float32],
     band: int,
-    floors: np.ndarray,
-    marks: np.ndarray,
+    floors: In1[np.float32],
+    marks: Out2[Mark],
 ) -> None:
     count, width = marks.shape[1], stored.words.shape[1]
     for first in range(0, count, band):
@@ -164,7 +170,11 @@ class IntegerScreen:
         panels = aligned(words.size, np.float32).reshape(-1, words.shape[1], _LANES)
         panels[:] = words.reshape(-1, _LANES, words.shape[1]).transpose(0, 2, 1)
         errors = np.sqrt(moves) + self._move + 1.01  # Halving |z|^2 adds at most 1.
-        return _Side(frozen(panels), norms), errors, np.full(len(words), _NEVER, np.int32)
+        return (
+            _Side(panels.reshape(words.shape), norms),
+            errors,
+            np.full(len(words), _NEVER, np.int32),
+        )
 
     def shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
         """Those of the queries X. One that is far outside the stored rows gets none."""
@@ -186,14 +196,14 @@ class IntegerScreen:
     def inside(self, X: np.ndarray, square: float, far: list[np.ndarray]) -> Iterator[Pairs]:
         """Pairs whose squared distance may be within `square`. Queries with no answer go `far`."""
         count = len(self._stored.norms)
-        padded, kind = count + -count % MICRO_ROWS, np.dtype(f"u{_LANES // 8}")
+        padded = count + -count % MICRO_ROWS
         for part in batches(len(X), max(BLOCK_VALUES // padded, 1) * _LANES):
             queries, errors, floors = self._queries(X[part])
             is_near, limits = queries.norms <= _LONGEST, square**0.5 / self._lattice.step + errors
             least = np.maximum((queries.norms - np.minimum(limits, 1e6) ** 2) / 2 - 1, _ALWAYS + 1)
             floors[: len(least)][is_near] = least[is_near]
             far.append(part.start + np.flatnonzero(~is_near))
-            marks = np.empty((len(floors) // _LANES, padded), kind)
+            marks = np.empty((len(floors) // _LANES, padded), Mark)
             words = floors.view(np.float32)
             _mark(self._stored, self._halves, queries.words, self._band, words, marks)
             for pairs in marked(marks, _LANES, max(_BAND // X[0].nbytes, 1)):

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, float64_stretch, offer
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.elementary import exp2, log2
 from mercer._runtime.loops import select
+from mercer._runtime.signatures import In1, In2, In3, In4, Out1, Out2
 from mercer._runtime.simd import (
     Vector,
     absolute,
@@ -43,9 +44,9 @@ class Tree(NamedTuple):
     of the `groups`, then strips for the groups themselves.
     """
 
-    points: np.ndarray
-    boxes: np.ndarray
-    order: np.ndarray
+    points: In3[float]
+    boxes: In4[float]
+    order: In1[int]
     groups: int
 
 
@@ -68,14 +69,14 @@ class Walk(NamedTuple):
     """A `Norm`, and one thread's scratch."""
 
     method: int
-    scales: np.ndarray
+    scales: In1[float]
     power: float
-    gaps: np.ndarray
-    place: np.ndarray
+    gaps: Out1[float]
+    place: Out1[int]
 
 
 @compiled
-def _split(X: np.ndarray, scales: np.ndarray, order: np.ndarray, keys: np.ndarray) -> None:
+def _split(X: In2[float], scales: In1[float], order: Out1[int], keys: Out1[float]) -> None:
     half = LANES
     while 2 * half < len(order):
         half *= 2
@@ -106,7 +107,7 @@ def in_strips(values: np.ndarray, *, repeat: bool) -> np.ndarray:
 def build(X: np.ndarray, scales: np.ndarray) -> Tree:
     """The tree of rows that come in no particular order."""
     order = np.arange(len(X))
-    _split(frozen(X), frozen(scales), order, np.empty(len(X)))
+    _split(X, scales, order, np.empty(len(X)))
     points, boxes = in_strips(X[order], repeat=True), []
     for extreme in np.min, np.max:
         of_leaves = in_strips(extreme(points, axis=2), repeat=True)
@@ -116,7 +117,7 @@ def build(X: np.ndarray, scales: np.ndarray) -> Tree:
 
 def new_walk(tree: Tree, norm: Norm) -> Walk:
     gaps = np.empty(LANES * (1 + tree.boxes.shape[1] - tree.groups))
-    return Walk(norm.method, frozen(norm.scales), float(norm.power), gaps, np.zeros(5, np.int64))
+    return Walk(norm.method, norm.scales, float(norm.power), gaps, np.zeros(5, np.int64))
 
 
 @inlined
@@ -203,7 +204,7 @@ def advance(tree: Tree, walk: Walk, x: np.ndarray, limit: float) -> int:
 
 
 @compiled
-def _shortlist(tree: Tree, walk: Walk, X: np.ndarray, lists: Shortlists, found: np.ndarray) -> int:
+def _shortlist(tree: Tree, walk: Walk, X: In2[float], lists: Shortlists, found: Out1[float]) -> int:
     visits = 0
     for q in range(len(X)):
         x, limit = X[q], np.inf
@@ -234,12 +235,12 @@ def shortlists(
     """
     stretch = float64_stretch(X.shape[1] + int(200 * norm.power)) + 2e-6 * bool(blur)
     lists = Shortlists.empty(k, room, stretch, np.full(len(X), 2e7 * blur**2))
-    visits = _shortlist(tree, new_walk(tree, norm), frozen(X), lists, np.empty(LANES))
+    visits = _shortlist(tree, new_walk(tree, norm), X, lists, np.empty(LANES))
     return lists, visits / (len(X) * len(tree.points))
 
 
 @compiled
-def _measure_all(tree: Tree, walk: Walk, X: np.ndarray, out: np.ndarray) -> None:
+def _measure_all(tree: Tree, walk: Walk, X: In2[float], out: Out2[float]) -> None:
     for leaf in range(len(tree.points)):
         for q in range(len(X)):
             store(out, q * out.shape[1] + leaf * LANES, distances(tree, walk, X[q], leaf))
@@ -248,6 +249,6 @@ def _measure_all(tree: Tree, walk: Walk, X: np.ndarray, out: np.ndarray) -> None
 def block(tree: Tree, norm: Norm, X: np.ndarray) -> np.ndarray:
     """The norm's value from each of X to each row of the tree."""
     out, places = np.empty((len(X), len(tree.points) * LANES)), np.empty_like(tree.order)
-    _measure_all(tree, new_walk(tree, norm), frozen(X), out)
+    _measure_all(tree, new_walk(tree, norm), X, out)
     places[tree.order] = np.arange(len(places))
     return out.take(places, axis=1)

@@ -4,13 +4,19 @@
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mercer._runtime.compiler import compiled
+from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.simd import lowest_bit, peek, store
+from mercer._runtime.target import PANEL_BYTES
 
+if TYPE_CHECKING:
+    Mark = np.uint64
+else:
+    Mark = np.dtype(f"u{PANEL_BYTES // 32}").type  # It has a bit for each float32 of a panel.
 # The pairs in one piece. More would share more stored rows, but outgrow the cache themselves.
 _PIECE = 1 << 18
 
@@ -18,13 +24,13 @@ _PIECE = 1 << 18
 class Pairs(NamedTuple):
     """Pairs listed by query. Visited in this `order`, those that share rows come together."""
 
-    queries: np.ndarray
-    cols: np.ndarray
-    order: np.ndarray
+    queries: In1[int]
+    cols: Out1[int]
+    order: Out1[int]
 
 
 @compiled
-def _deal(marks: np.ndarray, lanes: int, band: int, ends: np.ndarray, out: Pairs) -> None:
+def _deal(marks: In2[Mark], lanes: int, band: int, ends: Out1[int], out: Pairs) -> None:
     """Each pair moves its query's place in `ends` on by one. If `out` has room, it is put there."""
     visited, count = 0, marks.shape[1]
     for first in range(0, count, band):

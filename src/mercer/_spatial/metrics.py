@@ -12,12 +12,10 @@ from mercer._data.patterns import Matrix, Patterns, squared_norms
 from mercer._operators.cpu import sparse_distances
 from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.formula import Kind, Quantity
+from mercer._operators.generic import make_operator
 from mercer._operators.operator import in_dense_tiles
-from mercer._operators.queried import Queried
-from mercer._runtime.compiler import has_started
 from mercer._spatial.gaps import GapIndex
 from mercer._spatial.nearest import UNDEFINED, BlockIndex, GraphIndex, Index, undefined_as_nan
-from mercer._spatial.plain_index import PlainIndex
 from mercer._spatial.tree_index import tree_index
 from mercer._spatial.vector_index import VectorIndex
 from mercer.kernels import Kernel, Pairwise
@@ -97,10 +95,7 @@ def tuned_ranking(metric: str) -> tuple[Quantity, Any]:
 
 
 def _of_vectors(distance: Quantity, metric: Any, X: Patterns, use_tree: bool | None) -> Index:
-    def tuned() -> Index:
-        return VectorIndex(DistanceOperator(distance, X), metric, use_tree)
-
-    return tuned() if has_started() else PlainIndex(distance, X, metric, tuned)
+    return VectorIndex(DistanceOperator(distance, X), metric, use_tree)
 
 
 def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
@@ -127,11 +122,8 @@ def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:
     formula, distance = kernel._ranking(X)
     if isinstance(formula, Quantity):
         return _of_vectors(formula, distance, X, use_tree)
-    stored = Queried(lambda X, make: make(formula, X), X)
-    stored.for_queries(0)  # So that a fit finds any fault in the patterns.
-    return BlockIndex(
-        lambda Z: stored.for_queries(Z.shape[0]).against(Z).block(), X.shape[0], distance
-    )
+    K = make_operator(formula, X)
+    return BlockIndex(lambda queries: K.against(queries).block(), X.shape[0], distance)
 
 
 def _directions(stored: Matrix) -> Any:

@@ -1,6 +1,6 @@
 """The windows, and local fits with them, in NumPy alone.
 
-They serve the user's own window, and a process's first few queries. `windows` has the tuned ones.
+They serve the user's own window, and ONNX. `windows` has the tuned ones.
 """
 
 from collections.abc import Callable

@@ -6,7 +6,6 @@ import numpy as np
 
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns
-from mercer._runtime import cold
 from mercer._runtime.lazy import lazy
 from mercer._spatial import kd_tree, plain_windows, window_slopes, windows
 from mercer._spatial.line_search import RATIO, coarse_minimum, refined_minimum
@@ -22,9 +21,6 @@ _LINE_FACTORS, _NEARLY = np.log(RATIO) * np.arange(-1, 13), 1.1
 
 # Another window is wider or narrower than the Gaussian, and its error may have many minima.
 _WINDOW_FACTORS = np.log(RATIO) * np.arange(8, -9, -1)
-
-# A step of Python costs as much as so many features of a pair.
-_INTERPRETED = 500
 
 _Job = tuple[kd_tree.Tree, windows.Window, np.ndarray, Patterns, np.ndarray, np.ndarray]
 
@@ -52,16 +48,6 @@ class Smoother:
     def _weights(self) -> np.ndarray:
         return self._laid_out(self.weights[:, None])
 
-    def _suits_numpy(self, X: Patterns, degree: int = 0) -> bool:
-        """The user's window does, and so do queries that are not yet worth the machine code."""
-        if callable(self._window):
-            return True
-        if isinstance(X, LeftOut):
-            return False
-        count, width = self.X.shape
-        steps = 100 + (width**3 if degree else 0)  # A local line is solved in Python.
-        return cold.suits(X.shape[0], _INTERPRETED * steps + count * (60 + 4 * width))
-
     def _in_numpy(
         self, targets: np.ndarray, bandwidth: np.ndarray, X: Patterns, degree: int, weights: bool
     ) -> Smoothed:
@@ -83,7 +69,7 @@ class Smoother:
         weights: bool = False,
     ) -> Smoothed:
         """The local means of `targets` at X, which is queries or the cases of leave-one-out."""
-        if self._suits_numpy(X, degree):
+        if callable(self._window):
             out = self._in_numpy(targets - targets[0], bandwidth, X, degree, weights)
         else:
             job = self._job(targets, bandwidth, X, degree)
@@ -96,7 +82,7 @@ class Smoother:
 
     def log_masses(self, bandwidth: np.ndarray, X: Patterns, rtol: float = 0.0) -> np.ndarray:
         """The logarithm of the weighted sum of the windows, less at most the share `rtol`."""
-        if self._suits_numpy(X):
+        if callable(self._window):
             out = self._in_numpy(self.X[:, :0], bandwidth, X, 0, weights=False)
         else:
             tree, window, *rest = self._job(None, bandwidth, X, 0)

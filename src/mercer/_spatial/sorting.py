@@ -7,6 +7,7 @@ import numpy as np
 from mercer._operators.cpu.shortlists import keep_within
 from mercer._runtime.compiler import inlined
 from mercer._runtime.loops import select
+from mercer._runtime.signatures import Out1
 from mercer._runtime.simd import peek, store
 
 # A longer run is first dealt into buckets.
@@ -14,9 +15,9 @@ _SHORT = 24
 
 
 class Scratch(NamedTuple):
-    distances: np.ndarray
-    cols: np.ndarray
-    ends: np.ndarray
+    distances: Out1[float]
+    cols: Out1[int]
+    ends: Out1[int]
 
     @classmethod
     def of(cls, longest: int) -> "Scratch":

@@ -9,6 +9,7 @@ import numpy as np
 
 from mercer._data.patterns import Matrix
 from mercer._runtime.compiler import compiled
+from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.simd import fill_panel, fma, lane_sum, load_panel, panel_lanes, store
 from mercer._runtime.threads import in_parallel
 from mercer._spatial.kd_tree import LANES, Tree, Walk
@@ -30,14 +31,14 @@ def _slopes(
     tree: Tree,
     walk: Walk,
     window: Window,
-    X: np.ndarray,
-    own: np.ndarray,
-    kept: np.ndarray,
+    X: In2[float],
+    own: In1[int],
+    kept: In1[float],
     work: Scratch,
-    r: np.ndarray,
-    means: np.ndarray,
-    mixtures: np.ndarray,
-    out: np.ndarray,
+    r: Out1[float],
+    means: In2[float],
+    mixtures: In2[float],
+    out: Out2[float],
 ) -> None:
     q, step = work.q, panel_lanes(work.q)
     for i in range(len(X)):

@@ -10,9 +10,10 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, dense
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.elementary import exp2, sine
 from mercer._runtime.loops import dot
+from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
 from mercer._runtime.simd import (
     Vector,
     at_least,
@@ -57,19 +58,19 @@ class Window(NamedTuple):
     kind: int
     linear: bool
     reach: float
-    floors: np.ndarray
-    weights: np.ndarray
-    targets: np.ndarray
+    floors: In1[float]
+    weights: In3[float]
+    targets: In3[float]
 
 
 class Scratch(NamedTuple):
     """`q` holds u^2 and then the weights of the `visited` leaves, one strip after another."""
 
-    visited: np.ndarray
-    q: np.ndarray
-    centre: np.ndarray
-    system: np.ndarray
-    offsets: np.ndarray
+    visited: Out1[int]
+    q: Out1[float]
+    centre: Out1[float]
+    system: Out2[float]
+    offsets: Out2[float]
 
 
 @inlined
@@ -222,9 +223,9 @@ class Smoothed(NamedTuple):
     `weights` has a column for each stored row, or none if they were not asked for.
     """
 
-    means: np.ndarray
-    facts: np.ndarray
-    weights: np.ndarray
+    means: Out2[float]
+    facts: Out2[float]
+    weights: Out2[float]
 
 
 @compiled
@@ -232,9 +233,9 @@ def _smooth(
     tree: Tree,
     walk: Walk,
     window: Window,
-    X: np.ndarray,
-    own: np.ndarray,
-    kept: np.ndarray,
+    X: In2[float],
+    own: In1[int],
+    kept: In1[float],
     work: Scratch,
     out: Smoothed,
     squares: bool,
@@ -297,7 +298,7 @@ def job_of(
     line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
     work = Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
     walk = kd_tree.new_walk(tree, kd_tree.Norm(kd_tree.SQUARES, scales))
-    return tree, walk, window, frozen(dense(X)), own, kept, work
+    return tree, walk, window, dense(X), own, kept, work
 
 
 def parts_of(tree: Tree, window: Window, X: Matrix) -> list[slice]:

@@ -19,7 +19,6 @@ from mercer._data.patterns import (
 )
 from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Quantity
-from mercer._operators.generic import Maker
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._operators.stored import MatrixOperator
 from mercer.kernels._features import counted
@@ -182,7 +181,7 @@ class Precomputed(Kernel):
     def _check_loaded(self) -> None:
         self._require_integer("size", 1, WIDEST_SPARSE)
 
-    def _operator(self, X: Patterns, make: Maker | None = None) -> Operator:
+    def _operator(self, X: Patterns) -> Operator:
         return MatrixOperator.awaiting_queries(X)
 
     def _declared(self, view: View = whole) -> Formula:

@@ -21,7 +21,7 @@ from mercer._data.patterns import (
 )
 from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Traits, Values, is_explicit
-from mercer._operators.generic import Maker, make_operator
+from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator, finite
 from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
@@ -212,8 +212,8 @@ class Kernel(Storable, WithParameters):
         Y = self._given(Y)
         return make_operator(formula_of(self._settled(X, Y)), Y).against(X).block()
 
-    def _operator(self, X: Patterns, make: Maker = make_operator) -> Operator:
-        return make(self._formula(), X)
+    def _operator(self, X: Patterns) -> Operator:
+        return make_operator(self._formula(), X)
 
     def _ranking(self, X: Patterns) -> Ranking:
         return ranking(self._formula(), X)

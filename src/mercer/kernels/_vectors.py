@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, as_matrix
 from mercer._operators.formula import Diagonal, Formula, Quantity, Values
-from mercer._operators.generic import Maker, make_operator
+from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
 from mercer.kernels._covariances import Matern as Matern  # Old pickles look for it here.
 from mercer.kernels._features import count_monomials, monomial_names, monomials
@@ -102,14 +102,14 @@ class Polynomial(WithGamma):
         self._require(self.is_psd, "coef0", "non-negative for features to exist")
         return int(self.degree)
 
-    def _operator(self, X: Patterns, make: Maker = make_operator) -> Operator:
-        operator = super()._operator(X, make)
+    def _operator(self, X: Patterns) -> Operator:
+        operator = super()._operator(X)
         size = count_monomials(X.shape[1], int(self.degree), self.coef0) if self.is_psd else np.inf
         if max(size, self.degree) > _FEW_MONOMIALS or not np.isfinite(operator.diag).all():
             return operator
         vectors = vectors_like(X, whole)
         explicit = Quantity("inner_product", lambda _: lambda Z: self.features(vectors(Z)))
-        return make(explicit, X)
+        return make_operator(explicit, X)
 
 
 class Sigmoid(WithGamma):

@@ -140,7 +140,7 @@ def gram(kernel: Kernel, rows: Rows, stored: Patterns, coef: Matrix) -> Tensor:
     plain = on_vectors(kernel, names_of(rows, stored))
     Z = as_dense(rows.X, stored)
     try:
-        size = max(np.abs(plain._operator(spaced_rows(Z, 32), PlainOperator).diag).max(), 1.0)
+        size = max(np.abs(PlainOperator(plain._formula(), spaced_rows(Z, 32)).diag).max(), 1.0)
         return evaluate(plain._formula(), rows.X, Z, size * abs(coef).sum(axis=0).max())
     except NotExportable as error:
         raise NotExportable(f"in the kernel {kernel!r}, {error}") from None
@@ -153,7 +153,7 @@ def values(function: Expansion, rows: Rows, classes: int = 0) -> Array:
     if not coef.shape[0] or not coef.shape[1]:
         sums = 0 * X[:, :1] * np.ones(coef.shape[1])
     elif kernel._acts_as(Linear):
-        sums = X @ dense(function.queried.plain.weight_vector(coef))
+        sums = X @ dense(function.operator.weight_vector(coef))
     elif sparse.issparse(coef) and classes > 2:
         sums = _by_class(gram(kernel, rows, function.centers, coef), coef, classes)
     else:

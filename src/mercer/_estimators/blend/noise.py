@@ -8,7 +8,7 @@ from scipy import optimize
 from mercer._estimators.blend import members
 from mercer._estimators.blend.members import Member, Trainer
 from mercer._estimators.blend.scales import NumberScale
-from mercer._operators.queried import Queried
+from mercer._operators.operator import Operator
 from mercer._records.record import require, stored
 from mercer._records.storable import Value
 
@@ -55,14 +55,14 @@ class Noise(Value):
     def _check(self) -> None:
         require(self.member.patches.coef.shape == (len(self.predicted), 1), "the noise is damaged")
 
-    def queried(self, trained_ranks: np.ndarray) -> Queried:
+    def queried(self, trained_ranks: np.ndarray) -> Operator:
         X = _patterns(trained_ranks[: len(self.predicted)], self.scale, self.predicted)
-        return Queried(self.member.kernel._operator, X)
+        return self.member.kernel._operator(X)
 
-    def sizes(self, rows: Queried, ranks: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def sizes(self, rows: Operator, ranks: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Numbers that are in proportion to the errors. `rows` come from `queried`."""
         queries = _patterns(ranks, self.scale, predicted)
-        answers = self.member.patches.values(rows.for_queries(len(queries)).against(queries))
+        answers = self.member.patches.values(rows.against(queries))
         typical = _patterns(np.zeros((1, 0)), self.scale, np.median(self.predicted)[None])[0, 0]
         return np.exp(np.c_[answers, queries[:, -1] - typical] @ self.slopes)
 

@@ -11,7 +11,6 @@ from mercer._estimators.blend.mixes import ClassMix, NumberMix
 from mercer._estimators.blend.noise import Noise
 from mercer._estimators.blend.scales import CategoryScale, Scale, Views, views_of
 from mercer._operators.operator import Operator
-from mercer._operators.queried import Queried
 from mercer._records.record import record, require, stored
 from mercer._rkhs.explain import Explanation, joined, summarise
 from mercer._runtime.batches import BLOCK_VALUES, batches
@@ -68,19 +67,19 @@ class Blended(Fitted):
         return [member.patterns(views, self.X) for member in self.members]
 
     @lazy
-    def _queried(self) -> list[Queried]:
-        return [*map(Queried, (member.kernel._operator for member in self.members), self.patterns)]
+    def _operators(self) -> list[Operator]:
+        return [m.kernel._operator(X) for m, X in zip(self.members, self.patterns, strict=True)]
 
     @lazy
-    def _noise_rows(self) -> Queried:
+    def _noise_rows(self) -> Operator:
         assert self.noise is not None
         rows = take(self.X, slice(len(self.noise.predicted)))
         return self.noise.queried(self._views(rows, trained=True).ranks)
 
     def _against(self, X: Patterns) -> Iterator[tuple[Member, Operator]]:
         views = self._views(X)
-        for member, stored_rows in zip(self.members, self._queried, strict=True):
-            yield member, stored_rows.for_queries(X.shape[0]).against(member.patterns(views, X))
+        for member, stored_rows in zip(self.members, self._operators, strict=True):
+            yield member, stored_rows.against(member.patterns(views, X))
 
     def _in_batches(self, answer: Callable[[Patterns], np.ndarray], X: Patterns) -> np.ndarray:
         width = sum(scale.width for scale in self.scales) + 8 * np.size(self.mix.bias) + 128

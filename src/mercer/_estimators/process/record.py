@@ -69,9 +69,7 @@ class Process(MachineWithRows):
     def mean(self, X: Patterns) -> np.ndarray:
         """`function_(X)`, but with all the digits that a nearly singular fit needs."""
         parts = batches(X.shape[0], BLOCK_VALUES // max(math.prod(X.shape[1:]), 1))
-        queried = self.expansion.queried  # A plain operator takes no shortcut either.
-        K = queried.plain if queried.is_small(X.shape[0]) else self.gram
-        values = [K.against(take(X, part)).matmul(self.expansion.coef) for part in parts]
+        values = [self.gram.against(take(X, part)).matmul(self.expansion.coef) for part in parts]
         return finite(np.concatenate(values) + self.function_.intercept)
 
     def posterior(self, queries: int, system: System | None = None) -> Posterior:

@@ -7,10 +7,11 @@ from scipy.special import expit
 
 from mercer._data.classes import pair_numbers
 from mercer._data.patterns import Symbolic
-from mercer._runtime import cold, costs
+from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.loops import cholesky, dot, solve_transposed
+from mercer._runtime.signatures import In1, In2, Out2
 from mercer._runtime.threads import in_parallel
 
 # No pair is taken as certain, so every class keeps a finite log-probability.
@@ -38,11 +39,11 @@ def _assess(cases: tuple, high: float, low: float, slope: float, offset: float) 
 
 @compiled
 def _fit_each(
-    values: np.ndarray,
-    positive: np.ndarray,
-    weights: np.ndarray,
-    starts: np.ndarray,
-    out: np.ndarray,
+    values: In1[float],
+    positive: In1[bool],
+    weights: In1[float],
+    starts: In1[int],
+    out: Out2[float],
 ) -> None:
     for run in range(len(out)):
         own, plus, minus = slice(starts[run], starts[run + 1]), 0.0, 0.0
@@ -85,7 +86,7 @@ def fit_sigmoids(
 
 
 @compiled
-def _couple(shares: np.ndarray, L: np.ndarray, out: np.ndarray) -> None:
+def _couple(shares: In2[float], L: Out2[float], out: Out2[float]) -> None:
     count = len(L)
     for query in range(len(out)):
         p, pair = out[query], 0
@@ -131,6 +132,6 @@ def couple(logits: np.ndarray, count: int) -> np.ndarray:
         return np.ones((logits.shape[0], 1))
     if count == 2:
         return expit(np.column_stack([-logits, logits]))
-    plainly = isinstance(logits, Symbolic) or cold.suits(2 * logits.size, cold.IN_MEMORY)
-    p = np.maximum((_coupled_plainly if plainly else _coupled)(logits, count), _LEAST)
+    coupled = _coupled_plainly if isinstance(logits, Symbolic) else _coupled
+    p = np.maximum(coupled(logits, count), _LEAST)
     return p / p.sum(axis=1, keepdims=True)

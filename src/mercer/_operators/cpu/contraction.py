@@ -11,7 +11,8 @@ from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, un
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Call, Quantity
 from mercer._runtime import costs
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.simd import (
     accumulate,
     fill_panel,
@@ -40,9 +41,9 @@ class Sums(NamedTuple):
     They are by row, by column, and for a quantity's slope, of G times each feature's term.
     """
 
-    rows: np.ndarray
-    columns: np.ndarray
-    features: np.ndarray
+    rows: Out2[float]
+    columns: Out2[float]
+    features: Out2[float]
 
     @classmethod
     def zeros(cls, weighted: list[Quantity | None], data: Embedded) -> Self:
@@ -94,12 +95,12 @@ def _add_terms(
 def _contract(
     plan: Plan,
     patterns: Stored,
-    order: np.ndarray,
-    lefts: np.ndarray,
-    W: np.ndarray,
-    outputs: np.ndarray,
+    order: In1[int],
+    lefts: In1[int],
+    W: In2[float],
+    outputs: In2[int],
     spaces: Workspace,
-    weights: np.ndarray,
+    weights: Out1[float],
     sums: Sums,
 ) -> None:
     """Add the strips that begin at `lefts`. An output is a tile, and a weighted term or -1."""
@@ -147,7 +148,7 @@ def fused(
     def sum_group(first: int) -> Sums:
         sums = Sums.zeros(weighted, data)
         lefts = order[first * _LANES :: groups * _LANES].copy()
-        job = operator.plan, operator.col_side.stored, order, lefts, frozen(W), outputs
+        job = operator.plan, operator.col_side.stored, order, lefts, W, outputs
         _contract(*job, operator.workspace(), np.empty(TILE_ROWS * _LANES), sums)
         return sums
 

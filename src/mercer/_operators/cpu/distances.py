@@ -19,8 +19,9 @@ from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
-from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.compiler import compiled, precisions
 from mercer._runtime.loops import squared_distance
+from mercer._runtime.signatures import In1, In2, Out1, Real
 from mercer._runtime.simd import (
     bitmask,
     claim,
@@ -38,18 +39,19 @@ from mercer._runtime.threads import together
 _NOTHING = (np.empty((0, 0), np.float32),) * 2
 
 
+@precisions(np.float32)
 @compiled
 def _screen_tiles(
     plan: Plan,
     stored: Stored,
-    cols: np.ndarray,
+    cols: In1[int],
     queries: Stored,
-    rows: np.ndarray,
+    rows: In1[int],
     spaces: Workspace,
-    counter: np.ndarray,
+    counter: Out1[int],
     lists: Shortlists,
-    limits: np.ndarray,
-    whole: tuple[np.ndarray, np.ndarray],
+    limits: Out1[Real],
+    whole: tuple[In2[Real], In2[Real]],
 ) -> None:
     """Offer each pair within its query's limit to the `lists`, a strip of queries at a time."""
     space = own(spaces, 0 * len(rows))  # Numba would compile `own` again for a literal 0.
@@ -84,7 +86,7 @@ def _screen_tiles(
 
 @compiled
 def _measure(
-    method: int, x: Stored, rows: np.ndarray, z: Stored, cols: np.ndarray, out: np.ndarray
+    method: int, x: Stored, rows: In1[int], z: Stored, cols: In1[int], out: Out1[float]
 ) -> None:
     if len(x.columns) or len(z.columns):
         for pair in range(len(out)):
@@ -104,12 +106,12 @@ def _measure(
 
 @compiled
 def _in_lanes(
-    X: np.ndarray,
-    rows: np.ndarray,
-    Z: np.ndarray,
-    cols: np.ndarray,
-    order: np.ndarray,
-    out: np.ndarray,
+    X: In2[float],
+    rows: In1[int],
+    Z: In2[float],
+    cols: In1[int],
+    order: In1[int],
+    out: Out1[float],
 ) -> None:
     for pair in order:
         out[pair] = squared_distance(X[peek(rows, pair)], Z[peek(cols, pair)])
@@ -152,9 +154,9 @@ class DistanceOperator(TiledOperator):
 
         The pairs are visited in this `order`, which changes only the speed.
         """
-        out, queries = np.empty(len(rows)), frozen(dense(self.queries))
+        out, queries = np.empty(len(rows)), dense(self.queries)
         order = np.arange(len(rows)) if order is None else order
-        _in_lanes(queries, frozen(rows), frozen(self.stored), frozen(cols), frozen(order), out)
+        _in_lanes(queries, rows, self.stored, cols, order, out)
         return out
 
     def from_one(self) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
-from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.compiler import compiled
+from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.simd import (
     at_least,
     at_most,
@@ -48,9 +49,9 @@ class OffLattice(Exception):
 class Rounded(NamedTuple):
     """Each row's k, padded to whole words; |k|^2; and the squared steps from the row to k."""
 
-    integers: np.ndarray
-    norms: np.ndarray
-    moves: np.ndarray
+    integers: Out2[np.int16]
+    norms: Out1[float]
+    moves: Out1[float]
 
 
 def guess(X: np.ndarray, precision: float, *, centred: bool) -> Lattice | None:
@@ -73,7 +74,7 @@ def guess(X: np.ndarray, precision: float, *, centred: bool) -> Lattice | None:
 
 
 @compiled
-def _round(X: np.ndarray, origin: np.ndarray, step: float, out: Rounded) -> None:
+def _round(X: In2[float], origin: In1[float], step: float, out: Rounded) -> None:
     width, stride, lanes = X.shape[1], out.integers.shape[1], panel_lanes(X)
     whole = width - width % lanes
     for i in range(len(X)):
@@ -101,7 +102,7 @@ def rounded(X: np.ndarray, lattice: Lattice, spare_rows: int = 0) -> Rounded:
 
     def run(part: slice) -> None:
         rows = Rounded(*(array[part] for array in out))
-        _round(frozen(X[part]), frozen(lattice.origin), lattice.step, rows)
+        _round(X[part], lattice.origin, lattice.step, rows)
 
     in_parallel(run, list(batches(count, int(costs.THREAD / costs.READ) // width)))
     fits = (out.moves <= lattice.slack**2) & (out.norms <= LONGEST)

@@ -19,6 +19,7 @@ from mercer._operators.cpu.quantities import (
 from mercer._operators.formula import Quantity
 from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.signatures import In2, Out1
 from mercer._runtime.simd import peek, store
 from mercer._runtime.target import HAS_PAIR_PRODUCTS
 
@@ -166,7 +167,9 @@ def screening_term(X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
 
 
 @compiled
-def _compress(X: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray) -> None:
+def _compress(
+    X: In2[float], values: Out1[float], columns: Out1[np.int32], starts: Out1[int]
+) -> None:
     count = 0
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):
@@ -187,7 +190,7 @@ def arrange(X: Matrix, term: Term) -> Matrix:
     # Room for the worst case is only address space until it is written.
     values, columns = np.empty(X.size), np.empty(X.size, np.int32)
     starts = np.zeros(len(X) + 1, np.int64)
-    _compress(frozen(X), values, columns, starts)
+    _compress(X, values, columns, starts)
     return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), X.shape)
 
 

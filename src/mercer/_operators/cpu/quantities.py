@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import inlined
+from mercer._runtime.signatures import In1, In2, Real
 from mercer._runtime.simd import (
     Vector,
     absolute,
@@ -47,10 +48,10 @@ class Stored(NamedTuple):
     or for OVERLAPS its Manhattan length.
     """
 
-    values: np.ndarray
-    columns: np.ndarray
-    starts: np.ndarray
-    norms: np.ndarray
+    values: In1[Real]
+    columns: In1[np.uint32]
+    starts: In2[int]
+    norms: In2[Real]
 
 
 @inlined

@@ -11,7 +11,9 @@ import numpy as np
 
 from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
-from mercer._runtime.compiler import frozen, inlined, linked
+from mercer._runtime import crew
+from mercer._runtime.compiler import frozen, inlined, precisions
+from mercer._runtime.signatures import In1, Out1, Out2, Out3, Real
 from mercer._runtime.simd import (
     accumulate,
     claim,
@@ -30,8 +32,8 @@ from mercer._runtime.target import TILE_ROWS
 class Store(NamedTuple):
     """Asks for out[slots[i], left + j] = k(rows[i], cols[j])."""
 
-    out: np.ndarray
-    slots: np.ndarray
+    out: Out2[Real]
+    slots: In1[int]
     left: int
 
 
@@ -43,13 +45,13 @@ class Multiply(NamedTuple):
     leaves in `reflected[strip, c, i]` what that strip adds to the rows below it.
     """
 
-    starts: np.ndarray
-    rows: np.ndarray
-    values: np.ndarray
-    cursors: np.ndarray
-    sums: np.ndarray
-    out: np.ndarray
-    reflected: np.ndarray
+    starts: In1[int]
+    rows: In1[np.int32]
+    values: In1[Real]
+    cursors: Out2[int]
+    sums: Out2[float]
+    out: Out2[float]
+    reflected: Out3[Real]
 
 
 @inlined
@@ -113,20 +115,21 @@ def _multiply(
             store(sums, c * lanes + j, 0.0)
 
 
-@linked
+@precisions(np.float32, np.float64)
+@crew.shared
 def reduce_tiles(
     plan: Plan,
     streamed: Stored,
-    rows: np.ndarray,
+    rows: In1[int],
     packed: Stored,
-    cols: np.ndarray,
+    cols: In1[int],
     spaces: Workspace,
-    counter: np.ndarray,
+    counter: Out1[int],
     storing: Store,
     multiplying: Multiply,
     mirrored: bool,
     member: int,
-) -> int:
+) -> None:
     """Do whichever of the two jobs is not empty. Sharing one loop halves the compile time.
 
     If `mirrored`, `cols` are the first of `rows`. The tiles above the diagonal are then skipped,
@@ -137,7 +140,7 @@ def reduce_tiles(
     while True:
         left = claim(counter) * lanes
         if left >= len(cols):
-            return left
+            return
         strip, first = cols[left : left + lanes], left if mirrored else 0
         pack(plan, packed, strip, space)
         for c in range(multiplying.out.shape[1]):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import inlined
+from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import at_least, at_most, load_register, peek, register_lanes, store
 from mercer._runtime.target import REGISTER_BYTES
 
@@ -36,12 +37,12 @@ class Shortlists(NamedTuple):
     `stretch` times the first plus `slack[q]`. A heap of just one value is a fixed limit.
     """
 
-    heaps: np.ndarray
+    heaps: Out2[float]
     stretch: float
-    slack: np.ndarray
-    values: np.ndarray
-    cols: np.ndarray
-    counts: np.ndarray
+    slack: In1[float]
+    values: Out2[float]
+    cols: Out2[int]
+    counts: Out1[int]
 
     @classmethod
     def empty(cls, k: Wanted, room: int, stretch: float, slack: np.ndarray) -> "Shortlists":

@@ -9,6 +9,7 @@ from mercer._data.patterns import Matrix
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.signatures import In1, Out2
 
 # Distances to which a feature that is zero in both rows adds nothing.
 _MERGED = "chebyshev", "minkowski", "canberra", "hamming", "braycurtis"
@@ -32,9 +33,9 @@ NAMES = {*_MERGED, *_OF_COUNTS}
 
 
 class _Rows(NamedTuple):
-    values: np.ndarray
-    columns: np.ndarray
-    starts: np.ndarray
+    values: In1[float]
+    columns: In1[np.int32]
+    starts: In1[int]
 
 
 def _rows(X: Matrix) -> _Rows:
@@ -42,7 +43,7 @@ def _rows(X: Matrix) -> _Rows:
 
 
 @compiled
-def _merge(kind: int, p: float, x: _Rows, first: int, z: _Rows, out: np.ndarray) -> None:
+def _merge(kind: int, p: float, x: _Rows, first: int, z: _Rows, out: Out2[float]) -> None:
     for i in range(len(out)):
         for j in range(out.shape[1]):
             s, s_end = x.starts[first + i], x.starts[first + i + 1]

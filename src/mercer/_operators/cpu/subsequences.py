@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.batches import batches
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.memory import require_memory
+from mercer._runtime.signatures import In1, In2, Out2
 from mercer._runtime.simd import Vector, fill_panel, fma, load_panel, panel_lanes, store, where
 from mercer._runtime.target import PANEL_BYTES
 from mercer._runtime.threads import in_parallel
@@ -24,8 +25,8 @@ _CELLS_PER_CALL = 2e6
 class Text(NamedTuple):
     """String i is the code points `letters[starts[i]:starts[i + 1]]`."""
 
-    letters: np.ndarray
-    starts: np.ndarray
+    letters: In1[np.uint32]
+    starts: In1[int]
 
 
 @inlined
@@ -60,13 +61,13 @@ def _read(
 @compiled
 def _fill(
     text: Text,
-    rows: np.ndarray,
+    rows: In1[int],
     first: int,
     last: int,
-    panel: np.ndarray,
+    panel: In2[float],
     decay: float,
-    table: np.ndarray,
-    out: np.ndarray,
+    table: Out2[float],
+    out: Out2[float],
 ) -> None:
     """Read the letters `first:last` of the `rows` laid end to end, going on from the last call."""
     passed = 0
@@ -90,10 +91,10 @@ def _block(
         for lane, col in enumerate(cols):
             letters = Y.letters[Y.starts[col] : Y.starts[col + 1]]
             panel[: len(letters), lane] = letters
-        table, text = np.empty((length, (width + 1) * _LANES)), Text(*map(frozen, X))
+        table = np.empty((length, (width + 1) * _LANES))
         count = int((X.starts[rows + 1] - X.starts[rows]).sum())
         for part in batches(count, int(_CELLS_PER_CALL / (length * width))):
-            _fill(text, rows, part.start, part.stop, panel, float(decay), table, out)
+            _fill(X, rows, part.start, part.stop, panel, float(decay), table, out)
     return out[:, : len(cols)] * (decay * decay)
 
 

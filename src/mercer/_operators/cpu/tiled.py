@@ -204,7 +204,7 @@ class TiledOperator(Operator):
             threads = self._threads(len(rows[some]), len(cols[others]))
             job = self.plan, streamed, rows[some], packed, cols[others], self.workspace(threads)
             jobs = Store(out, slots[some], others.start), idle_jobs(self.dtype)[1]
-            crew.run(reduce_tiles, self.dtype, (*job, np.zeros(1, int), *jobs, mirrored), threads)
+            crew.run(reduce_tiles, (*job, np.zeros(1, int), *jobs, mirrored), threads)
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         if not sparse.issparse(coef):
@@ -258,7 +258,7 @@ class TiledOperator(Operator):
         cursors = np.empty((threads, out.shape[1] + 16), int)
         sums = np.zeros((threads, (out.shape[1] + 1) * self.lanes))
         jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, cursors, sums, out, reflected))
-        crew.run(reduce_tiles, self.dtype, (*job, *jobs, reflected.size > 0), threads)
+        crew.run(reduce_tiles, (*job, *jobs, reflected.size > 0), threads)
 
 
 def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:

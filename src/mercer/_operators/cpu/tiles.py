@@ -31,6 +31,7 @@ from mercer._operators.cpu.quantities import (
 )
 from mercer._runtime.compiler import inlined
 from mercer._runtime.elementary import exp2, sine
+from mercer._runtime.signatures import In1, In2, Out2, Out3, Real
 from mercer._runtime.simd import (
     fill_panel,
     fill_register,
@@ -59,18 +60,18 @@ class Plan(NamedTuple):
     `units[t]` is the squared step of a term's lattice, or 0 if it has none.
     """
 
-    terms: np.ndarray
-    units: np.ndarray
-    instructions: np.ndarray
-    constants: np.ndarray
+    terms: In2[int]
+    units: In1[Real]
+    instructions: In2[int]
+    constants: In2[Real]
 
 
 class Workspace(NamedTuple):
     """One thread's scratch memory, or with a further first axis that of several."""
 
-    strip: np.ndarray
-    slots: np.ndarray
-    tiles: np.ndarray
+    strip: Out2[Real]
+    slots: Out2[np.uint32]
+    tiles: Out3[Real]
 
 
 @inlined

@@ -17,6 +17,7 @@ from mercer._runtime import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.loops import add_multiple, dot, solve_transposed
+from mercer._runtime.signatures import In2, Out1, Out2
 from mercer._solvers.qp.dual import Box, penalties, stop
 
 # Curvature below this fraction of the terms that it is the difference of is rounding noise.
@@ -26,12 +27,12 @@ UNBOUNDED = -1
 
 class _Basis(NamedTuple):
     # The basis in L's order. The newcomer and the anchors are written after it.
-    members: np.ndarray
-    anchors: np.ndarray
-    inside: np.ndarray
-    L: np.ndarray
-    direction: np.ndarray
-    progress: np.ndarray  # The basis's size and the newcomer, from one call to the next.
+    members: Out1[int]
+    anchors: Out1[int]
+    inside: Out1[bool]
+    L: Out2[float]
+    direction: Out1[float]
+    progress: Out1[int]  # The basis's size and the newcomer, from one call to the next.
 
 
 @inlined
@@ -173,10 +174,10 @@ def _evict(box: Box, coef: np.ndarray, basis: _Basis, size: int) -> int:
 
 @compiled
 def _pivot(
-    K: np.ndarray,
+    K: In2[float],
     box: Box,
-    coef: np.ndarray,
-    gradient: np.ndarray,
+    coef: Out1[float],
+    gradient: Out1[float],
     basis: _Basis,
     goal: float,
     budget: int,

@@ -6,16 +6,15 @@ the other variables. The last computes the whole gradient afresh from those colu
 check that a certificate needs.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from mercer._operators.source import COLUMNS_AT_ONCE, Source, fill
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.linking import call, entry_point
 from mercer._runtime.loops import dot, select
 from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import as_table, claim, load_panel, peek, store
 from mercer._solvers.qp import smo
 from mercer._solvers.qp.dual import HIGHEST, INTERCEPT, MIDPOINT, Box, evaluate, measure
@@ -36,13 +35,13 @@ _CRAWL = 100
 class Problems(NamedTuple):
     """Problem p has the variables `starts[p]:starts[p + 1]`, for the patterns at `rows`."""
 
-    starts: np.ndarray
-    rows: np.ndarray
-    target: np.ndarray
+    starts: In1[int]
+    rows: In1[int]
+    target: In1[float]
     box: Box
-    coef: np.ndarray
-    gradient: np.ndarray
-    facts: np.ndarray
+    coef: Out1[float]
+    gradient: Out1[float]
+    facts: Out2[float]
 
 
 class Goal(NamedTuple):
@@ -59,19 +58,27 @@ class Goal(NamedTuple):
     relative: bool
 
 
+class _Members(NamedTuple):
+    """A `Box` that is filled in as members are admitted."""
+
+    lower: Out1[float]
+    upper: Out1[float]
+    group: Out1[np.int8]
+    epsilon: float
+
+
 class Chunk(NamedTuple):
     """One thread's scratch. Member m is variable `order[m]`. The columns are kept in `memory`."""
 
-    memory: np.ndarray
-    order: np.ndarray
-    box: Box
-    coef: np.ndarray
-    work: np.ndarray
-    slopes: np.ndarray
-    levels: np.ndarray
-    keys: np.ndarray
-    positions: np.ndarray  # Of the variables in the data; of the newcomers; and 0, 1, 2, ...
-    smo_address: int
+    memory: Out1[float]
+    order: Out1[int]
+    box: _Members
+    coef: Out1[float]
+    work: Out2[float]
+    slopes: Out2[float]
+    levels: Out2[float]
+    keys: Out1[float]
+    positions: Out2[int]  # Of the variables in the data; of the newcomers; and 0, 1, 2, ...
 
     @classmethod
     def of_size(cls, count: int, groups: int, epsilon: float) -> "Chunk":
@@ -80,22 +87,14 @@ class Chunk(NamedTuple):
         return cls(
             aligned(count * width, np.float64),
             np.empty(count, np.int64),
-            Box(lower, upper, np.empty(count, np.int8), epsilon),
+            _Members(lower, upper, np.empty(count, np.int8), epsilon),
             coef,
             smo.workspace(groups, width, np.float64),
             np.empty((2, count)),
             np.empty((4, groups)),
             keys,
             np.arange(count)[None].repeat(3, axis=0),
-            _smo_address(),
         )
-
-
-@functools.cache
-def _smo_address() -> int:
-    table, values = np.empty((0, 0)), np.empty(0)
-    box = Box(values, values, np.empty(0, np.int8), 0.0)
-    return entry_point(smo.steps, table, np.empty(0, np.int64), table, box, values, 0.0, 0)
 
 
 @inlined
@@ -210,9 +209,7 @@ def _optimise(
     for m in range(size):
         chunk.coef[m] = coef[order[m]]
         work[smo.GRADIENT, m] = gradient[order[m]] - middles[chunk.box.group[m]]
-    steps = call(
-        chunk.smo_address, (values, order, work, chunk.box, chunk.coef[:size], aim, budget)
-    )
+    steps = smo.steps(values, order, work, chunk.box, chunk.coef[:size], aim, budget)
     for m in range(size):
         coef[order[m]] = chunk.coef[m]
         gradient[order[m]] = work[smo.GRADIENT, m] + middles[chunk.box.group[m]]
@@ -274,8 +271,8 @@ def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk)
 def solve_each(
     source: Source,
     problems: Problems,
-    queue: np.ndarray,
-    counter: np.ndarray,
+    queue: In1[int],
+    counter: Out1[int],
     goal: Goal,
     chunk: Chunk,
 ) -> None:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import peek, store
 
 
@@ -24,9 +25,9 @@ class NotSeparableError(ValueError):
 class Box(NamedTuple):
     """The constraints on some variables, for compiled code."""
 
-    lower: np.ndarray
-    upper: np.ndarray
-    group: np.ndarray
+    lower: In1[float]
+    upper: In1[float]
+    group: In1[np.int8]
     epsilon: float
 
     def take(self, index: np.ndarray) -> "Box":
@@ -83,7 +84,7 @@ HIGHEST, LOWEST, MIDPOINT, INTERCEPT = range(4)
 
 @inlined
 def measure(
-    box: Box, coef: np.ndarray, gradient: np.ndarray, slopes: np.ndarray, levels: np.ndarray
+    box: Box, coef: In1[float], gradient: In1[float], slopes: Out2[float], levels: Out2[float]
 ) -> float:
     """Write `up` and `down` in `slopes`, and return the maximal violating pair."""
     violation = 0.0
@@ -122,7 +123,19 @@ def evaluate(
     return norm, gain - norm / 2, penalty, multipliers
 
 
-_measure, _evaluate = compiled(measure), compiled(evaluate)
+_measure = compiled(measure)
+
+
+@compiled
+def _evaluate(
+    box: Box,
+    target: In1[float],
+    coef: In1[float],
+    gradient: In1[float],
+    intercepts: In1[float],
+    out: Out1[float],
+) -> None:
+    out[0], out[1], out[2], out[3] = evaluate(box, target, coef, gradient, intercepts)
 
 
 class Slopes:
@@ -165,8 +178,8 @@ def objectives(
     The primal is |w|^2 / 2 plus each bound times its row's slack, plus the multipliers of any
     nonzero sums. A hard margin's is taken where the solution is rescaled to be feasible.
     """
-    arrays = map(frozen, (problem.target, coef, gradient, intercepts))
-    norm, dual, penalty, multipliers = _evaluate(problem.box, *arrays)
+    _evaluate(problem.box, problem.target, coef, gradient, intercepts, found := np.empty(4))
+    norm, dual, penalty, multipliers = found.tolist()
     if problem.upper.max() == np.inf:
         slack = (gradient - intercepts[0]) * problem.target
         worst = max(slack.max(), 0.0) if problem.lower.max() == 0 else 0.0

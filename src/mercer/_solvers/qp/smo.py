@@ -8,8 +8,9 @@ import numpy as np
 
 from mercer._runtime import costs
 from mercer._runtime.batches import batches
-from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.compiler import compiled, inlined, precisions
 from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
 from mercer._runtime.simd import (
     Vector,
     at_least,
@@ -85,13 +86,14 @@ def _place(work: np.ndarray, box: Box, coef: np.ndarray, i: int) -> None:
     work[UP + 2 * box.group[i], i], work[DOWN + 2 * box.group[i], i] = up, -down
 
 
+@precisions(np.float32, np.float64)
 @compiled
 def steps(
-    K: np.ndarray,
-    rows: np.ndarray,
-    work: np.ndarray,
+    K: In2[Real],
+    rows: In1[int],
+    work: Out2[Real],
     box: Box,
-    coef: np.ndarray,
+    coef: Out1[float],
     goal: float,
     budget: int,
 ) -> int:
