@@ -1,5 +1,6 @@
 """The build hook, which compiles mercer's machine code. Run this file to build every wheel."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -27,6 +28,9 @@ class MachineCode(BuildHookInterface):
         if version == "editable":
             cpu = os.environ.get("MERCER_CPU") or cpus.runnable()[0].name
             compile_for(name, cpu, ROOT / "src" / MACHINE_CODE)
+            compileall.compile_dir(
+                ROOT / "src", quiet=1
+            )  # An installer does that only for a wheel.
             return
         platform = PLATFORMS[name]
         for own in cpus.CPUS.values():

@@ -49,7 +49,7 @@ def test_imports_point_down(layer):
             assert top != "sklearn" or layer not in ("_operators", "_solvers", "_rkhs"), path
             private = top == "sklearn" and any(part.startswith("_") for part in rest)
             private = private and rest != ["utils", "_safe_indexing"]  # That one is documented.
-            assert not private or path.name == "sklearn_private.py", path
+            assert not private or path.name.startswith("sklearn_"), path
             borrowed = top == "sklearn" and rest[:1]
             assert borrowed not in (["svm"], ["neighbors"], ["kernel_ridge"], ["decomposition"])
 

@@ -54,9 +54,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
+_controller = functools.cache(ThreadpoolController)  # It looks at every library that is loaded.
+
+
 @functools.cache
 def _libraries(api: str) -> list[Any]:
-    return ThreadpoolController().select(user_api=api).lib_controllers
+    return _controller().select(user_api=api).lib_controllers
 
 
 def _apply_caps(shared: _Shared, *, leaving: bool = False) -> None:

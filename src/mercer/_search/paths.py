@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from mercer._data.patterns import Patterns
 from mercer._data.validation import are_whole_numbers
 from mercer._estimators.base import last_step, path_of, path_parameter
-from mercer._runtime.sklearn_private import (
+from mercer._runtime.sklearn_searches import (
     check_method_params,
     is_accuracy,
     safe_split,

@@ -21,14 +21,12 @@ from mercer._estimators.base import Estimator, Fitted, last_input, last_step
 from mercer._estimators.progress import monitored
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.explain import Explanation
-from mercer._runtime.sklearn_private import (
+from mercer._runtime.sklearn_private import StrOptions, fit_context, num_samples
+from mercer._runtime.sklearn_searches import (
     BaseSearchCV,
-    StrOptions,
     check_method_params,
-    fit_context,
     insert_error_scores,
     is_plain,
-    num_samples,
     report_failures,
     routed_params,
     scorers_of,

@@ -13,7 +13,7 @@ from mercer._data.classes import pair_numbers
 from mercer._data.folds import shuffled_folds
 from mercer._data.patterns import Patterns, dense
 from mercer._runtime.memory import require_memory
-from mercer._runtime.sklearn_private import safe_split
+from mercer._runtime.sklearn_searches import safe_split
 from mercer.libsvm import _data, _estimators, _marks
 from mercer.libsvm._data import Data
 from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model

@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._rkhs.expansion import KernelExpansion
-from mercer._runtime.sklearn_private import BaseSearchCV
+from mercer._runtime.sklearn_searches import BaseSearchCV
 from mercer._runtime.version import __version__
 from mercer._tables.estimators import TableEstimator
 from mercer._tables.model import TableModel
