@@ -20,14 +20,13 @@ from mercer._operators.embedded import Embedded
 from mercer._operators.stored import MatrixOperator, RowCache
 from mercer._runtime import costs
 from mercer._runtime.threads import _pool_at_most, limited
-from mercer._spatial import kd_tree
 from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
 
 
-def powers_of_two(x, dtype, shift=0.0):
-    """2^(x + shift), by the tiles' own instruction, on the products of x with 1."""
+def powers_of_two(x, dtype, shift=0.0, operation=tiles.EXP2):
+    """2^(x + shift), or another of the tiles' instructions, on the products of x with 1."""
     leaf = Linear()._formula()
-    program = Program([leaf], np.array([[tiles.EXP2, 0, 0, 0]]), np.array([[1.0, shift]]), 1)
+    program = Program([leaf], np.array([[operation, 0, 0, 0]]), np.array([[1.0, shift]]), 1)
     operator = TiledOperator(program, Embedded(leaf, np.append(x, 1.0)[:, None]))
     if dtype == np.float32:
         side = Side(operator.col_side.data, program, operator.terms, dtype)
@@ -50,12 +49,13 @@ def test_the_bound_on_float32_rests_on_the_true_error_of_exp():
     assert np.abs(errors).max() < 0.9 * EXP2_ERROR * 2.0**-24
 
 
-def test_log_is_accurate():
-    """A tree takes a power that is not whole through the logarithm."""
-    x = np.append(np.geomspace(1e-300, 1e300, 2048), np.linspace(0.5, 2, 2048))
-    norm = kd_tree.Norm(kd_tree.POWERS, np.ones(1), 0.5)
-    found = kd_tree.block(kd_tree.build(np.zeros((1, 1)), norm.scales), norm, x[:, None])[:, 0]
-    assert (np.abs(found / np.sqrt(x) - 1) <= 1e-15 * (1 + np.abs(np.log(x)) / 2)).all()
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 4e-7), (np.float64, 1e-15)])
+def test_log_is_accurate_and_handles_the_ends(dtype, rtol):
+    x = np.r_[np.geomspace(1e-42, 1e19, 2048), np.linspace(0.5, 2, 2048), 0, -1].astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = np.log2(x.astype(float))
+    found = powers_of_two(x.astype(float), dtype, operation=tiles.LOG2)
+    np.testing.assert_allclose(found, expected, rtol=rtol)
 
 
 @pytest.mark.parametrize(("count", "width"), [(384, 3), (517, 70), (2300, 70)])

@@ -1,6 +1,5 @@
 """A call of machine code is checked, and runs without the GIL. A stale library is refused."""
 
-import json
 import pickle
 import shutil
 import sys
@@ -124,5 +123,5 @@ def test_uv_watches_every_file_that_the_library_is_built_from():
     root = Path(__file__).parents[2]
     keys = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["uv"]["cache-keys"]
     watched = {path for key in keys if "file" in key for path in root.glob(key["file"])}
-    sources = {root / "src" / "mercer" / name for name in json.loads(library._library().sources())}
+    sources = {root / "src" / "mercer" / name for name in library.sources_of(library._library())}
     assert len(sources) > 30 and sources <= watched

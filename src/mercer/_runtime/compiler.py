@@ -88,16 +88,16 @@ class Compiled(Step):
 
     @lazy
     def _entry(self) -> Function:
-        return library.entry(self.symbol, self.result)
+        return library.entry(self.symbol)
 
     def __call__(self, *arguments: Any) -> Any:
         """The entry checks the arguments, and then runs without the GIL."""
         try:
-            return self._entry(library.PYTHON, arguments)
+            return self._entry(*arguments)
         except library.Mismatch:
-            return self._entry(library.PYTHON, self._conformed(arguments))
+            return self._entry(*self._conformed(arguments))
 
-    def _conformed(self, arguments: tuple) -> object:
+    def _conformed(self, arguments: tuple) -> Any:
         faults = []
         for real in self.reals:
             try:

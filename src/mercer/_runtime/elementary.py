@@ -57,23 +57,25 @@ def exp2(_: Context, x: Type) -> Intrinsic:
 
 @intrinsic
 def log2(_: Context, x: Type) -> Intrinsic:
-    """The logarithm of positive, normal float64s. Zero gives -1023, and infinity 1024.
+    """The logarithm of positive, normal numbers. In float64, 0 gives -1023, and infinity 1024.
 
     With x = 2^n m for m within a factor sqrt(2) of 1, and s = (m - 1) / (m + 1), the logarithm of m
     is the series of 2 artanh s.
     """
-    bits = ir.VectorType(ir.IntType(64), x.lanes)
-    root = int(np.float64(0.5**0.5).view(np.int64))
+    width = x.dtype.bitwidth
+    mantissa, degree = (23, 9) if width == 32 else (52, 19)
+    bits = ir.VectorType(ir.IntType(width), x.lanes)
+    root = int(np.array(0.5**0.5, f"float{width}").view(f"int{width}"))
 
     def emit(builder: Builder, value: Value) -> Value:
         def constant(number: float) -> Value:
             return value.type([float(number)] * x.lanes)
 
-        whole, shift = builder.bitcast(value, bits), bits([52] * x.lanes)
+        whole, shift = builder.bitcast(value, bits), bits([mantissa] * x.lanes)
         n = builder.ashr(builder.sub(whole, bits([root] * x.lanes)), shift)
         m = builder.bitcast(builder.sub(whole, builder.shl(n, shift)), value.type)
         s = builder.fdiv(builder.fsub(m, constant(1)), builder.fadd(m, constant(1)))
-        series, *rest = (constant(2 / math.log(2) / k) for k in range(19, 0, -2))
+        series, *rest = (constant(2 / math.log(2) / k) for k in range(degree, 0, -2))
         for coefficient in rest:
             series = llvm(builder, "fmuladd", series, builder.fmul(s, s), coefficient)
         return llvm(builder, "fmuladd", series, s, builder.sitofp(n, value.type))

@@ -13,6 +13,7 @@ import numpy as np
 from mercer._runtime import target
 
 PACKAGE = Path(__file__).parents[1]
+_TAKES_A_TUPLE = 1  # METH_VARARGS
 _REBUILD = (
     "In a clone, `uv run` rebuilds it, or else `uv sync --reinstall-package mercer`. Anywhere "
     "else, install mercer again."
@@ -28,10 +29,10 @@ OBJECTS = {"ndarray": np.ndarray, "Mismatch": Mismatch, "IndexError": IndexError
 FUNCTIONS = (
     *("PyTuple_Size", "PyTuple_GetItem", "PyType_IsSubtype", "PyObject_IsTrue"),
     *("PyLong_AsLongLong", "PyFloat_AsDouble", "PyErr_Occurred", "PyErr_Clear", "PyErr_SetString"),
-    *("PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong", "PyFloat_FromDouble"),
 )
-#: The size of an object's header, and then those addresses.
-PYTHON = struct.pack(
+# The size of an object's header, and then those addresses.
+_PYTHON = struct.pack(
     f"{1 + len(OBJECTS) + len(FUNCTIONS)}P",
     object.__basicsize__,
     *map(id, OBJECTS.values()),
@@ -45,26 +46,43 @@ def digests(files: Iterable[str]) -> dict[str, str]:
     return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in paths.items()}
 
 
+def sources_of(loaded: ctypes.CDLL) -> dict[str, str]:
+    """Give a library the addresses of Python, and return the `digests` that it was built from."""
+    loaded.start.restype = ctypes.c_char_p
+    return json.loads(loaded.start(_PYTHON))
+
+
 @functools.cache
-def _library() -> ctypes.PyDLL:
+def _library() -> ctypes.CDLL:
     path = target.library_path(target.CPU)
     if not path.exists():
         raise ImportError(f"mercer's machine code is missing: there is no {path}. {_REBUILD}")
-    loaded = ctypes.PyDLL(str(path))
-    loaded.sources.restype = ctypes.c_char_p
-    built_from = json.loads(loaded.sources())
+    loaded = ctypes.CDLL(str(path))
+    built_from = sources_of(loaded)
     for name, digest in digests(built_from).items():
         if digest != built_from[name]:
             raise ImportError(f"{name} has changed since {path} was built from it. {_REBUILD}")
     return loaded
 
 
-def entry(symbol: str, result: type | None) -> Callable[[bytes, object], object]:
-    """The function that takes `PYTHON`, and a tuple of arguments to check."""
+class _Method(ctypes.Structure):
+    """Python's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def entry(symbol: str) -> Callable[..., object]:
+    """A built-in function. To call it through ctypes would take longer than all its checks."""
     try:
-        function = _library()[symbol]
+        address = ctypes.cast(_library()[symbol], ctypes.c_void_p)
     except AttributeError:
         raise ImportError(f"mercer's machine code lacks {symbol}. {_REBUILD}") from None
-    function.argtypes = ctypes.c_char_p, ctypes.py_object
-    function.restype = result and (ctypes.c_double if result is float else ctypes.c_int64)
-    return function
+    method = _Method(symbol.encode(), address, _TAKES_A_TUPLE, None)
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    # As the function's `self`, the structure lives as long as the function does.
+    return kind(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(method), method, None)

@@ -30,9 +30,11 @@ from mercer._operators.cpu.quantities import (
     sparse_tile,
 )
 from mercer._runtime.compiler import inlined
-from mercer._runtime.elementary import exp2, sine
+from mercer._runtime.elementary import exp2, log2, sine
 from mercer._runtime.signatures import In1, In2, Out2, Out3, Real
 from mercer._runtime.simd import (
+    Vector,
+    bitmask,
     fill_panel,
     fill_register,
     fill_strip,
@@ -104,6 +106,18 @@ def unpack(plan: Plan, patterns: Stored, rows: np.ndarray, space: Workspace) -> 
 
 
 @inlined
+def _store_logarithms(tile: np.ndarray, at: int, u: Vector) -> None:
+    """SIMD takes only normal numbers. Zeros, NaNs and the like go one at a time."""
+    is_normal = bitmask(u > 1e-37) & bitmask(fill_register(tile, 1e38) > u)
+    if is_normal == (1 << register_lanes(tile)) - 1:
+        store(tile, at, log2(u))
+        return
+    store(tile, at, u)
+    for lane in range(at, at + register_lanes(tile)):
+        tile[lane] = math.log2(tile[lane])
+
+
+@inlined
 def _run(plan: Plan, tiles: np.ndarray, size: int) -> None:
     """Apply the program to the first `size` values of the tiles."""
     step = panel_lanes(tiles)
@@ -119,8 +133,8 @@ def _run(plan: Plan, tiles: np.ndarray, size: int) -> None:
             for at in range(0, size, register_lanes(tiles)):
                 store(target, at, sine(fma(load_register(x, at), a, b)))
         elif operation == LOG2:
-            for at in range(size):
-                target[at] = math.log2(a * x[at] + b)
+            for at in range(0, size, register_lanes(tiles)):
+                _store_logarithms(target, at, fma(load_register(x, at), a, b))
         else:
             for at in range(0, size, step):
                 u = fma(load_panel(x, at), a, b)

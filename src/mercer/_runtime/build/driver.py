@@ -39,10 +39,10 @@ def build(platform: Platform, cpu: Cpu, folder: Path, cache: Path) -> Path:
             job.result()
             _tell(f"Compiling mercer for {cpu.name}: {count} of {len(jobs)}, {jobs[job]}")
         scratch = Path(name)
-        pool.submit(objects.write_sources, digests, platform, scratch / "sources.o").result()
+        pool.submit(objects.write_start, digests, platform, scratch / "start.o").result()
         pool.submit(objects.write_nothing, platform, scratch / "nothing.o").result()
-        exports = ["sources", *dict.fromkeys(unit.symbol for unit in units)]
-        parts = [*paths.values(), scratch / "sources.o"]
+        exports = ["start", *dict.fromkeys(unit.symbol for unit in units)]
+        parts = [*paths.values(), scratch / "start.o"]
         linked = linker.link(platform, parts, exports, scratch, cpu.name + platform.suffix)
         folder.mkdir(parents=True, exist_ok=True)
         # A process that has loaded the old library must not see it change.

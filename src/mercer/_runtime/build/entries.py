@@ -1,8 +1,8 @@
 """The way from Python into a compiled function: check each argument, and run without the GIL.
 
-An entry takes `library.PYTHON` and a tuple of arguments. If they do not suit its signature, it
-passes them to the entry of the next one, and the last raises `Mismatch`. It reads arrays by the
-layout of NumPy 2's structures, which every version of that keeps.
+An entry is a built-in function of Python. If the arguments do not suit its signature, it passes them
+to the entry of the next one, and the last raises `Mismatch`. It finds Python's own functions in the
+table that `start` was given. It reads arrays by their layout in NumPy 2, which is stable.
 """
 
 from typing import Any
@@ -36,8 +36,7 @@ def entry_symbol(function: Compiled, real: type) -> str:
 
 def entry_of(function: Compiled, real: type) -> ir.Module:
     module = cpu_target.target_context.create_module(function.symbol)
-    result = _DOUBLE if function.result is float else _WORD
-    kind = ir.FunctionType(result, [_POINTER, _POINTER])
+    kind = ir.FunctionType(_POINTER, [_POINTER, _POINTER])
     entry = ir.Function(module, kind, entry_symbol(function, real))
     reader = _Reader(entry)
     builder, arguments = reader.builder, function.arguments(real)
@@ -53,7 +52,8 @@ def entry_of(function: Compiled, real: type) -> ir.Module:
     reader.call("PyEval_RestoreThread", _VOID, thread)
     with builder.if_then(status.is_error, likely=False):  # Only a check of bounds raises anything.
         reader.fail("IndexError", f"An index is out of bounds in {function.symbol}.")
-    builder.ret(found if function.result else result(0))
+    maker = "PyFloat_FromDouble" if function.result is float else "PyLong_FromLongLong"
+    builder.ret(reader.call(maker, _POINTER, found if function.result else _WORD(0)))
 
     builder.position_at_end(reader.mismatch)
     reader.call("PyErr_Clear", _VOID)
@@ -62,7 +62,6 @@ def entry_of(function: Compiled, real: type) -> ir.Module:
         builder.ret(builder.call(following, entry.args))
     else:
         reader.fail("Mismatch", function.symbol)
-        builder.ret(result(0))
     return module
 
 
@@ -84,8 +83,11 @@ class _Reader:
     """Emits the code that reads Python's objects. On any fault, that goes to the `mismatch`."""
 
     def __init__(self, function: ir.Function) -> None:
-        self.context, self._python = cpu_target.target_context, function.args[0]
+        self.context, module = cpu_target.target_context, function.module
         self.builder = ir.IRBuilder(function.append_basic_block())
+        table = module.globals.get("python") or ir.GlobalVariable(module, _POINTER, "python")
+        table.storage_class = "hidden"
+        self._python = self.builder.load(table)
         self.mismatch = function.append_basic_block("mismatch")
 
     def _load(self, base: ir.Value, offset: ir.Value | int, kind: ir.Type) -> Any:
@@ -106,6 +108,7 @@ class _Reader:
     def fail(self, error: str, message: str) -> None:
         text = self.context.insert_const_string(self.builder.module, message)
         self.call("PyErr_SetString", _VOID, self._of_python(error), text)
+        self.builder.ret(_POINTER(None))
 
     def _require(self, value: ir.Value, relation: str, number: int | None) -> None:
         holds = self.builder.icmp_signed(relation, value, value.type(number))
@@ -138,9 +141,7 @@ class _Reader:
         builder, dtype = self.builder, np.dtype(kind.dtype)
         flags = _C_ORDERED | _ALIGNED | (_WRITABLE if kind.is_written else 0)
         wanted = _INT(kind.ndim), _INT(flags), _BYTE(ord(dtype.kind)), _WORD(dtype.itemsize)
-        self._require(
-            builder.call(_array_check(builder.module), [self._python, given, *wanted]), "!=", 0
-        )
+        self._require(builder.call(_array_check(builder.module), [given, *wanted]), "!=", 0)
         array = self.context.make_array(numba_type(kind))(self.context, builder)
         sizes = self._field(given, _SHAPE, _POINTER)
         shape = [self._load(sizes, 8 * axis, _WORD) for axis in range(kind.ndim)]
@@ -156,10 +157,10 @@ def _array_check(module: ir.Module) -> ir.Function:
     """The function that says whether an object is an array of some axes, flags and elements."""
     if "is_array" in module.globals:
         return module.globals["is_array"]
-    kind = ir.FunctionType(_INT, [_POINTER, _POINTER, _INT, _INT, _BYTE, _WORD])
+    kind = ir.FunctionType(_INT, [_POINTER, _INT, _INT, _BYTE, _WORD])
     function = ir.Function(module, kind, "is_array")
     function.attributes.add("noinline")
-    reader, (_, given, ndim, flags, letter, size) = _Reader(function), function.args
+    reader, (given, ndim, flags, letter, size) = _Reader(function), function.args
     builder, own_type = reader.builder, reader._field(given, _TYPE, _POINTER)
     is_array = reader.call("PyType_IsSubtype", _INT, own_type, reader._of_python("ndarray"))
     reader._require(is_array, "!=", 0)

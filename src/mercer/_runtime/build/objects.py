@@ -76,15 +76,19 @@ def write_unit(unit: Unit, platform: Platform, path: Path) -> None:
     _emit(module, platform, path)
 
 
-def write_sources(digests: dict[str, str], platform: Platform, path: Path) -> None:
-    """The object whose function `sources` returns the `digests`, as JSON."""
+def write_start(digests: dict[str, str], platform: Platform, path: Path) -> None:
+    """The function `start`, which keeps the address of Python's table, and returns the digests."""
     module, byte = ir.Module(), ir.IntType(8)
     content = bytearray(json.dumps(digests).encode() + b"\0")
     text = ir.GlobalVariable(module, ir.ArrayType(byte, len(content)), "text")
     text.initializer, text.global_constant = text.value_type(content), True
     text.linkage = "internal"
-    function = ir.Function(module, ir.FunctionType(text.type, []), "sources")
-    ir.IRBuilder(function.append_basic_block()).ret(text)
+    table = ir.GlobalVariable(module, byte.as_pointer(), "python")
+    table.initializer, table.storage_class = table.value_type(None), "hidden"
+    start = ir.Function(module, ir.FunctionType(text.type, [table.value_type]), "start")
+    builder = ir.IRBuilder(start.append_basic_block())
+    builder.store(start.args[0], table)
+    builder.ret(text)
     if platform.system == "win32":  # Code that uses floats refers to it, and a C runtime has it.
         ir.GlobalVariable(module, byte, "_fltused").initializer = byte(0)
     _emit(binding.parse_assembly(str(module)), platform, path)
