@@ -24,7 +24,7 @@ plugins:
           paths: [src]
           options:
             force_inspection: true # Constructors are written when a class is made.
-            extensions: [docs/grouped_parameters.py]
+            extensions: [docs/grouped_parameters.py, docs/public_homes.py]
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: { warn_missing_types: false }

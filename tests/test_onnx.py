@@ -19,7 +19,14 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    Normalizer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    StandardScaler,
+)
 from support import blobs, command, shop, strings, untidy, wave
 
 import mercer as m
@@ -390,6 +397,20 @@ def test_an_imputer_is_exported_in_float64():
     X[::7, 1] = np.nan
     pipeline = make_pipeline(SimpleImputer(), StandardScaler(), m.SVC()).fit(X, y)
     assert (run(session_of(convert(pipeline)), X)["label"] == pipeline.predict(X)).all()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [*map(Normalizer, ["l1", "l2", "max"]), MinMaxScaler(clip=True), MaxAbsScaler()],
+    ids=repr,
+)
+def test_a_step_is_exported_for_far_rows_and_for_zeros(step):
+    step.set_params(**{"clip": True} if "clip" in step.get_params() else {})
+    X, y = wave(0)
+    pipeline = make_pipeline(step, m.SVR()).fit(X, y)
+    X = np.vstack([0 * X[:1], 5 * X])
+    found = next(iter(run(session_of(convert(pipeline)), X).values()))
+    assert found.ravel() == pytest.approx(pipeline.predict(X), abs=1e-6)
 
 
 def test_a_category_may_have_its_accents_apart():

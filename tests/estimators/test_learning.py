@@ -187,7 +187,9 @@ def test_a_feature_in_small_units_is_not_lost():
 
 
 def with_a_learnt_matern(X, y):
-    return m.KernelRidge(0.01, kernel=learn_kernel(k.Matern(2.5, np.ones(4)), X, y)).fit(X, y)
+    return m.KernelRidge(0.01, kernel=learn_kernel(k.Matern(2.5, np.ones(X.shape[1])), X, y)).fit(
+        X, y
+    )
 
 
 @pytest.mark.parametrize("stray", [999, -1e9])
@@ -200,8 +202,12 @@ def with_a_learnt_matern(X, y):
         with_a_learnt_matern,
     ],
 )
-def test_one_stray_value_does_not_switch_its_feature_off(fit, stray):
+@pytest.mark.parametrize("codes", [False, True])
+def test_one_stray_value_does_not_switch_its_feature_off(fit, stray, codes):
     X, y = needles(900, 4)
+    if codes:
+        X = np.column_stack([np.arange(900) % 2, X])
+        y = y + X[:, 0]
     clean = fit(X[:300], y[:300]).score(X[300:], y[300:])
     X[7, 0] = stray
     assert fit(X[:300], y[:300]).score(X[300:], y[300:]) > clean - 0.02 > 0.8

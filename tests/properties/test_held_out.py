@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from oracles import gaussian
 from sklearn.base import clone, is_classifier
@@ -85,6 +85,7 @@ def test_class_weights_leave_the_base_rate():
 @kinds
 @few
 @given(seeds, st.sampled_from([2, 3]), styles)
+@example(seed=0, classes=3, style="shares")  # Every coefficient ends at its bound.
 def test_jitter_changes_no_probability(model, kind, seed, classes, style):
     X, y, _ = untidy(seed, kind, classes=classes)
     weights = weights_of(seed, style, len(y))
@@ -250,3 +251,15 @@ def test_survival_by_passenger_class():
     model = m.NadarayaWatson().fit(frame[["Pclass"]].to_numpy(), frame["Survived"])
     rates = frame.groupby("Pclass")["Survived"].mean()
     np.testing.assert_allclose(model.predict([[1], [2], [3]]), rates, atol=0.015)
+
+
+@pytest.mark.parametrize("window", ["gaussian", lambda u: np.exp(-u * u / 2)])
+@pytest.mark.parametrize("kind", ["prediction", "confidence"])
+def test_the_unit_of_the_weights_does_not_narrow_an_interval(window, kind):
+    random = np.random.default_rng(0)
+    X, y, weights = random.random((80, 1)), random.normal(size=80), random.uniform(1, 3, 80)
+    model = m.NadarayaWatson(0.05, window=window)
+    plain, heavy = (
+        model.fit(X, y, unit * weights).predict_interval(X, kind=kind) for unit in (1, 1000)
+    )
+    assert np.allclose(plain, heavy)

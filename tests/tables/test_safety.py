@@ -262,3 +262,42 @@ def test_a_few_rows_far_from_one_pile_are_ranked_first():
     command("outliers", "t", "-o", "odd.csv")
     found = pd.read_csv("odd.csv")
     assert sorted(found.row[found.outlier_factor > 1.5]) == [*range(500, 515)]
+
+
+@pytest.mark.parametrize("model", ["svm", "knn", "ridge"])
+@pytest.mark.parametrize("strays", [[999], [998, 999], [-99]])
+def test_a_stray_among_codes_does_not_flatten_their_column(model, strays):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"smokes": np.arange(400) % 2, "age": random.normal(size=400)})
+    frame["y"] = 3 * frame.smokes + frame.age + 0.1 * random.normal(size=400)
+    fitted, new = frame[:300].copy(), frame[300:]
+    fitted.loc[: len(strays) - 1, "smokes"] = strays
+    errors = mercer.fit_table(fitted, "y", model=model).predict(new) - new.y
+    assert np.sqrt(np.mean(errors**2)) < 0.4  # Without the column it is 1.5.
+
+
+@pytest.mark.parametrize(
+    ("words", "content"),
+    [
+        (("predict", "m", "shop.csv", "-o"), "patient,prediction,notes\n1,flu,call back\n"),
+        (("predict", "m", "shop.csv", "-o"), "prediction,notes\nflu,call back\n"),
+        ((*FIT, "--report"), "<!doctype html>\n<html><body>My own page</body></html>"),
+        (("svm-predict", "rows", "svm"), "label name\n1 one\n"),
+    ],
+)
+def test_a_file_that_only_resembles_an_output_is_kept(words, content):
+    command(*FIT, "-o", "m")
+    Path("rows").write_text("1 1:1\n-1 1:2\n")
+    command("svm-train", "rows", "svm")
+    Path("mine").write_text(content)
+    assert "exists and is not" in command(*words, "mine", fails=True).err
+    assert Path("mine").read_text() == content
+
+
+@posix
+def test_what_a_private_folder_guards_stays_private_outside_it():
+    Path("private").mkdir(0o700)
+    Path("shop.csv").rename("private/shop.csv")
+    for output, mode in ("m", 0o600), ("private/m", 0o644):
+        command("fit", "private/shop.csv", *FIT[2:], "-o", output)
+        assert stat.S_IMODE(Path(output).stat().st_mode) == mode

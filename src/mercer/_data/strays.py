@@ -7,6 +7,8 @@ from mercer._data.patterns import Matrix, column_spreads, dense
 
 # A column's core lacks this share of its distinct values at each end.
 _TAIL = 0.1
+# A column of at most this many distinct values may be one of codes.
+_FEW = 12
 # A stray lies further from the core than this many times the core's width.
 _FENCE = 3
 # Strays matter if they multiply their column's standard deviation by this much.
@@ -31,14 +33,27 @@ def with_and_without_strays(X: Matrix) -> list[Matrix]:
 
 def _without_strays(column: np.ndarray) -> np.ndarray:
     """One column, with a middle value in place of each stray."""
-    values = np.unique(column)  # So a placeholder counts once, however many rows have it.
-    tail = max(int(_TAIL * len(values)), 1)
-    if len(values) < 2 * tail + 2:
+    core = _core(*np.unique(column, return_counts=True))
+    if core is None:
         return column
-    low, high = values[tail], values[-1 - tail]
     with np.errstate(over="ignore"):
-        is_stray = np.abs(column - column.clip(low, high)) > _FENCE * (high - low)
-    return np.where(is_stray, values[len(values) // 2], column)
+        is_stray = np.abs(column - column.clip(core[0], core[-1])) > _FENCE * np.ptp(core)
+    return np.where(is_stray, core[len(core) // 2], column)
+
+
+def _core(values: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
+    """Those of a column's distinct values that are surely ordinary, if two or more are."""
+    if 3 <= len(values) <= _FEW:
+        # Codes such as 0 and 1 have no tail to spare, so they are parted at their widest gap.
+        gap = np.diff(values / 2).argmax() + 1
+        sides = sorted([slice(gap), slice(gap, None)], key=lambda side: -counts[side].sum())
+        core, rest = sides if len(values[sides[0]]) > 1 else sides[::-1]
+        is_rare = len(values[rest]) == 1 or counts[rest].sum() < 2 * _TAIL * counts.sum()
+        if is_rare and (len(values) == 3 or len(values[rest]) > 1):
+            return values[core]
+    # A placeholder counts once here, however many rows have it.
+    tail = max(int(_TAIL * len(values)), 1)
+    return values[tail:-tail] if len(values) >= 2 * tail + 2 else None
 
 
 def limits_within_strays(column: np.ndarray) -> np.ndarray | None:

@@ -39,12 +39,22 @@ PICTURE = Kind(
     (".png", ".jpg", ".pdf", ".svg"),
     is_text=False,
 )
-REPORT = Kind("an HTML page", rb"(?i)\s*<(!doctype )?html", (".html", ".htm"))
-PREDICTIONS = Kind("a CSV file of predictions", rb"([^\n]*[,\t])?prediction[,\t\r\n]", _TABLES)
+REPORT = Kind(
+    "a report by mercer",
+    rb"""\s*<!doctype html>.{,200}content="default-src 'none'; style-src 'unsafe-inline'">""",
+    (".html", ".htm"),
+)
+PREDICTIONS = Kind(
+    "a CSV file of predictions",
+    rb'prediction([,\t]("probability_([^"]|"")*"|probability_[^,\t\n]*|lower|upper))*\r?\n',
+    _TABLES,
+)
 RANKING = Kind("a CSV file of outliers", rb"row[,\t]outlier_factor", _TABLES)
 LIBSVM_MODEL = Kind("a LIBSVM model", rb"svm_type ")
 LIBSVM_RANGES = Kind("a LIBSVM file of ranges", rb"[xy]\r?\n")
-LIBSVM_OUTPUT = Kind("a LIBSVM file of predictions", rb"labels? |[-+.\de]+\r?\n", _TABLES)
+LIBSVM_OUTPUT = Kind(
+    "a LIBSVM file of predictions", rb"(labels?( [-+.\de]+)+|[-+.\de]+)\r?\n", _TABLES
+)
 
 # A file with one of these suffixes is expected to be in that format.
 _FORMATS = {".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".arrow", ".arff"}
@@ -164,16 +174,24 @@ def _restrict(draft: Path, target: Path, sources: Iterable[StrPath]) -> None:
     """Give a draft its target's mode, less whatever any source denies to other users."""
     own = draft.stat()
     mode = stat.S_IMODE((target.stat() if target.exists() else own).st_mode)
-    paths = [Path(source) for source in sources]
+    paths = [path for path in map(Path, sources) if path.is_file() or path.is_dir()]
+    # A private folder guards what is in it, but not a copy that is written outside it.
+    guards = [folder for path in paths for folder in path.resolve().parents]
+    guards = [folder for folder in guards if folder not in target.parents]
     for path in paths + [part for folder in paths for part in folder.glob("**/*")]:
         if path.is_file() or path.is_dir():
-            source = path.stat()
-            others = source.st_mode & 0o007
-            # To a source of another group, the members of the draft's group are just others.
-            group = source.st_mode & 0o070 if source.st_gid == own.st_gid else others << 3
-            mode &= 0o700 | group | others
+            mode &= _granted(path, own.st_gid)
+    for folder in guards:
+        mode &= (_granted(folder, own.st_gid) & 0o111) * 7  # All or nothing, as it may be entered.
     if mode != stat.S_IMODE(own.st_mode):
         draft.chmod(mode)
+
+
+def _granted(path: Path, group: int) -> int:
+    """The mode of a path, as it bears on the members of a group and on everyone else."""
+    found = path.stat()
+    others = found.st_mode & 0o007
+    return 0o700 | (found.st_mode & 0o070 if found.st_gid == group else others << 3) | others
 
 
 @contextlib.contextmanager

@@ -40,6 +40,7 @@ class Local(NamedTuple):
 
     X: np.ndarray
     weights: np.ndarray
+    readings: np.ndarray
     targets: np.ndarray
     window: WindowChoice
     floors: np.ndarray | None
@@ -80,7 +81,8 @@ def smooth(local: Local, scales: np.ndarray, X: Matrix | LeftOut, *, weights: bo
                 local, (local.X - dense(X[part])[:, None]) * scales, copies
             )
             out.means[part] = q @ local.targets
-            out.facts[part, 1] = (q * q / np.where(copies > 0, copies, 1.0)).sum(axis=1)
+            readings = np.where(copies > 0, local.readings * copies / local.weights, 1.0)
+            out.facts[part, 1] = (q * q / readings).sum(axis=1)
         out.weights[part] = q[:, : shapes[2]]
     return out
 

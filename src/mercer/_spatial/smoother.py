@@ -26,11 +26,20 @@ _Job = tuple[kd_tree.Tree, windows.Window, np.ndarray, Patterns, np.ndarray, np.
 
 
 class Smoother:
-    """Distinct rows in a tree. `units` are the features' relative bandwidths."""
+    """Distinct rows in a tree. `units` are the features' relative bandwidths.
+
+    Each row's target is as precise as a mean of so many `readings`, by default one.
+    """
 
     def __init__(
-        self, X: np.ndarray, weights: np.ndarray, window: WindowChoice, units: np.ndarray
+        self,
+        X: np.ndarray,
+        weights: np.ndarray,
+        window: WindowChoice,
+        units: np.ndarray,
+        readings: np.ndarray | None = None,
     ) -> None:
+        self._readings = np.ones(len(X)) if readings is None else readings
         self.X, self.weights, self._window = X, weights, window
         self._units, self._spreads = units, spreads(X, weights)
         # Rows whose windows are exp(reach) times less than the nearest's add only rounding.
@@ -48,11 +57,17 @@ class Smoother:
     def _weights(self) -> np.ndarray:
         return self._laid_out(self.weights[:, None])
 
+    @lazy
+    def _laid_out_readings(self) -> np.ndarray:
+        return self._laid_out(self._readings[:, None])
+
     def _in_numpy(
         self, targets: np.ndarray, bandwidth: np.ndarray, X: Patterns, degree: int, weights: bool
     ) -> Smoothed:
         floors = self._floors(bandwidth) if degree else None
-        local = plain_windows.Local(self.X, self.weights, targets, self._window, floors)
+        local = plain_windows.Local(
+            self.X, self.weights, self._readings, targets, self._window, floors
+        )
         return plain_windows.smooth(local, 1 / bandwidth, X, weights=weights)
 
     def _laid_out(self, values: np.ndarray) -> np.ndarray:
@@ -106,7 +121,9 @@ class Smoother:
             own, kept = np.full(X.shape[0], -1), np.zeros(X.shape[0])
         table = self._weights[:, :0] if targets is None else self._laid_out(targets - targets[0])
         kind, floors = windows.WINDOWS.index(self._window), self._floors(bandwidth)
-        window = windows.Window(kind, degree == 1, self._reach, floors, self._weights, table)
+        window = windows.Window(
+            kind, degree == 1, self._reach, floors, self._weights, self._laid_out_readings, table
+        )
         return self._tree, window, 1 / bandwidth, X, own, kept
 
     def error_and_gradient(

@@ -49,8 +49,9 @@ _SHIFT = LANES.bit_length() - 1
 
 
 class Window(NamedTuple):
-    """`weights` and `targets` are laid out like the tree's points, the weights padded with zeros.
+    """What a pass needs of the rows, laid out like the tree's points, and of the window.
 
+    The `weights` are padded with zeros. Each target is as precise as a mean of so many `readings`.
     Rows are ignored where the window is exp(`reach`) times less than at the nearest. A local line
     leaves out a feature whose local variance, in squared bandwidths, is below its `floors`.
     """
@@ -60,6 +61,7 @@ class Window(NamedTuple):
     reach: float
     floors: In1[float]
     weights: In3[float]
+    readings: In3[float]
     targets: In3[float]
 
 
@@ -258,8 +260,8 @@ def _smooth(
         for at in range(size if squares or out.weights.shape[1] else 0):
             place = work.visited[at >> _SHIFT] * LANES + (at & (LANES - 1))
             if q[at] != 0:
-                copies = peek(window.weights, place) * (kept[i] if at == own_at else 1.0)
-                out.facts[i, SQUARED_WEIGHTS] += (q[at] / mass) ** 2 / copies
+                readings = peek(window.readings, place) * (kept[i] if at == own_at else 1.0)
+                out.facts[i, SQUARED_WEIGHTS] += (q[at] / mass) ** 2 / readings
                 if out.weights.shape[1]:
                     out.weights[i, tree.order[place]] = q[at] / mass
 

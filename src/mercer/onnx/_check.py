@@ -29,6 +29,8 @@ _ROWS, _BATCH = 256, 16
 _TOLERANCE = 1e-5
 # Rounding may decide a tie either way, so this share of the rows may differ.
 _TIES = 0.01
+# A row beyond the data is this many differences of two rows away.
+_FAR = 3
 
 #: Rows as the model takes them, and as the graph does.
 _Probe = tuple[Any, dict[str, np.ndarray]]
@@ -50,7 +52,11 @@ def require_agreement(model: Any, graph: onnx.ModelProto) -> None:
         except ValueError:  # These made-up rows are none that the model takes.
             continue
         parts = batches(rows.shape[0], _BATCH)
-        runs = [session.run(None, {key: X[part] for key, X in inputs.items()}) for part in parts]
+        feeds = [{key: X[part] for key, X in inputs.items()} for part in parts]
+        try:
+            runs = [session.run(None, feed) for feed in feeds]
+        except Exception as error:
+            raise NotExportable(f"its graph fails on some rows ({error!s:.200})") from None
         for name, found in zip(names, map(np.concatenate, zip(*runs, strict=True)), strict=True):
             if name in expected and (share := _share_unlike(found, expected[name])) > _TIES:
                 raise NotExportable(f"its graph gives another {name!r} for {share:.0%} of rows")
@@ -94,8 +100,13 @@ def _probes(model: Any, graph: onnx.ModelProto) -> Iterator[_Probe]:
         yield _of_table(table)
         return
     width = graph.graph.input[0].type.tensor_type.shape.dim[1].dim_value
-    for X in _matrices(model, width):
-        columns = getattr(model, "feature_names_in_", None)
+    matrices = list(_matrices(model, width))
+    if isinstance(model, Pipeline):
+        # Another library converts its steps, so rows that they treat apart are tried too.
+        far = matrices[0] + _FAR * (matrices[0] - matrices[0][::-1])
+        matrices += [far, np.zeros((1, width))]
+    columns = getattr(model, "feature_names_in_", None)
+    for X in matrices:
         yield X if columns is None else pd.DataFrame(X, columns=columns), {"X": X}
 
 

@@ -1,5 +1,6 @@
 """mercer's estimators as steps of what skl2onnx converts, with the outputs that it expects."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MaxAbsScaler, Normalizer
 
 from mercer._estimators.base import Estimator
 from mercer._estimators.local.unsupervised import NearestNeighbors
@@ -147,7 +149,11 @@ def _checked(pipeline: Pipeline) -> onnx.ModelProto:
             initial_types=inputs,
             options=options,
             target_opset=OPSET,
-            custom_conversion_functions={SimpleImputer: _impute},
+            custom_conversion_functions={
+                SimpleImputer: _impute,
+                MaxAbsScaler: _scale,
+                Normalizer: _normalize,
+            },
         )
         onnx.shape_inference.infer_shapes(whole, check_type=True, strict_mode=True)
     except (RuntimeError, onnx.shape_inference.InferenceError) as error:
@@ -167,12 +173,39 @@ def _refuse_wrapped_scores(step: object) -> None:
             raise NotExportable("skl2onnx gives wrong labels if its members have no probabilities")
 
 
-def _impute(scope: Any, operator: Any, container: Any) -> None:
+def _step(convert: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Any], None]:
+    """A converter for skl2onnx, from a function of a fitted step and its input."""
+
+    def add_nodes(scope: Any, operator: Any, container: Any) -> None:
+        step, graph = operator.raw_operator, Graph(scope.get_unique_variable_name("mercer") + "_")
+        X = Tensor(graph, operator.inputs[0].full_name, np.zeros((1, step.n_features_in_)))
+        _attach(graph, [convert(step, X)], operator, container)
+
+    return add_nodes
+
+
+@_step
+def _impute(imputer: SimpleImputer, X: Any) -> Any:
     """skl2onnx's own converter uses an operator that onnxruntime has only in float32."""
-    imputer, graph = operator.raw_operator, Graph(scope.get_unique_variable_name("mercer") + "_")
     if imputer.add_indicator:
         raise NotExportable("add_indicator=True has no converter")
     fills, mark = imputer.statistics_.astype(float), imputer.missing_values
-    X: Any = Tensor(graph, operator.inputs[0].full_name, np.zeros((1, len(fills))))
     filled: Any = np.where(np.isnan(X) if mark != mark else mark == X, fills, X)
-    _attach(graph, [filled.take(np.flatnonzero(~np.isnan(fills)), axis=1)], operator, container)
+    return filled.take(np.flatnonzero(~np.isnan(fills)), axis=1)
+
+
+@_step
+def _scale(scaler: MaxAbsScaler, X: Any) -> Any:
+    """skl2onnx's own converter ignores `clip`."""
+    scaled = X / scaler.scale_
+    return np.maximum(np.minimum(scaled, 1.0), -1.0) if getattr(scaler, "clip", False) else scaled
+
+
+@_step
+def _normalize(normalizer: Normalizer, X: Any) -> Any:
+    """skl2onnx's own converter divides a row of zeros by zero."""
+    if normalizer.norm == "l2":
+        norms = np.sqrt((X * X).sum(axis=1))
+    else:
+        norms = abs(X).sum(axis=1) if normalizer.norm == "l1" else abs(X).max(axis=1)
+    return X / np.where(norms < 10 * np.finfo(float).eps, 1.0, norms)[:, None]

@@ -53,6 +53,17 @@ class Smoothing(Rows):
         """The rows' squared residuals, by window and degree."""
         return {}
 
+    @property
+    def readings(self) -> np.ndarray:
+        """How many of the caller's rows each distinct row is worth: Kish's effective number.
+
+        A heavy row is still one reading, so the unit of the weights cannot narrow an interval.
+        """
+        if not self.holds_out_rows:  # An earlier release's model keeps its answers.
+            return self.weights
+        is_used = self.owner >= 0
+        return 1 / np.bincount(self.owner[is_used], self.shares[is_used] ** 2)
+
     def _check(self) -> None:
         super()._check()
         require(self.n_features_in_ == self.X.shape[1], "n_features_in_ is inconsistent with X")
@@ -142,18 +153,17 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         fit = Smoothing(**row_fields(sample, weights), bandwidth_=h, shares=shares)
         # With one distinct row, any bandwidth predicts the same.
         if isinstance(self.bandwidth, str) and len(fit.y) > 1:
-            scales = (spreads(Z, fit.weights) for Z in with_and_without_strays(fit.X))
-            chosen = (self._chosen(fit, units) for units in scales)
+            chosen = (self._chosen(fit, Z) for Z in with_and_without_strays(fit.X))
             h, error = min(chosen, key=lambda pair: pair[1])
             fit = fit._with(bandwidth_=h, loo_error=error)
         self._adopt(fit)
         return self
 
-    def _chosen(self, fit: Smoothing, units: np.ndarray) -> tuple[np.ndarray, float]:
-        """The bandwidth and its error, for features whose typical differences are `units`."""
-        learns = self.bandwidth == "learn"
+    def _chosen(self, fit: Smoothing, Z: np.ndarray) -> tuple[np.ndarray, float]:
+        """The bandwidth and its error. The features' relative widths come from the rows Z."""
+        learns, units = self.bandwidth == "learn", spreads(Z, fit.weights)
         if learns:
-            units = learnt_bandwidth(fit.X, fit.Y, fit.weights, fit.left_out, self.window, units)
+            units = learnt_bandwidth(Z, fit.Y, fit.weights, fit.left_out, self.window, units)
         smoother = Smoother(fit.X, fit.weights, self.window, units)
         return smoother.best_bandwidth(fit.Y, self.degree, fit.left_out, is_near=learns)
 
@@ -165,7 +175,9 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
     def _smoother(self) -> Smoother:
         fit = self._learnt
         if self.window not in fit.smoothers:
-            fit.smoothers[self.window] = Smoother(fit.X, fit.weights, self.window, fit.bandwidth_)
+            fit.smoothers[self.window] = Smoother(
+                fit.X, fit.weights, self.window, fit.bandwidth_, fit.readings
+            )
         return fit.smoothers[self.window]
 
     @property

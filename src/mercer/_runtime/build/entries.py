@@ -1,8 +1,8 @@
 """The way from Python into a compiled function: check each argument, and run without the GIL.
 
-An entry is a built-in function of Python. If the arguments do not suit its signature, it passes them
-to the entry of the next one, and the last raises `Mismatch`. It finds Python's own functions in the
-table that `start` was given. It reads arrays by their layout in NumPy 2, which is stable.
+An entry is a built-in function of Python. If the arguments do not suit its signature, it passes
+them to the entry of the next one, and the last raises `Mismatch`. It finds Python's own functions
+in the table that `start` was given. It reads arrays by their layout in NumPy 2, which is stable.
 """
 
 from typing import Any

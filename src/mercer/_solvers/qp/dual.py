@@ -17,6 +17,10 @@ from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import peek, store
 
+# A variable that has this share of its bound has reached it. Otherwise one that falls short only by
+# rounding would count as free, and alone would set the intercept.
+_SHORT = 1 - 1e-12
+
 
 class NotSeparableError(ValueError):
     """A hard margin was asked for, but no hyperplane separates the classes."""
@@ -66,7 +70,8 @@ def penalties(box: Box, i: int, a: float) -> tuple[float, float]:
     """What `up[i]` and `down[i]` add to the gradient. A bound makes a move infinitely bad."""
     up = -box.epsilon if a >= 0 else box.epsilon
     down = box.epsilon if a <= 0 else -box.epsilon
-    return (up if a < peek(box.upper, i) else -np.inf), (down if a > peek(box.lower, i) else np.inf)
+    can_rise, can_fall = a < peek(box.upper, i) * _SHORT, a > peek(box.lower, i) * _SHORT
+    return (up if can_rise else -np.inf), (down if can_fall else np.inf)
 
 
 @inlined
