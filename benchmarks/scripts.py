@@ -22,6 +22,7 @@ class Script(NamedTuple):
     name: str
     uses: str = "().fit(X, y).predict(X)"
     rows: int = 500
+    data: str = "magic"
 
 
 SCRIPTS = {
@@ -41,12 +42,13 @@ SCRIPTS = {
         "impute", "KNNImputer", "().fit_transform(numpy.where(X > 2, numpy.nan, X))"
     ),
     "SVC-12000": Script("svm", "SVC", "(C=10).fit(X, y).predict(X)", 12_000),
+    "SVC-12000-ijcnn1": Script("svm", "SVC", "(C=10).fit(X, y).predict(X)", 12_000, "ijcnn1"),
     "KNeighborsClassifier-12000": Script("neighbors", "KNeighborsClassifier", rows=12_000),
 }
 TEXT = """
 import numpy
 from {home} import {name}
-X, y = numpy.load("X.npy")[:{rows}], numpy.load("y.npy")[:{rows}]
+X, y = numpy.load("{data}-X.npy")[:{rows}], numpy.load("{data}-y.npy")[:{rows}]
 {name}{uses}
 print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 """
@@ -69,13 +71,15 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable, help="the interpreter to time")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    split = workloads.magic(options.data)
     print("| Script | Rows | mercer, s | scikit-learn, s | Ratio | mercer, MB | scikit-learn, MB |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).joinpath("home").mkdir(0o555)
-        np.save(folder / "X.npy", split.X[:12_000])
-        np.save(folder / "y.npy", np.unique(split.y[:12_000], return_inverse=True)[1])
+        for data in {script.data for script in SCRIPTS.values()}:
+            split = getattr(workloads, data)(options.data)
+            labels = np.unique(split.y[:12_000], return_inverse=True)[1]
+            np.save(folder / f"{data}-X.npy", split.X[:12_000])
+            np.save(folder / f"{data}-y.npy", labels)
         for script in (SCRIPTS[name] for name in options.names or SCRIPTS):
             homes = "mercer", f"sklearn.{script.module}"
             turns = [

@@ -42,6 +42,7 @@ DIFFERENT = {
         "test_timeout",
     ],
     "tolerance": [
+        "test_duplicate_input",
         "test_precomputed",
         "test_svc_clone_with_callable_kernel",
         "test_svm_with_infinite_C",
@@ -87,6 +88,7 @@ DIFFERENT = {
         "test_k_and_radius_neighbors_duplicates",
         "test_k_and_radius_neighbors_train_is_not_query",
     ],
+    "only a Euclidean density is sampled": ["test_kde_sample_weights"],
     "dense rows for a function": ["test_sparse_metric_callable"],
 }
 FILES = [

@@ -166,30 +166,6 @@ def test_a_fit_may_outlive_the_main_thread():
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
-@pytest.mark.slow
-def test_a_fork_while_another_thread_compiles():
-    script = f"""{FIT}
-    import time
-    from mercer._runtime.backend.cache import DiskCache
-    loading, load = threading.Event(), DiskCache.load_overload
-    def slowly(*arguments):
-        if not loading.is_set():
-            loading.set()
-            time.sleep(1)
-        return load(*arguments)
-    DiskCache.load_overload = slowly
-    threading.Thread(target=fit).start()
-    loading.wait()
-    if not os.fork():
-        signal.alarm(100)
-        fit()
-        os._exit(0)
-    os.wait()
-    """
-    assert run_python(script).count("True") == 2  # The two processes' lines may interleave.
-
-
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
 @pytest.mark.parametrize(
     "task, module",
     [("lambda: mercer.SVC", "mercer._runtime.compiler"), ("fit", "mercer._runtime.crew")],

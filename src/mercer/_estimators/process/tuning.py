@@ -9,7 +9,6 @@ from scipy import optimize
 from sklearn.exceptions import ConvergenceWarning
 
 from mercer._data.patterns import Patterns
-from mercer._data.sample import moments
 from mercer._runtime.sklearn_private import warn_at_bounds
 from mercer._solvers.descent import Objective, Progress
 from mercer._solvers.evidence.process import Likelihood
@@ -119,14 +118,18 @@ def _lbfgs(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Pr
 
 def _found_nothing(likelihood: Likelihood, found: _Optimum) -> bool:
     """Whether the fit is hardly likelier than a constant with white noise, or is degenerate."""
-    Y = np.concatenate([rows.Y for rows in likelihood.blocks])
-    weights = np.concatenate([rows.weights for rows in likelihood.blocks])
-    if not (variance := np.mean([moments(y[:, None], weights)[1] for y in Y.T])):
-        return False
-    by_noise = Y.shape[1] * weights.sum() * (np.log(2 * np.pi * variance) + 1) / 2
-    if found.loss > by_noise - _EVIDENCE:
+    kernel = likelihood.space.at(found.theta)
+    if not np.isfinite(found.loss):
         return True
-    return is_degenerate(likelihood.space.at(found.theta), likelihood.blocks[0].X)
+    # Only the places count. Any kernel explains why readings at one place agree.
+    pools = [Pool(readings, kernel) for readings in likelihood.blocks]
+    Y = np.concatenate([pool.rows.Y for pool in pools])
+    if not (variance := Y.var(axis=0).mean()):
+        return False
+    by_noise = Y.size * (np.log(2 * np.pi * variance) + 1) / 2
+    if found.loss + sum(pool.log_likelihood() for pool in pools) > by_noise - _EVIDENCE:
+        return True
+    return is_degenerate(kernel, likelihood.blocks[0].X)
 
 
 def _ranges(likelihood: Likelihood) -> np.ndarray:

@@ -36,6 +36,8 @@ def build(platform: Platform, cpu: Cpu, folder: Path, cache: Path) -> Path:
             if not path.exists()
         }
         for count, job in enumerate(as_completed(jobs), 1):
+            if job.exception():
+                pool.shutdown(cancel_futures=True)
             job.result()
             _tell(f"Compiling mercer for {cpu.name}: {count} of {len(jobs)}, {jobs[job]}")
         scratch = Path(name)
