@@ -1,13 +1,16 @@
 """The build hook, which compiles mercer's machine code. Run this file to build every wheel."""
 
 import compileall
+import math
 import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import joblib
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
@@ -27,15 +30,13 @@ class MachineCode(BuildHookInterface):
         self._folder = tempfile.TemporaryDirectory()
         if version == "editable":
             cpu = os.environ.get("MERCER_CPU") or cpus.runnable()[0].name
-            compile_for(name, cpu, ROOT / "src" / MACHINE_CODE)
-            compileall.compile_dir(
-                ROOT / "src", quiet=1
-            )  # An installer does that only for a wheel.
+            compile_for(name, [cpu], ROOT / "src" / MACHINE_CODE)
+            # An installer does this only for a wheel.
+            compileall.compile_dir(ROOT / "src", quiet=1)
             return
         platform = PLATFORMS[name]
-        for own in cpus.CPUS.values():
-            if own.machine == platform.machine:
-                compile_for(name, own.name, Path(self._folder.name))
+        kinds = [cpu.name for cpu in cpus.CPUS.values() if cpu.machine == platform.machine]
+        compile_for(name, kinds, Path(self._folder.name))
         build_data["force_include"][self._folder.name] = MACHINE_CODE.as_posix()
         build_data |= {"pure_python": False, "tag": f"py3-none-{platform.tag}"}
 
@@ -43,13 +44,20 @@ class MachineCode(BuildHookInterface):
         self._folder.cleanup()
 
 
-def compile_for(platform: str, cpu: str, folder: Path) -> None:
-    """In a process of its own, which starts the workers."""
+def compile_for(platform: str, kinds: list[str], folder: Path) -> None:
+    """Build the library of each kind of CPU in a process of its own. They share the cores."""
     paths = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
-    arguments = platform, cpu, folder, ROOT / ".cache" / "objects"
+    cores = math.ceil(joblib.cpu_count() / len(kinds))
     environment = os.environ | {"PYTHONPATH": paths, "MERCER_CPU": ""}
-    command = [sys.executable, "-m", "mercer._runtime.build", *map(str, arguments)]
-    subprocess.run(command, env=environment, check=True)
+    environment["LOKY_MAX_CPU_COUNT"] = str(cores)  # The build asks joblib how many it may use.
+
+    def build(cpu: str) -> None:
+        arguments = platform, cpu, folder, ROOT / ".cache" / "objects"
+        command = [sys.executable, "-m", "mercer._runtime.build", *map(str, arguments)]
+        subprocess.run(command, env=environment, check=True)
+
+    with ThreadPoolExecutor(len(kinds)) as pool:
+        list(pool.map(build, kinds))
 
 
 if __name__ == "__main__":
