@@ -41,6 +41,7 @@ def members(name, kind):
                 inherited
                 or key.startswith(("_", "set_"))
                 or key in getattr(kind, "__match_args__", ())
+                or (key == "explain" and hasattr(kind, "transform"))  # It is not available there.
             ):
                 continue
             if callable(method := getattr(member, "fn", member)):

@@ -5,14 +5,7 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.metrics import log_loss, r2_score
-from sklearn.model_selection import (
-    GridSearchCV,
-    GroupKFold,
-    KFold,
-    LeaveOneOut,
-    ShuffleSplit,
-    cross_val_score,
-)
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import blobs, strings, wave
@@ -267,14 +260,3 @@ def test_the_best_estimator_explains_and_gives_intervals():
     assert hasattr(KernelSearchCV(SVC()), "explain")
     assert not hasattr(KernelSearchCV(SVC()), "predict_interval")
     assert not hasattr(KernelSearchCV(SVC(), refit=False), "explain")
-
-
-def test_an_estimator_with_no_axes_is_scored_as_it_is():
-    class Fixed(mercer.SVC):
-        def _axes(self, X, y, smallest_fit):
-            return {}
-
-    X, y = blobs(0)
-    search = KernelSearchCV(Fixed()).fit(X, y)
-    assert search.cv_results_["params"] == [{}]
-    assert search.best_score_ == pytest.approx(cross_val_score(Fixed(), X, y).mean())

@@ -65,7 +65,7 @@ if TYPE_CHECKING:
     from mercer._tables.model import TableModel as TableModel
     from mercer.kernels import check_kernel as check_kernel
 
-# Names are imported on first use, so that `mercer --help` does not wait for Numba.
+# Names are imported on first use, so that `mercer --help` does not wait for scikit-learn.
 _HOMES = {
     "Certificate": "_solvers.result",
     "Explanation": "_rkhs.explain",

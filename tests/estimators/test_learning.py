@@ -13,7 +13,7 @@ import mercer as m
 from mercer import kernels as k
 from mercer import learn_kernel
 from mercer._solvers import descent
-from mercer._spatial.smoother import Smoother
+from mercer._spatial.smoothing.smoother import Smoother
 
 
 def needles(count, width, seed=0):

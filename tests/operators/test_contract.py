@@ -5,13 +5,14 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from mercer._operators.cpu.distances import DistanceOperator
 from mercer._operators.cpu.reductions import Store, reduce_tiles
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Operator
 from mercer._operators.plain import PlainOperator
+from mercer._operators.source import has_source, source_of
 from mercer._operators.stored import MatrixOperator
 from mercer._runtime import crew
+from mercer._spatial.cpu.distances import DistanceOperator
 from mercer.kernels import Gaussian, Laplacian, Linear, Pairwise, Polynomial
 
 RANDOM = np.random.default_rng(0)
@@ -175,10 +176,10 @@ def read(source, rows, cols):
 
 def test_a_source_gives_compiled_code_the_same_values(pair):
     operator, K = pair
-    if not operator.has_source:
+    if not has_source(operator):
         assert operator.dtype == np.float32 or isinstance(operator, PlainOperator)
         return
-    source = operator.source()
+    source = source_of(operator)
     found = read(source, source.rows[ROWS], source.cols[COLS])
     assert_close(operator, found, K[np.ix_(ROWS, COLS)])
 

@@ -13,8 +13,8 @@ from mercer._data.ordering import row_ranks
 from mercer._data.patterns import as_matrix
 from mercer._operators.cpu import layout, tiles
 from mercer._operators.cpu.bounds import EXP2_ERROR
+from mercer._operators.cpu.layout import Side
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.sides import Side
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.embedded import Embedded
 from mercer._operators.stored import MatrixOperator, RowCache

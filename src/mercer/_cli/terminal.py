@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import os
 import re
 import sys
@@ -81,30 +80,16 @@ def progress() -> Iterator[Callable[[str, float], None]]:
         yield lambda step, share: bar.update(task, description=step, completed=share)
 
 
-class _Compiling(logging.Handler):
-    said = False
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if not self.said:
-            self.said = True
-            note("Compiling for this CPU. It takes some seconds, and later runs reuse the code.")
-
-
 @contextlib.contextmanager
 def notices() -> Iterator[None]:
-    """Show each warning once as one line, and say so when the engine has to compile."""
-    seen, log, handler = set[str](), logging.getLogger("mercer.compile"), _Compiling()
+    """Show each warning once, as one line."""
+    seen = set[str]()
 
-    def show(message: Any, *_: Any, **__: Any) -> None:
+    def show(message: object, *_: object, **__: object) -> None:
         if str(message) not in seen:
             seen.add(str(message))
             note(f"warning: {message}")
 
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show
-            yield
-    finally:
-        log.removeHandler(handler)
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield

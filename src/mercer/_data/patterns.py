@@ -19,6 +19,11 @@ Matrix = Any  # A float64 array, or a float64 CSR array in canonical form.
 WIDEST_SPARSE = 2**31 - 1
 # A pass over more values than this is shared among the threads.
 _SHARED_VALUES = 1 << 20
+# A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
+SPARSE_BELOW, SPARSE_FROM_WIDTH = 0.3, 20
+# Sparse distances by direct differences are slow, so a matrix of up to this many values is made
+# dense for them, unless it is nearly empty.
+_DENSIFY_VALUES = 1 << 24
 
 
 class Symbolic:
@@ -257,3 +262,19 @@ def is_same(a: Patterns, b: Patterns) -> bool:
     if isinstance(a, np.ndarray):
         return np.array_equal(a, b)
     return isinstance(a, int | float | str | set | frozenset) and a == b
+
+
+def density(X: Matrix) -> float:
+    sample = spaced_rows(X)
+    stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
+    return stored / max(sample.shape[0] * X.shape[1], 1)
+
+
+def is_better_sparse(X: Matrix) -> bool:
+    """Whether products of these rows are quicker in a sparse layout, whatever they came in."""
+    return X.shape[1] >= SPARSE_FROM_WIDTH and density(X) < SPARSE_BELOW
+
+
+def is_too_large_dense(X: Matrix) -> bool:
+    """Whether X is a sparse matrix that must stay one."""
+    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and is_better_sparse(X)

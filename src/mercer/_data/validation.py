@@ -1,10 +1,11 @@
 """Validation of what callers pass to `fit` and `predict`."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -133,3 +134,12 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number: all are zero.")
     return np.zeros(count) + weights
+
+
+def check_interval(level: float, kind: str) -> float:
+    """The normal quantile that leaves the share `level` in the middle."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
+    if kind not in ("prediction", "confidence"):
+        raise ValueError(f"kind must be 'prediction' or 'confidence', got {kind!r}.")
+    return float(special.ndtri((1 + level) / 2))

@@ -1,16 +1,16 @@
 """The values that a search tries for a parameter, when it is given no grid."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_regressor
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 
 from mercer._data.patterns import Patterns, as_matrix, as_patterns, spaced_rows
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.resolve import NAMED
 from mercer.kernels import Gaussian, Kernel, Laplacian
-from mercer.kernels._process import Theirs
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 from mercer.kernels._views import as_vectors, whole
 
@@ -27,53 +27,59 @@ _MEASURES: dict[object, type[Gaussian | Laplacian]] = {
 }
 
 
-class Axis(NamedTuple):
+class Ladder(NamedTuple):
     """The values of one parameter: `ladder[low:high]` now, and at most the whole ladder."""
 
-    ladder: list[Any]
+    ladder: list[object]
     low: int
     high: int
 
     @classmethod
-    def about(cls, centre: float, low: int, high: int, step: float = _STEP) -> "Axis":
+    def about(cls, centre: float, low: int, high: int, step: float = _STEP) -> "Ladder":
         powers = range(low - _GROWTH, high + _GROWTH + 1)
         centre = float(f"{centre:.2g}")  # Short numbers, which a change of units rarely moves.
         return cls([centre * step**power for power in powers], _GROWTH, len(powers) - _GROWTH)
 
-    def pinned(self, value: Any = None) -> "Axis":
+    def pinned(self, value: object = None) -> "Ladder":
         """The axis of one value, by default its middle one."""
-        return Axis([self.ladder[(self.low + self.high) // 2] if value is None else value], 0, 1)
+        return Ladder([self.ladder[(self.low + self.high) // 2] if value is None else value], 0, 1)
 
     @property
-    def values(self) -> list[Any]:
+    def values(self) -> list[object]:
         return self.ladder[self.low : self.high]
 
 
-def usual_axes(
-    estimator: BaseEstimator, X: Patterns, y: ArrayLike | None, smallest_fit: int
-) -> dict[str, Axis]:
-    """The axes for the parameters that matter most, found by their usual names."""
-    params, axes = estimator.get_params(), {}
-    if "n_neighbors" in params:
-        ladder = [k for k in _NEIGHBOURS if k <= smallest_fit]
-        axes["n_neighbors"] = Axis(ladder, 0, min(len(ladder), 10))
-    elif "bandwidth" in params:
-        axes["degree"] = Axis([0, 1], 0, 2)
-    elif "C" in params:
-        spread = np.std(np.asarray(y, float)) if is_regressor(estimator) else 1.0
-        axes["C"] = Axis.about(spread or 1.0, -1, 2)
-    elif "alpha" in params and (is_regressor(estimator) or hasattr(estimator, "decision_function")):
-        axes["alpha"] = Axis.about(1.0, -5 if "basis" in params else -3, 1)
-    elif "nu" in params and y is not None:
-        axes["nu"] = Axis([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], 1, 5)
-    else:
-        raise ValueError(f"No grid is known for {type(estimator).__name__}. Pass a param_grid.")
-    return axes | width_axes(estimator, X)
+def usually_tuned(estimator: BaseEstimator, y: ArrayLike | None) -> str | None:
+    """The parameter that matters most in an estimator from another library, by its usual name."""
+    names = ["n_neighbors", "C"]
+    if is_regressor(estimator) or hasattr(estimator, "decision_function"):
+        names.append("alpha")
+    if y is not None:
+        names.append("nu")
+    return next((name for name in names if name in estimator.get_params()), None)
 
 
-def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Axis]:
+def ladder_of(
+    name: str, estimator: BaseEstimator, y: ArrayLike | None, smallest_fit: int
+) -> Ladder:
+    """The values to try for the parameter of this name."""
+    match name:
+        case "n_neighbors":
+            counts = [k for k in _NEIGHBOURS if k <= smallest_fit]
+            return Ladder([*counts], 0, min(len(counts), 10))
+        case "degree":
+            return Ladder([0, 1], 0, 2)
+        case "C":
+            spread = np.std(np.asarray(y, float)) if is_regressor(estimator) else 1.0
+            return Ladder.about(spread or 1.0, -1, 2)
+        case "alpha":
+            return Ladder.about(1.0, -5 if "basis" in estimator.get_params() else -3, 1)
+    return Ladder([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], 1, 5)
+
+
+def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Ladder]:
     """The axes for the widths of an estimator's kernel or metric, if it has any."""
-    params, axes = estimator.get_params(), dict[str, Axis]()
+    params, axes = estimator.get_params(), dict[str, Ladder]()
     kernel = params.get("kernel", "rbf" if "basis" in params else None)
     if learns_widths(estimator):
         return axes
@@ -87,7 +93,7 @@ def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Axis]:
     return axes
 
 
-def _widths(kernel: Any, prefix: str, X: Patterns) -> dict[str, Axis]:
+def _widths(kernel: Kernel | Theirs, prefix: str, X: Patterns) -> dict[str, Ladder]:
     """An axis for each `gamma` and `length_scale` of a distance, about a typical distance."""
     params = kernel.get_params(deep=False)
     if parts := [name for name in ("k1", "k2") if isinstance(params.get(name), Kernel | Theirs)]:
@@ -99,7 +105,7 @@ def _widths(kernel: Any, prefix: str, X: Patterns) -> dict[str, Axis]:
     if kind is None or not params.keys() & {"gamma", "length_scale"}:
         return {}
     if params.keys() & {"period", "periodicity"}:  # Its length is a share of the period.
-        return {prefix + "length_scale": Axis.about(1.0, -1, 2, _STEP**0.5)}
+        return {prefix + "length_scale": Ladder.about(1.0, -1, 2, _STEP**0.5)}
     name = "gamma" if "gamma" in params else "length_scale"
     gamma = params[name] if name == "gamma" else np.asarray(params[name], np.float64) ** -2
     rows = spaced_rows(as_vectors(X, whole))
@@ -112,10 +118,12 @@ def _widths(kernel: Any, prefix: str, X: Patterns) -> dict[str, Axis]:
     apart = distances[distances > _SAME**power * np.quantile(distances, 0.99)]
     typical = np.median(apart) if len(apart) else 1.0
     if name == "gamma":
-        axis = Axis.about(2 / typical, -2, 1)
+        axis = Ladder.about(2 / typical, -2, 1)
     else:
-        axis = Axis.about(typical ** (1 / power) / 2, -1, 2, _STEP ** (1 / power))
+        axis = Ladder.about(typical ** (1 / power) / 2, -1, 2, _STEP ** (1 / power))
     if np.ndim(gamma):  # The features' widths keep their proportions.
-        ladder = [tuple(np.multiply(params[name], factor).tolist()) for factor in axis.ladder]
+        ladder: list[object] = [
+            tuple(widths.tolist()) for widths in np.outer(np.asarray(axis.ladder), params[name])
+        ]
         axis = axis._replace(ladder=ladder)
     return {prefix + name: axis}

@@ -6,6 +6,7 @@ read it with `record_of`, and reach the hooks through the functions at the end o
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -16,9 +17,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.patterns import Patterns, is_same
-from mercer._estimators.axes import Axis, usual_axes
+from mercer._estimators.axes import Ladder, ladder_of, usually_tuned, width_axes
 from mercer._estimators.learning import learns_widths
-from mercer._estimators.subclasses import overridden
 from mercer._records.names import is_named
 from mercer._records.record import (
     Fields,
@@ -30,11 +30,12 @@ from mercer._records.record import (
     stored,
 )
 from mercer._records.storable import Storable
-from mercer._runtime.sklearn_private import Parameterised
+from mercer._runtime.sklearn_private import cached_param_names, validate_parameter_constraints
 
 Kind = TypeVar("Kind", bound=type)
 #: Leaves an estimator fitted with the parameters that it now has.
 Refit = Callable[[], object]
+_IMMUTABLE = {bool, int, float, str, type(None)}
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
@@ -59,9 +60,11 @@ class Fitted(Record):
 F = TypeVar("F", bound=Fitted)
 
 
-class Estimator(Storable[F], Parameterised):
+class Estimator(Storable[F], BaseEstimator):
     """Its fitted attributes are those of its record."""
 
+    #: The parameter that a search tunes, beside any widths, if it is given no grid.
+    _tuned: ClassVar[str | None] = None
     #: The parameter along which `_path` shares work, and the type of value that lets it.
     _path_parameter: ClassVar[tuple[str, type] | None] = None
 
@@ -116,13 +119,25 @@ class Estimator(Storable[F], Parameterised):
     def _adopt_unpickled(self, record: F) -> None:
         self.__dict__.update(attributes_of(record, edited=True) | vars(self), _record=record)
 
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return cached_param_names(cls)
+
+    def _validate_params(self) -> None:
+        """Check the parameters, but skip any number or name that last passed for this class."""
+        passed, given = self._last_valid(), self.get_params(deep=False)
+        changed = {k: v for k, v in given.items() if passed.get(k, passed) is not v}
+        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+        passed.update((k, v) for k, v in changed.items() if type(v) in _IMMUTABLE)
+
+    @classmethod
+    @functools.cache
+    def _last_valid(cls) -> dict[str, object]:
+        return {}
+
     def _check_loaded(self) -> None:
         if self._record is not None:
             self._validate_params()
-
-    def _axes(self, X: Patterns, y: ArrayLike | None, smallest_fit: int) -> dict[str, Axis]:
-        """The grid that a search tries when it is given none."""
-        return usual_axes(self, X, y, smallest_fit)
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
@@ -136,11 +151,12 @@ class Estimator(Storable[F], Parameterised):
 
 def axes_of(
     estimator: BaseEstimator, X: Patterns, y: ArrayLike | None, smallest_fit: int
-) -> dict[str, Axis]:
-    """The automatic grid of any estimator, mercer's or not."""
-    if isinstance(estimator, Estimator):
-        return estimator._axes(X, y, smallest_fit)
-    return usual_axes(estimator, X, y, smallest_fit)
+) -> dict[str, Ladder]:
+    """The automatic grid of any estimator. One of mercer's names the parameter to tune."""
+    name = estimator._tuned if isinstance(estimator, Estimator) else usually_tuned(estimator, y)
+    if name is None:
+        raise ValueError(f"No grid is known for {type(estimator).__name__}. Pass a param_grid.")
+    return {name: ladder_of(name, estimator, y, smallest_fit)} | width_axes(estimator, X)
 
 
 def path_parameter(estimator: object) -> str | None:
@@ -185,3 +201,25 @@ def last_input(estimator: BaseEstimator, X: Patterns) -> Patterns:
     """X as it reaches the final estimator of a fitted pipeline."""
     has_front = isinstance(estimator, Pipeline) and len(estimator) > 1
     return estimator[:-1].transform(X) if has_front else X
+
+
+_LIBRARIES = "mercer", "sklearn"
+
+
+def overridden(estimator: BaseEstimator) -> list[str]:
+    """The methods of mercer's or scikit-learn's classes that the user's class defines anew."""
+    bases = type(estimator).__mro__[:-1]
+    theirs = [base for base in bases if base.__module__.partition(".")[0] in _LIBRARIES]
+    inherited = {name for base in theirs for name in vars(base)}
+    return [
+        name
+        for base in bases
+        if base not in theirs
+        for name, member in vars(base).items()
+        if name in inherited and inspect.isroutine(member) and not _is_harmless(name)
+    ]
+
+
+def _is_harmless(name: str) -> bool:
+    # scikit-learn writes the `set_*_request` methods into every subclass.
+    return name.startswith("__") or name.endswith("_request")

@@ -8,6 +8,7 @@ from mercer._records.record import Fields, record, require, stored
 from mercer._records.storable import record_of
 from mercer._rkhs.expansion import Expansion, KernelExpansion
 from mercer._runtime.lazy import lazy
+from mercer._runtime.memory import require_memory
 from mercer._solvers.result import Certificate
 from mercer.kernels import Kernel
 
@@ -72,3 +73,40 @@ class MachineWithRows(Machine):
         require((self.owner < 0).sum() == self.others.shape[0], "the other rows are inconsistent")
         are_alike = self.others.shape[1:] == self.function_.centers.shape[1:]
         require(are_alike or (self.owner < 0).all(), "the other rows are misshapen")
+
+
+@record
+class Scores(Machine):
+    """Two classes have one output, which is positive for the second."""
+
+    classes_: np.ndarray = stored("array[classes]")
+
+    def _check(self) -> None:
+        super()._check()
+        outputs = self.expansion.coef.shape[1:]
+        require(outputs == outputs_for(self.classes_), "classes_ has an inconsistent shape")
+
+    def winners(self, scores: np.ndarray) -> np.ndarray:
+        return scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
+
+    def labels(self, X: Patterns) -> np.ndarray:
+        return self.classes_[self.expansion.reduced(X, self.winners)]
+
+    def mixture(self, X: Patterns) -> np.ndarray:
+        if len(self.classes_) == 2:
+            return super().mixture(X)
+        best, rival = np.argsort(-self.function_(X), axis=1, kind="stable")[:, :2].T
+        numbers = np.arange(len(self.classes_))
+        return 1.0 * (numbers == best[:, None]) - (numbers == rival[:, None])
+
+
+def outputs_for(classes: np.ndarray) -> tuple[int, ...]:
+    """The shape of one row's scores."""
+    return () if len(classes) == 2 else (len(classes),)
+
+
+def require_room_for_scores(classes: np.ndarray, rows: int) -> None:
+    """A solver keeps a score of each class for each of `rows` at once, and a matrix of classes."""
+    count = len(classes)
+    advice = "If y holds quantities or identifiers, this is no classification."
+    require_memory(8 * count * (20 * rows + 8 * count), f"A fit of {count:,} classes", advice)

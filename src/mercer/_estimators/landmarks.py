@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from mercer._data.patterns import Matrix, as_matrix, dense, narrow_indices
-from mercer._operators.cpu.layout import is_too_large_dense
+from mercer._data.patterns import Matrix, as_matrix, dense, is_too_large_dense, narrow_indices
 from mercer._runtime.threads import limited
 
 

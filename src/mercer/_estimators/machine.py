@@ -4,18 +4,19 @@ import copy
 import functools
 import warnings
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import Tags
 
 from mercer._data.classes import Classes, encode
 from mercer._data.patterns import Patterns, take
-from mercer._data.sample import merge, moments
+from mercer._data.sample import merge
 from mercer._data.validation import check_labels, check_numbers, check_patterns, check_weights
 from mercer._estimators import resolve
 from mercer._estimators.base import Estimator
@@ -24,12 +25,13 @@ from mercer._estimators.learning import learnable, learns_widths, learnt_widths
 from mercer._estimators.resolve import KernelChoice, Spread
 from mercer._estimators.training import Training
 from mercer._records.record import Fields
+from mercer._rkhs.expansion import KernelExpansion
 from mercer._rkhs.explain import Explanation, explain_expansion
-from mercer._runtime.sklearn_private import CallbackSupportMixin, Interval, StrOptions
+from mercer._runtime.sklearn_private import CallbackSupportMixin, Interval, StrOptions, available_if
 from mercer._solvers.result import Certificate
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._functions import GramFunction, Precomputed, require_gram
-from mercer.kernels._process import Theirs, adopted, white_noise
+from mercer.kernels._process import adopted, white_noise
 
 KERNEL_CONSTRAINTS = {
     "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
@@ -57,7 +59,13 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
     """Checks the data, resolves the kernel, and evaluates the fitted function."""
 
     kernel: KernelChoice
+    function_: KernelExpansion
+    kernel_: Kernel
+    certificate_: Certificate
+
     _counts_white_noise = False
+    #: Whether a kernel function takes two patterns and any `kernel_params`, as in scikit-learn.
+    _calls_kernel_on_pairs = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -112,11 +120,15 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
         return self._training(X, targets, check_weights(sample_weight, X.shape[0]))
 
     def _classes(
-        self, y: ArrayLike, sample_weight: ArrayLike | None, count: int
+        self,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        count: int,
+        class_weight: dict | str | None = None,
     ) -> tuple[Classes, np.ndarray]:
         """A classifier's classes, and the sample weights alone."""
         labels, weights = check_labels(self, y, count), check_weights(sample_weight, count)
-        return encode(labels, weights, getattr(self, "class_weight", None)), weights
+        return encode(labels, weights, class_weight), weights
 
     def _kernel_for(self, data: Spread) -> Kernel:
         """The kernel object that the parameters stand for, on rows of this width and variance."""
@@ -130,20 +142,13 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
             return copy.deepcopy(adopted(self.kernel))
         if isinstance(self.kernel, str):
             return resolve.by_name(self.kernel, data, **self._kernel_parameters())
-        if hasattr(self, "kernel_params"):  # As in scikit-learn, those call it on pairs.
+        if self._calls_kernel_on_pairs:
             return Pairwise(functools.partial(self.kernel, **(self.kernel_params or {})))
         return GramFunction(self.kernel)
 
     def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
         """Roughly the alpha of the ridge fit that is as regularised, or 0 if none can be named."""
-        if hasattr(self, "alpha"):
-            return float(np.mean(self.alpha))
-        if not hasattr(self, "C"):
-            return 0.0
-        if is_classifier(self):
-            return 0.5 / self.C
-        # A tube's loss grows as the error, and not as its square, so the scale of y counts.
-        return 0.3 * moments(y[:, None], weights)[1] ** 0.5 / self.C
+        return 0.0
 
     def _kernel_parameters(self) -> Fields:
         return {name: getattr(self, name, None) for name in ("gamma", "degree", "coef0")}
@@ -169,17 +174,15 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
     def _evaluate(self, X: Patterns) -> np.ndarray:
         return self._learnt.function_(self._queries(X))
 
-
-class Explains:
-    """For a kernel machine that predicts, and so has predictions to explain."""
-
-    def explain(self: Any, X: Patterns, top: int = 5) -> Explanation:
+    @available_if(lambda machine: not isinstance(machine, TransformerMixin))
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
         """Break each prediction into one term for each stored training row.
 
         The score is the prediction or the binary decision value. With more classes it is the lead
         of the predicted class over its closest rival, and with several outputs it is the first.
         """
-        fit: Machine = self._learnt
+        fit = self._learnt
+        assert isinstance(fit, Machine)
         return explain_expansion(fit.expansion, self._queries(X), fit.center_rows, fit.mixture, top)
 
 

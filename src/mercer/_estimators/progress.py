@@ -4,53 +4,42 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
-from mercer._runtime.threads import in_parallel
-from mercer._solvers.result import Report
+from mercer._solvers.result import Report, Watcher
+
+#: Moves a bar, given the share `completed` and a `note`.
+Show = Callable[..., None]
+Result = TypeVar("Result")
 
 
-class Monitor:
-    """Turns the violations of one or several problems into a share of the work done."""
+class Monitor(Watcher):
+    """Turns the violations of one or several problems into a share of the work done.
 
-    def __init__(self, estimator: BaseEstimator, context: Any, tol: float, show: Any) -> None:
+    `context` is scikit-learn's, if the estimator has callbacks.
+    """
+
+    def __init__(
+        self, estimator: BaseEstimator, context: Any, tol: float, show: Show | None
+    ) -> None:
         self._estimator, self._context, self._tol, self.show = estimator, context, tol, show
-        self._done: list[float] = []
+        self.sees_steps = context is not None
+        self._done = np.zeros(1)
 
-    def run(self, solve: Callable[[Any, Report | None], Any], problems: Sequence[Any]) -> list[Any]:
-        """`solve(problem, report)` for each: in parallel, unless callbacks need them in order."""
-        if not (self._context or self.show):
-            return in_parallel(lambda problem: solve(problem, None), problems)
-        self._done = [0.0] * len(problems)
+    def begin(self, count: int) -> None:
+        self._done = np.zeros(count)
 
-        def watched(index: int) -> Any:
-            result = solve(problems[index], self._reporter(index))
-            self._advance(index, 1.0, "")
-            return result
-
-        indices = range(len(problems))
-        return [*map(watched, indices)] if self._context else in_parallel(watched, indices)
-
-    def batches(self, count: int) -> Callable[[int], None] | None:
-        """What to tell when more of `count` problems are done, or None if callbacks need steps."""
-        done = 0
-
-        def advance(more: int) -> None:
-            nonlocal done
-            done += more
-            if self.show:
-                self.show(completed=done / count, note="")
-
-        return None if self._context else advance
-
-    def once(self, solve: Callable[..., Any], *arguments: Any) -> Any:
+    def once(self, solve: Callable[..., Result], *arguments: object) -> Result:
         """`solve(*arguments, report)`, for a fit that is one problem."""
-        return self.run(lambda _, report: solve(*arguments, report), [None])[0]
+        result = solve(*arguments, self.reporter(0))
+        self.finish(np.arange(1))
+        return result
 
-    def _reporter(self, index: int) -> Report:
+    def reporter(self, problem: int) -> Report | None:
         first: float | None = None
 
         def report(violation: float) -> bool:
@@ -59,27 +48,28 @@ class Monitor:
                 first = max(violation, 2 * self._tol)
             # The violation falls about geometrically, so its logarithm measures the way gone.
             share = math.log(first / max(violation, self._tol)) / math.log(first / self._tol)
-            self._advance(index, share, f"violation {violation:.1e}")
+            self._advance(problem, share, f"violation {violation:.1e}")
             if not self._context:
                 return False
             step = self._context.subcontext(task_name="step")
             step.call_on_fit_task_begin(estimator=self._estimator)
             return step.call_on_fit_task_end(estimator=self._estimator)
 
-        return report
+        return report if self._context or self.show else None
 
-    def _advance(self, index: int, share: float, note: str) -> None:
-        self._done[index] = min(max(self._done[index], share), 1.0)
+    def finish(self, problems: np.ndarray) -> None:
+        self._advance(problems, 1.0, "")
+
+    def _advance(self, problems: int | np.ndarray, share: float, note: str) -> None:
         if self.show:
-            self.show(completed=sum(self._done) / len(self._done), note=note)
-
-
-#: For a fit that nobody watches.
-SILENT = Monitor(None, None, 1.0, None)
+            self._done[problems] = np.clip(share, self._done[problems], 1.0)
+            self.show(completed=float(self._done.mean()), note=note)
 
 
 @contextlib.contextmanager
-def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) -> Iterator[Monitor]:
+def monitored(
+    estimator: BaseEstimator, X: object, y: object, sample_weight: object, tol: float
+) -> Iterator[Monitor]:
     """Frame a fit. The estimator must be ready to predict when the block ends."""
     context = None
     data = {"estimator": estimator, "X": X, "y": y}
@@ -93,7 +83,7 @@ def monitored(estimator: Any, X: Any, y: Any, sample_weight: Any, tol: float) ->
 
 
 @contextlib.contextmanager
-def stepping(name: str, verbose: Any) -> Iterator[Callable[[float], None]]:
+def stepping(name: str, verbose: bool) -> Iterator[Callable[[float], None]]:
     """A bar for an optimiser that tells its value after each of an unknown number of steps."""
     steps = itertools.count(1)
     with _bar(name, verbose) as show:
@@ -123,7 +113,7 @@ class _TextBar:
 
 
 @contextlib.contextmanager
-def _bar(name: str, verbose: Any) -> Iterator[Any]:
+def _bar(name: str, verbose: bool) -> Iterator[Show | None]:
     """A function that moves a bar on standard error, or None if not `verbose`."""
     if not verbose:
         yield None

@@ -12,9 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns
-from mercer._operators.cpu import contraction
-from mercer._operators.cpu.contraction import Sums
-from mercer._operators.derivatives import Variable, derivatives, on_diagonal, through
+from mercer._operators.backend import ON_CPU, Backend, GenericOperator
+from mercer._operators.derivatives import Sums, Variable, derivatives, on_diagonal, through
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import (
     Diagonal,
@@ -25,7 +24,6 @@ from mercer._operators.formula import (
     precise,
     together,
 )
-from mercer._operators.generic import GenericOperator
 from mercer._operators.parameters import Parameter
 from mercer._runtime.batches import BLOCK_VALUES, batches
 
@@ -39,7 +37,9 @@ _TERMS: dict[str, Any] = {
 }
 
 
-def contract(formula: Formula, patterns: Patterns, W: np.ndarray) -> Gradient:
+def contract(
+    formula: Formula, patterns: Patterns, W: np.ndarray, backend: Backend = ON_CPU
+) -> Gradient:
     """The sum of W * dK for each parameter of a traced formula. It reads W's lower triangle."""
     slopes = {
         variable: slope
@@ -53,7 +53,7 @@ def contract(formula: Formula, patterns: Patterns, W: np.ndarray) -> Gradient:
     quantities = precise(together(quantity for quantity in weighted if quantity is not None))
     root = together(slopes.values())
     data = Embedded(together([root, quantities, formula]), patterns)
-    sums = contraction.fused(root, weighted, data, W) or _by_blocks(root, weighted, data, W)
+    sums = backend.contraction(root, weighted, data, W) or _by_blocks(root, weighted, data, W)
     gradient: Gradient = {}
     for place, variable in enumerate(slopes):
         if isinstance(variable, Parameter):

@@ -7,13 +7,14 @@ parameters.
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mercer._operators.embedded import Embedded
-from mercer._operators.formula import Call, Diagonal, Formula, nodes
+from mercer._operators.formula import Call, Diagonal, Formula, Quantity, nodes
 from mercer._operators.parameters import Number, Parameter
+from mercer._runtime.signatures import Out2
 
 #: A leaf of a formula, or a parameter.
 Variable = Formula | Parameter
@@ -123,3 +124,21 @@ def through(
     inner = data.diagonal_of(leaf.inner)
     slopes = _difference(lambda own: leaf.function(np.abs(own)), 0, inner)
     return on_diagonal(leaf.inner, data, weights * slopes)
+
+
+class Sums(NamedTuple):
+    """For each slope, the sums of G = W * slope over the lower triangle, doubled off the diagonal.
+
+    They are by row, by column, and for a quantity's slope, of G times each feature's term.
+    """
+
+    rows: Out2[float]
+    columns: Out2[float]
+    features: Out2[float]
+
+    @classmethod
+    def zeros(cls, weighted: list[Quantity | None], data: Embedded, spare: int = 0) -> Self:
+        """`spare` columns give a tile room to write past the last pattern."""
+        widths = (data.matrices[id(q)].shape[1] for q in weighted if q is not None)
+        sizes = data.count, data.count + spare, max(widths, default=0)
+        return cls(*(np.zeros((len(weighted), size)) for size in sizes))

@@ -3,14 +3,13 @@
 import abc
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
 from mercer._data.patterns import Matrix, Patterns, dense
-from mercer._operators.source import Source
 from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.memory import require_memory
@@ -20,6 +19,20 @@ from mercer._runtime.threads import allowance
 _MANY_COLUMNS = 64
 
 Indices = np.ndarray | None  # Positions in an operator; None is all of them.
+
+
+class Within(NamedTuple):
+    """Asks for every row whose distance is at most `limit`.
+
+    If the caller `narrows` that afterwards, each distance must have the bits of any other search.
+    """
+
+    limit: float
+    narrows: bool = False
+
+
+#: A search is for so many of the nearest rows, or for those within a limit.
+Wanted = int | Within
 
 
 class Operator(abc.ABC):
@@ -38,8 +51,6 @@ class Operator(abc.ABC):
     cost = 1000.0
     #: A bound on the rank, if the features are finitely many.
     most_rank: int | None = None
-    #: Whether compiled code can compute its values without Python.
-    has_source = False
 
     def __init__(self, n_rows: int, n_cols: int) -> None:
         self._rows, self._cols = np.arange(n_rows), np.arange(n_cols)
@@ -134,10 +145,6 @@ class Operator(abc.ABC):
         """`against(queries).matmul(coef)` as a function, which may keep what its calls share."""
         return lambda queries: self.against(queries).matmul(coef)
 
-    def source(self) -> Source:
-        """Its float64 values for compiled code on one thread, if it `has_source`."""
-        raise NotImplementedError
-
     def translated(self) -> "Operator":
         """A better conditioned operator that differs from this one by a shift of the features.
 
@@ -190,3 +197,11 @@ def finite(values: np.ndarray) -> np.ndarray:
             "Scale the data, or lower gamma or the degree."
         )
     return values
+
+
+def within(block: np.ndarray, k: Wanted, stretch: float = 1.0) -> tuple[np.ndarray, ...]:
+    """The places of the values up to `stretch` times their row's k-th, or times the limit."""
+    if isinstance(k, Within):
+        return np.nonzero(block <= min(stretch * k.limit, np.finfo(float).max))
+    limits = np.partition(block, k - 1, axis=1)[:, k - 1 : k]
+    return np.nonzero(~(block > limits + (stretch - 1) * np.abs(limits)))

@@ -24,7 +24,7 @@ DISTANCES = {
 }
 
 
-class _Side(NamedTuple):
+class _Patterns(NamedTuple):
     """The rows' or the columns' patterns, and the values of each `Diagonal` by its id."""
 
     data: Embedded
@@ -43,8 +43,8 @@ class PlainOperator(Operator):
         if is_explicit(formula):
             self.most_rank = stored.matrices[id(formula)].shape[1]
 
-    def _side(self, data: Embedded) -> _Side:
-        return _Side(data, {id(node): data.diagonal_of(node) for node in self._diagonals})
+    def _side(self, data: Embedded) -> _Patterns:
+        return _Patterns(data, {id(node): data.diagonal_of(node) for node in self._diagonals})
 
     def against(self, queries: Patterns) -> Self:
         other = copy.copy(self)

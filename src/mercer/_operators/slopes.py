@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take, typical_row
+from mercer._operators.backend import GenericOperator
 from mercer._operators.derivatives import derivatives, through
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Formula, Opaque, Quantity, nodes, precise, together
-from mercer._operators.generic import GenericOperator
 from mercer._runtime.batches import BLOCK_VALUES, batches
 
 

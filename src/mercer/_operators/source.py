@@ -7,7 +7,10 @@ import numpy as np
 
 from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
+from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace
+from mercer._operators.operator import Operator
+from mercer._operators.stored import MatrixOperator
 from mercer._runtime.compiler import frozen, inlined
 from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.simd import peek, store
@@ -71,19 +74,16 @@ def _no_tiles() -> _Tiles:
     return _Tiles(plan, rows, rows, space, np.zeros(1, np.int64), idle_jobs(np.float64)[1])
 
 
-def of_tiles(
-    plan: Plan,
-    streamed: Stored,
-    rows: np.ndarray,
-    packed: Stored,
-    cols: np.ndarray,
-    space: Workspace,
-) -> Source:
-    """The source of a float64 plan."""
-    tiles = _Tiles(plan, streamed, packed, space, np.zeros(1, np.int64), _no_tiles().idle)
-    return Source(rows, cols, frozen(np.empty((0, 0))), tiles)
+def has_source(K: Operator) -> bool:
+    """Whether compiled code can compute its values without Python."""
+    return isinstance(K, TiledOperator | MatrixOperator) and K.dtype == np.float64
 
 
-def of_matrix(matrix: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Source:
-    """The source of a float64 matrix."""
-    return Source(rows, cols, frozen(matrix), _no_tiles())
+def source_of(K: Operator) -> Source:
+    """A source for one thread, of an operator that has one."""
+    if isinstance(K, MatrixOperator):
+        return Source(K._rows, K._cols, K._matrix, _no_tiles())
+    assert isinstance(K, TiledOperator)
+    sides, counter = (K.row_side.stored, K.col_side.stored), np.zeros(1, np.int64)
+    tiles = _Tiles(K.plan, *sides, K.workspace(), counter, _no_tiles().idle)
+    return Source(K._rows, K._cols, frozen(np.empty((0, 0))), tiles)

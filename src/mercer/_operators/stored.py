@@ -8,7 +8,6 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._operators.operator import Operator
-from mercer._operators.source import Source, of_matrix
 from mercer._runtime import costs, crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen, precisions
@@ -84,7 +83,6 @@ class MatrixOperator(Operator):
         super().__init__(*matrix.shape)
         self._matrix, self._symmetric = frozen(matrix), True
         self.dtype = matrix.dtype.type
-        self.has_source = matrix.dtype == np.float64
 
     @classmethod
     def awaiting_queries(cls, cols: np.ndarray) -> Self:
@@ -98,9 +96,6 @@ class MatrixOperator(Operator):
         other._matrix, other._symmetric = frozen(queries, np.float64), False
         other._rows = np.arange(len(queries))
         return other
-
-    def source(self) -> Source:
-        return of_matrix(self._matrix, self._rows, self._cols)
 
     def _diag(self) -> np.ndarray:
         if not self._symmetric:

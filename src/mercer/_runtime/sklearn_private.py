@@ -1,12 +1,13 @@
 """What differs between scikit-learn's versions, and all that comes from its private modules."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import sklearn
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.base import _fit_context as fit_context
+from sklearn.base import BaseEstimator, _fit_context
+from sklearn.utils import metaestimators
 from sklearn.utils._metadata_requests import SIMPLE_METHODS
 from sklearn.utils._param_validation import (
     Hidden,
@@ -25,14 +26,16 @@ __all__ = [
     "Interval",
     "MissingValues",
     "Options",
-    "Parameterised",
     "RealNotInt",
     "StrOptions",
     "aligned_sparse",
+    "available_if",
     "configure",
     "fit_context",
     "num_samples",
+    "search_context",
     "settings_of",
+    "validate_parameter_constraints",
     "warn_at_bounds",
 ]
 
@@ -48,31 +51,31 @@ else:
         """Nor had they callbacks."""
 
 
-_IMMUTABLE = {bool, int, float, str, type(None)}
+#: scikit-learn reads the constructor's signature at every clone and fit. Once is enough.
+cached_param_names: Callable[[type], list[str]] = functools.cache(
+    BaseEstimator._get_param_names.__func__
+)
 
 
-class Parameterised(BaseEstimator):
-    """scikit-learn reads the constructor's signature at every clone and fit. Once is enough."""
-
-    @classmethod
-    @functools.cache
-    def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()
-
-    def _validate_params(self) -> None:
-        """Only those that are not the very numbers and names that last passed for this class."""
-        passed, given = self._last_valid(), self.get_params(deep=False)
-        changed = {k: v for k, v in given.items() if passed.get(k, passed) is not v}
-        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
-        passed.update((k, v) for k, v in changed.items() if type(v) in _IMMUTABLE)
-
-    @classmethod
-    @functools.cache
-    def _last_valid(cls) -> dict[str, object]:
-        return {}
+Method = TypeVar("Method", bound=Callable[..., object])
 
 
-def warn_at_bounds(kernel: Any) -> None:
+def fit_context(fit: Method) -> Method:
+    """scikit-learn's frame for a `fit`, which checks the parameters first. It keeps the types."""
+    return _fit_context(prefer_skip_nested_validation=True)(fit)
+
+
+def search_context(fit: Method) -> Method:
+    """The frame for a search's `fit`. The estimator within it checks its own parameters too."""
+    return _fit_context(prefer_skip_nested_validation=False)(fit)
+
+
+def available_if(check: Callable[..., bool]) -> Callable[[Method], Method]:
+    """scikit-learn's decorator of that name, with types."""
+    return metaestimators.available_if(check)
+
+
+def warn_at_bounds(kernel: BaseEstimator) -> None:
     """Warn of each parameter of a process kernel that lies at one of its bounds."""
     kernel._check_bounds_params()
 

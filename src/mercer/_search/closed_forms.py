@@ -18,11 +18,10 @@ from sklearn.utils import _safe_indexing
 from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns
 from mercer._data.validation import check_numbers
-from mercer._estimators.base import path_of
+from mercer._estimators.base import overridden, path_of
 from mercer._estimators.local.neighbors import NearestVoting
 from mercer._estimators.machine import training_of
 from mercer._estimators.regularised.kernel_ridge import KernelRidge, white_level
-from mercer._estimators.subclasses import overridden
 from mercer._estimators.training import Training
 from mercer._operators.operator import Operator, finite
 from mercer._runtime.memory import require_memory

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from mercer._data.patterns import Patterns
+from mercer._estimators.base import overridden
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.machine import KernelMachine, training_of
-from mercer._estimators.subclasses import overridden
 from mercer._estimators.svm.one_vs_one import is_probabilistic
 from mercer._operators.formula import compute
 from mercer._operators.operator import finite

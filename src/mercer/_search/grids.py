@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from mercer._data.patterns import Patterns
-from mercer._estimators.axes import Axis
+from mercer._estimators.axes import Ladder
 from mercer._estimators.base import axes_of, last_step
 
 # A grid of more axes than this would have thousands of points.
@@ -17,7 +17,7 @@ _MOST_AT_ONCE = 4
 
 def choose(
     estimator: BaseEstimator, X: Patterns, y: ArrayLike, smallest_fit: int
-) -> dict[str, Axis]:
+) -> dict[str, Ladder]:
     """The axes of an estimator, or of a pipeline's last."""
     prefix, last = last_step(estimator)
     if isinstance(estimator, Pipeline) and len(estimator) > 1:
@@ -25,7 +25,7 @@ def choose(
     return {prefix + name: axis for name, axis in axes_of(last, X, y, smallest_fit).items()}
 
 
-def turns(axes: dict[str, Axis]) -> list[set[str]]:
+def turns(axes: dict[str, Ladder]) -> list[set[str]]:
     """The sets of names to search in turn.
 
     A few are searched together. Of many, the first is paired with each other one, for two rounds.
@@ -36,7 +36,9 @@ def turns(axes: dict[str, Axis]) -> list[set[str]]:
     return [{first, name} for name in others * 2]
 
 
-def extended(axes: dict[str, Axis], tried: list[dict[str, Any]], scores: Any) -> dict[str, Axis]:
+def extended(
+    axes: dict[str, Ladder], tried: list[dict[str, Any]], scores: Any
+) -> dict[str, Ladder]:
     """Move out each edge that holds a better score than all the rest of the grid."""
     scores = np.nan_to_num(scores, nan=-np.inf)
 
@@ -48,5 +50,5 @@ def extended(axes: dict[str, Axis], tried: list[dict[str, Any]], scores: Any) ->
     for name, (ladder, low, high) in axes.items():
         lower = low > 0 and leads(name, ladder[low])
         higher = high < len(ladder) and leads(name, ladder[high - 1])
-        grown[name] = Axis(ladder, low - lower, high + higher)
+        grown[name] = Ladder(ladder, low - lower, high + higher)
     return grown

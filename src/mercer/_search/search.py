@@ -12,7 +12,6 @@ from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import indexable
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,7 +20,7 @@ from mercer._estimators.base import Estimator, Fitted, last_input, last_step
 from mercer._estimators.progress import monitored
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.explain import Explanation
-from mercer._runtime.sklearn_private import StrOptions, fit_context, num_samples
+from mercer._runtime.sklearn_private import StrOptions, available_if, num_samples, search_context
 from mercer._runtime.sklearn_searches import (
     BaseSearchCV,
     check_method_params,
@@ -131,7 +130,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         self.pre_dispatch = pre_dispatch
         self.error_score, self.return_train_score = error_score, return_train_score
 
-    @fit_context(prefer_skip_nested_validation=False)
+    @search_context
     @within_n_jobs
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate, and refit the best. `params` are routed as usual."""
@@ -156,7 +155,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
             scorer = self._get_scorers()[0]
             self.scorer_ = scorers_of(scorer) or scorer
 
-    def _grid_axes(self, X: Patterns, y: ArrayLike, splits: list | None) -> dict[str, grids.Axis]:
+    def _grid_axes(self, X: Patterns, y: ArrayLike, splits: list | None) -> dict[str, grids.Ladder]:
         if self.param_grid is not None:
             return {}
         sizes = [len(train) for train, _ in splits] if splits else [num_samples(X) // 2]

@@ -14,6 +14,26 @@ from mercer._records.storable import Value
 Report = Callable[[float], bool]
 
 
+class Watcher:
+    """What is told how far some problems have got. This one ignores it all."""
+
+    #: Whether it must be told of each step of each problem, in order.
+    sees_steps = False
+
+    def begin(self, count: int) -> None:
+        """So many problems are about to be solved."""
+
+    def reporter(self, problem: int) -> Report | None:
+        """What to call after each step of one problem."""
+        return None
+
+    def finish(self, problems: np.ndarray) -> None:
+        """These problems need no more work."""
+
+
+UNWATCHED = Watcher()
+
+
 class Status(enum.IntEnum):
     """Why a solver stopped. Code branches on this, and never on a certificate's `reason`.
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.shortlists import Wanted, Within
+from mercer._operators.operator import Wanted, Within
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import peek, store
-from mercer._spatial.sorting import Scratch, keep_nearest, shell_sort, sort
+from mercer._spatial.sorting import Buckets, keep_nearest, shell_sort, sort
 
 
 class Found(NamedTuple):
@@ -55,7 +55,7 @@ MISSING = (
 
 
 @compiled
-def _settle(owners: In1[int], found: Found, k: int, most: float, work: Scratch) -> int:
+def _settle(owners: In1[int], found: Found, k: int, most: float, work: Buckets) -> int:
     (queries, starts, cols, distances), first, count = found, 0, 0
     while first < len(owners):
         last, to = first + 1, starts[count]
@@ -82,7 +82,7 @@ def settled(
         raise ValueError(MISSING)
     places, starts = np.empty(len(queries), np.int64), np.zeros(len(queries) + 1, np.int64)
     found = Found(places, starts, cols.astype(np.int64), distances.astype(np.float64))
-    count = _settle(frozen(owners, np.int64), found, *limits, Scratch.of(len(owners)))
+    count = _settle(frozen(owners, np.int64), found, *limits, Buckets.of(len(owners)))
     kept = slice(starts[count])
     return Found(
         queries[places[:count]], starts[: count + 1], found.cols[kept], found.distances[kept]

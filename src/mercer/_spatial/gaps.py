@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._data.patterns import Matrix, dense
-from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, offer
+from mercer._operators.operator import Wanted
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.lazy import lazy
 from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
@@ -33,6 +33,7 @@ from mercer._spatial import kd_tree
 from mercer._spatial.found import Found
 from mercer._spatial.kd_tree import LANES
 from mercer._spatial.nearest import UNDEFINED, undefined_as_nan
+from mercer._spatial.shortlists import Shortlists, finish, offer
 from mercer._spatial.tree_index import TreeIndex
 
 # The stored rows that meet every query before the next do, in bytes: they stay in the L2 cache.
@@ -89,7 +90,10 @@ def _block(points: In3[float], X: In2[float], out: Out2[float]) -> None:
 
 
 class GapIndex(TreeIndex):
-    """Its tree is all leaves. Rows that share no feature are the furthest."""
+    """Measures every pair, with the rows laid out as a tree's leaves are.
+
+    Rows that share no feature are the furthest.
+    """
 
     def __init__(self, X: np.ndarray) -> None:
         norm = kd_tree.Norm(kd_tree.SQUARES, np.ones(X.shape[1]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, float64_stretch, offer
+from mercer._operators.operator import Wanted
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.elementary import exp2, log2
 from mercer._runtime.loops import select
@@ -29,6 +29,7 @@ from mercer._runtime.simd import (
     where,
 )
 from mercer._runtime.target import STRIP_BYTES
+from mercer._spatial.shortlists import Shortlists, finish, float64_stretch, offer
 
 LANES = STRIP_BYTES // 8
 # A node's widest feature is judged from this many of its rows.

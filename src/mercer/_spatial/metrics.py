@@ -2,28 +2,36 @@
 
 import functools
 import warnings
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 from sklearn.metrics import pairwise_distances
 
 from mercer._data.patterns import Matrix, Patterns, squared_norms
-from mercer._operators.cpu import sparse_distances
-from mercer._operators.cpu.distances import DistanceOperator
+from mercer._operators.backend import make_operator
 from mercer._operators.formula import Kind, Quantity
-from mercer._operators.generic import make_operator
 from mercer._operators.operator import in_dense_tiles
+from mercer._spatial import sparse_distances
+from mercer._spatial.cpu.vector_index import VectorIndex
 from mercer._spatial.gaps import GapIndex
-from mercer._spatial.nearest import UNDEFINED, BlockIndex, GraphIndex, Index, undefined_as_nan
+from mercer._spatial.nearest import (
+    UNDEFINED,
+    BlockIndex,
+    Finish,
+    GraphIndex,
+    Index,
+    undefined_as_nan,
+)
 from mercer._spatial.tree_index import tree_index
-from mercer._spatial.vector_index import VectorIndex
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
 from mercer.kernels._views import vectors_like, whole
 
+#: A name, a kernel for its induced distance, or a function of two patterns.
+Metric = str | Kernel | Callable[..., object]
 #: The quantity that ranks each tuned metric, and the way from that to the metric.
-TUNED: dict[str, tuple[Kind, Any]] = {
+TUNED: dict[str, tuple[Kind, Finish]] = {
     "euclidean": ("squared_distance", np.sqrt),
     "sqeuclidean": ("squared_distance", np.positive),
     "manhattan": ("manhattan_distance", np.positive),
@@ -38,7 +46,7 @@ NAMES = {*TUNED, *_SYNONYMS, "precomputed", "minkowski", "haversine", "nan_eucli
 }
 
 
-def effective(metric: Any, p: float | None, parameters: dict | None) -> tuple[Any, dict]:
+def effective(metric: Metric, p: float | None, parameters: dict | None) -> tuple[Metric, dict]:
     """The metric under its plainest name, and its keywords."""
     parameters = dict(parameters or {})
     if not isinstance(metric, str):
@@ -63,11 +71,11 @@ def effective(metric: Any, p: float | None, parameters: dict | None) -> tuple[An
     return metric, parameters
 
 
-def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None) -> Index:
+def make_index(metric: Metric, parameters: dict, X: Patterns, algorithm: str) -> Index:
     """The index of X. For a precomputed metric, X holds the stored columns' numbers."""
     count = X.shape[0]
     if isinstance(metric, Kernel):
-        return _induced(metric, X, use_tree)
+        return _induced(metric, X, algorithm)
     if callable(metric):
         pairs = Pairwise(functools.partial(metric, **parameters))
         return BlockIndex(lambda queries: pairs(queries, X), count)
@@ -84,18 +92,14 @@ def make_index(metric: Any, parameters: dict, X: Patterns, use_tree: bool | None
         return tree or BlockIndex(
             functools.partial(_checked, metric, parameters, X), count, undefined_as_nan
         )
-    return _of_vectors(*tuned_ranking(metric), X, use_tree)
+    return VectorIndex(*tuned_ranking(metric), X, algorithm)
 
 
-def tuned_ranking(metric: str) -> tuple[Quantity, Any]:
+def tuned_ranking(metric: str) -> tuple[Quantity, Finish]:
     """The quantity that ranks a tuned metric, and the way from that to the metric."""
     kind, finish = TUNED[metric]
     embedding = _directions if metric == "cosine" else functools.partial(vectors_like, view=whole)
     return Quantity(kind, embedding), finish
-
-
-def _of_vectors(distance: Quantity, metric: Any, X: Patterns, use_tree: bool | None) -> Index:
-    return VectorIndex(DistanceOperator(distance, X), metric, use_tree)
 
 
 def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
@@ -116,17 +120,17 @@ def _checked(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> 
     return distances
 
 
-def _induced(kernel: Kernel, X: Patterns, use_tree: bool | None) -> Index:
+def _induced(kernel: Kernel, X: Patterns, algorithm: str) -> Index:
     if kernel.is_psd is False:
         raise ValueError(f"{kernel!r} is indefinite, so it induces no distance.")
     formula, distance = kernel._ranking(X)
     if isinstance(formula, Quantity):
-        return _of_vectors(formula, distance, X, use_tree)
+        return VectorIndex(formula, distance, X, algorithm)
     K = make_operator(formula, X)
     return BlockIndex(lambda queries: K.against(queries).block(), X.shape[0], distance)
 
 
-def _directions(stored: Matrix) -> Any:
+def _directions(stored: Matrix) -> Callable[[Matrix], Matrix]:
     """Unit vectors. A zero vector gets an axis of its own, so it is at 1 from all others."""
 
     def embed(X: Matrix) -> Matrix:

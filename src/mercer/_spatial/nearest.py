@@ -1,16 +1,16 @@
 """Exact nearest neighbours with all their ties, from all distances or from shortlists."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Patterns, take
-from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within
+from mercer._operators.operator import Wanted, Within, within
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import allowance, in_parallel
 from mercer._spatial.found import MISSING, Consumer, settled
+from mercer._spatial.shortlists import Shortlists
 
 # Queries in one thread's batch.
 _BATCH = 2048
@@ -22,6 +22,8 @@ _RADIUS_ROOMS = 128, 1024, 8192
 #: Stands for a distance that is not defined, and so ranks last.
 UNDEFINED = float(np.finfo(np.float64).max)
 
+#: From values that rank like distances to the distances themselves.
+Finish = Callable[[np.ndarray], np.ndarray]
 # Given some queries' places in their batch, k, and the room for each one's candidates.
 Screen = Callable[[np.ndarray, Wanted, int], Shortlists]
 
@@ -64,21 +66,13 @@ def screened(
                 yield left[part][rows], cols, values
 
 
-def within(block: np.ndarray, k: Wanted, stretch: float = 1.0) -> tuple[np.ndarray, ...]:
-    """The places of the values up to `stretch` times their row's k-th, or times the limit."""
-    if isinstance(k, Within):
-        return np.nonzero(block <= min(stretch * k.limit, UNDEFINED))
-    limits = np.partition(block, k - 1, axis=1)[:, k - 1 : k]
-    return np.nonzero(~(block > limits + (stretch - 1) * np.abs(limits)))
-
-
 class Index:
     """Searches `count` stored rows.
 
     What is found are values that rank like distances, and `metric` turns them into distances.
     """
 
-    def __init__(self, count: int, metric: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, count: int, metric: Finish) -> None:
         self.count, self.metric = count, metric
         self._last_limit = -1.0, Within(0.0)  # The latest radius, and what `_in_values` made of it.
 
@@ -111,7 +105,9 @@ class Index:
 class BlockIndex(Index):
     """Searches by a function from queries to all their values."""
 
-    def __init__(self, block: Callable[[Any], Any], count: int, metric: Any = np.positive) -> None:
+    def __init__(
+        self, block: Callable[[Patterns], np.ndarray], count: int, metric: Finish = np.positive
+    ) -> None:
         super().__init__(count, metric)
         self._block = block
 

@@ -4,23 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.shortlists import keep_within
 from mercer._runtime.compiler import inlined
 from mercer._runtime.loops import select
 from mercer._runtime.signatures import Out1
 from mercer._runtime.simd import peek, store
+from mercer._spatial.shortlists import keep_within
 
 # A longer run is first dealt into buckets.
 _SHORT = 24
 
 
-class Scratch(NamedTuple):
+class Buckets(NamedTuple):
     distances: Out1[float]
     cols: Out1[int]
     ends: Out1[int]
 
     @classmethod
-    def of(cls, longest: int) -> "Scratch":
+    def of(cls, longest: int) -> "Buckets":
         return cls(np.empty(longest), np.empty(longest, np.int64), np.empty(longest + 2, np.int64))
 
 
@@ -46,7 +46,7 @@ def shell_sort(distances: np.ndarray, cols: np.ndarray, first: int, last: int) -
 
 @inlined
 def keep_nearest(
-    distances: np.ndarray, cols: np.ndarray, first: int, last: int, k: int, work: Scratch
+    distances: np.ndarray, cols: np.ndarray, first: int, last: int, k: int, work: Buckets
 ) -> int:
     """Cut a long run down to its k nearest and their ties, and return its new end."""
     if last - first <= 2 * k + _SHORT:
@@ -58,7 +58,7 @@ def keep_nearest(
 
 
 @inlined
-def sort(distances: np.ndarray, cols: np.ndarray, first: int, last: int, work: Scratch) -> None:
+def sort(distances: np.ndarray, cols: np.ndarray, first: int, last: int, work: Buckets) -> None:
     """With as many even buckets as distances, few share one."""
     count, low, high, ends = last - first, np.inf, -np.inf, work.ends
     for i in range(count if count > _SHORT else 0):

@@ -1,18 +1,18 @@
 """Neighbours by the other metrics that a k-d tree can serve."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
-from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within
+from mercer._operators.operator import Wanted, Within
 from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._spatial import kd_tree
 from mercer._spatial.found import MISSING, Consumer, settled
-from mercer._spatial.nearest import Index, in_batches, rooms_for, screened, usual_count
+from mercer._spatial.nearest import Finish, Index, in_batches, rooms_for, screened, usual_count
+from mercer._spatial.shortlists import Shortlists
 
 _EPSILON, _SMALLEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).tiny)
 
@@ -26,7 +26,7 @@ class TreeIndex(Index):
     # The tree's values are this many times those that `metric` takes.
     _FACTOR = 1.0
 
-    def __init__(self, X: np.ndarray, norm: kd_tree.Norm, metric: Any) -> None:
+    def __init__(self, X: np.ndarray, norm: kd_tree.Norm, metric: Finish) -> None:
         super().__init__(len(X), metric)
         self._X, self._norm = X, norm
 
@@ -40,7 +40,7 @@ class TreeIndex(Index):
 
     def _measured(
         self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> Any:
+    ) -> np.ndarray:
         """The values that rank the pairs, which the tree has `found` between their points."""
         return found
 
@@ -84,7 +84,7 @@ class Minkowski(TreeIndex):
 
     def _measured(
         self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> Any:
+    ) -> np.ndarray:
         # One row that underflows is the nearest, but several cannot be put in order.
         lost = np.flatnonzero(found < _SMALLEST)
         lost = lost[((X[rows[lost]] - self._X[cols[lost]]) * self._norm.scales).any(axis=1)]
@@ -113,7 +113,7 @@ class Sphere(TreeIndex):
 
     def _measured(
         self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> Any:
+    ) -> np.ndarray:
         x, z = X[rows].T, self._X[cols].T
         north, east = np.sin((x - z) / 2) ** 2
         return north + np.cos(x[0]) * np.cos(z[0]) * east
@@ -135,7 +135,7 @@ class Whitened(TreeIndex):
 
     def _measured(
         self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> Any:
+    ) -> np.ndarray:
         out = np.empty(len(rows))
         for part in batches(len(rows), BLOCK_VALUES // X.shape[1]):
             gaps = X[rows[part]] - self._X[cols[part]]  # Without BLAS, equal gaps give equal bits.
@@ -146,7 +146,7 @@ class Whitened(TreeIndex):
 def tree_index(metric: str, parameters: dict, X: np.ndarray) -> TreeIndex | None:
     """The index for a metric under SciPy's name and keywords, if there is one."""
     ones, keys = np.ones(X.shape[1]), {key for key in parameters if parameters[key] is not None}
-    plain = {
+    plain: dict[str, tuple[int, Finish]] = {
         "chebyshev": (kd_tree.LARGEST, np.positive),
         "canberra": (kd_tree.RELATIVE, np.positive),
         "hamming": (kd_tree.MISMATCHES, lambda count: count / len(ones)),

@@ -15,10 +15,10 @@ from mercer._estimators.blend.estimators import Blend, BlendClassifier, BlendReg
 from mercer._estimators.blend.members import LEARNING_ROWS
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
 from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from mercer._estimators.regularised.base import can_stream
 from mercer._estimators.regularised.kernel_ridge import KernelRidge
 from mercer._estimators.regularised.logistic import KernelLogisticRegression
 from mercer._estimators.regularised.rbf_network import RBFNetworkClassifier, RBFNetworkRegressor
-from mercer._estimators.regularised.streamed import can_stream
 from mercer._estimators.resolve import NAMED
 from mercer._estimators.svm.svc import SVC
 from mercer._estimators.svm.svr import SVR

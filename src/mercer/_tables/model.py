@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, is_frame, spaced_rows
+from mercer._data.validation import check_interval
 from mercer._estimators.blend.record import Blended
 from mercer._estimators.functions import Machine
-from mercer._estimators.intervals import check_interval
 from mercer._estimators.resolve import takes_vectors
 from mercer._records.record import Fields, Record, record, require, stored
 from mercer._records.storable import Storable, record_of

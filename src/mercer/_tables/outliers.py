@@ -4,13 +4,13 @@ import functools
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take
-from mercer._estimators.local.outlier_factor import THRESHOLD, LocalOutlierFactor
+from mercer._estimators.local.outlier_factor import THRESHOLD, Around, LocalOutlierFactor
 from mercer._estimators.local.unsupervised import NearestNeighbors
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._tables import robust
@@ -42,9 +42,9 @@ class _TableFactors(LocalOutlierFactor):
     Rounded and default values make tight clusters, beside which an ordinary row would seem odd.
     """
 
-    def _k_distances(self, measure: Any) -> np.ndarray:
-        distances = super()._k_distances(measure)
-        return distances.clip(np.median(distances[self._learnt.owner]))
+    def _k_distances(self, around: Around) -> np.ndarray:
+        distances = super()._k_distances(around)
+        return distances.clip(np.median(distances[around.near.rows.owner]))
 
 
 class Screening:

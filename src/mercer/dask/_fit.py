@@ -11,10 +11,10 @@ from mercer._data.classes import encode
 from mercer._data.patterns import take
 from mercer._data.survey import chunks_of
 from mercer._data.validation import check_labels, check_numbers, check_weights
+from mercer._estimators.base import overridden
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.streamed import can_stream, checked_patterns, fit_stream
+from mercer._estimators.regularised.base import can_stream, checked_patterns, fit_stream
 from mercer._estimators.resolve import takes_vectors
-from mercer._estimators.subclasses import overridden
 from mercer._solvers.linear.system import TOL
 from mercer.dask._partitions import ClusterStream, aligned, shared, task
 

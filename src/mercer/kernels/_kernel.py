@@ -20,8 +20,8 @@ from mercer._data.patterns import (
     take,
 )
 from mercer._data.sample import Sample
+from mercer._operators.backend import make_operator
 from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Traits, Values, is_explicit
-from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator, finite
 from mercer._records.storable import Storable
 from mercer._runtime.batches import batches

@@ -4,18 +4,23 @@ import numbers
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from mercer._runtime.sklearn_private import Parameterised
+from mercer._runtime.sklearn_private import cached_param_names
 
 #: One number, or one for each feature.
 Widths = Annotated[Any, "continuous"]
 
 
-class WithParameters(Parameterised):
+class WithParameters(BaseEstimator):
     """The part of a kernel that does not depend on what it computes."""
 
     #: Bounds on the size of a continuous parameter, or None for a number that is never learnt.
     _limits: ClassVar[dict[str, tuple[float, float] | None]] = {}
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return cached_param_names(cls)
 
     def __eq__(self, other: object) -> bool:
         if type(self) is not type(other):

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._data.patterns import Patterns, take
+from mercer._operators.backend import make_operator
 from mercer._operators.contraction import Gradient, contract, contract_diagonal
 from mercer._operators.derivatives import STEP, of_number
 from mercer._operators.formula import parameters, precise
-from mercer._operators.generic import make_operator
 from mercer._operators.parameters import Number, Parameter, PerFeature
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer.kernels._kernel import Kernel, parts_of
@@ -23,7 +23,7 @@ from mercer.kernels._process import white_noise
 _CHECKED = 24
 
 
-class Axis(NamedTuple):
+class Coordinates(NamedTuple):
     """A parameter. Its entries that are not 0 are the coordinates at `places` in theta."""
 
     name: Parameter
@@ -42,13 +42,13 @@ class Space:
     def __init__(self, kernel: Kernel, X: Patterns) -> None:
         kernel._formula()  # It checks the parameters.
         self._kernel = kernel
-        self.axes: list[Axis] = []
+        self.axes: list[Coordinates] = []
         sizes: list[float] = []
         bounds: list[np.ndarray] = []
         for name, (given, limits) in kernel._continuous().items():
             value = np.array(given, np.float64)
             if count := np.count_nonzero(value):
-                self.axes.append(Axis(name, value, slice(len(sizes), len(sizes) + count)))
+                self.axes.append(Coordinates(name, value, slice(len(sizes), len(sizes) + count)))
                 sizes.extend(np.abs(value[value != 0]))
                 bounds.extend(np.broadcast_to(limits, (value.size, 2))[value.ravel() != 0])
         with np.errstate(divide="ignore"):

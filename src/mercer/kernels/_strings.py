@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, as_column
-from mercer._operators.cpu import subsequences
-from mercer._operators.cpu.subsequences import Text
 from mercer._operators.formula import Formula, Opaque, Quantity
+from mercer.kernels import _subsequences as subsequences
 from mercer.kernels._features import counted, numbered
 from mercer.kernels._kernel import Kernel
+from mercer.kernels._subsequences import Text
 from mercer.kernels._views import View, whole
 
 _CODE_POINTS = 0x110000

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, as_matrix
+from mercer._operators.backend import make_operator
 from mercer._operators.formula import Diagonal, Formula, Quantity, Values
-from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
 from mercer.kernels._covariances import Matern as Matern  # Old pickles look for it here.
 from mercer.kernels._features import count_monomials, monomial_names, monomials

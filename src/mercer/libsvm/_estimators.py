@@ -11,11 +11,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.patterns import dense
-from mercer._estimators.subclasses import overridden
+from mercer._estimators.base import overridden
 from mercer._estimators.svm.nu_svc import NuSVC
 from mercer._estimators.svm.nu_svr import NuSVR
 from mercer._estimators.svm.one_class import OneClassSVM, Region
-from mercer._estimators.svm.pairs import by_pair
+from mercer._estimators.svm.one_vs_one import by_pair
 from mercer._estimators.svm.support import SupportVectors
 from mercer._estimators.svm.svc import SVC
 from mercer._estimators.svm.svr import SVR

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._estimators.base import Estimator
+from mercer._estimators.base import Estimator, overridden
 from mercer._estimators.blend.record import Blended
-from mercer._estimators.functions import Function
+from mercer._estimators.functions import Function, Scores
 from mercer._estimators.local.nadaraya_watson import Smoothing
+from mercer._estimators.local.neighbors import NearestVoting
+from mercer._estimators.local.radius_neighbors import RadiusVoting
 from mercer._estimators.local.unsupervised import NearestNeighbors
-from mercer._estimators.local.voting import Voting
-from mercer._estimators.regularised.scores import Scores
 from mercer._estimators.spectral.fourier import Frequencies
-from mercer._estimators.subclasses import overridden
 from mercer._estimators.svm.one_class import Region
 from mercer._estimators.svm.votes import Votes
 from mercer._records.storable import record_of
@@ -68,7 +67,7 @@ def outputs_of(model: Any, rows: Rows) -> Outputs:
             return of_blend(model, fit, rows)
         case Smoothing():
             return _neighbors.of_smoothing(model, fit, rows)
-        case _ if isinstance(model, Voting):
+        case _ if isinstance(model, NearestVoting | RadiusVoting):
             return _neighbors.of_voting(model, fit, rows)
         case _ if isinstance(model, NearestNeighbors):
             return _neighbors.of_search(model, fit, rows)

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._estimators.functions import Function
+from mercer._estimators.functions import Function, Scores
 from mercer._estimators.regularised.logistic import Logits
-from mercer._estimators.regularised.scores import Scores
 from mercer._estimators.spectral.fourier import Frequencies
 from mercer._estimators.svm.votes import Votes
 from mercer.onnx._composites import Array

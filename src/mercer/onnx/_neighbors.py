@@ -7,12 +7,12 @@ import numpy as np
 
 from mercer._data.patterns import typical_row
 from mercer._estimators.local.nadaraya_watson import Smoothing
-from mercer._estimators.local.nearest import require_enough
+from mercer._estimators.local.neighbourhood import require_enough
 from mercer._estimators.local.radius_neighbors import RadiusVoting
-from mercer._estimators.local.search import Stored
-from mercer._estimators.local.tasks import Labelled
+from mercer._estimators.local.rows import StoredRows
+from mercer._estimators.local.votes import Labelled
 from mercer._spatial.metrics import TUNED, tuned_ranking
-from mercer._spatial.plain_windows import relative_windows
+from mercer._spatial.smoothing.plain_windows import relative_windows
 from mercer.kernels import Kernel
 from mercer.onnx._graph import NotExportable
 from mercer.onnx._kernels import Rows, as_dense, evaluate, names_of, on_vectors, over_features
@@ -23,7 +23,7 @@ from mercer.onnx._tensor import Tensor
 _HIGHEST_POWER = 10
 
 
-def _ranked(fit: Stored, rows: Rows) -> tuple[Tensor, Callable[[Any], Any]]:
+def _ranked(fit: StoredRows, rows: Rows) -> tuple[Tensor, Callable[[Any], Any]]:
     """Values that grow with the distance to each stored row, and the way to that distance."""
     metric, keywords, X = fit.effective_metric_, fit.effective_metric_params_, rows.X
     if isinstance(metric, Kernel):
@@ -48,7 +48,7 @@ def _ranked(fit: Stored, rows: Rows) -> tuple[Tensor, Callable[[Any], Any]]:
     return evaluate(formula, X, Z), distance
 
 
-def of_search(model: Any, fit: Stored, rows: Rows) -> Outputs:
+def of_search(model: Any, fit: StoredRows, rows: Rows) -> Outputs:
     kept, (ranked, distance) = np.flatnonzero(fit.owner >= 0), _ranked(fit, rows)
     require_enough(model.n_neighbors, len(kept))
     nearest, places = ranked.take(fit.owner[kept], axis=1).least(model.n_neighbors)
@@ -78,7 +78,7 @@ def _votes(weighting: Any, parts: Tensor, distances: Callable[[], Tensor]) -> Te
     return parts / parts.sum(axis=1, keepdims=True)
 
 
-def of_voting(model: Any, fit: Stored, rows: Rows) -> Outputs:
+def of_voting(model: Any, fit: StoredRows, rows: Rows) -> Outputs:
     """A query without voters has NaN for votes."""
     ranked, distance = _ranked(fit, rows)
     if isinstance(model, RadiusVoting):

@@ -39,7 +39,7 @@ def test_metrics_that_have_a_tree(metric, keywords, discrete):
     X, Q = (RANDOM.standard_t(3, (count, 3)) * 3 for count in (5000, 80))
     X, Q = (X.round(), Q.round()) if discrete else (X, Q)
     model = KNeighborsRegressor(metric=metric, p=None, metric_params=keywords).fit(X, X[:, 0])
-    assert isinstance(model._index, TreeIndex)
+    assert isinstance(model._learnt.index("auto"), TreeIndex)
     exact_ties = discrete and metric in ("chebyshev", "hamming", "seuclidean", "mahalanobis")
     for k in 1, 7, 300:
         assert_finds(model, Q, cdist(Q, X, metric, **keywords), k, exact_ties)

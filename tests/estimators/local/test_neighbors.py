@@ -12,8 +12,8 @@ from sklearn.ensemble import AdaBoostClassifier
 from support import awkward, baskets, blobs, seeds, strings, wave
 
 from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
-from mercer._operators.cpu import sparse_distances
-from mercer._spatial import vector_index
+from mercer._spatial import sparse_distances
+from mercer._spatial.cpu import vector_index
 from mercer.kernels import (
     Gaussian,
     Jaccard,
@@ -80,7 +80,7 @@ def test_wide_rows_near_a_subspace(offset, monkeypatch):
     X[-1] = 1e30
     model = KNeighborsRegressor(7).fit(X[:2000], np.zeros(2000))
     assert (model.kneighbors(X[2000:])[1] == brute_force(cdist(X[2000:], X[:2000]), 7)[1]).all()
-    assert "_projected" in vars(model._index)
+    assert "_projected" in vars(model._learnt.index("auto"))
 
 
 def test_thousands_of_rows_at_the_same_distance():

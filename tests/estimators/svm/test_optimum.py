@@ -10,7 +10,7 @@ from support import blobs, read_csv, read_libsvm, seeds, standardise, to_unit_ra
 
 import mercer
 from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from mercer._solvers.qp import active_set, batch, smo
+from mercer._solvers.qp import active_set, smo, solve
 
 prices = st.sampled_from([0.05, 1.0, 30.0, 1000.0])
 fractions = st.sampled_from([0.2, 0.5, 0.8])
@@ -20,7 +20,7 @@ fractions = st.sampled_from([0.2, 0.5, 0.8])
 def method(request, monkeypatch):
     """Each inner method must reach the optimum by itself."""
     if request.param != "chunking":
-        monkeypatch.setattr(batch, "_run", lambda *_: None)
+        monkeypatch.setattr(solve, "_run", lambda *_: None)
     if request.param == "active set":
 
         def pivot(K, box, coef, gradient, *rest):

@@ -5,8 +5,8 @@ import numpy as np
 from mercer._data.held_out import LeftOut
 from mercer._estimators.learning import warn_unless_converged
 from mercer._solvers.descent import descend, descend_tied, likelier
-from mercer._spatial.plain_windows import WindowChoice
-from mercer._spatial.smoother import Smoother
+from mercer._spatial.smoothing.plain_windows import WindowChoice
+from mercer._spatial.smoothing.smoother import Smoother
 
 # The most left-out rows that the descent looks at.
 _MOST_CASES = 1500

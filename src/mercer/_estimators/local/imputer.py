@@ -18,9 +18,9 @@ from mercer._data.held_out import relative
 from mercer._data.sample import merge_with_gaps
 from mercer._data.validation import check_weights
 from mercer._estimators.base import Estimator, parameters
-from mercer._estimators.local.nearest import COUNT
-from mercer._estimators.local.rows import Rows, row_fields
-from mercer._estimators.local.weighting import WEIGHTINGS, Weighting, votes_of
+from mercer._estimators.local.rows import DistinctRows, row_fields
+from mercer._estimators.local.search import COUNT
+from mercer._estimators.local.votes import WEIGHTINGS, Weighting, votes_of
 from mercer._records.record import record, require, stored
 from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.lazy import lazy
@@ -38,7 +38,7 @@ _RARE = 0.5
 
 
 @record
-class Gapped(Rows):
+class Gapped(DistinctRows):
     """NaN marks a missing value."""
 
     X: np.ndarray = stored("floats[distinct, features]")
@@ -160,7 +160,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
         )
         return X, np.ascontiguousarray(np.where(self._mark == X, np.nan, X), np.float64)
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         self._forget()

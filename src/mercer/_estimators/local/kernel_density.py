@@ -7,20 +7,29 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns, dense, is_frame, take
 from mercer._data.validation import Seed, check_weights
-from mercer._estimators.base import parameters
-from mercer._estimators.local.search import Metric, Stored, Storing
+from mercer._estimators.base import Estimator, parameters
+from mercer._estimators.local.rows import StoredRows
+from mercer._estimators.local.search import (
+    METRIC_CONSTRAINTS,
+    neighbourhood_of,
+    queries_of,
+    stored_rows,
+    training_patterns,
+    with_metric,
+)
 from mercer._estimators.resolve import is_on_vectors
 from mercer._records.record import record, stored
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
-from mercer._spatial.density import UNBOUNDED, Masses, log_volume
 from mercer._spatial.found import Found
-from mercer._spatial.line_search import coarse_minimum, refined_minimum
-from mercer._spatial.smoother import Smoother
+from mercer._spatial.metrics import Metric
+from mercer._spatial.smoothing.density import UNBOUNDED, Masses, log_volume
+from mercer._spatial.smoothing.line_search import coarse_minimum, refined_minimum
+from mercer._spatial.smoothing.smoother import Smoother
 from mercer.kernels import Kernel
 
 # Up to this many features, Euclidean windows are summed over the leaves of a tree.
@@ -33,21 +42,12 @@ _SPIKY = 0.2
 
 
 @record
-class Windows(Stored):
+class Windows(StoredRows):
     bandwidth_: float = stored("positive[]")
-
-    @property
-    def dimensions(self) -> int:
-        """0 for patterns that have no volume."""
-        metric, X = self.effective_metric_, self.X
-        if metric == "precomputed" or (isinstance(metric, Kernel) and not is_on_vectors(metric)):
-            return 0
-        are_numbers = all(kind.kind in "biuf" for kind in (X.dtypes if is_frame(X) else [X.dtype]))
-        return X.shape[1] if X.ndim == 2 and are_numbers else 0
 
 
 @parameters
-class KernelDensity(Storing[Windows]):
+class KernelDensity(Estimator[Windows]):
     """The kernel estimate of a density.
 
         p(x) = mean_n w(|x - x_n| / h) / (the integral of w(|x| / h))
@@ -98,7 +98,7 @@ class KernelDensity(Storing[Windows]):
 
     p = n_jobs = None
     _record_type = Windows
-    _parameter_constraints = Storing._parameter_constraints | {
+    _parameter_constraints = METRIC_CONSTRAINTS | {
         "bandwidth": [
             Interval(Real, 0, None, closed="neither"),
             StrOptions({"loo", "scott", "silverman"}),
@@ -109,71 +109,74 @@ class KernelDensity(Storing[Windows]):
         "breadth_first": ["boolean"],
     }
 
-    @fit_context(prefer_skip_nested_validation=True)
+    def __sklearn_tags__(self) -> Tags:
+        return with_metric(super().__sklearn_tags__(), self.metric)
+
+    @fit_context
     def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
-        X = self._patterns(X)
-        fields = self._stored(X, None, check_weights(sample_weight, X.shape[0]))
-        with self._finishing(Windows(**fields, bandwidth_=1.0)):
-            self.bandwidth_ = self._bandwidth()
+        X = training_patterns(self, X)
+        rows = stored_rows(self, X, None, check_weights(sample_weight, X.shape[0]))
+        self._adopt(rows.extended(Windows, bandwidth_=self._bandwidth(rows)))
         return self
 
-    def _bandwidth(self) -> float:
+    def _bandwidth(self, rows: StoredRows) -> float:
         if not isinstance(self.bandwidth, str):
             return float(self.bandwidth)
-        count, d = self._learnt.n_samples_fit_, self._learnt.dimensions
+        count, d = rows.n_samples_fit_, _dimensions(rows)
         if not d:
             raise ValueError(f"bandwidth={self.bandwidth!r} needs vectors. Give a number instead.")
         if self.bandwidth == "loo":
-            return self._likeliest(self._learnt.left_out)
+            return self._likeliest(rows, rows.left_out)
         return (count * ((d + 2) / 4 if self.bandwidth == "silverman" else 1)) ** (-1 / (d + 4))
 
-    def _likeliest(self, cases: LeftOut) -> float:
-        fit = self._learnt
+    def _likeliest(self, fit: StoredRows, cases: LeftOut) -> float:
+        near = neighbourhood_of(self, fit)
         gaps = np.zeros(len(fit.weights))
 
         def note(found: Found) -> None:  # A row is its own nearest.
-            gaps[found.queries] = self._distances(found.distances[found.starts[1:] - 1])
+            gaps[found.queries] = near.distances(found.distances[found.starts[1:] - 1])
 
-        self._visit(fit.X, np.arange(len(gaps)), 2, note)
+        near.visit(fit.X, np.arange(len(gaps)), 2, note)
         if not gaps.any():
             raise ValueError("bandwidth='loo' needs two rows that differ, but n_samples = 1.")
         spacing = np.median(gaps[gaps > 0])
-        least = _SPIKY / 2 * spacing / fit.dimensions
+        least = _SPIKY / 2 * spacing / _dimensions(fit)
         if self.kernel not in UNBOUNDED:  # Every left-out row must lie within another's window.
             alone = cases.rows[cases.removed >= fit.weights[cases.rows]]
             least = max(least, gaps[alone].max(initial=0) * (1 + 1e-9))
-        unit = np.nanmax(self._index.metric(self._index.block(take(fit.X, slice(1)))))
+        unit = np.nanmax(near.index.metric(near.index.block(take(fit.X, slice(1)))))
 
         def error(log: float, some: LeftOut) -> float:
             """1 over the geometric mean of the densities, as a length in `unit`s."""
             h = max(unit * math.exp(log), least)
-            mean = np.average(self._log_masses(h, some), weights=some.weights)
-            return h / unit * math.exp(min(-mean / fit.dimensions, 600))
+            mean = np.average(self._log_masses(fit, h, some), weights=some.weights)
+            return h / unit * math.exp(min(-mean / _dimensions(fit), 600))
 
         few, many = (sampled(cases, most) for most in _CASES)
         start = coarse_minimum(lambda log: error(log, few), math.log(spacing / unit))
         h = max(unit * math.exp(refined_minimum(lambda log: error(log, many), start)[0]), least)
         if h < _SPIKY * spacing and (cases.removed < fit.weights[cases.rows]).any():
             # A spike at each value says only that the rows were rounded, so their copies go too.
-            return self._likeliest(LeftOut.with_copies(fit.owner, fit.weights))
+            return self._likeliest(fit, LeftOut.with_copies(fit.owner, fit.weights))
         return float(h)
 
-    def _log_masses(self, h: float, X: Patterns) -> np.ndarray:
-        fit = self._learnt
+    def _log_masses(self, fit: StoredRows, h: float, X: Patterns | LeftOut) -> np.ndarray:
         is_plain = fit.effective_metric_ == "euclidean" and not sparse.issparse(fit.X)
-        if not (is_plain and fit.dimensions <= _TREE_WIDTH):
-            return Masses(self._index, fit.X, fit.weights, self.kernel).log_masses(h, X, self.rtol)
-        ones, key = np.ones(fit.dimensions), (Smoother, self.kernel)
+        if not (is_plain and _dimensions(fit) <= _TREE_WIDTH):
+            return Masses(fit.index(self.algorithm), fit.X, fit.weights, self.kernel).log_masses(
+                h, X, self.rtol
+            )
+        ones, key = np.ones(_dimensions(fit)), (Smoother, self.kernel)
         if key not in fit._cache:
             fit._cache[key] = Smoother(fit.X, fit.weights, self.kernel, ones)
         return fit._cache[key].log_masses(h * ones, X, self.rtol)
 
     def score_samples(self, X: Patterns) -> np.ndarray:
         """The logarithm of the density at each row."""
-        fit, d = self._learnt, self._learnt.dimensions
+        fit, d = self._learnt, _dimensions(self._learnt)
         volume = log_volume(self.kernel, d) + d * math.log(fit.bandwidth_) if d else 0.0
-        masses = self._log_masses(fit.bandwidth_, self._queries(X))
+        masses = self._log_masses(fit, fit.bandwidth_, queries_of(self, X))
         return masses - volume - math.log(fit.total_weight)
 
     def score(self, X: Patterns, y: None = None) -> float:
@@ -183,12 +186,21 @@ class KernelDensity(Storing[Windows]):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
         """Draws from the density. With the same seed, they are scikit-learn's."""
         fit, random = self._learnt, check_random_state(random_state)
-        if not fit.dimensions or fit.effective_metric_ != "euclidean":
+        if not _dimensions(fit) or fit.effective_metric_ != "euclidean":
             raise NotImplementedError("Only a Euclidean density of vectors can be sampled.")
         ends = np.cumsum(np.asarray(fit.row_weights))
         rows = fit.owner[ends.searchsorted(random.uniform(size=n_samples) * ends[-1], "right")]
-        offsets = _draws(self.kernel, n_samples, fit.dimensions, random)
+        offsets = _draws(self.kernel, n_samples, _dimensions(fit), random)
         return dense(fit.X[rows]) + fit.bandwidth_ * offsets
+
+
+def _dimensions(rows: StoredRows) -> int:
+    """The number of features, or 0 for patterns that have no volume."""
+    metric, X = rows.effective_metric_, rows.X
+    if metric == "precomputed" or (isinstance(metric, Kernel) and not is_on_vectors(metric)):
+        return 0
+    are_numbers = all(kind.kind in "biuf" for kind in (X.dtypes if is_frame(X) else [X.dtype]))
+    return X.shape[1] if X.ndim == 2 and are_numbers else 0
 
 
 def _draws(window: str, count: int, d: int, random: np.random.RandomState) -> np.ndarray:

@@ -17,25 +17,24 @@ from mercer._data.held_out import relative
 from mercer._data.patterns import Matrix, Patterns, dense
 from mercer._data.sample import merge
 from mercer._data.strays import with_and_without_strays
-from mercer._data.validation import check_numbers, check_patterns, check_weights
+from mercer._data.validation import check_interval, check_numbers, check_patterns, check_weights
 from mercer._estimators.base import Estimator, parameters, positional
-from mercer._estimators.intervals import check_interval
 from mercer._estimators.local.bandwidths import learnt_bandwidth
-from mercer._estimators.local.rows import Rows, row_fields
+from mercer._estimators.local.rows import DistinctRows, row_fields
 from mercer._records.record import record, require, stored
 from mercer._rkhs.explain import Explanation, joined, summarise
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, Options, StrOptions, fit_context
-from mercer._spatial.density import log_volume
-from mercer._spatial.plain_windows import WindowChoice, log_window
-from mercer._spatial.smoother import Smoother, spreads
-from mercer._spatial.windows import LOG_MASS, SQUARED_WEIGHTS, Smoothed
+from mercer._spatial.smoothing.density import log_volume
+from mercer._spatial.smoothing.plain_windows import WindowChoice, log_window
+from mercer._spatial.smoothing.smoother import Smoother, spreads
+from mercer._spatial.smoothing.windows import LOG_MASS, SQUARED_WEIGHTS, Smoothed
 
 
 @record
-class Smoothing(Rows):
+class Smoothing(DistinctRows):
     """`shares` divides each distinct row's weight among the caller's copies of it."""
 
     X: np.ndarray = stored("dense[distinct, features]")
@@ -116,6 +115,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
     degree: int = 0
 
     _record_type = Smoothing
+    _tuned = "degree"
     _parameter_constraints = {
         "bandwidth": [
             StrOptions({"loo", "learn"}),
@@ -131,7 +131,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         tags.input_tags.sparse = True
         return tags
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows, and choose the bandwidth.
 

@@ -1,21 +1,40 @@
 """Prediction from the k nearest rows."""
 
-import functools
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import Refit, parameters, positional
-from mercer._estimators.local.nearest import COUNT, Nearest, Tally, require_enough
-from mercer._estimators.local.search import S, Stored
-from mercer._estimators.local.tasks import Averaging, Electing, Labelled
-from mercer._estimators.local.voting import Voting
+from mercer._estimators.local.neighbourhood import Neighbourhood, Tally, require_enough
+from mercer._estimators.local.rows import S, StoredRows
+from mercer._estimators.local.search import (
+    COUNT,
+    SEARCH_CONSTRAINTS,
+    Nearest,
+    neighbourhood_of,
+    queries_of,
+)
+from mercer._estimators.local.votes import (
+    WEIGHTINGS,
+    Labelled,
+    Poll,
+    Weighting,
+    rule_of,
+    votes_of,
+    with_labels,
+    with_targets,
+)
 from mercer._records.record import Fields, require
-from mercer._runtime.sklearn_private import StrOptions
+from mercer._rkhs.explain import Explanation
+from mercer._runtime.sklearn_private import StrOptions, fit_context
+from mercer._runtime.threads import within_n_jobs
 from mercer._spatial.found import Found, shares
 
 # Leave-one-out tries k up to 2 sqrt(n), within these limits.
@@ -23,14 +42,17 @@ _FEWEST_TRIED, _MOST_TRIED = 30, 100
 
 
 @parameters
-class NearestVoting(Voting[S], Nearest[S]):
+class NearestVoting(MultiOutputMixin, Nearest[S]):
     """The voters are the nearest rows, up to a total weight of k."""
 
     n_neighbors: int | str = positional(5)
+    weights: Weighting = "uniform"
 
-    _parameter_constraints = Voting._parameter_constraints | {
-        "n_neighbors": [COUNT, StrOptions({"loo"})]
+    _parameter_constraints = SEARCH_CONSTRAINTS | {
+        "n_neighbors": [COUNT, StrOptions({"loo"})],
+        "weights": WEIGHTINGS,
     }
+    _tuned = "n_neighbors"
     _path_parameter = "n_neighbors", Integral
     # scikit-learn's classes take no weights, so a pipeline routes them here only on request.
     __metadata_request__fit = {"sample_weight": False}
@@ -55,64 +77,76 @@ class NearestVoting(Voting[S], Nearest[S]):
     def _k(self) -> int:
         return self.n_neighbors_
 
-    def _poll(self, X: Patterns | None, tally: Tally, least: int = 0) -> None:
-        k = self._k
-        self._gather(X, k, lambda found, weights: tally(found, shares(found, weights, k)[0]), least)
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+        """Break each prediction into one term for each neighbour.
 
-    def _recall(self, X: Patterns | None, tally: Tally) -> bool:
-        for found, weights in self._learnt.searches.get(id(X), ()):
-            tally(found, shares(found, weights, self._k)[0])
-        return id(X) in self._learnt.searches
+        The score is the (first) predicted value, or the vote's lead: of the second class of two,
+        or else of the winner over its closest rival.
+        """
+        return self._poll(X).explanation(top)
+
+    def _poll(self, X: Patterns | None) -> Poll:
+        near, k = neighbourhood_of(self), self._k
+        queries = None if X is None else queries_of(self, X)
+
+        def voters(Z: Patterns | None, tally: Tally, least: int) -> None:
+            def up_to_k(found: Found, weights: np.ndarray) -> None:
+                tally(found, shares(found, weights, k)[0])
+
+            if Z is queries and not least and id(X) in near.rows.searches:
+                for found, weights in near.rows.searches[id(X)]:
+                    up_to_k(found, weights)
+            else:
+                near.gather(Z, k, up_to_k, least)
+
+        return Poll(near, queries, voters, self.weights)
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
         """One search for each of the `queries` serves every k. None is for leave-one-out."""
-        self.fit(X, y, **params)
-        for Z in queries:
+        near = neighbourhood_of(self.fit(X, y, **params))
+
+        def search(Z: Patterns | None) -> list[tuple[Found, np.ndarray]]:
             found: list[tuple[Found, np.ndarray]] = []
-            most = min(largest, self._available(Z is None) + 1e-9)
-            checked = None if Z is None else self._queries(Z)
-            self._gather(checked, int(most), functools.partial(_keep, found))
-            self._learnt.searches[id(Z)] = found
-        left_out = any(Z is None for Z in queries)
-        return lambda: require_enough(self.n_neighbors_, self._available(left_out))
+            most = int(min(largest, near.available(left_out=Z is None) + 1e-9))
+            checked = None if Z is None else queries_of(self, Z)
+            near.gather(checked, most, lambda some, weights: found.append((some, weights)))
+            return found
 
-    def _conclude(self, stored: S) -> None:
-        with self._finishing(stored):
-            if isinstance(self.n_neighbors, str):
-                tried = self._worth_trying()
-                errors = self._errors_by_k(tried)
-                self._adopt(self._learnt._with(loo_errors_=errors, loo_tried=tried))
+        near.rows.searches.update({id(Z): search(Z) for Z in queries})
+        available = near.available(left_out=any(Z is None for Z in queries))
+        return lambda: require_enough(self.n_neighbors_, available)
 
-    def _worth_trying(self) -> np.ndarray:
-        """k = 1, 2, ..., and then multiples of the mean weight, so that k reaches as many rows."""
-        total, rows = self._learnt.total_weight, len(self._learnt.copies[1])
-        counts = np.arange(1, int(np.clip(2 * rows**0.5, _FEWEST_TRIED, _MOST_TRIED) + 1e-9) + 1)
-        tried = np.union1d(counts, np.round(counts * min(total / rows, 1e15)).astype(np.int64))
-        return tried[tried <= max(self._available(True) + 1e-9, 1)]
-
-    def _errors_by_k(self, tried: np.ndarray) -> np.ndarray:
-        """Score each k by leave-one-out, from one search."""
-        cases = self._learnt.left_out
+    def _with_k(self, rows: S) -> S:
+        """The record, with the leave-one-out error of each k if that is to choose one."""
+        if not isinstance(self.n_neighbors, str):
+            return rows
+        near, rule = neighbourhood_of(self, rows), rule_of(rows)
+        tried, cases = _worth_trying(near), near.cases
         errors = np.empty((len(tried), len(cases.rows)))
 
         def tally(found: Found, weights: np.ndarray) -> None:
-            truth = self._learnt.Y[cases.rows[found.queries]]
+            truth = rows.Y[cases.rows[found.queries]]
             for own, k in zip(errors, tried.tolist(), strict=True):
-                votes = self._votes(found, shares(found, weights, k)[0])
-                own[found.queries] = self._errors(self._decide(self._means(found, votes)), truth)
+                votes = votes_of(found, shares(found, weights, k)[0], self.weights, near.distances)
+                own[found.queries] = rule.errors(rule.outcome(found, votes), truth)
 
-        self._gather(None, int(tried[-1]), tally)
-        return (errors * cases.weights).sum(axis=1) / cases.weights.sum()
+        near.gather(None, int(tried[-1]), tally)
+        means = (errors * cases.weights).sum(axis=1) / cases.weights.sum()
+        return rows._with(loo_errors_=means, loo_tried=tried)
 
 
-def _keep(searches: list[tuple[Found, np.ndarray]], found: Found, weights: np.ndarray) -> None:
-    searches.append((found, weights))
+def _worth_trying(near: Neighbourhood) -> np.ndarray:
+    """k = 1, 2, ..., and then multiples of the mean weight, so that k reaches as many rows."""
+    total, rows = near.rows.total_weight, len(near.rows.copies[1])
+    counts = np.arange(1, int(np.clip(2 * rows**0.5, _FEWEST_TRIED, _MOST_TRIED) + 1e-9) + 1)
+    tried = np.union1d(counts, np.round(counts * min(total / rows, 1e15)).astype(np.int64))
+    return tried[tried <= max(near.available(left_out=True) + 1e-9, 1)]
 
 
 @parameters
-class KNeighborsRegressor(Averaging, NearestVoting[Stored]):
+class KNeighborsRegressor(RegressorMixin, NearestVoting[StoredRows]):
     """The mean target of the k nearest rows.
 
     A prediction takes total weight k, and rows tied at the boundary share what is left. So neither
@@ -159,9 +193,22 @@ class KNeighborsRegressor(Averaging, NearestVoting[Stored]):
     Cover and Hart, Nearest neighbor pattern classification, IEEE Trans. Inf. Theory 13 (1967).
     """
 
+    _record_type = StoredRows
+
+    @fit_context
+    @within_n_jobs
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
+        self._adopt(self._with_k(with_targets(self, X, y, sample_weight)))
+        return self
+
+    def predict(self, X: Patterns | None) -> np.ndarray:
+        """The means. For None, each training row's with that row left out."""
+        return self._poll(X).means()
+
 
 @parameters
-class KNeighborsClassifier(Electing, NearestVoting[Labelled]):
+class KNeighborsClassifier(ClassifierMixin, NearestVoting[Labelled]):
     """The commonest label of the k nearest rows. A tied vote goes to the first of `classes_`.
 
     The parameters and attributes are those of `KNeighborsRegressor`, with `classes_` and
@@ -174,3 +221,28 @@ class KNeighborsClassifier(Electing, NearestVoting[Labelled]):
     >>> model.predict(["berry"])
     array([1])
     """
+
+    _record_type = Labelled
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @fit_context
+    @within_n_jobs
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
+        self._adopt(self._with_k(with_labels(self, X, y, sample_weight)))
+        return self
+
+    def predict(self, X: Patterns | None) -> np.ndarray:
+        """The winners. For None, each training row's with that row left out."""
+        rows = self._learnt
+        labels = rows.labels(self._poll(X).winners(rows))
+        return np.column_stack(labels) if rows.outputs_2d_ else labels[0]
+
+    def predict_proba(self, X: Patterns | None) -> np.ndarray | list[np.ndarray]:
+        """Each class's share of the vote. For None, with each training row left out."""
+        tables = self._poll(X).shares(self._learnt)
+        return tables if self._learnt.outputs_2d_ else tables[0]

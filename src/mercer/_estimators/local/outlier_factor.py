@@ -8,18 +8,25 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
-from sklearn.utils.metaestimators import available_if
 
 from mercer._data.held_out import LeftOut, relative
 from mercer._data.patterns import Patterns
 from mercer._data.validation import check_weights
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.local.nearest import COUNT, Nearest
-from mercer._estimators.local.search import Stored
+from mercer._estimators.local.neighbourhood import Neighbourhood
+from mercer._estimators.local.rows import StoredRows
+from mercer._estimators.local.search import (
+    COUNT,
+    SEARCH_CONSTRAINTS,
+    Nearest,
+    neighbourhood_of,
+    queries_of,
+    stored_rows,
+    training_patterns,
+)
 from mercer._records.record import record, stored
 from mercer._runtime.batches import BLOCK_VALUES
-from mercer._runtime.lazy import lazy
-from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer._runtime.sklearn_private import Interval, StrOptions, available_if, fit_context
 from mercer._runtime.threads import within_n_jobs
 from mercer._spatial.found import Found, shares
 
@@ -32,13 +39,9 @@ _KEPT = 4
 # The rows outside a pile of copies are no oddity once they are this many times k.
 _MANY = 5
 
-# Gives a value for every query, by a function of some queries' neighbours, with their true
-# distances, and of each one's share of its query's weight.
-_Measure = Callable[[Callable[[Found, np.ndarray], np.ndarray]], np.ndarray]
-
 
 @record
-class Factors(Stored):
+class Factors(StoredRows):
     """`reaches` are the mean reachability distances, which are 1 over the local densities."""
 
     n_neighbors_: int = stored("int")
@@ -47,15 +50,55 @@ class Factors(Stored):
     negative_outlier_factor_: np.ndarray = stored("floats[rows]")
     offset_: float = stored("floats[]")
 
-    @lazy
-    def left_out(self) -> LeftOut:
-        """The factors are part of the fit, so a row's other copies are among its neighbours."""
-        weights = relative(np.asarray(self.row_weights))
-        return LeftOut.of(self.owner, weights, np.minimum(weights, 1.0))
 
-    @lazy
-    def rescaling(self) -> np.ndarray:
-        return np.ones(len(self.left_out.rows))
+#: From some queries' neighbours, with their true distances, and each one's share of its query's
+#: weight, to a value for each of those queries.
+_OfNeighbours = Callable[[Found, np.ndarray], np.ndarray]
+
+
+class Around:
+    """The k nearest rows of each of the queries X. None is the training rows, each left out."""
+
+    def __init__(self, near: Neighbourhood, X: Patterns | None, k: int) -> None:
+        self.near, self._X, self.k = near, X, k
+        self._kept: list[tuple[Found, np.ndarray]] = []
+        self._room = max(_KEPT * k * near.count(X), BLOCK_VALUES)
+
+    def measure(self, function: _OfNeighbours) -> np.ndarray:
+        """One search serves every measure, unless rows tie with so many that it cannot be kept."""
+        out = np.empty(self.near.count(self._X))
+
+        def note(found: Found, weights: np.ndarray) -> None:
+            parts = shares(found, weights, self.k)[0] / self.k
+            found = found._replace(distances=self.near.distances(found.distances))
+            out[found.queries] = function(found, parts)
+            self._room -= parts.size
+            if self._room >= 0:
+                self._kept.append((found, parts))
+
+        if not self._kept or self._room < 0:
+            # A pile of copies must see the k rows beyond it, so no row counts for more than one.
+            self.near.gather(self._X, self.k, note, usual=1.0)
+        else:
+            for found, parts in self._kept:
+                out[found.queries] = function(found, parts)
+        return out
+
+    def _mean(self, values: Callable[[Found], np.ndarray]) -> np.ndarray:
+        return self.measure(
+            lambda found, parts: np.add.reduceat(parts * values(found), found.starts[:-1])
+        )
+
+    def reaches(self, k_distances: np.ndarray) -> np.ndarray:
+        """Each query's mean reachability distance."""
+        return self._mean(lambda found: np.maximum(found.distances, k_distances[found.cols]))
+
+    def densities(self, reaches: np.ndarray) -> np.ndarray:
+        """The mean local density of each query's neighbours."""
+        return self._mean(lambda found: 1 / reaches[found.cols])
+
+    def scores(self, k_distances: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+        return -self.reaches(k_distances) * self.densities(reaches)
 
 
 def _needs_novelty(model: "LocalOutlierFactor") -> bool:
@@ -116,41 +159,46 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
     novelty: bool = False
 
     _record_type = Factors
-    _finds_copies_by_distances = True
-    _parameter_constraints = Nearest._parameter_constraints | {
+    _parameter_constraints = SEARCH_CONSTRAINTS | {
         "n_neighbors": [COUNT],
         "contamination": [StrOptions({"auto"}), Interval(Real, 0, 0.5, closed="right")],
         "novelty": ["boolean"],
     }
     __metadata_request__fit = {"sample_weight": False}
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     @within_n_jobs
     def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find each row's factor. A weight counts as copies, and a mean below 1 is raised to 1."""
-        X = self._patterns(X)
-        fields = self._stored(X, None, check_weights(sample_weight, X.shape[0]))
-        ones = np.ones(len(fields["weights"]))
-        fields |= {"k_distances": ones, "reaches": ones, "negative_outlier_factor_": ones[:0]}
-        with self._finishing(Factors(**fields, n_neighbors_=0, offset_=-THRESHOLD)):
-            self.n_neighbors_ = self._usable_count()
-            cases, measure = self._learnt.left_out, self._neighbourhoods(None)
-            self._adopt(self._learnt._with(k_distances=self._k_distances(measure)))
-            reaches = measure(self._reach)
-            means = np.bincount(cases.rows, reaches * cases.weights) / self._learnt.weights
-            self._adopt(self._learnt._with(reaches=means))
-            scores = -reaches * measure(self._density_about)
-            self.negative_outlier_factor_ = self._with_idle(scores[cases.owner], self._scores_of)
-            if not isinstance(self.contamination, str):
-                self.offset_ = _quantile(scores, cases.weights, self.contamination)
+        X = training_patterns(self, X)
+        weights = check_weights(sample_weight, X.shape[0])
+        rows = stored_rows(self, X, None, weights, merges_distances=True)
+        near = neighbourhood_of(self, rows)
+        # The factors are part of the fit, so a row's other copies are among its neighbours.
+        weights = relative(weights)
+        near.cases = cases = LeftOut.of(rows.owner, weights, np.minimum(weights, 1.0))
+        near.rescaling = np.ones(len(cases.rows))
+        around = Around(near, None, k := self._usable_count(near))
+        k_distances = self._k_distances(around)
+        own = around.reaches(k_distances)
+        reaches = np.bincount(cases.rows, own * cases.weights) / rows.weights
+        scores, offset = -own * around.densities(reaches), -THRESHOLD
+        if not isinstance(self.contamination, str):
+            offset = _quantile(scores, cases.weights, self.contamination)
+        scores = near.with_idle(
+            scores[cases.owner], lambda idle: Around(near, idle, k).scores(k_distances, reaches)
+        )
+        fields = {"n_neighbors_": k, "k_distances": k_distances, "reaches": reaches}
+        self._adopt(
+            rows.extended(Factors, **fields, negative_outlier_factor_=scores, offset_=offset)
+        )
         return self
 
-    @property
-    def _usual_weight(self) -> float:
-        return min(self._learnt.median_weight, 1.0)  # A pile must see the k rows beyond it.
+    def _k_distances(self, around: Around) -> np.ndarray:
+        return k_distances_of(around)
 
-    def _usable_count(self) -> int:
-        total, others = self._learnt.total_weight, int(self._available(True) + 1e-9)
+    def _usable_count(self, near: Neighbourhood) -> int:
+        total, others = near.rows.total_weight, int(near.available(left_out=True) + 1e-9)
         if others < 1:
             raise ValueError(f"A row needs others to be judged by, but n_samples = {total:g}.")
         if self.n_neighbors > total:
@@ -161,74 +209,6 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
             )
         return int(min(self.n_neighbors, others))
 
-    def _neighbourhoods(self, X: Patterns | None) -> _Measure:
-        """One search serves every measure, unless rows tie with so many that it cannot be kept."""
-        k = self._learnt.n_neighbors_
-        count = len(self._learnt.left_out.rows) if X is None else X.shape[0]
-        kept: list[tuple[Found, np.ndarray]] = []
-        room = max(_KEPT * k * count, BLOCK_VALUES)
-
-        def measure(function: Callable[[Found, np.ndarray], np.ndarray]) -> np.ndarray:
-            out = np.empty(count)
-
-            def note(found: Found, weights: np.ndarray) -> None:
-                nonlocal room
-                parts = shares(found, weights, k)[0] / k
-                found = found._replace(distances=self._distances(found.distances))
-                out[found.queries] = function(found, parts)
-                room -= parts.size
-                if room >= 0:
-                    kept.append((found, parts))
-
-            if not kept or room < 0:
-                self._gather(X, k, note)
-            else:
-                for found, parts in kept:
-                    out[found.queries] = function(found, parts)
-            return out
-
-        return measure
-
-    def _k_distances(self, measure: _Measure) -> np.ndarray:
-        fit, k = self._learnt, self._learnt.n_neighbors_
-
-        def of_rows(function: Callable[[Found, np.ndarray], np.ndarray]) -> np.ndarray:
-            values = np.zeros(len(fit.weights))
-            np.maximum.at(values, fit.left_out.rows, measure(function))
-            return values
-
-        def of_pile(found: Found, _: np.ndarray) -> np.ndarray:
-            parts = shares(found, fit.weights[found.cols] * (found.distances > 0), k)[0]
-            owners, counts = found.owners, np.bincount(found.owners, parts > 0).clip(1)
-            logs = np.log(spacings[found.cols], out=np.zeros(len(parts)), where=parts > 0)
-            # Rows with this spacing would have k of their kind within 2k steps, even on a line.
-            spacing = np.exp(np.bincount(owners, logs) / counts)
-            return np.minimum(_furthest(found, parts), 2 * k * spacing)
-
-        if not (out := of_rows(_furthest)).all():
-            spacings = of_rows(_nearest_other).clip(1e-300)
-            # Where the rows outside a pile are few, they are the odd ones, and set no scale.
-            outside = (fit.total_weight - fit.weights) / np.minimum(fit.weights, _MANY * k)
-            out = np.where(out > 0, out, of_rows(of_pile) * np.minimum(outside, 1) ** 2)
-        # Rows that differ may still be at no distance, as parallel ones are by the cosine.
-        rounding = _ROUNDING ** (2 if fit.effective_metric_ in ("cosine", "sqeuclidean") else 1)
-        is_real = out > rounding * np.quantile(out, 0.9, method="lower")
-        if not is_real.any():
-            return np.ones(len(out))
-        usual = np.median(out[is_real]) * min(fit.weights[is_real].sum() / k, 1)
-        return np.where(is_real, out, usual)
-
-    def _reach(self, found: Found, parts: np.ndarray) -> np.ndarray:
-        each = np.maximum(found.distances, self._learnt.k_distances[found.cols])
-        return np.add.reduceat(parts * each, found.starts[:-1])
-
-    def _density_about(self, found: Found, parts: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(parts / self._learnt.reaches[found.cols], found.starts[:-1])
-
-    def _scores_of(self, X: Patterns) -> np.ndarray:
-        measure = self._neighbourhoods(X)
-        return -measure(self._reach) * measure(self._density_about)
-
     @available_if(_needs_no_novelty)
     def fit_predict(
         self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None
@@ -238,11 +218,11 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
         return self._verdicts(None)
 
     @available_if(_needs_novelty)
-    def predict(self, X: Patterns = None) -> np.ndarray:
+    def predict(self, X: Patterns | None = None) -> np.ndarray:
         """-1 for each outlier among new rows, and 1 for the others. None is the training rows."""
         return self._verdicts(X)
 
-    def _verdicts(self, X: Patterns) -> np.ndarray:
+    def _verdicts(self, X: Patterns | None) -> np.ndarray:
         fit = self._learnt
         scores = fit.negative_outlier_factor_ if X is None else self.score_samples(X)
         return np.where(scores < fit.offset_, -1, 1)
@@ -255,7 +235,40 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
     @available_if(_needs_novelty)
     def score_samples(self, X: Patterns) -> np.ndarray:
         """Minus the factor of each new row. A training row would count itself as a neighbour."""
-        return self._scores_of(self._queries(X))
+        fit = self._learnt
+        around = Around(neighbourhood_of(self), queries_of(self, X), fit.n_neighbors_)
+        return around.scores(fit.k_distances, fit.reaches)
+
+
+def k_distances_of(around: Around) -> np.ndarray:
+    """Each distinct row's distance to its k-th neighbour, or for a pile what stands in for that."""
+    fit, k = around.near.rows, around.k
+
+    def of_rows(function: _OfNeighbours) -> np.ndarray:
+        values = np.zeros(len(fit.weights))
+        np.maximum.at(values, around.near.cases.rows, around.measure(function))
+        return values
+
+    def of_pile(found: Found, _: np.ndarray) -> np.ndarray:
+        parts = shares(found, fit.weights[found.cols] * (found.distances > 0), k)[0]
+        owners, counts = found.owners, np.bincount(found.owners, parts > 0).clip(1)
+        logs = np.log(spacings[found.cols], out=np.zeros(len(parts)), where=parts > 0)
+        # Rows with this spacing would have k of their kind within 2k steps, even on a line.
+        spacing = np.exp(np.bincount(owners, logs) / counts)
+        return np.minimum(_furthest(found, parts), 2 * k * spacing)
+
+    if not (out := of_rows(_furthest)).all():
+        spacings = of_rows(_nearest_other).clip(1e-300)
+        # Where the rows outside a pile are few, they are the odd ones, and set no scale.
+        outside = (fit.total_weight - fit.weights) / np.minimum(fit.weights, _MANY * k)
+        out = np.where(out > 0, out, of_rows(of_pile) * np.minimum(outside, 1) ** 2)
+    # Rows that differ may still be at no distance, as parallel ones are by the cosine.
+    rounding = _ROUNDING ** (2 if fit.effective_metric_ in ("cosine", "sqeuclidean") else 1)
+    is_real = out > rounding * np.quantile(out, 0.9, method="lower")
+    if not is_real.any():
+        return np.ones(len(out))
+    usual = np.median(out[is_real]) * min(fit.weights[is_real].sum() / k, 1)
+    return np.where(is_real, out, usual)
 
 
 def _furthest(found: Found, parts: np.ndarray) -> np.ndarray:

@@ -1,69 +1,67 @@
 """Prediction from the rows within a radius."""
 
 import warnings
+from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.local.nearest import Tally
-from mercer._estimators.local.search import S, Stored
-from mercer._estimators.local.tasks import Averaging, Electing, Labelled
-from mercer._estimators.local.voting import Voting
-from mercer._estimators.local.within import RADIUS, InRadius
-from mercer._operators.cpu.shortlists import Within
-from mercer._spatial.found import Found
+from mercer._estimators.local.neighbourhood import Tally, no_neighbours
+from mercer._estimators.local.rows import S, StoredRows
+from mercer._estimators.local.search import (
+    RADIUS,
+    SEARCH_CONSTRAINTS,
+    InRadius,
+    neighbourhood_of,
+    queries_of,
+)
+from mercer._estimators.local.votes import (
+    WEIGHTINGS,
+    Labelled,
+    Poll,
+    Weighting,
+    with_labels,
+    with_targets,
+)
+from mercer._rkhs.explain import Explanation
+from mercer._runtime.sklearn_private import fit_context
+from mercer._runtime.threads import within_n_jobs
 
 
 @parameters
-class RadiusVoting(Voting[S], InRadius[S]):
+class RadiusVoting(MultiOutputMixin, InRadius[S]):
     """The voters are the rows within the radius, with all their weight."""
 
     radius: float = positional(1.0)
+    weights: Weighting = "uniform"
 
-    _parameter_constraints = Voting._parameter_constraints | {"radius": [RADIUS]}
+    _parameter_constraints = SEARCH_CONSTRAINTS | {"radius": [RADIUS], "weights": WEIGHTINGS}
 
-    def _poll(self, X: Patterns | None, tally: Tally, least: int = 0) -> None:
-        cases = self._learnt.left_out if X is None else None
-        Z: Patterns = X if cases is None else take(self._learnt.X, cases.rows)
-        queries, counts = np.arange(Z.shape[0]), np.zeros(Z.shape[0], int)
+    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+        """Break each prediction into one term for each neighbour.
 
-        def vote(found: Found) -> None:
-            weights = self._weights_of(found, cases)
-            if not (kept := weights > 0).all():
-                found, weights = found.only(kept), weights[kept]
-            counts[found.queries] = np.diff(found.starts)
-            if not (enough := counts[found.queries] >= least).all():
-                kept = enough[found.owners]
-                found, weights = found.only(kept), weights[kept]
-            if len(weights):
-                tally(found, weights)
+        The score is the (first) predicted value, or the vote's lead: of the second class of two,
+        or else of the winner over its closest rival.
+        """
+        return self._poll(X).explanation(top)
 
-        def vote_among_more(found: Found) -> None:
-            ends = found.starts[:-1] + counts[found.queries]
-            inside = np.arange(len(found.cols)) < ends[found.owners]
-            tally(found, self._weights_of(found, cases) * inside)
+    def _poll(self, X: Patterns | None) -> Poll:
+        near = neighbourhood_of(self)
 
-        self._visit(Z, queries, Within(float(self.radius)), vote)
-        if least and not counts.all():
-            raise ValueError(
-                _no_neighbours(counts == 0) + ", so there is no prediction to explain."
-            )
-        if len(short := queries[counts < least]):
-            self._visit(Z, short, least, vote_among_more)
+        def voters(Z: Patterns | None, tally: Tally, least: int) -> None:
+            near.gather_within(Z, self.radius, tally, least)
 
-
-def _no_neighbours(flags: np.ndarray) -> str:
-    rows = np.flatnonzero(flags)
-    more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
-    return f"No neighbors found within the radius for the queries {rows[:5].tolist()}{more}"
+        return Poll(near, None if X is None else queries_of(self, X), voters, self.weights)
 
 
 @parameters
-class RadiusNeighborsRegressor(Averaging, RadiusVoting[Stored]):
+class RadiusNeighborsRegressor(RegressorMixin, RadiusVoting[StoredRows]):
     """The mean target of the rows within a radius, its edge included.
 
     A query that has none gets NaN, and a warning.
@@ -86,11 +84,19 @@ class RadiusNeighborsRegressor(Averaging, RadiusVoting[Stored]):
     array([15., 30.])
     """
 
+    _record_type = StoredRows
     __metadata_request__fit = {"sample_weight": False}
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    @fit_context
+    @within_n_jobs
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
+        self._adopt(with_targets(self, X, y, sample_weight))
+        return self
+
+    def predict(self, X: Patterns | None) -> np.ndarray:
         """The means. For None, each training row's with that row left out."""
-        means = super().predict(X)
+        means = self._poll(X).means()
         if np.isnan(means).any():
             message = (
                 "One or more samples have no neighbors within specified radius; predicting NaN."
@@ -100,7 +106,7 @@ class RadiusNeighborsRegressor(Averaging, RadiusVoting[Stored]):
 
 
 @parameters
-class RadiusNeighborsClassifier(Electing, RadiusVoting[Labelled]):
+class RadiusNeighborsClassifier(ClassifierMixin, RadiusVoting[Labelled]):
     """The commonest label of the rows within a radius. A tie goes to the first of `classes_`.
 
     The other parameters and attributes are those of `RadiusNeighborsRegressor`.
@@ -125,65 +131,81 @@ class RadiusNeighborsClassifier(Electing, RadiusVoting[Labelled]):
     array([ 1, -1])
     """
 
-    outlier_label: Any = None
+    outlier_label: object = None
 
+    _record_type = Labelled
     _parameter_constraints = RadiusVoting._parameter_constraints | {
         "outlier_label": [Integral, str, "array-like", None]
     }
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @fit_context
+    @within_n_jobs
     def fit(self, X: Patterns, y: ArrayLike) -> Self:
         """Store the rows. It takes no weights, of which a 0 could leave a query without voters."""
-        return super().fit(X, y)
-
-    def _conclude(self, stored: Labelled) -> None:
-        with self._finishing(stored):
-            _ = self.outlier_label_  # So that a bad one fails now.
+        rows = with_labels(self, X, y, None)
+        _outlier_labels(rows, self.outlier_label)  # So that a bad one fails now.
+        self._adopt(rows)
+        return self
 
     @property
     def outlier_label_(self) -> list | None:
-        fit, given = self._learnt, self.outlier_label
-        if given is None:
-            return None
-        if isinstance(given, str) and given == "most_frequent":
-            outputs = zip(fit.classes, fit.y.T, strict=True)
-            return [labels[np.bincount(codes, fit.weights).argmax()] for labels, codes in outputs]
-        several = not isinstance(given, str) and np.iterable(given)
-        labels = list(given) if several else [given] * len(fit.classes)
-        if len(labels) != len(fit.classes):
-            raise ValueError(
-                f"The length of outlier_label: {given} is inconsistent with the output length: "
-                f"{len(fit.classes)}."
-            )
-        for classes, label in zip(fit.classes, labels, strict=True):
-            if np.ndim(label):
-                raise TypeError(f"An outlier_label is supposed to be a scalar, got {label}.")
-            if isinstance(label, str) != isinstance(classes[0], str):
-                raise TypeError(f"The dtype of outlier_label {label!r} is inconsistent with y's.")
-        return labels
+        return _outlier_labels(self._learnt, self.outlier_label)
 
     def _substitutes(self, outliers: np.ndarray) -> list:
         if (labels := self.outlier_label_) is None:
             advice = "Use a larger radius, or give an outlier_label."
-            raise ValueError(f"{_no_neighbours(outliers)}. {advice}")
+            raise ValueError(f"{no_neighbours(outliers)}. {advice}")
         return labels
 
-    def _labels(self, winners: np.ndarray) -> list[np.ndarray]:
-        labels, outliers = super()._labels(winners), winners[0] < 0
-        if not outliers.any():
-            return labels
-        pairs = zip(labels, self._substitutes(outliers), strict=True)
-        return [np.where(outliers, np.asarray(label), own) for own, label in pairs]
+    def predict(self, X: Patterns | None) -> np.ndarray:
+        """The winners. For None, each training row's with that row left out."""
+        rows = self._learnt
+        labels = rows.labels(winners := self._poll(X).winners(rows))
+        if (outliers := winners[0] < 0).any():
+            pairs = zip(labels, self._substitutes(outliers), strict=True)
+            labels = [np.where(outliers, np.asarray(label), own) for own, label in pairs]
+        return np.column_stack(labels) if rows.outputs_2d_ else labels[0]
 
-    def _shares(self, X: Patterns) -> list[np.ndarray]:
-        tables = super()._shares(X)
+    def predict_proba(self, X: Patterns | None) -> np.ndarray | list[np.ndarray]:
+        """Each class's share of the vote. For None, with each training row left out."""
+        rows = self._learnt
+        tables = self._poll(X).shares(rows)
         if (outliers := tables[0].sum(axis=1) == 0).any():
             labels = self._substitutes(outliers)
-            for table, classes, label in zip(tables, self._classes, labels, strict=True):
+            for table, classes, label in zip(tables, rows.classes, labels, strict=True):
                 table[outliers] = classes == label
                 if label not in classes:
                     warnings.warn(
                         f"Outlier label {label} is not in training classes. All class "
                         "probabilities of outliers will be assigned with 0.",
-                        stacklevel=3,
+                        stacklevel=2,
                     )
-        return tables
+        return tables if rows.outputs_2d_ else tables[0]
+
+
+def _outlier_labels(fit: Labelled, given: object) -> list | None:
+    """For each output, the label of a query that has no neighbours."""
+    if given is None:
+        return None
+    if isinstance(given, str) and given == "most_frequent":
+        outputs = zip(fit.classes, fit.y.T, strict=True)
+        return [labels[np.bincount(codes, fit.weights).argmax()] for labels, codes in outputs]
+    labels = [given] * len(fit.classes)
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        labels = list(given)
+    if len(labels) != len(fit.classes):
+        raise ValueError(
+            f"The length of outlier_label: {given} is inconsistent with the output length: "
+            f"{len(fit.classes)}."
+        )
+    for classes, label in zip(fit.classes, labels, strict=True):
+        if np.asarray(label).ndim:
+            raise TypeError(f"An outlier_label is supposed to be a scalar, got {label}.")
+        if isinstance(label, str) != isinstance(classes[0], str):
+            raise TypeError(f"The dtype of outlier_label {label!r} is inconsistent with y's.")
+    return labels

@@ -1,17 +1,27 @@
 """The record of an estimator whose model is the training rows themselves."""
 
+from typing import TypeVar
+
 import numpy as np
+from scipy import sparse
 
 from mercer._data.held_out import LeftOut, relative
-from mercer._data.patterns import Patterns
+from mercer._data.ordering import lexical_order
+from mercer._data.patterns import Patterns, as_matrix, require_finite
 from mercer._data.sample import Sample
 from mercer._estimators.base import Fitted
-from mercer._records.record import Fields, record, require, stored
+from mercer._estimators.resolve import is_on_vectors
+from mercer._records.record import Fields, fields_of, record, require, stored
 from mercer._runtime.lazy import lazy
+from mercer._spatial import metrics
+from mercer._spatial.found import Found
+from mercer._spatial.metrics import Metric
+from mercer._spatial.nearest import Index
+from mercer.kernels import Kernel
 
 
 @record
-class Rows(Fitted):
+class DistinctRows(Fitted):
     """The distinct rows, as in a `Sample`.
 
     `row_weights` are the caller's own, which models of mercer 0.1 lack. Those of 0.2 have no
@@ -69,7 +79,83 @@ class Rows(Fitted):
 
 
 def row_fields(sample: Sample, given: np.ndarray) -> Fields:
-    """The fields of `Rows`, for a sample merged with the weights `relative(given)`."""
+    """The fields of `DistinctRows`, for a sample merged with the weights `relative(given)`."""
     names = "owner", "weights", "X", "y", "rows"
     fields = {name: getattr(sample, name) for name in names}
     return fields | {"row_weights": given, "holds_out_rows": True}
+
+
+S = TypeVar("S", bound="StoredRows")
+
+
+@record
+class StoredRows(DistinctRows):
+    """A row without weight is no neighbour, but is kept among the `idle`, to be a query."""
+
+    idle: Patterns = stored("patterns[idle, *pattern]")
+    effective_metric_: Metric = stored("any")
+    effective_metric_params_: Fields = stored("dict")
+    loo_errors_: np.ndarray | None = stored("?dense[tried]", default=None)
+    #: The k of each of those errors. Without it they are for 1, 2, 3 and so on.
+    loo_tried: np.ndarray | None = stored("?index[tried]", default=None)
+
+    @property
+    def n_samples_fit_(self) -> int:
+        return len(self.owner)
+
+    @lazy
+    def copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each distinct row's copies start, and the caller's rows in that order."""
+        kept = np.flatnonzero(self.owner >= 0)
+        starts = np.append(0, np.bincount(self.owner[kept]).cumsum())
+        return starts, kept[lexical_order([self.owner[kept], kept])]
+
+    @lazy
+    def total_weight(self) -> float:
+        return self.weights.sum()
+
+    @lazy
+    def median_weight(self) -> float:
+        return float(np.sort(self.weights)[len(self.weights) // 2])
+
+    @lazy
+    def searches(self) -> dict[int, list[tuple[Found, np.ndarray]]]:
+        """Neighbours and their weights that a search over k has found, by the queries' id."""
+        return {}
+
+    def extended(self, kind: type[S], **more: object) -> S:
+        """A record of the same rows with further fields. It keeps any index of theirs."""
+        record = kind(**fields_of(self), **more)  # type: ignore[arg-type]
+        record._cache.update(self._cache)
+        return record
+
+    def index(self, algorithm: str) -> Index:
+        if algorithm not in self._cache:
+            metric, keywords = self.effective_metric_, self.effective_metric_params_
+            X = self.rows if metric == "precomputed" else self.X
+            self._cache[algorithm] = metrics.make_index(metric, keywords, X, algorithm)
+        return self._cache[algorithm]
+
+    def _check(self) -> None:
+        super()._check()
+        metric, X = self.effective_metric_, self.X
+        require(isinstance(metric, Kernel) or metric in metrics.NAMES, "the metric is unknown")
+        require(
+            {"p", "w", "V", "VI"} >= self.effective_metric_params_.keys(),
+            "the metric has unknown parameters",
+        )
+        if is_on_vectors(metric):
+            require(X.shape[1:] == (self.n_features_in_,), "n_features_in_ is inconsistent with X")
+            require(X.dtype == np.float64, "the rows are not float64")
+            vars(self)["X"] = X = as_matrix(X)
+            require(self.idle.dtype == np.float64, "the idle rows are not float64")
+            for rows in X, self.idle:
+                require_finite(rows[~np.isnan(rows)] if has_gaps(metric, rows) else rows)
+        require(
+            metric != "precomputed" or X.shape[1] == len(self.owner), "the matrix is not square"
+        )
+        require((self.owner < 0).sum() == self.idle.shape[0], "the idle rows are inconsistent")
+
+
+def has_gaps(metric: Metric, X: Patterns) -> bool:
+    return metric == "nan_euclidean" and not sparse.issparse(X)

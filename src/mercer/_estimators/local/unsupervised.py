@@ -1,33 +1,29 @@
 """Searches and graphs of rows that have no targets."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import parameters
-from mercer._estimators.local.nearest import COUNT, Nearest
-from mercer._estimators.local.search import Stored
-from mercer._estimators.local.within import RADIUS, InRadius
+from mercer._estimators.local.rows import StoredRows
+from mercer._estimators.local.search import (
+    COUNT,
+    RADIUS,
+    SEARCH_CONSTRAINTS,
+    InRadius,
+    Nearest,
+    stored_rows,
+    training_patterns,
+)
 from mercer._runtime.sklearn_private import StrOptions, fit_context
 from mercer._runtime.threads import within_n_jobs
 
 
-class Unlabelled(Nearest[Stored]):
-    _record_type = Stored
-
-    @fit_context(prefer_skip_nested_validation=True)
-    @within_n_jobs
-    def fit(self, X: Patterns, y: None = None) -> Self:
-        """Store the rows."""
-        X = self._patterns(X)
-        self._finish(Stored(**self._stored(X, None, np.ones(X.shape[0]))))
-        return self
-
-
 @parameters
-class NearestNeighbors(Unlabelled, InRadius[Stored]):
+class NearestNeighbors(Nearest[StoredRows], InRadius[StoredRows]):
     """Finds the k nearest rows, or those within a radius. Both searches are exact.
 
     Parameters
@@ -55,14 +51,23 @@ class NearestNeighbors(Unlabelled, InRadius[Stored]):
     n_neighbors: int = 5
     radius: float = 1.0
 
-    _parameter_constraints = Nearest._parameter_constraints | {
+    _record_type = StoredRows
+    _parameter_constraints = SEARCH_CONSTRAINTS | {
         "n_neighbors": [COUNT, None],
         "radius": [RADIUS, None],
     }
 
+    @fit_context
+    @within_n_jobs
+    def fit(self, X: Patterns, y: None = None) -> Self:
+        """Store the rows."""
+        X = training_patterns(self, X)
+        self._adopt(stored_rows(self, X, None, np.ones(X.shape[0])))
+        return self
+
 
 @parameters
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unlabelled):
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Nearest[StoredRows]):
     """Turns rows into their graph of nearest training rows, for what takes precomputed distances.
 
     Parameters
@@ -83,15 +88,24 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, U
     mode: str = "distance"
     n_neighbors: int = 5
 
-    _parameter_constraints = Nearest._parameter_constraints | {
+    _record_type = StoredRows
+    _parameter_constraints = SEARCH_CONSTRAINTS | {
         "mode": [StrOptions({"distance", "connectivity"})],
         "n_neighbors": [COUNT],
     }
+
+    @fit_context
+    @within_n_jobs
+    def fit(self, X: Patterns, y: None = None) -> Self:
+        """Store the rows."""
+        X = training_patterns(self, X)
+        self._adopt(stored_rows(self, X, None, np.ones(X.shape[0])))
+        return self
 
     @property
     def _n_features_out(self) -> int:
         return self._learnt.n_samples_fit_
 
-    def transform(self, X: Patterns) -> Any:
+    def transform(self, X: Patterns) -> sparse.csr_matrix:
         """A sparse matrix, with a column for each training row."""
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)

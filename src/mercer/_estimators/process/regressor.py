@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import Tags, check_random_state
 
 from mercer._data.patterns import Patterns, as_matrix, column_spreads, take
-from mercer._data.validation import Seed, check_patterns, seed_of
+from mercer._data.validation import Seed, check_interval, check_patterns, seed_of
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.intervals import check_interval
-from mercer._estimators.machine import Explains, KernelMachine
+from mercer._estimators.machine import KernelMachine
 from mercer._estimators.process.conditioning import Problem, conditioned
 from mercer._estimators.process.record import Process, blocks_of
 from mercer._estimators.process.tuning import tuned
@@ -28,12 +28,12 @@ from mercer._solvers.evidence.process import Likelihood
 from mercer._solvers.evidence.readings import Readings
 from mercer._solvers.linear import ridge
 from mercer.kernels import Kernel
-from mercer.kernels._process import Theirs, adopted, unwrapped, white_noise
+from mercer.kernels._process import adopted, unwrapped, white_noise
 from mercer.kernels._space import Space
 
 
 @parameters
-class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, KernelMachine[Process]):
+class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[Process]):
     """The posterior of a random function with the covariance k, given noisy values of it.
 
         mean(x) = k_x' A^-1 y,  variance(x) = k(x, x) - k_x' A^-1 k_x,  A = K + alpha I
@@ -102,6 +102,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
     verbose: bool = False
 
     _record_type = Process
+    _tuned = "alpha"
     _parameter_constraints = {
         "kernel": [None, Theirs, Kernel],
         "alpha": [Interval(Real, 0, None, closed="left"), "array-like"],
@@ -123,7 +124,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Explains, Kerne
     def _prior(self) -> Kernel:
         return adopted(ConstantKernel() * RBF() if self.kernel is None else self.kernel)
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the kernel, and condition on the rows. A weight counts as copies of its row."""
         problem = Problem.of(self, self._patterns(X), y, sample_weight)

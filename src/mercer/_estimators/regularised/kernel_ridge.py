@@ -10,13 +10,12 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from mercer._data.patterns import Patterns, take
 from mercer._data.stream import Stream
-from mercer._data.validation import Seed, check_numbers, check_weights
+from mercer._data.validation import Seed, check_interval, check_numbers, check_weights
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.functions import MachineWithRows
-from mercer._estimators.intervals import check_interval
-from mercer._estimators.machine import PAIRWISE_CONSTRAINTS, Explains
+from mercer._estimators.machine import PAIRWISE_CONSTRAINTS
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.streamed import CENTER_CONSTRAINTS, StreamedMachine
+from mercer._estimators.regularised.base import CENTER_CONSTRAINTS, StreamedMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, stored
@@ -66,9 +65,7 @@ class Ridge(MachineWithRows):
 
 
 @parameters
-class KernelRidge(
-    MultiOutputMixin, RegressorMixin, Explains, StreamedMachine[Ridge, tuple[int, ...]]
-):
+class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple[int, ...]]):
     """Least squares in a kernel's Hilbert space.
 
         minimise  sum_i (y_i - f(x_i) - b)^2 + alpha |f|^2
@@ -134,7 +131,9 @@ class KernelRidge(
     verbose: bool = False
 
     _record_type = Ridge
+    _tuned = "alpha"
     _path_parameter = "alpha", Real
+    _calls_kernel_on_pairs = True
     _parameter_constraints = {
         **PAIRWISE_CONSTRAINTS,
         **CENTER_CONSTRAINTS,
@@ -148,7 +147,7 @@ class KernelRidge(
     def _counts_white_noise(self) -> bool:  # type: ignore[override]
         return not self.n_centers
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each column of y. A weight counts as copies of its row."""
         patterns = self._patterns(X)
@@ -202,6 +201,9 @@ class KernelRidge(
         fields = centres.machine(*fit.shaped(targets), fit.certificate)
         rows = {"owner": np.arange(len(centres.rows)), "others": take(centres.X, slice(0))}
         return Ridge(**fields, **rows, dual_coef_=fields["function_"].coef, alphas=alphas)
+
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return float(np.mean(np.asarray(self.alpha)))
 
     def _alphas(self, outputs: tuple[int, ...]) -> np.ndarray:
         alphas, count = np.asarray(self.alpha, np.float64).ravel(), np.prod(outputs, dtype=int)

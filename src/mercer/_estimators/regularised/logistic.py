@@ -6,15 +6,20 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
 
 from mercer._data.patterns import Patterns
 from mercer._data.stream import Stream, rows_in_memory
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters, positional
+from mercer._estimators.functions import Scores, outputs_for, require_room_for_scores
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.convex import CONVEX_CONSTRAINTS, CountsSteps, newton_options
-from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
-from mercer._estimators.regularised.streamed import CENTER_CONSTRAINTS, StreamedMachine
+from mercer._estimators.regularised.base import (
+    CENTER_CONSTRAINTS,
+    CONVEX_CONSTRAINTS,
+    StreamedMachine,
+    newton_options,
+)
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.training import Training
 from mercer._records.record import record
@@ -35,7 +40,7 @@ class Logits(Scores):
 
 
 @parameters
-class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Logits, np.ndarray]):
+class KernelLogisticRegression(ClassifierMixin, StreamedMachine[Logits, np.ndarray]):
     """Class probabilities whose logarithms lie in a kernel's Hilbert space.
 
         minimise  |f|^2 / 2 - C sum_i log P(y_i | x_i),  P(. | x) = softmax(f(x) + b)
@@ -92,6 +97,7 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
     verbose: bool = False
 
     _record_type = Logits
+    _tuned = "C"
     _parameter_constraints = {
         **CONVEX_CONSTRAINTS,
         **CENTER_CONSTRAINTS,
@@ -99,11 +105,11 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the probabilities. A weight counts as copies of its row."""
         patterns = self._patterns(X)
-        classes, weights = self._classes(y, sample_weight, patterns.shape[0])
+        classes, weights = self._classes(y, sample_weight, patterns.shape[0], self.class_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
             if self.n_centers:
                 stream = self._stream(patterns, classes.codes, classes.weights)
@@ -118,7 +124,7 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
 
     def _fit_exactly(self, training: Training, labels: np.ndarray, report: Report | None) -> Logits:
         sample, outputs = training.sample, outputs_for(labels)
-        require_room(labels, len(sample.y))
+        require_room_for_scores(labels, len(sample.y))
         options, costs = newton_options(self, training.kernel, report), self.C * sample.weights
         fit = _centred(newton.solve(training.gram, sample.y, costs, *_problem(labels), **options))
         coef, intercept = fit.shaped(outputs)
@@ -127,13 +133,26 @@ class KernelLogisticRegression(ScoreClassifier, CountsSteps, StreamedMachine[Log
         )
 
     def _fit_stream(self, stream: Stream, targets: np.ndarray, report: Report | None) -> Logits:
-        require_room(targets, rows_in_memory(stream))
+        require_room_for_scores(targets, rows_in_memory(stream))
         centres = self._draw_centres(stream)[1]
         loss, start = _problem(targets)
         options = newton_options(self, centres.kernel, report)
         fit = reduced.solve(stream, centres.kernel, centres.X, loss, self.C, start, **options)
         coef, intercept = _centred(fit).shaped(outputs_for(targets))
         return Logits(**centres.machine(coef, intercept, fit.certificate), classes_=targets)
+
+    @property
+    def n_iter_(self) -> int:
+        """The solver's steps."""
+        return self._learnt.certificate_.n_iter
+
+    def decision_function(self, X: Patterns) -> np.ndarray:
+        """One score for two classes, and otherwise one for each."""
+        return self._evaluate(X)
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """The class with the highest score."""
+        return self._learnt.labels(self._queries(X))
 
     def predict_log_proba(self, X: Patterns) -> np.ndarray:
         """The logarithm of `predict_proba`, which does not underflow."""

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
 from mercer._data.patterns import Matrix, Patterns, as_matrix
@@ -15,12 +15,11 @@ from mercer._data.stream import Chunk, Stream, rows_in_memory
 from mercer._data.survey import Survey, draw, survey
 from mercer._data.validation import Seed, check_numbers, check_weights, seed_of
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import Machine
+from mercer._estimators.functions import Machine, Scores, outputs_for, require_room_for_scores
 from mercer._estimators.landmarks import kmeans, kmeans_rows
 from mercer._estimators.learning import learns_widths
-from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains, M
-from mercer._estimators.regularised.scores import ScoreClassifier, Scores, outputs_for, require_room
-from mercer._estimators.regularised.streamed import StreamedMachine, Targets
+from mercer._estimators.machine import KERNEL_CONSTRAINTS
+from mercer._estimators.regularised.base import StreamedMachine
 from mercer._estimators.resolve import Gamma, resolve_gamma
 from mercer._estimators.training import Centres
 from mercer._records.record import Fields, record
@@ -33,86 +32,34 @@ from mercer.kernels._radial import InverseMultiquadric, Radial, Wendland
 _BASES = {"gaussian": Gaussian, "inverse_multiquadric": InverseMultiquadric, "wendland": Wendland}
 
 
-class _HasCentres:
+@record
+class Network(Machine):
+    """`center_rows` holds the training row nearest to each centre."""
+
     @property
-    def centers_(self: Any) -> Matrix:
+    def centers_(self) -> Matrix:
         return self.function_.centers
 
 
 @record
-class Network(_HasCentres, Machine):
-    """`center_rows` holds the training row nearest to each centre."""
+class NetworkScores(Network, Scores):
+    """A network that gives each class a score."""
 
 
-@record
-class NetworkScores(_HasCentres, Scores):
-    """The same, for classes."""
+_CONSTRAINTS = {
+    "n_centers": [Interval(Integral, 1, None, closed="left")],
+    "centers": [StrOptions({"kmeans", "all"}), "array-like"],
+    "basis": [StrOptions(set(_BASES)), callable],
+    "gamma": KERNEL_CONSTRAINTS["gamma"],
+    "alpha": [Interval(Real, 0, None, closed="left")],
+    "fit_intercept": ["boolean"],
+    "random_state": ["random_state"],
+}
 
 
 @parameters
-class _Network(StreamedMachine[M, Targets]):
-    n_centers: int = positional(100)
-    centers: str | ArrayLike = "kmeans"
-    basis: str | Callable[[np.ndarray], np.ndarray] = "gaussian"
-    gamma: Gamma = "scale"
-    alpha: float = 1e-3
-    fit_intercept: bool = True
-    random_state: Seed = None
-
-    _parameter_constraints = {
-        "n_centers": [Interval(Integral, 1, None, closed="left")],
-        "centers": [StrOptions({"kmeans", "all"}), "array-like"],
-        "basis": [StrOptions(set(_BASES)), callable],
-        "gamma": KERNEL_CONSTRAINTS["gamma"],
-        "alpha": [Interval(Real, 0, None, closed="left")],
-        "fit_intercept": ["boolean"],
-        "random_state": ["random_state"],
-    }
-
-    def _fit_network(
-        self, stream: Stream, targets: Callable[[np.ndarray], np.ndarray], outputs: tuple[int, ...]
-    ) -> Fields:
-        summary = survey(stream)
-        if learns_widths(self):
-            kernel = self._learnt_from(stream, "rbf" if self.basis == "gaussian" else self.basis)
-            factors = np.sqrt(kernel.gamma)
-        else:
-            gamma = resolve_gamma(self.gamma, summary)
-            kernel = (
-                Radial(self.basis, gamma) if callable(self.basis) else _BASES[self.basis](gamma)
-            )
-            factors = None
-        centers = self._place(stream, summary, factors)
-        fit = least_squares.solve(
-            stream, kernel, centers, targets, self.alpha, intercept=self.fit_intercept
-        )
-        centres = Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers))
-        return centres.machine(*fit.shaped(outputs), fit.certificate)
-
-    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
-        return 0.0  # Its alpha is on the coefficients, and its few centres matter more.
-
-    def _place(self, stream: Stream, summary: Survey, factors: np.ndarray | None) -> Matrix:
-        """The centres. k-means sees the features times any learnt `factors`, as the basis will."""
-        if not isinstance(self.centers, str):
-            centers = as_matrix(check_array(self.centers, copy=True, input_name="centers"))
-            if centers.shape[1] != summary.width:
-                raise ValueError(f"centers has {centers.shape[1]} features, and X {summary.width}.")
-            return centers
-        seed = seed_of(self.random_state)
-        if self.centers == "all":
-            return draw(stream, summary.low, np.iinfo(np.int32).max, 0).X
-        drawn = draw(stream, summary.low, kmeans_rows(self.n_centers), seed)
-        least_squares.require_room(min(self.n_centers, len(drawn.rows)))  # Before a slow k-means.
-        if factors is None:
-            return kmeans(drawn.X, drawn.weights, self.n_centers, seed)
-        factors = np.where(factors > 0, factors, 1.0)  # Those columns are constant.
-        scaled = kmeans(as_matrix(drawn.X * factors), drawn.weights, self.n_centers, seed)
-        return as_matrix(scaled * (1 / factors))
-
-
 class RBFNetworkRegressor(
-    MultiOutputMixin, RegressorMixin, Explains, _Network[Network, tuple[int, ...]]
+    MultiOutputMixin, RegressorMixin, StreamedMachine[Network, tuple[int, ...]]
 ):
     """A sum of localised functions, f(x) = sum_j a_j h(sqrt(gamma) |x - c_j|) + b.
 
@@ -158,9 +105,19 @@ class RBFNetworkRegressor(
     Broomhead and Lowe, Multivariable functional interpolation and adaptive networks (1988).
     """
 
-    _record_type = Network
+    n_centers: int = positional(100)
+    centers: str | ArrayLike = "kmeans"
+    basis: str | Callable[[np.ndarray], np.ndarray] = "gaussian"
+    gamma: Gamma = "scale"
+    alpha: float = 1e-3
+    fit_intercept: bool = True
+    random_state: Seed = None
 
-    @fit_context(prefer_skip_nested_validation=True)
+    _record_type = Network
+    _tuned = "alpha"
+    _parameter_constraints = _CONSTRAINTS
+
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and fit each column of y. A weight counts as copies of its row."""
         X = self._patterns(X)
@@ -172,14 +129,15 @@ class RBFNetworkRegressor(
     def _fit_stream(
         self, stream: Stream, targets: tuple[int, ...], report: Report | None
     ) -> Network:
-        return Network(**self._fit_network(stream, np.asarray, targets))
+        return Network(**_fit_network(self, stream, np.asarray, targets))
 
     def predict(self, X: Patterns) -> np.ndarray:
         """f(x)."""
         return self._evaluate(X)
 
 
-class RBFNetworkClassifier(ScoreClassifier, _Network[NetworkScores, np.ndarray]):
+@parameters
+class RBFNetworkClassifier(ClassifierMixin, StreamedMachine[NetworkScores, np.ndarray]):
     """An `RBFNetworkRegressor` for each class, with the target 1 on it and -1 elsewhere.
 
     Examples
@@ -188,9 +146,19 @@ class RBFNetworkClassifier(ScoreClassifier, _Network[NetworkScores, np.ndarray])
     array(['b'], dtype='<U1')
     """
 
-    _record_type = NetworkScores
+    n_centers: int = positional(100)
+    centers: str | ArrayLike = "kmeans"
+    basis: str | Callable[[np.ndarray], np.ndarray] = "gaussian"
+    gamma: Gamma = "scale"
+    alpha: float = 1e-3
+    fit_intercept: bool = True
+    random_state: Seed = None
 
-    @fit_context(prefer_skip_nested_validation=True)
+    _record_type = NetworkScores
+    _tuned = "alpha"
+    _parameter_constraints = _CONSTRAINTS
+
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and fit the scores. A weight counts as copies of its row."""
         X = self._patterns(X)
@@ -202,13 +170,65 @@ class RBFNetworkClassifier(ScoreClassifier, _Network[NetworkScores, np.ndarray])
     def _fit_stream(
         self, stream: Stream, targets: np.ndarray, report: Report | None
     ) -> NetworkScores:
-        require_room(targets, rows_in_memory(stream))
+        require_room_for_scores(targets, rows_in_memory(stream))
         signs = 2 * np.eye(len(targets)) - 1
         if len(targets) == 2:  # The second class's score is enough.
             signs = signs[:, 1:]
         signs_of = functools.partial(np.take, signs, axis=0)
-        fields = self._fit_network(stream, signs_of, outputs_for(targets))
+        fields = _fit_network(self, stream, signs_of, outputs_for(targets))
         return NetworkScores(**fields, classes_=targets)
+
+    def decision_function(self, X: Patterns) -> np.ndarray:
+        """One score for two classes, and otherwise one for each."""
+        return self._evaluate(X)
+
+    def predict(self, X: Patterns) -> np.ndarray:
+        """The class with the highest score."""
+        return self._learnt.labels(self._queries(X))
+
+
+_Either = RBFNetworkRegressor | RBFNetworkClassifier
+
+
+def _fit_network(
+    model: _Either,
+    stream: Stream,
+    targets: Callable[[np.ndarray], np.ndarray],
+    outputs: tuple[int, ...],
+) -> Fields:
+    summary = survey(stream)
+    if learns_widths(model):
+        kernel = model._learnt_from(stream, "rbf" if model.basis == "gaussian" else model.basis)
+        factors = np.sqrt(kernel.gamma)
+    else:
+        gamma = resolve_gamma(model.gamma, summary)
+        kernel = Radial(model.basis, gamma) if callable(model.basis) else _BASES[model.basis](gamma)
+        factors = None
+    centers = _place(model, stream, summary, factors)
+    fit = least_squares.solve(
+        stream, kernel, centers, targets, model.alpha, intercept=model.fit_intercept
+    )
+    centres = Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers))
+    return centres.machine(*fit.shaped(outputs), fit.certificate)
+
+
+def _place(model: _Either, stream: Stream, summary: Survey, factors: np.ndarray | None) -> Matrix:
+    """The centres. k-means sees the features times any learnt `factors`, as the basis will."""
+    if not isinstance(model.centers, str):
+        centers = as_matrix(check_array(model.centers, copy=True, input_name="centers"))
+        if centers.shape[1] != summary.width:
+            raise ValueError(f"centers has {centers.shape[1]} features, and X {summary.width}.")
+        return centers
+    seed = seed_of(model.random_state)
+    if model.centers == "all":
+        return draw(stream, summary.low, np.iinfo(np.int32).max, 0).X
+    drawn = draw(stream, summary.low, kmeans_rows(model.n_centers), seed)
+    least_squares.require_room(min(model.n_centers, len(drawn.rows)))  # Before a slow k-means.
+    if factors is None:
+        return kmeans(drawn.X, drawn.weights, model.n_centers, seed)
+    factors = np.where(factors > 0, factors, 1.0)  # Those columns are constant.
+    scaled = kmeans(as_matrix(drawn.X * factors), drawn.weights, model.n_centers, seed)
+    return as_matrix(scaled * (1 / factors))
 
 
 def nearest_rows(stream: Stream, kernel: Kernel, centres: Patterns) -> np.ndarray:

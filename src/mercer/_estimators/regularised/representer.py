@@ -12,19 +12,20 @@ from mercer._data.patterns import Patterns
 from mercer._data.sample import moments
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.functions import Machine
-from mercer._estimators.machine import Explains, KernelMachine
+from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.convex import CONVEX_CONSTRAINTS, CountsSteps, newton_options
+from mercer._estimators.regularised.base import CONVEX_CONSTRAINTS, newton_options
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import ridge
 from mercer._solvers.linear.conjugate import IndefiniteError
-from mercer._solvers.qp import blocks
+from mercer._solvers.qp.batch import Batch
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import Settings
-from mercer._solvers.result import GAP_PER_TOL, Fit, Report, rescaled
+from mercer._solvers.qp.solve import solve
+from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Watcher, rescaled
 from mercer._solvers.smooth import newton
 from mercer._solvers.smooth.losses import Huber, Loss, Secant
 
@@ -35,7 +36,7 @@ _SMOOTH: dict[str, Callable[["RepresenterRegressor"], Loss]] = {
 
 
 @parameters
-class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[Machine]):
+class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
     """The function in a kernel's Hilbert space that best trades a convex loss against its norm.
 
         minimise  sum_i loss(y_i, f(x_i) + b) + alpha |f|^2
@@ -100,6 +101,7 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
     verbose: bool = False
 
     _record_type = Machine
+    _tuned = "alpha"
     _parameter_constraints = {
         **CONVEX_CONSTRAINTS,
         "loss": [StrOptions({"squared", "quantile", *_SMOOTH}), callable],
@@ -109,18 +111,18 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
         "fit_intercept": ["boolean"],
     }
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the function. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            coef, intercept, certificate = monitor.once(self._solve, training)
+            coef, intercept, certificate = monitor.once(self._solve, training, monitor)
             certificate = rescaled(certificate, 2 * self.alpha)
             fields = training.machine(slice(None), coef[:, 0], intercept[0], certificate)
             self._finish(Machine(**fields))
         return self
 
-    def _solve(self, training: Training, report: Report | None) -> Fit:
+    def _solve(self, training: Training, watcher: Watcher, report: Report | None) -> Fit:
         sample, is_psd = training.sample, training.kernel.is_psd
         K, y, weights = training.gram, sample.y[:, None], sample.weights / (2 * self.alpha)
         median = np.sort(y, axis=0)[len(y) // 2]
@@ -139,11 +141,17 @@ class RepresenterRegressor(RegressorMixin, Explains, CountsSteps, KernelMachine[
             return newton.solve(K, y, weights, self._loss(spread), median, **options)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
         problem = Dual(sample.y - median, (self.quantile - 1) * weights, self.quantile * weights)
-        settings = Settings(
-            self.tol * spread, is_psd=is_psd, report=report, gap=GAP_PER_TOL * self.tol
-        )
-        solution = blocks.solve(K, problem, settings)
+        settings = Settings(self.tol * spread, is_psd=is_psd, gap=GAP_PER_TOL * self.tol)
+        solution = solve(K, Batch.of_one(problem), settings, watcher)[0]
         return Fit(solution.coef[:, None], solution.intercepts + median, solution.certificate)
+
+    @property
+    def n_iter_(self) -> int:
+        """The solver's steps."""
+        return self._learnt.certificate_.n_iter
+
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return self.alpha
 
     def _loss(self, spread: float) -> Loss:
         if callable(self.loss):

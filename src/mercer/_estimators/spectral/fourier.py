@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import Tags
 
 from mercer._data.patterns import Patterns, typical_row
@@ -20,7 +21,6 @@ from mercer._records.record import record, stored
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer.kernels import Kernel
-from mercer.kernels._process import Theirs
 
 
 @record
@@ -92,7 +92,7 @@ class RandomFourierFeatures(
         tags.input_tags.sparse = True
         return tags
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike | None = None) -> Self:
         """Draw the frequencies. y is ignored."""
         self._forget()

@@ -124,6 +124,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
     verbose: bool = False
 
     _record_type = Components
+    _calls_kernel_on_pairs = True
     _parameter_constraints = {
         **PAIRWISE_CONSTRAINTS,
         "n_components": [
@@ -144,7 +145,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
     # scikit-learn's class takes no weights, so a pipeline routes them here only on request.
     __metadata_request__fit = {"sample_weight": False}
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     @within_n_jobs
     def fit(
         self, X: Patterns, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None

@@ -105,6 +105,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine[
     n_jobs: int | None = None
 
     _record_type = Landmarks
+    _calls_kernel_on_pairs = True
     _parameter_constraints = {
         **PAIRWISE_CONSTRAINTS,
         "coef0": [Interval(Real, None, None, closed="neither"), None],
@@ -119,7 +120,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine[
         given = {k: v for k, v in super()._kernel_parameters().items() if v is not None}
         return (self.kernel_params or {}) | given
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     @within_n_jobs
     def fit(self, X: Patterns, y: ArrayLike | None = None) -> Self:
         """Choose the landmarks. y is ignored."""

@@ -8,14 +8,13 @@ from mercer._data.classes import pairs_of
 from mercer._data.folds import deal
 from mercer._data.held_out import systematic
 from mercer._data.sample import Sample
-from mercer._estimators.svm.pairs import bounds_of, soft_margin
 from mercer._estimators.svm.sigmoids import couple, fit_sigmoids
 from mercer._operators.operator import Operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.threads import in_parallel
-from mercer._solvers.qp import blocks
-from mercer._solvers.qp.batch import Batch, Solutions, attempt
+from mercer._solvers.qp.batch import Batch, Solutions
+from mercer._solvers.qp.dual import soft_margin
 from mercer._solvers.qp.solution import Settings
+from mercer._solvers.qp.solve import solve
 
 _FOLDS = 5
 # The sigmoids' common steepness is one number, which a sample of the rows is ample to choose: from
@@ -24,9 +23,7 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = (150, 2000), 300_000
 _STEEPNESSES = 2.0 ** np.linspace(-0.5, 1, 7)
 
 
-def calibrate(
-    K: Operator, sample: Sample, found: Solutions, settings: Settings, keys: np.ndarray
-) -> np.ndarray:
+def calibrate(K: Operator, sample: Sample, found: Solutions, keys: np.ndarray) -> np.ndarray:
     """Each pair's sigmoid, fitted to cross-validated decision values.
 
     The sigmoids weigh rows by their sample weights alone, so they follow the classes' true
@@ -48,7 +45,7 @@ def calibrate(
     coef, intercepts = pairs.matrix(found.coef, len(sample.y)), found.intercepts[:, 0]
     trained = signs - found.gradient + pairs.spread(intercepts)
     values, fewest = np.tile(trained, (_FOLDS, 1)), counts[codes].min(axis=1)
-    _hold_out(K, pairs, fewest > 1, weights, settings, values)
+    _hold_out(K, pairs, fewest > 1, weights, found.settings, values)
     # A class of k rows loses a k-th of itself with one row, so its folds understate the machine.
     values += (trained - values) * pairs.spread(np.where(fewest < _FOLDS, 1 / fewest**2, 0.0))
     variables, folds = np.nonzero(weights.T)
@@ -111,32 +108,13 @@ def _hold_out(
     sides = 2 * np.repeat(np.arange(len(sizes)), sizes) + (pairs.dual.target[used] > 0)
     whole = dealt.sum(axis=0)
     others *= [(np.bincount(sides, whole) / np.bincount(sides, left))[sides] for left in others]
-    costs = bounds_of(pairs)[used] / whole
+    costs = pairs.dual.widths[used] / whole
     for folds in batches(_FOLDS, BLOCK_VALUES // (8 * len(used) + 1)):
         count = folds.stop - folds.start
         signs, rows = np.tile(pairs.dual.target[used], count), np.tile(pairs.rows[used], count)
         shares = others[folds].ravel()
         bounds = np.multiply(np.tile(costs, count), shares, out=0 * shares, where=shares > 0)
         starts = np.append(0, np.cumsum(np.tile(sizes, count)))
-        found = _decisions(K, Batch(soft_margin(signs, bounds), rows, starts), settings)
-        values[folds, used] = found.reshape(count, -1)
-
-
-def _decisions(K: Operator, batch: Batch, settings: Settings) -> np.ndarray:
-    """Each `soft_margin` machine's decision values at all of its rows."""
-    found, bounds, signs = attempt(K, batch, settings), bounds_of(batch), batch.dual.target
-    values = signs - found.gradient + batch.spread(found.intercepts[:, 0])
-
-    def solve(p: int) -> None:
-        own = np.arange(batch.starts[p], batch.starts[p + 1])
-        used, out = own[bounds[own] > 0], own[bounds[own] == 0]
-        fit = blocks.solve(
-            K.take(batch.rows[used]), soft_margin(signs[used], bounds[used]), settings
-        )
-        support = np.flatnonzero(fit.coef)
-        values[used] = signs[used] - fit.gradient
-        values[out] = K.matmul(fit.coef[support], batch.rows[out], batch.rows[used[support]])
-        values[own] += fit.intercepts[0]
-
-    in_parallel(solve, found.missing)
-    return values
+        found = solve(K, Batch(soft_margin(signs, bounds), rows, starts), settings)
+        decisions = signs - found.gradient + found.batch.spread(found.intercepts[:, 0])
+        values[folds, used] = decisions.reshape(count, -1)

@@ -6,16 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.metaestimators import available_if
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Matrix, Patterns
 from mercer._estimators.machine import KernelMachine
 from mercer._estimators.svm.one_vs_one import is_probabilistic, require_room
-from mercer._estimators.svm.support import SVM_CONSTRAINTS, SupportVectorAttributes
+from mercer._estimators.svm.support import SVM_CONSTRAINTS
 from mercer._estimators.svm.votes import Votes
 from mercer._estimators.training import Training
 from mercer._rkhs.explain import Explanation, explain_expansion
-from mercer._runtime.sklearn_private import Hidden, StrOptions
+from mercer._runtime.sklearn_private import Hidden, StrOptions, available_if
 
 CLASSIFIER_CONSTRAINTS = {
     **SVM_CONSTRAINTS,
@@ -33,13 +32,13 @@ def _has_probabilities(model: object) -> bool:
     return True
 
 
-class SupportVectorClassifier(ClassifierMixin, SupportVectorAttributes, KernelMachine[Votes]):
+class SupportVectorClassifier(ClassifierMixin, KernelMachine[Votes]):
     _record_type = Votes
 
     def _with_labels(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None) -> Training:
         """Begin a fit."""
         X = self._patterns(X)
-        classes, weights = self._classes(y, sample_weight, X.shape[0])
+        classes, weights = self._classes(y, sample_weight, X.shape[0], self.class_weight)
         require_room(len(classes.labels), len(weights), is_probabilistic(self))
         return self._training(X, classes.codes, weights, classes)
 
@@ -83,6 +82,16 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorAttributes, KernelMa
         fit = self._learnt
         mixture = functools.partial(fit.mixture, break_ties=self.break_ties)
         return explain_expansion(fit.expansion, self._queries(X), fit.center_rows, mixture, top)
+
+    @property
+    def fit_status_(self) -> int:
+        """0 if the fit converged and 1 if not. `certificate_` says more."""
+        return int(not self._learnt.certificate_.converged)
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weight vector w of a linear kernel, with one row for each pair of classes."""
+        return self._learnt.weight_vectors()
 
     @property
     def probA_(self) -> np.ndarray:

@@ -7,16 +7,13 @@ from numpy.typing import ArrayLike
 from mercer._data.patterns import Patterns
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters
-from mercer._estimators.progress import Monitor, monitored
+from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
-from mercer._estimators.svm.nu_pairs import solve_nu_pairs
-from mercer._estimators.svm.one_vs_one import fit_pairs
-from mercer._estimators.svm.support import NU_CONSTRAINT
-from mercer._operators.operator import Operator
+from mercer._estimators.svm.one_vs_one import all_pairs, votes_of
+from mercer._estimators.svm.support import NU_CONSTRAINT, settings_of
 from mercer._runtime.sklearn_private import fit_context
-from mercer._solvers.qp.batch import Batch, Solutions
-from mercer._solvers.qp.solution import Settings
+from mercer._solvers.qp.nu import solve_nu_pairs
 
 
 @parameters
@@ -64,18 +61,18 @@ class NuSVC(SupportVectorClassifier):
     break_ties: bool = False
     random_state: Seed = None
 
+    _tuned = "nu"
     _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **NU_CONSTRAINT}
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
+        pairs = all_pairs(training.sample.y, training.sample.weights)
+        settings, has_costs = settings_of(self, training), isinstance(self.class_weight, dict)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            self._finish(fit_pairs(self, training, self._solve_pairs, monitor)[0])
+            found = solve_nu_pairs(
+                training.gram, pairs, self.nu, settings, monitor, leans=has_costs
+            )
+            self._finish(votes_of(self, training, found))
         return self
-
-    def _solve_pairs(
-        self, K: Operator, pairs: Batch, settings: Settings, monitor: Monitor, _: object
-    ) -> Solutions:
-        has_costs = isinstance(self.class_weight, dict)
-        return solve_nu_pairs(K, pairs, self.nu, settings, monitor, leans=has_costs)

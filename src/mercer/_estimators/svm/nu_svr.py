@@ -9,26 +9,24 @@ from sklearn.base import RegressorMixin
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import parameters
-from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.support import (
     NU_CONSTRAINT,
     SVM_CONSTRAINTS,
-    SupportVectorAttributes,
-    SupportVectors,
-    filled,
+    SupportVectorMachine,
+    Tube,
+    tube_penalty,
 )
-from mercer._estimators.svm.tube import fit_tube
-from mercer._operators.operator import Operator
 from mercer._runtime.sklearn_private import Interval, fit_context
-from mercer._solvers.qp.batch import solve
-from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.batch import Batch
+from mercer._solvers.qp.dual import Dual, filled
+from mercer._solvers.qp.solution import Solution
+from mercer._solvers.qp.solve import solve
 
 
 @parameters
-class NuSVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVectors]):
+class NuSVR(RegressorMixin, SupportVectorMachine):
     """Regression with at most a fraction nu of the rows outside the tube.
 
         minimise    |w|^2 / 2 + C (nu n epsilon + sum_i xi_i)
@@ -66,42 +64,51 @@ class NuSVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVector
     verbose: bool = False
     max_iter: int = -1
 
-    _record_type = SupportVectors
+    _tuned = "C"
     _parameter_constraints = {
         **SVM_CONSTRAINTS,
         **NU_CONSTRAINT,
         "C": [Interval(Real, 0, None, closed="neither")],
     }
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
+        tube, bounds = Tube(training), self.C * training.sample.weights
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            self._finish(fit_tube(self, training, self._solve_tube, monitor)[0])
+            dual = self._dual(tube.targets, bounds)
+            solution = solve(training.gram, dual, tube.settings(self), monitor)[0]
+            top, bottom = solution.intercepts
+            self._finish(tube.fitted(_by_row(solution), bounds, (top - bottom) / 2))
         return self
 
     def predict(self, X: Patterns) -> np.ndarray:
         """The centre of the tube."""
         return self._evaluate(X)
 
-    def _solve_tube(
-        self, K: Operator, y: np.ndarray, bounds: np.ndarray, settings: Settings
-    ) -> tuple[float, Solution]:
-        # Each row has one variable for pulling the function up and one for pulling it down.
+    def _dual(self, y: np.ndarray, bounds: np.ndarray) -> Batch:
+        """Each row has one variable for pulling the function up, and one for pulling it down."""
         count, none = len(y), np.zeros(len(y))
         start = filled(bounds, self.nu * bounds.sum() / 2)
-        problem = Dual(
+        dual = Dual(
             target=np.tile(y, 2),
             lower=np.concatenate([none, -bounds]),
             upper=np.concatenate([bounds, none]),
             start=np.concatenate([start, -start]),
             group=np.arange(2 * count) >= count,
         )
-        fit = solve(K.take(np.tile(np.arange(count), 2)), problem, settings)
-        top, bottom = fit.intercepts
-        return (top - bottom) / 2, fit._replace(
-            coef=fit.coef[:count] + fit.coef[count:],
-            gradient=np.where(fit.coef[:count] != 0, fit.gradient[:count], fit.gradient[count:]),
-            intercepts=np.array([(top + bottom) / 2]),
-        )
+        return Batch.of_one(dual, np.tile(np.arange(count), 2))
+
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return tube_penalty(self.C, y, weights)
+
+
+def _by_row(solution: Solution) -> Solution:
+    """The same solution, with each row's two variables made one."""
+    up, down = np.split(solution.coef, 2)
+    return solution._replace(
+        coef=up + down,
+        gradient=np.where(up != 0, *np.split(solution.gradient, 2)),
+        intercepts=solution.intercepts.mean(keepdims=True),
+    )

@@ -1,7 +1,6 @@
 """The support vector estimate of where the data lies."""
 
 import warnings
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,25 +9,21 @@ from sklearn.base import OutlierMixin
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import parameters
-from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.support import (
     NU_CONSTRAINT,
     SVM_CONSTRAINTS,
-    SupportVectorAttributes,
+    SupportVectorMachine,
     SupportVectors,
-    filled,
     settings_of,
     single_fields,
 )
-from mercer._operators.operator import Operator
 from mercer._records.record import record
 from mercer._runtime.sklearn_private import fit_context
-from mercer._solvers.qp.batch import solve
-from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Solution
-from mercer._solvers.result import Report
+from mercer._solvers.qp.batch import Batch
+from mercer._solvers.qp.dual import Dual, filled
+from mercer._solvers.qp.solve import solve
 
 _NO_MARGIN = (
     "The rows surround or touch the origin of this kernel's feature space, so no hyperplane parts "
@@ -44,7 +39,7 @@ class Region(SupportVectors):
 
 
 @parameters
-class OneClassSVM(OutlierMixin, SupportVectorAttributes, KernelMachine[Region]):
+class OneClassSVM(OutlierMixin, SupportVectorMachine):
     """The hyperplane that parts all but a fraction nu of the rows from the origin.
 
         minimise    |w|^2 / 2 - nu n rho + sum_i xi_i
@@ -93,7 +88,7 @@ class OneClassSVM(OutlierMixin, SupportVectorAttributes, KernelMachine[Region]):
     _record_type = Region
     _parameter_constraints = {**SVM_CONSTRAINTS, **NU_CONSTRAINT}
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(
         self, X: Patterns, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -104,18 +99,15 @@ class OneClassSVM(OutlierMixin, SupportVectorAttributes, KernelMachine[Region]):
         problem = Dual(
             target=0 * bounds, lower=0 * bounds, upper=bounds, start=start, balanced=False
         )
-
-        def fit_region(K: Operator, report: Report | None) -> Solution:
-            fit = solve(K, problem, replace(settings_of(self, training, total), report=report))
+        K, settings = training.gram, settings_of(self, training, total)
+        with monitored(self, X, y, sample_weight, self.tol) as monitor:
+            fit = solve(K, Batch.of_one(problem), settings, monitor)[0]
             # The intercept flags only rows at their bound. Rounding in `predict` must add none.
             lengths = np.sqrt(np.abs(K.diag))
             rounding = 1e-12 * lengths.max() * (fit.coef @ lengths)
             if fit.certificate.converged and abs(fit.norm) <= rounding * total:
                 warnings.warn(_NO_MARGIN, stacklevel=2)
-            return fit.restated(problem, fit.intercepts[0] + rounding)
-
-        with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            fit = monitor.once(fit_region, training.gram)
+            fit = fit.restated(problem, fit.intercepts[0] + rounding)
             rho = -fit.intercepts[0]
             fields = single_fields(training, fit, bounds, fit.gradient + rho)
             fields["margin_"] = float(fields["margin_"] * rho) if rho else 0.0

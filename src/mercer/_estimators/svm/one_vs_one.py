@@ -1,28 +1,22 @@
 """Support vector classification of any number of classes, by all their pairs."""
 
 import threading
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+from scipy import sparse
 
-from mercer._data.classes import pairs_of
+from mercer._data.classes import pair_numbers, pairs_of
 from mercer._data.folds import projection
 from mercer._data.validation import Seed, seed_of
-from mercer._estimators.progress import SILENT, Monitor
 from mercer._estimators.svm.calibration import calibrate
-from mercer._estimators.svm.pairs import all_pairs, bounds_of
-from mercer._estimators.svm.support import SolverParameters, margin, settings_of, support_fields
+from mercer._estimators.svm.support import SolverParameters, margin, support_fields
 from mercer._estimators.svm.votes import Votes
 from mercer._estimators.training import Training
-from mercer._operators.operator import Operator
 from mercer._runtime.memory import require_memory
 from mercer._solvers.qp.batch import Batch, Solutions
-from mercer._solvers.qp.solution import Settings
-
-#: From K, `all_pairs` and any earlier solutions to those of `soft_margin` problems.
-PairSolver = Callable[[Operator, Batch, Settings, Monitor, Solutions | None], Solutions]
+from mercer._solvers.qp.dual import soft_margin
 
 _spare = threading.local()
 
@@ -37,22 +31,25 @@ def is_probabilistic(model: object) -> bool:
     return not isinstance(asked, str) and bool(asked)
 
 
-def fit_pairs(
-    model: PairParameters,
-    training: Training,
-    solve: PairSolver,
-    monitor: Monitor = SILENT,
-    previous: Solutions | None = None,
-) -> tuple[Votes, Solutions]:
-    """The fitted record, and the solutions that a larger C can start from."""
-    sample, K, settings = training.sample, training.gram, settings_of(model, training)
-    found = solve(K, all_pairs(sample.y, sample.weights), settings, monitor, previous)
+def all_pairs(labels: np.ndarray, bounds: np.ndarray) -> Batch:
+    """A `soft_margin` problem for each pair, positive class first, with these `bounds`."""
+    counts = np.bincount(labels)
+    sides = pairs_of(len(counts)).ravel()
+    lengths, ends = counts[sides], counts[sides].cumsum()
+    places = np.arange(ends[-1]) + (counts.cumsum()[sides] - ends).repeat(lengths)
+    rows = labels.argsort(kind="stable")[places]
+    signs = np.array([1.0, -1.0] * (len(sides) // 2)).repeat(lengths)
+    return Batch(soft_margin(signs, bounds[rows]), rows, np.concatenate([[0], ends[1::2]]))
+
+
+def votes_of(model: PairParameters, training: Training, found: Solutions) -> Votes:
+    """The fitted record, from the solutions of `all_pairs`."""
     votes = _laid_out(training, found)
     if is_probabilistic(model):
         keys = _fold_keys(training, _seeded(seed_of(model.random_state)))
-        sigmoids = calibrate(K, sample, found, settings, keys)
+        sigmoids = calibrate(training.gram, training.sample, found, keys)
         votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
-    return votes.indexed_as(training), found
+    return votes.indexed_as(training)
 
 
 def _seeded(seed: int) -> np.random.RandomState:
@@ -79,14 +76,14 @@ def _laid_out(training: Training, found: Solutions) -> Votes:
     own, intercepts = sample.y[pairs.rows], found.intercepts[:, 0]
     other = pairs.spread(pairs_of(count).sum(axis=1)) - own
     at = pairs.rows, other - (other > own)  # A row's own class has no column.
-    dual[at], capacity[at] = found.coef, bounds_of(pairs)
+    dual[at], capacity[at] = found.coef, pairs.dual.widths
     slack[at] = np.maximum(pairs.dual.target * (found.gradient - pairs.spread(intercepts)), 0.0)
     dealt, labels = sample.deal(dual, capacity), sample.y[sample.owner]
     support, used = np.flatnonzero(dealt.any(axis=1)), np.flatnonzero(dual.any(axis=1))
     support = support[labels[support].argsort(kind="stable")]
     used = used[sample.y[used].argsort(kind="stable")]
     counts = np.bincount(labels[support], minlength=count)
-    outputs: Any = 0 if count == 2 else slice(None)  # Two classes have a single function.
+    outputs: int | slice = 0 if count == 2 else slice(None)  # Two classes have a single function.
     places = np.zeros(len(sample.y), np.int64)
     places[used] = np.arange(len(used))
     coef = dual[used, 0] if count == 2 else pairs.matrix(found.coef, len(used), places)
@@ -114,3 +111,12 @@ def require_room(classes: int, rows: int, probability: bool) -> None:
         f"The {pairs:,} pairs of {classes:,} classes in {rows:,} rows",
         "If y holds quantities or identifiers, this is no classification.",
     )
+
+
+def by_pair(dual: np.ndarray, labels: np.ndarray) -> sparse.csc_array:
+    """From one column for each other class to a sparse matrix with one for each pair."""
+    count = dual.shape[1] + 1
+    rows, columns = np.nonzero(dual)
+    pairs = pair_numbers(count)[labels[rows], columns + (columns >= labels[rows])]
+    shape = len(dual), count * (count - 1) // 2
+    return sparse.csc_array((dual[rows, columns], (rows, pairs)), shape)

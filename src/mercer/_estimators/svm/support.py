@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take
+from mercer._data.sample import moments
 from mercer._estimators.base import Refit
 from mercer._estimators.functions import Machine
-from mercer._estimators.machine import KERNEL_CONSTRAINTS, Explains
+from mercer._estimators.machine import KERNEL_CONSTRAINTS, KernelMachine
 from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, aligned_sparse
+from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solve import solve
 from mercer._solvers.result import GAP_PER_TOL, Certificate
 from mercer.kernels import Linear
 
@@ -33,7 +36,7 @@ NU_CONSTRAINT = {"nu": [Interval(Real, 0, 1, closed="right")]}
 
 
 class SolverParameters(Protocol):
-    """Those that all five machines have."""
+    """The parameters that all five machines have."""
 
     tol: float
     max_iter: int
@@ -72,6 +75,17 @@ class SupportVectors(Machine):
     def intercept_(self) -> np.ndarray:
         return np.array(self.function_.intercept, ndmin=1)
 
+    def weight_vectors(self) -> Matrix:
+        """w for each of the functions, if the kernel is linear."""
+        if not self.kernel_._acts_as(Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        operator, coef = self.expansion.operator, self.expansion.coef
+        w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
+        is_sparse = sparse.issparse(self.function_.centers)
+        w = aligned_sparse(sparse.csr_array(w)) if is_sparse else dense(w)
+        np.asarray(w.data if is_sparse else w).flags.writeable = False
+        return w
+
     @property
     def problems_of_a_row(self) -> int:
         """How many of the machine's duals each training row takes part in."""
@@ -88,29 +102,20 @@ class SupportVectors(Machine):
         require(self.slack_.shape in ((0,), each), "slack_ is misshapen")
 
 
-S = TypeVar("S", bound=SupportVectors)
+class SupportVectorMachine(KernelMachine[SupportVectors]):
+    """A machine with one function. It has those of scikit-learn's attributes that take work."""
 
-
-class SupportVectorAttributes(Explains):
-    """The attributes of scikit-learn's SVMs that are computed on demand."""
+    _record_type = SupportVectors
 
     @property
-    def fit_status_(self: Any) -> int:
+    def fit_status_(self) -> int:
         """0 if the fit converged and 1 if not. `certificate_` says more."""
         return int(not self._learnt.certificate_.converged)
 
     @property
-    def coef_(self: Any) -> Matrix:
-        """The weight vector w of a linear kernel, one row for each pair of classes."""
-        fit: SupportVectors = self._learnt
-        if not fit.kernel_._acts_as(Linear):
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        operator, coef = fit.expansion.operator, fit.expansion.coef
-        w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
-        is_sparse = sparse.issparse(fit.function_.centers)
-        w = aligned_sparse(sparse.csr_array(w)) if is_sparse else dense(w)
-        np.asarray(w.data if is_sparse else w).flags.writeable = False
-        return w
+    def coef_(self) -> Matrix:
+        """The weight vector w of a linear kernel."""
+        return self._learnt.weight_vectors()
 
 
 def settings_of(model: SolverParameters, training: Training, scale: float = 1.0) -> Settings:
@@ -126,21 +131,21 @@ def only_weights(sample_weight: ArrayLike | None = None) -> ArrayLike | None:
 
 
 def warm_path(
-    model: SolverParameters,
+    problem: Callable[[], tuple[Batch, Settings]],
     training: Training,
-    fit: Callable[..., tuple[S, object]],
-    finish: Callable[[S], None],
+    finish: Callable[[Solutions], None],
 ) -> Refit:
-    """Fits for a rising C, each of which starts from the `previous` one's solutions."""
-    previous: object = None
+    """Fits for a rising C. Each solves the `problem` as it then is, from the last solution."""
+    previous: Solutions | None = None
 
     def refit() -> None:
         nonlocal previous
-        fitted, solutions = fit(previous=previous)
+        batch, settings = problem()
+        found = solve(training.gram, batch, settings, previous=previous)
         # Where a fit is cut short or has several optima, its start would change its result.
-        if model.max_iter < 0 and training.kernel.is_psd is not False:
-            previous = solutions
-        finish(fitted)
+        if settings.max_iter < 0 and settings.is_psd is not False:
+            previous = found
+        finish(found)
 
     return refit
 
@@ -164,7 +169,7 @@ def support_fields(
 def single_fields(
     training: Training, solution: Solution, bounds: np.ndarray, slack: np.ndarray
 ) -> Fields:
-    """Those of a machine with one function. `bounds` limit each coefficient's size."""
+    """The fields of a machine with one function. `bounds` limit each coefficient's size."""
     dealt = training.sample.deal(solution.coef[:, None], bounds[:, None])
     used, support = np.flatnonzero(solution.coef), np.flatnonzero(dealt)
     return {
@@ -182,8 +187,27 @@ def margin(norm: ArrayLike, certificate: Certificate) -> np.ndarray:
     return np.where(np.greater(norm, 0), np.maximum(norm, 1e-308) ** -0.5, undefined)
 
 
-def filled(capacity: np.ndarray, total: float) -> np.ndarray:
-    """A feasible start: the first variables at their `capacity`, until they sum to `total`."""
-    start = np.clip(total - (np.cumsum(capacity) - capacity), 0.0, capacity)
-    start = np.where(start > capacity * (1 - 1e-12), capacity, start)
-    return np.where(start > total * 1e-14, start, 0.0)
+class Tube:
+    """A regression's targets as its solver sees them, and the way back to a fitted record."""
+
+    def __init__(self, training: Training) -> None:
+        self._training, y = training, training.sample.y
+        # The intercept absorbs any offset of the targets, so none reaches the solver.
+        self._offset = np.sort(y)[len(y) // 2]
+        self.targets = y - self._offset
+
+    def settings(self, model: SolverParameters) -> Settings:
+        variance = moments(self.targets[:, None], self._training.sample.weights)[1]
+        return settings_of(model, self._training, variance**0.5)
+
+    def fitted(self, solution: Solution, bounds: np.ndarray, epsilon: float) -> SupportVectors:
+        """The record of a solution that has one variable for each row."""
+        slack = np.abs(solution.gradient - solution.intercepts[0]) - epsilon
+        shifted = solution._replace(intercepts=solution.intercepts + self._offset)
+        fields = single_fields(self._training, shifted, bounds, slack)
+        return SupportVectors(**fields, half_width=float(epsilon)).indexed_as(self._training)
+
+
+def tube_penalty(C: float, y: np.ndarray, weights: np.ndarray) -> float:
+    """A tube's loss grows as the error, and not as its square, so the scale of y counts."""
+    return 0.3 * moments(y[:, None], weights)[1] ** 0.5 / C

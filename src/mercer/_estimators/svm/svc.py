@@ -1,27 +1,25 @@
 """The soft-margin support vector classifier."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mercer._data.patterns import Patterns
 from mercer._data.validation import Seed
 from mercer._estimators.base import Refit, parameters
-from mercer._estimators.progress import Monitor, monitored
+from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
-from mercer._estimators.svm.one_vs_one import fit_pairs
-from mercer._estimators.svm.pairs import bounds_of, soft_margin, solve_soft_margins
-from mercer._estimators.svm.support import C_CONSTRAINT, only_weights, warm_path
-from mercer._operators.operator import Operator
+from mercer._estimators.svm.one_vs_one import all_pairs, votes_of
+from mercer._estimators.svm.support import C_CONSTRAINT, only_weights, settings_of, warm_path
+from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import fit_context
-from mercer._solvers.qp.batch import Batch, Solutions
-from mercer._solvers.qp.solution import Settings
+from mercer._solvers.qp.batch import Batch
+from mercer._solvers.qp.solve import solve
 
 
 @parameters
@@ -111,31 +109,33 @@ class SVC(SupportVectorClassifier):
     break_ties: bool = False
     random_state: Seed = None
 
+    _tuned = "C"
     _path_parameter = "C", Real
     _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **C_CONSTRAINT}
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            self._finish(fit_pairs(self, training, self._solve_pairs, monitor)[0])
+            found = solve(
+                training.gram, self._duals(training), settings_of(self, training), monitor
+            )
+            self._finish(votes_of(self, training, found))
         return self
 
-    def _solve_pairs(
-        self,
-        K: Operator,
-        pairs: Batch,
-        settings: Settings,
-        monitor: Monitor,
-        previous: Solutions | None,
-    ) -> Solutions:
-        dual = soft_margin(pairs.dual.target, self.C * bounds_of(pairs))
-        return solve_soft_margins(K, replace(pairs, dual=dual), settings, monitor, previous)
+    def _duals(self, training: Training) -> Batch:
+        return all_pairs(training.sample.y, self.C * training.sample.weights)
+
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return 0.5 / self.C
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
         training = self._with_labels(X, y, only_weights(**params))
-        fit = functools.partial(fit_pairs, self, training, self._solve_pairs)
-        return warm_path(self, training, fit, self._finish)
+        return warm_path(
+            lambda: (self._duals(training), settings_of(self, training)),
+            training,
+            lambda found: self._finish(votes_of(self, training, found)),
+        )

@@ -1,6 +1,5 @@
 """Support vector regression."""
 
-import functools
 from collections.abc import Sequence
 from numbers import Real
 from typing import Self
@@ -11,28 +10,27 @@ from sklearn.base import RegressorMixin
 
 from mercer._data.patterns import Patterns
 from mercer._estimators.base import Refit, parameters
-from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.support import (
     C_CONSTRAINT,
     SVM_CONSTRAINTS,
-    SupportVectorAttributes,
-    SupportVectors,
+    SupportVectorMachine,
+    Tube,
     only_weights,
+    tube_penalty,
     warm_path,
 )
-from mercer._estimators.svm.tube import fit_tube
-from mercer._operators.operator import Operator
+from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, fit_context
-from mercer._solvers.qp.batch import solve
+from mercer._solvers.qp.batch import Batch
 from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solve import solve
 
 
 @parameters
-class SVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVectors]):
+class SVR(RegressorMixin, SupportVectorMachine):
     """The flattest function that keeps the targets within epsilon, or pays for the excess.
 
         minimise    |w|^2 / 2 + C sum_i xi_i
@@ -74,7 +72,7 @@ class SVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVectors]
     verbose: bool = False
     max_iter: int = -1
 
-    _record_type = SupportVectors
+    _tuned = "C"
     _path_parameter = "C", Real
     _parameter_constraints = {
         **SVM_CONSTRAINTS,
@@ -82,26 +80,34 @@ class SVR(RegressorMixin, SupportVectorAttributes, KernelMachine[SupportVectors]
         "epsilon": [Interval(Real, 0, None, closed="left")],
     }
 
-    @fit_context(prefer_skip_nested_validation=True)
+    @fit_context
     def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
+        tube = Tube(training)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            self._finish(fit_tube(self, training, self._solve_tube, monitor)[0])
+            found = solve(training.gram, self._dual(training, tube), tube.settings(self), monitor)
+            self._finish(tube.fitted(found[0], found.batch.dual.upper, self.epsilon))
         return self
 
     def predict(self, X: Patterns) -> np.ndarray:
         """The centre of the tube."""
         return self._evaluate(X)
 
-    def _solve_tube(
-        self, K: Operator, y: np.ndarray, bounds: np.ndarray, settings: Settings
-    ) -> tuple[float, Solution]:
-        return self.epsilon, solve(K, Dual(y, -bounds, bounds, self.epsilon), settings)
+    def _dual(self, training: Training, tube: Tube) -> Batch:
+        bounds = self.C * training.sample.weights
+        return Batch.of_one(Dual(tube.targets, -bounds, bounds, self.epsilon))
+
+    def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return tube_penalty(self.C, y, weights)
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
         training = self._with_targets(X, y, only_weights(**params))
-        fit = functools.partial(fit_tube, self, training, self._solve_tube)
-        return warm_path(self, training, fit, self._finish)
+        tube = Tube(training)
+        return warm_path(
+            lambda: (self._dual(training, tube), tube.settings(self)),
+            training,
+            lambda found: self._finish(tube.fitted(found[0], found.batch.dual.upper, self.epsilon)),
+        )

@@ -39,7 +39,7 @@ class Votes(SupportVectors):
         require(self.expansion.coef.shape[1:] == outputs, "classes_ has an inconsistent shape")
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
-        """Those of each class, from the pairs' decision values."""
+        """The probability of each class, from the pairs' decision values."""
         assert self.sigmoids is not None
         slopes, offsets = self.sigmoids.T
         return couple(values * slopes + offsets, len(self.classes_))

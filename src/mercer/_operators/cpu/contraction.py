@@ -1,18 +1,17 @@
 """The sum of W * dK in tiles: one program gives every slope, and each is reduced while in cache."""
 
-from typing import NamedTuple, Self
-
 import numpy as np
 
 from mercer._operators.cpu.program import translate_all
 from mercer._operators.cpu.quantities import METHOD, STRIP_AT, WIDTH, Stored, add_feature
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
+from mercer._operators.derivatives import Sums
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Call, Quantity
 from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.signatures import In1, In2, Out1, Out2
+from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.simd import (
     accumulate,
     fill_panel,
@@ -33,23 +32,6 @@ _LANES = STRIP_BYTES // 8
 # The strips are split into at most this many groups, each with sums of its own. The number does not
 # follow that of the threads, so neither does the rounding.
 _GROUPS = 16
-
-
-class Sums(NamedTuple):
-    """For each slope, the sums of G = W * slope over the lower triangle, doubled off the diagonal.
-
-    They are by row, by column, and for a quantity's slope, of G times each feature's term.
-    """
-
-    rows: Out2[float]
-    columns: Out2[float]
-    features: Out2[float]
-
-    @classmethod
-    def zeros(cls, weighted: list[Quantity | None], data: Embedded) -> Self:
-        widths = (data.matrices[id(q)].shape[1] for q in weighted if q is not None)
-        sizes = data.count, data.count + _LANES, max(widths, default=0)
-        return cls(*(np.zeros((len(weighted), size)) for size in sizes))
 
 
 @inlined
@@ -146,7 +128,7 @@ def fused(
     groups = int(np.clip(data.count**2 * operator.cost / (8 * costs.THREAD), 1, _GROUPS))
 
     def sum_group(first: int) -> Sums:
-        sums = Sums.zeros(weighted, data)
+        sums = Sums.zeros(weighted, data, _LANES)
         lefts = order[first * _LANES :: groups * _LANES].copy()
         job = operator.plan, operator.col_side.stored, order, lefts, W, outputs
         _contract(*job, operator.workspace(), np.empty(TILE_ROWS * _LANES), sums)

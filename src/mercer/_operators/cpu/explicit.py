@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._operators.cpu.layout import Side
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.sides import Side
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.embedded import Embedded
 from mercer._operators.features import centre_of, minus, weight_vector

@@ -5,9 +5,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, dense, spaced_rows, squared_norms, typical_row
+from mercer._data.patterns import (
+    SPARSE_BELOW,
+    SPARSE_FROM_WIDTH,
+    Matrix,
+    dense,
+    density,
+    is_better_sparse,
+    is_too_large_dense,
+    spaced_rows,
+    squared_norms,
+    typical_row,
+)
 from mercer._operators.cpu import lattice
-from mercer._operators.cpu.lattice import Lattice
+from mercer._operators.cpu.lattice import Lattice, OffLattice
+from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.quantities import (
     ABSOLUTES,
     EXPANDED,
@@ -16,22 +28,18 @@ from mercer._operators.cpu.quantities import (
     SQUARES,
     Stored,
 )
-from mercer._operators.formula import Quantity
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Diagonal, Quantity
 from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.signatures import In2, Out1
 from mercer._runtime.simd import peek, store
 from mercer._runtime.target import HAS_PAIR_PRODUCTS
 
-# A sparse entry costs about two dense ones, and short rows gain nothing from skipping zeros.
-_SPARSE_BELOW, _SPARSE_FROM_WIDTH = 0.3, 20
-# Against integers, or in a Manhattan distance, it costs twice as much again.
-_VERY_SPARSE_BELOW = _SPARSE_BELOW / 2
+# Against integers, or in a Manhattan distance, a sparse entry costs about four dense ones.
+_VERY_SPARSE_BELOW = SPARSE_BELOW / 2
 # Integers repay their conversion from this many features and values.
 _LATTICE_WIDTH, _LATTICE_VALUES = 32, 1 << 15
-# Sparse distances by direct differences are slow, so a matrix of up to this many values is made
-# dense for them, unless it is nearly empty.
-_DENSIFY_VALUES = 1 << 24
 
 # Expanding r^2 = |x - z|^2 multiplies the rounding error of a kernel value by the profile's slope
 # in r^2, and rounding the coordinates to float32 multiplies it by the slope in r. These limits on
@@ -70,17 +78,6 @@ def _amplification(quantity: Quantity, squared_radius: float) -> tuple[float, fl
     return (slope / (_DISTANCES[1:] + _DISTANCES[:-1])).max(), slope.max()
 
 
-def _density(X: Matrix) -> float:
-    sample = spaced_rows(X)
-    stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
-    return stored / max(sample.shape[0] * X.shape[1], 1)
-
-
-def is_sparse(X: Matrix) -> bool:
-    """Whether products of these rows are quicker in a sparse layout, whatever they came in."""
-    return X.shape[1] >= _SPARSE_FROM_WIDTH and _density(X) < _SPARSE_BELOW
-
-
 def _suits_integers(X: Matrix) -> bool:
     large = X.shape[1] >= _LATTICE_WIDTH and X.shape[0] * X.shape[1] >= _LATTICE_VALUES
     return HAS_PAIR_PRODUCTS and large and not is_very_sparse(X)
@@ -98,10 +95,10 @@ def on_lattice(term: Term, X: Matrix, dtype: type) -> Term:
 def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
     """The quickest treatment that is accurate to float64. It never moves the data."""
     if quantity.kind == "inner_product":
-        return Term(PRODUCTS, is_sparse(X))
+        return Term(PRODUCTS, is_better_sparse(X))
     manhattan = quantity.kind == "manhattan_distance"
     if not manhattan and _amplification(quantity, norms.max(initial=0.0))[0] <= _EXPAND_64:
-        return Term(EXPANDED, is_sparse(X))
+        return Term(EXPANDED, is_better_sparse(X))
     if manhattan and is_very_sparse(X) and _manhattan_slope(quantity, X) <= _EXPAND_64:
         return Term(OVERLAPS, True)
     merged = is_too_large_dense(X) or (sparse.issparse(X) and _is_nearly_empty(X))
@@ -110,7 +107,7 @@ def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
 
 def is_very_sparse(X: Matrix) -> bool:
     """Whether a sparse layout beats integers too, and suits Manhattan distances."""
-    return X.shape[1] >= _SPARSE_FROM_WIDTH and _density(X) < _VERY_SPARSE_BELOW
+    return X.shape[1] >= SPARSE_FROM_WIDTH and density(X) < _VERY_SPARSE_BELOW
 
 
 def _manhattan_lengths(X: Matrix) -> np.ndarray:
@@ -125,11 +122,6 @@ def _manhattan_slope(quantity: Quantity, X: Matrix) -> float:
 
 def _is_nearly_empty(X: Matrix) -> bool:
     return costs.MERGE * max(X.nnz, X.shape[0]) < X.shape[0] * X.shape[1]
-
-
-def is_too_large_dense(X: Matrix) -> bool:
-    """Whether X is a sparse matrix that must stay one."""
-    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and is_sparse(X)
 
 
 def must_stay_sparse(queries: Matrix, term: Term) -> bool:
@@ -163,7 +155,7 @@ def screening_term(X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
     if exact.method == ABSOLUTES:
         suits = exact.is_sparse or is_very_sparse(X)
         return Term(OVERLAPS, True) if suits else Term(ABSOLUTES, False, typical_row(X))
-    return Term(EXPANDED, True) if is_sparse(X) else Term(EXPANDED, False, typical_row(X))
+    return Term(EXPANDED, True) if is_better_sparse(X) else Term(EXPANDED, False, typical_row(X))
 
 
 @compiled
@@ -232,3 +224,54 @@ def stack(
         frozen(starts, np.int64),
         frozen(all_norms),
     )
+
+
+class Side:
+    """One set of patterns, laid out for a list of terms in one precision.
+
+    It shares what it can with a side `like` it, of the same patterns.
+    """
+
+    def __init__(
+        self,
+        data: Embedded,
+        program: Program,
+        terms: list[Term],
+        dtype: type,
+        like: "Side | None" = None,
+    ) -> None:
+        self.data = data
+        self.matrices: list[Matrix] = []
+        self.norms: list[np.ndarray] = []
+        for t, (leaf, term) in enumerate(zip(program.leaves, terms, strict=True)):
+            if like and sparse.issparse(like.matrices[t]) == term.is_sparse:
+                self.matrices.append(like.matrices[t])
+                self.norms.append(like.norms[t])
+            elif isinstance(leaf, Diagonal):
+                self.matrices.append(np.empty((data.count, 0)))
+                self.norms.append(data.diagonal_of(leaf))
+            else:
+                X = arrange(given := data.matrices[id(leaf)], term)
+                self.matrices.append(X)
+                # Summed as X is now stored, so that dense and sparse input give the same bits.
+                self.norms.append(data.norms[id(leaf)] if X is given else squared_norms(X))
+        self.stored = stack(terms, self.matrices, self.norms, dtype)
+        # For each term, the most values that any row stores.
+        self.longest = [
+            int(np.diff(X.indptr).max(initial=0)) if term.is_sparse else X.shape[1]
+            for term, X in zip(terms, self.matrices, strict=True)
+        ]
+
+
+def laid_out(
+    data: Embedded, program: Program, terms: list[Term], dtype: type, like: Side | None = None
+) -> tuple[list[Term], Side]:
+    """The terms and their side: in integers, if all patterns lie on the lattices of a sample."""
+    guessed = [
+        on_lattice(term, data.matrices[id(leaf)], dtype) if isinstance(leaf, Quantity) else term
+        for leaf, term in zip(program.leaves, terms, strict=True)
+    ]
+    try:
+        return guessed, Side(data, program, guessed, dtype, like)
+    except OffLattice:
+        return terms, Side(data, program, terms, dtype, like)

@@ -21,15 +21,15 @@ class Program(NamedTuple):
     tiles: int
 
 
-class _Value(NamedTuple):
+class _Scaled(NamedTuple):
     """a v + b, for the numbered value v. The next instruction does the scaling and shifting."""
 
     v: int
     a: float = 1.0
     b: float = 0.0
 
-    def affine(self, a: float, b: float = 0.0) -> "_Value":
-        return _Value(self.v, a * self.a, a * self.b + b)
+    def affine(self, a: float, b: float = 0.0) -> "_Scaled":
+        return _Scaled(self.v, a * self.a, a * self.b + b)
 
 
 class _Untranslatable(Exception):
@@ -64,19 +64,19 @@ class _Writer:
     """Numbers each leaf and each result, then assigns tiles to the numbers."""
 
     def __init__(self) -> None:
-        self.known: dict[int, _Value] = {}
+        self.known: dict[int, _Scaled] = {}
         self.leaves: dict[int, Quantity | Diagonal] = {}
-        self.lines: dict[int, tuple[int, _Value, int]] = {}
+        self.lines: dict[int, tuple[int, _Scaled, int]] = {}
 
     def _number(self) -> int:
         return len(self.leaves) + len(self.lines)
 
-    def emit(self, operation: int, x: _Value, y: _Value | None = None) -> _Value:
+    def emit(self, operation: int, x: _Scaled, y: _Scaled | None = None) -> _Scaled:
         other = x.v if y is None else self.plain(y)
         self.lines[number := self._number()] = operation, x, other
-        return _Value(number)
+        return _Scaled(number)
 
-    def plain(self, x: _Value) -> int:
+    def plain(self, x: _Scaled) -> int:
         """The number of a value that equals x with no scaling or shifting left to do."""
         return x.v if (x.a, x.b) == (1, 0) else self.emit(COPY, x).v
 
@@ -86,14 +86,14 @@ class _Writer:
         if id(node) not in self.known:
             if isinstance(node, Quantity | Diagonal):
                 self.leaves[number := self._number()] = node
-                self.known[id(node)] = _Value(number)
+                self.known[id(node)] = _Scaled(number)
             elif isinstance(node, Call):
                 self.known[id(node)] = self.call(node.function, *map(self.value, node.arguments))
             else:
                 raise _Untranslatable
         return self.known[id(node)]
 
-    def call(self, function: Any, x: Any, y: Any = None) -> _Value:
+    def call(self, function: Any, x: Any, y: Any = None) -> _Scaled:
         if function in (np.add, np.multiply) and isinstance(x, float):
             x, y = y, x
         number = isinstance(y, float)
@@ -126,14 +126,14 @@ class _Writer:
                 return self.power(x, y)
         raise _Untranslatable
 
-    def power(self, x: _Value, exponent: float) -> _Value:
+    def power(self, x: _Scaled, exponent: float) -> _Scaled:
         if not exponent.is_integer():
             return self.emit(EXP2, self.emit(LOG2, x).affine(exponent))
         if exponent < 0:
             return self.emit(RECIPROCAL, self.power(x, -exponent))
         if exponent <= 1:
             return x if exponent else x.affine(0, 1)
-        x = _Value(self.plain(x))
+        x = _Scaled(self.plain(x))
         half = self.power(x, exponent // 2)
         square = self.emit(MULTIPLY, half, half)
         return self.emit(MULTIPLY, square, x) if exponent % 2 else square

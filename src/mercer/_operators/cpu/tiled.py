@@ -12,15 +12,13 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, Patterns
 from mercer._operators.cpu import bounds, layout, quantities
 from mercer._operators.cpu.lattice import OffLattice
-from mercer._operators.cpu.layout import Term
+from mercer._operators.cpu.layout import Side, Term, laid_out
 from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
-from mercer._operators.cpu.sides import Side, laid_out
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
 from mercer._operators.operator import Operator
-from mercer._operators.source import Source, of_tiles
 from mercer._runtime import costs, crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
@@ -55,7 +53,6 @@ class TiledOperator(Operator):
     def _bind(self, row_side: Side, col_side: Side) -> None:
         """Lay out the strip and the slots so that either side can be the packed one."""
         self.row_side, self.col_side = row_side, col_side
-        self.has_source = self.dtype == np.float64
         self.lanes = STRIP_BYTES // np.dtype(self.dtype).itemsize
         table, strip, slots = [], 0, 0
         for t, term in enumerate(self.terms):
@@ -182,10 +179,6 @@ class TiledOperator(Operator):
 
     def _diag(self) -> np.ndarray:
         return self.row_side.data.diag
-
-    def source(self) -> Source:
-        sides = self.row_side.stored, self._rows, self.col_side.stored, self._cols
-        return of_tiles(self.plan, *sides, self.workspace())
 
     def _is_symmetric(self, rows: np.ndarray, cols: np.ndarray) -> bool:
         large = len(rows) >= _MIRROR_STRIPS * self.lanes

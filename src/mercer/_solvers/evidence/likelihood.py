@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg import blas
 
 from mercer._data.patterns import Patterns, take
+from mercer._operators.backend import make_operator
 from mercer._operators.formula import precise
-from mercer._operators.generic import make_operator
 from mercer._operators.operator import Operator
 from mercer._solvers.linear.system import Factored
 from mercer.kernels import Kernel

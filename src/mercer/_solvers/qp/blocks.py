@@ -10,8 +10,6 @@ Whatever happens, it ends on a fresh float64 check of the coefficients that it r
 gap is about C times the violation, so with a large C it goes on below the tolerance.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mercer._operators.operator import Operator, finite
@@ -20,9 +18,8 @@ from mercer._runtime.threads import checkpoint, serial_blas
 from mercer._solvers.qp import active_set, smo
 from mercer._solvers.qp.certify import certify, next_tolerance, rounding_error
 from mercer._solvers.qp.dual import Dual, NotSeparableError, Slopes
-from mercer._solvers.qp.iterate import Iterate
+from mercer._solvers.qp.iterate import Iterate, Square
 from mercer._solvers.qp.solution import Settings, Solution, stretched
-from mercer._solvers.qp.square import Square
 from mercer._solvers.result import Status
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
@@ -58,11 +55,29 @@ _INSEPARABLE = (
 )
 
 
-def solve(operator: Operator, problem: Dual, settings: Settings) -> Solution:
-    """Solve the dual programme with the Gram matrix `operator`, and certify the result."""
+def solve(K: Operator, problem: Dual, settings: Settings) -> Solution:
+    """Solve the dual programme with the Gram matrix K, and certify the result."""
     with serial_blas():
-        exact = operator.translated() if problem.balanced else operator
-        return _Solver(exact, problem, settings).run()
+        exact = K.translated() if problem.balanced else K
+        solver = _Solver(exact, problem, settings)
+        point, failed_checks = solver.point, 0
+        while True:
+            status = solver.descend(_AIM * solver.tol)
+            point.verify(exact)
+            finite(point.gradient)
+            may_go_on = not status and failed_checks < _MOST_CHECKS
+            if may_go_on and point.slopes().violation > solver.tol:
+                failed_checks += 1
+                if failed_checks == _CHECKS_IN_FLOAT32:
+                    solver.use_float64()
+                continue
+            solution = certify(exact, problem, settings, point, solver.steps, status)
+            tighter = next_tolerance(solution, settings, problem)
+            if not (may_go_on and tighter < solver.tol):
+                return solution
+            solver.tol = tighter
+            if solver.float32_is_too_coarse():
+                solver.use_float64()
 
 
 def _first_block_size(count: int, cost: float) -> int:
@@ -95,26 +110,7 @@ class _Solver:
         target = self.problem.target
         values = target - warm.gradient - self.exact.offset(warm.coef)
         self.point.jump(coef, target - factor * values, factor * warm.drift)
-        self.grow(np.count_nonzero(self.point.slopes().free))
-
-    def run(self) -> Solution:
-        point, failed_checks = self.point, 0
-        while True:
-            status = self.descend(_AIM * self.tol)
-            point.verify(self.exact)
-            finite(point.gradient)
-            if not status and point.slopes().violation > self.tol and failed_checks < _MOST_CHECKS:
-                failed_checks += 1
-                if failed_checks == _CHECKS_IN_FLOAT32:
-                    self.use_float64()
-                continue
-            solution = certify(self.exact, self.problem, self.settings, point, self.steps, status)
-            tighter = next_tolerance(solution, self.settings, self.problem)
-            if status or failed_checks == _MOST_CHECKS or not tighter < self.tol:
-                return solution
-            self.tol = tighter
-            if self.float32_is_too_coarse():
-                self.use_float64()
+        self.grow(int(self.point.slopes().free.sum()))
 
     def use_float64(self) -> None:
         if self.point.operator is not self.exact:
@@ -165,7 +161,7 @@ class _Solver:
             crawling = not healthy or (effort > _CRAWL and 3 * free.sum() <= _LARGEST)
             if self.pivoting and not healthy:
                 return Status.STALLED
-            self.grow((2 if self.pivoting else 1) * np.count_nonzero(free))
+            self.grow((2 if self.pivoting else 1) * int(free.sum()))
             if not self.pivoting and (crawling or self.float32_is_too_coarse()):
                 carried = point.rows[carried]
                 point.unshrink()
@@ -173,13 +169,13 @@ class _Solver:
                 self.use_float64()
                 record, since = np.inf, self.steps
 
-    def grow(self, free: Any) -> None:
+    def grow(self, free: int) -> None:
         """Free variables settle only together, so the block grows to hold them.
 
         If that is most of a modest problem, one block of all of it costs less than many rounds.
         """
         count = len(self.diag)
-        self.size = max(self.size, min(int(free), _LARGEST))
+        self.size = max(self.size, min(free, _LARGEST))
         if count <= min(_WHOLE * self.size, 1.5 * _LARGEST):
             self.size = count
 

@@ -55,6 +55,17 @@ class Dual:
     #: Only a one-class machine's do not, and it takes the `Slopes.lenient_intercepts`.
     balanced: bool = field(default=True, kw_only=True)
 
+    def take(self, index: np.ndarray | slice) -> "Dual":
+        """The programme that has only these variables."""
+        start, group = (None if own is None else own[index] for own in (self.start, self.group))
+        parts = self.target[index], self.lower[index], self.upper[index]
+        return Dual(*parts, self.epsilon, start, group, balanced=self.balanced)
+
+    @property
+    def widths(self) -> np.ndarray:
+        """How far each variable can move. For a classifier, that is its row's bound."""
+        return self.upper - self.lower
+
     @property
     def box(self) -> Box:
         group = np.zeros(len(self.target), np.int8) if self.group is None else self.group
@@ -191,3 +202,15 @@ def objectives(
         return (norm / 2 / (1 - worst) ** 2 if worst < 1 else np.inf), dual, norm
     has_sums = problem.group is not None or not problem.balanced
     return norm / 2 + penalty + (multipliers if has_sums else 0.0), dual, norm
+
+
+def soft_margin(signs: np.ndarray, bounds: np.ndarray) -> Dual:
+    """Maximise y'a - a'Ka / 2, where 0 <= y_i a_i <= bounds_i and the a_i sum to zero."""
+    return Dual(signs, np.where(signs < 0, -bounds, 0.0), np.where(signs > 0, bounds, 0.0))
+
+
+def filled(capacity: np.ndarray, total: float) -> np.ndarray:
+    """A feasible start: the first variables at their `capacity`, until they sum to `total`."""
+    start = np.clip(total - (np.cumsum(capacity) - capacity), 0.0, capacity)
+    start = np.where(start > capacity * (1 - 1e-12), capacity, start)
+    return np.where(start > total * 1e-14, start, 0.0)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer._operators.operator import Wanted, Within
 from mercer._runtime.compiler import inlined
 from mercer._runtime.signatures import In1, Out1, Out2
 from mercer._runtime.simd import at_least, at_most, load_register, peek, register_lanes, store
@@ -14,20 +15,6 @@ from mercer._runtime.target import REGISTER_BYTES
 
 # A heap of up to this many values is kept sorted, which SIMD does without a branch.
 _SORTED = 32 * REGISTER_BYTES // 8
-
-
-class Within(NamedTuple):
-    """Asks for every row whose distance is at most `limit`.
-
-    If the caller `narrows` that afterwards, each distance must have the bits of any other search.
-    """
-
-    limit: float
-    narrows: bool = False
-
-
-#: A search is for so many of the nearest rows, or for those within a limit.
-Wanted = int | Within
 
 
 class Shortlists(NamedTuple):

@@ -1,10 +1,10 @@
-"""The base of the machines that can learn from more rows than memory holds."""
+"""What the regularised machines share. Most can learn from more rows than memory holds."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Generic, TypeVar
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import validate_data
 
 from mercer._data import stream as streams
@@ -14,8 +14,9 @@ from mercer._data.survey import Survey, chunks_of, draw, draw_with_targets, surv
 from mercer._data.validation import seed_of
 from mercer._estimators import resolve
 from mercer._estimators.learning import learnable, learns_widths, learnt_widths
-from mercer._estimators.machine import KernelMachine, M
+from mercer._estimators.machine import KERNEL_CONSTRAINTS, KernelMachine, M
 from mercer._estimators.training import Centres
+from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval
 from mercer._solvers.evidence.shapes import BLOCK_ROWS, MOST_BLOCKS
 from mercer._solvers.result import Report
@@ -92,3 +93,17 @@ def fit_stream(
     """Fit to rows that lie elsewhere. `head` is one of them, which shows their columns."""
     estimator._patterns(head)
     estimator._finish(estimator._fit_stream(stream, targets, report))
+
+
+CONVEX_CONSTRAINTS = {
+    **KERNEL_CONSTRAINTS,
+    "tol": [Interval(Real, 0, None, closed="neither")],
+    "max_iter": [Interval(Integral, 1, None, closed="left")],
+    "verbose": ["verbose"],
+}
+
+
+def newton_options(model: BaseEstimator, kernel: Kernel, report: Report | None) -> Fields:
+    if kernel.is_psd is False:
+        raise ValueError(f"{kernel!r} is indefinite, so this problem has no minimum.")
+    return {"tol": model.tol, "max_iter": model.max_iter, "report": report}

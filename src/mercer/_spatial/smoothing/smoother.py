@@ -7,10 +7,11 @@ import numpy as np
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns
 from mercer._runtime.lazy import lazy
-from mercer._spatial import kd_tree, plain_windows, window_slopes, windows
-from mercer._spatial.line_search import RATIO, coarse_minimum, refined_minimum
-from mercer._spatial.plain_windows import WindowChoice
-from mercer._spatial.windows import Smoothed
+from mercer._spatial import kd_tree
+from mercer._spatial.smoothing import plain_windows, window_slopes, windows
+from mercer._spatial.smoothing.line_search import RATIO, coarse_minimum, refined_minimum
+from mercer._spatial.smoothing.plain_windows import WindowChoice
+from mercer._spatial.smoothing.windows import Smoothed
 
 # The coarse grid of bandwidths is scored on this many left-out rows.
 _GRID_CASES = 1000

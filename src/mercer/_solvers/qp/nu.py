@@ -12,15 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from mercer._estimators.progress import Monitor
-from mercer._estimators.svm.pairs import bounds_of, soft_margin
-from mercer._estimators.svm.support import filled
 from mercer._operators.operator import Operator
-from mercer._solvers.qp.batch import Batch, Solutions, attempt
+from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.blocks import solve
 from mercer._solvers.qp.certify import ADVICE, has_converged, next_tolerance
+from mercer._solvers.qp.dual import filled, soft_margin
 from mercer._solvers.qp.solution import Settings, Solution
-from mercer._solvers.result import Report, Status
+from mercer._solvers.qp.solve import by_chunking, complete
+from mercer._solvers.result import Status, Watcher
 
 _INFEASIBLE = (
     "specified nu is infeasible: {} is more than the {:.4g} that two of the classes allow, so "
@@ -37,14 +36,14 @@ _LOOK, _COLLAPSE, _LEAST_WORK = 3, 10, 2e7
 
 
 def solve_nu_pairs(
-    K: Operator, pairs: Batch, nu: float, settings: Settings, monitor: Monitor, *, leans: bool
+    K: Operator, pairs: Batch, nu: float, settings: Settings, watcher: Watcher, *, leans: bool
 ) -> Solutions:
-    """Solve `all_pairs` together by chunking, and then one by one those that it leaves.
+    """Solve the nu form of some `soft_margin` problems, whose bounds are the rows' weights.
 
     A pair for which nu is too large is solved for the largest that it allows. If the user's own
     costs made it so, its boundary also `leans` to the costlier class, as they asked.
     """
-    signs, weights = pairs.dual.target, bounds_of(pairs)
+    signs, weights = pairs.dual.target, pairs.dual.widths
     total, positive = pairs.totals(weights), pairs.totals(weights * (signs > 0))
     half = nu * total / 2
     # Each class starts with every coefficient at the same share of its bound.
@@ -52,22 +51,21 @@ def solve_nu_pairs(
     shares = pairs.spread(half) / own_class
     start = signs * weights * np.minimum(shares, 1.0)
     dual = replace(pairs.dual, target=0 * signs, group=signs < 0, start=start)
-    progress = monitor.batches(len(pairs))
-    found = attempt(K, replace(pairs, dual=dual), settings, progress, relative=True)
+    found = by_chunking(K, replace(pairs, dual=dual), settings, watcher, relative=True)
     # A pair for which nu is at or past its limit counts as unsolved.
     found.violation[pairs.totals(shares > 1 - 1e-12) > 0] = np.nan
     missing = found.missing
     found = _all_divided(found, pairs, half)
 
-    def solve_pair(p: int, report: Report | None) -> None:
-        own, watched = pairs.span(p), replace(settings, report=report)
+    def solve_pair(p: int) -> Solution:
+        own, watched = pairs.span(p), replace(settings, report=watcher.reporter(p))
         own_K = K.take(pairs.rows[own])
         bounds, fit = _solve_pair(own_K, signs[own], weights[own], nu, watched, leans)
         limits = soft_margin(signs[own], bounds)
         found.batch.dual.lower[own], found.batch.dual.upper[own] = limits.lower, limits.upper
-        found.put(p, fit)
+        return fit
 
-    monitor.run(solve_pair, missing)
+    complete(found, missing, solve_pair, watcher)
     return found
 
 
@@ -123,7 +121,7 @@ def _all_divided(found: Solutions, pairs: Batch, half: np.ndarray) -> Solutions:
     signs, each = pairs.dual.target, pairs.spread(r)
     return replace(
         found,
-        batch=replace(pairs, dual=soft_margin(signs, bounds_of(pairs) / each)),
+        batch=replace(pairs, dual=soft_margin(signs, pairs.dual.widths / each)),
         coef=found.coef / each,
         gradient=signs + found.gradient / each,
         intercepts=found.intercepts.mean(axis=1, keepdims=True) / r[:, None],

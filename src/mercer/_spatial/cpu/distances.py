@@ -4,21 +4,20 @@ Float32 tiles are tested in SIMD against each query's current limit, and the few
 measured again exactly.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from mercer._data.patterns import Matrix, Patterns, dense, squared_norms
 from mercer._operators.cpu import layout
-from mercer._operators.cpu.layout import LARGEST_SCREENED
+from mercer._operators.cpu.layout import LARGEST_SCREENED, Side
 from mercer._operators.cpu.program import translate
 from mercer._operators.cpu.quantities import OVERLAPS, SQUARES, Stored, merged_distance
-from mercer._operators.cpu.shortlists import Shortlists, Wanted, finish, offer
-from mercer._operators.cpu.sides import Side
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
+from mercer._operators.operator import Wanted
 from mercer._runtime.compiler import compiled, precisions
 from mercer._runtime.loops import squared_distance
 from mercer._runtime.signatures import In1, In2, Out1, Real
@@ -34,6 +33,7 @@ from mercer._runtime.simd import (
 )
 from mercer._runtime.target import TILE_ROWS
 from mercer._runtime.threads import together
+from mercer._spatial.shortlists import Shortlists, finish, offer
 
 # In place of the whole rows, when the tiles are not of projections.
 _NOTHING = (np.empty((0, 0), np.float32),) * 2
@@ -172,7 +172,13 @@ class DistanceOperator(TiledOperator):
             return None
         return self._in_float32([term], Side(side.data, self.program, [term], np.float32))
 
-    def shortlists(self, rows: np.ndarray, k: Wanted, room: int, whole: Any = None) -> Shortlists:
+    def shortlists(
+        self,
+        rows: np.ndarray,
+        k: Wanted,
+        room: int,
+        whole: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Shortlists:
         """The candidate neighbours of some `rows` of a `screening` twin.
 
         If it is of projections, `whole` holds the queries and the stored rows themselves.

@@ -32,18 +32,20 @@ _OF_COUNTS: dict[str, Callable[..., np.ndarray]] = {
 NAMES = {*_MERGED, *_OF_COUNTS}
 
 
-class _Rows(NamedTuple):
+class _Compressed(NamedTuple):
     values: In1[float]
     columns: In1[np.int32]
     starts: In1[int]
 
 
-def _rows(X: Matrix) -> _Rows:
-    return _Rows(frozen(X.data), frozen(X.indices, np.int32), frozen(X.indptr, np.int64))
+def _rows(X: Matrix) -> _Compressed:
+    return _Compressed(frozen(X.data), frozen(X.indices, np.int32), frozen(X.indptr, np.int64))
 
 
 @compiled
-def _merge(kind: int, p: float, x: _Rows, first: int, z: _Rows, out: Out2[float]) -> None:
+def _merge(
+    kind: int, p: float, x: _Compressed, first: int, z: _Compressed, out: Out2[float]
+) -> None:
     for i in range(len(out)):
         for j in range(out.shape[1]):
             s, s_end = x.starts[first + i], x.starts[first + i + 1]

@@ -11,7 +11,7 @@ import numpy as np
 
 from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
-from mercer._operators.cpu.shortlists import Shortlists, Wanted, Within, finish, offer
+from mercer._operators.operator import Wanted, Within
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.memory import aligned
@@ -27,7 +27,8 @@ from mercer._runtime.simd import (
 )
 from mercer._runtime.target import MICRO_ROWS, PANEL_BYTES
 from mercer._runtime.words import add_products, larger_sums, reaches
-from mercer._spatial.marks import Mark, Pairs, marked
+from mercer._spatial.cpu.marks import Mark, Pairs, marked
+from mercer._spatial.shortlists import Shortlists, finish, offer
 
 _LANES = PANEL_BYTES // 4
 # <x, z> - |z|^2 / 2 fits in 32 bits for squared lengths up to this.
@@ -41,7 +42,7 @@ _ALWAYS, _NEVER = -(2**31), 2**31 - 1
 _BLUR = 0.02
 
 
-class _Side(NamedTuple):
+class _Integers(NamedTuple):
     """Pairs of integers as the bits of float32s, and squared lengths."""
 
     words: In2[np.float32]
@@ -49,7 +50,9 @@ class _Side(NamedTuple):
 
 
 @inlined
-def _six_sums(stored: _Side, halves: np.ndarray, top: int, panels: np.ndarray, at: int) -> tuple:
+def _six_sums(
+    stored: _Integers, halves: np.ndarray, top: int, panels: np.ndarray, at: int
+) -> tuple:
     """<x, z> - |z|^2 / 2 for a panel of queries x, and six rows z."""
     words, width = stored.words, stored.words.shape[1]
     a, b = fill_panel(words, peek(halves, top)), fill_panel(words, peek(halves, top + 1))
@@ -81,7 +84,13 @@ class _Tests(NamedTuple):
 
 @inlined
 def _offer_hits(
-    stored: _Side, top: int, queries: _Side, left: int, hits: Any, tests: _Tests, lists: Shortlists
+    stored: _Integers,
+    top: int,
+    queries: _Integers,
+    left: int,
+    hits: Any,
+    tests: _Tests,
+    lists: Shortlists,
 ) -> None:
     while hits:
         lane = lowest_bit(hits)
@@ -98,9 +107,9 @@ def _offer_hits(
 
 @compiled
 def _screen(
-    stored: _Side,
+    stored: _Integers,
     halves: In1[np.float32],
-    queries: _Side,
+    queries: _Integers,
     band: int,
     tests: _Tests,
     lists: Shortlists,
@@ -127,7 +136,7 @@ def _screen(
 
 @compiled
 def _mark(
-    stored: _Side,
+    stored: _Integers,
     halves: In1[np.float32],
     panels: In2[np.float32],
     band: int,
@@ -157,12 +166,12 @@ class IntegerScreen:
         step = max(_REACH * squared_radius**0.5, 1e-140) / lattice.LARGEST
         self._lattice = lattice.Lattice(centre, step, np.inf)
         integers, norms, moves = lattice.rounded(X, self._lattice, spare_rows=MICRO_ROWS)
-        self._stored, self._move = _Side(integers.view(np.float32), norms), moves.max() ** 0.5
+        self._stored, self._move = _Integers(integers.view(np.float32), norms), moves.max() ** 0.5
         halves = np.append(-np.minimum(norms, _LONGEST) // 2, [_ALWAYS] * MICRO_ROWS)
         self._halves = halves.astype(np.int32).view(np.float32)
         self._band = max(_BAND // integers[0].nbytes // MICRO_ROWS, 1) * MICRO_ROWS
 
-    def _queries(self, X: np.ndarray) -> tuple[_Side, np.ndarray, np.ndarray]:
+    def _queries(self, X: np.ndarray) -> tuple[_Integers, np.ndarray, np.ndarray]:
         """Their panels, how far a distance of each may be off, and floors that no sum reaches."""
         integers, norms, moves = lattice.rounded(X, self._lattice, spare_rows=-len(X) % _LANES)
         words = integers.view(np.float32)
@@ -171,7 +180,7 @@ class IntegerScreen:
         panels[:] = words.reshape(-1, _LANES, words.shape[1]).transpose(0, 2, 1)
         errors = np.sqrt(moves) + self._move + 1.01  # Halving |z|^2 adds at most 1.
         return (
-            _Side(panels.reshape(words.shape), norms),
+            _Integers(panels.reshape(words.shape), norms),
             errors,
             np.full(len(words), _NEVER, np.int32),
         )

@@ -7,12 +7,12 @@ from scipy import integrate, special
 
 from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns, take
-from mercer._operators.cpu.shortlists import Within
+from mercer._operators.operator import Within
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import in_parallel
 from mercer._spatial.found import Found
 from mercer._spatial.nearest import Index
-from mercer._spatial.plain_windows import LOG_WINDOWS, WindowChoice, log_window
+from mercer._spatial.smoothing.plain_windows import LOG_WINDOWS, WindowChoice, log_window
 
 #: The windows of unbounded support. The others end at a distance of one bandwidth.
 UNBOUNDED = "gaussian", "exponential"

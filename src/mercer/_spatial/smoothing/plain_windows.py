@@ -11,7 +11,7 @@ import numpy as np
 from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Matrix, dense
 from mercer._runtime.batches import batches
-from mercer._spatial.windows import Smoothed, solve_line
+from mercer._spatial.smoothing.windows import Smoothed, solve_line
 
 # Rows this close to a window's edge, or to the nearest row's distance, count as on it.
 _EDGE = 1 + 1e-12

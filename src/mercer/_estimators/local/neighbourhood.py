@@ -1,0 +1,239 @@
+"""The searches among stored rows: for the k nearest, for a total weight, and within a radius."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mercer._data.held_out import LeftOut
+from mercer._data.patterns import Patterns, take
+from mercer._estimators.local.rows import StoredRows
+from mercer._operators.operator import Wanted, Within
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.lazy import lazy
+from mercer._runtime.memory import physical_memory, require_memory
+from mercer._runtime.threads import in_parallel, limited
+from mercer._spatial.found import Consumer, Found, count_copies, list_copies, shares, unmerge
+from mercer._spatial.nearest import Index
+
+#: Given neighbours and their weights. It is called again for queries that turn out to lack some.
+Tally = Callable[[Found, np.ndarray], None]
+# An undefined distance is weighed as one this long, which a function of it can still square.
+_UNDEFINED = 1e100
+# The most bytes that a neighbour takes, as it is found and then listed.
+_BYTES = 40
+# So many queries show how large the answer of a radius search will be.
+_TRIAL = 64
+# Queries with radii of their own are grouped in this many steps for each doubling.
+_STEPS = 16
+_ADVICE = "Use a smaller radius, or ask about fewer rows at a time."
+
+
+class Neighbourhood:
+    """Searches the `rows`. Queries of None are the training rows, each left out in turn."""
+
+    def __init__(self, rows: StoredRows, algorithm: str, n_jobs: int | None) -> None:
+        self.rows, self.n_jobs = rows, n_jobs
+        self.index: Index = rows.index(algorithm)
+
+    @lazy
+    def cases(self) -> LeftOut:
+        """What leaving a training row out takes away."""
+        return self.rows.left_out
+
+    @lazy
+    def rescaling(self) -> np.ndarray:
+        """For each of the `cases`, the factor that scales the weights which are left."""
+        return self.rows.rescaling
+
+    def count(self, X: Patterns | None) -> int:
+        """The number of queries."""
+        return len(self.cases.rows) if X is None else X.shape[0]
+
+    def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
+        with limited(self.n_jobs):
+            k = k if isinstance(k, Within) else min(k, self.index.count)
+            self.index.visit(X, queries, k, consume)
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        """The distances that a search's values stand for."""
+        return np.nan_to_num(self.index.metric(values), nan=_UNDEFINED)
+
+    def with_idle(self, values: np.ndarray, answer: Callable[[Patterns], np.ndarray]) -> np.ndarray:
+        """`values` for the caller's rows, with those of no weight filled in by `answer`."""
+        if self.rows.idle.shape[0]:
+            values[self.rows.owner < 0] = answer(self.rows.idle)
+        return values
+
+    # These two give the caller's rows, whatever their weights.
+
+    def nearest(self, X: Patterns | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The distances to each query's k nearest rows, and those rows."""
+        owner, copies = self.rows.owner, self.rows.copies
+        require_enough(k, len(copies[1]) - (X is None))
+        if X is not None:
+            count = X.shape[0]
+            require_memory(32 * count * k, f"{k:,} neighbours for each of {count:,} rows")
+            values, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+            self.visit(X, np.arange(count), k, lambda found: unmerge(found, copies, rows, values))
+            return self.index.metric(values), rows
+        distances, rows = (table[owner] for table in self.nearest(self.rows.X, k + 1))
+        if self.rows.idle.shape[0]:
+            distances[owner < 0], rows[owner < 0] = self.nearest(self.rows.idle, k + 1)
+        others = rows != np.arange(len(rows))[:, None]
+        others[others.all(axis=1), -1] = False
+        return distances[others].reshape(-1, k), rows[others].reshape(-1, k)
+
+    def within(self, X: Patterns | None, radius: ArrayLike | None) -> Found:
+        """The rows within a radius of each query, and their distances."""
+        copies, count = self.rows.copies, len(self.rows.owner) if X is None else X.shape[0]
+        radii = _radii(radius, count)
+        starts, total = np.zeros(count + 1, np.int64), np.zeros(1, int)
+        parts: list[Found] = []
+
+        def keep(places: np.ndarray, narrows: bool, found: Found) -> None:
+            distances = self.index.metric(found.distances)
+            found = found._replace(queries=places[found.queries], distances=distances)
+            if narrows:
+                found = found.only(distances <= radii[found.queries][found.owners])
+            count_copies(found, copies, X is None, starts)
+            total[:] += starts[found.queries + 1].sum()
+            require_memory(_BYTES * total[0], f"The first {total[0]:,} neighbours", _ADVICE)
+            parts.append(found)
+
+        for queries, places in self._with_places(X):
+            self._refuse_if_too_large(queries, own := radii[places])
+            for group in _alike(own):
+                widest = float(own[group].max())
+                wanted = Within(widest, narrows=own[group].min() < widest)
+                self.visit(queries, group, wanted, functools.partial(keep, places, wanted.narrows))
+        starts = starts.cumsum()
+        out = Found(np.arange(count), starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
+        with limited(self.n_jobs):
+            in_parallel(lambda part: list_copies(part, copies, X is None, out), parts)
+        return out
+
+    def _with_places(self, X: Patterns | None) -> list[tuple[Patterns, np.ndarray]]:
+        """Sets of queries, with their places in the answer. None is the training rows."""
+        if X is not None:
+            return [(X, np.arange(X.shape[0]))]
+        fit = self.rows
+        kept, idle = np.flatnonzero(fit.owner >= 0), np.flatnonzero(fit.owner < 0)
+        weighted = take(fit.X, fit.owner[kept]), kept
+        return [weighted, (fit.idle, idle)] if len(idle) else [weighted]
+
+    def _refuse_if_too_large(self, X: Patterns, radii: np.ndarray) -> None:
+        count = len(radii)
+        if _BYTES * count * len(self.rows.owner) <= physical_memory() or count <= 4 * _TRIAL:
+            return
+        copies, index, pairs = np.diff(self.rows.copies[0]), self.index, 0.0
+        trial = np.random.RandomState(0).randint(count, size=_TRIAL)
+        for part in batches(_TRIAL, BLOCK_VALUES // index.count):
+            inside = index.metric(index.block(take(X, trial[part]))) <= radii[trial[part], None]
+            pairs += inside.sum(axis=0) @ copies / _TRIAL * count
+        require_memory(_BYTES * pairs, f"About {pairs:,.0f} neighbours within the radius", _ADVICE)
+
+    # These give the distinct rows, with their weights.
+
+    def available(self, *, left_out: bool) -> float:
+        """The weight that every query can choose its neighbours from."""
+        total = self.rows.total_weight
+        return ((total - self.cases.removed) * self.rescaling).min() if left_out else total
+
+    def gather(
+        self, X: Patterns | None, k: int, tally: Tally, least: int = 1, usual: float | None = None
+    ) -> None:
+        """Tally at `least` so many neighbours of each query, whose weights come to k or more.
+
+        The first search is for as many rows as would be enough if each had the `usual` weight.
+        """
+        require_enough(k, self.available(left_out=X is None))
+        rows, Z = self.rows, self._queries(X)
+        lacking = np.ones(Z.shape[0], bool)
+
+        def consume(found: Found) -> None:
+            weights = self._weights_of(found, left_out=X is None)
+            if X is None:
+                weights *= self.rescaling[found.queries[found.owners]]
+            lacking[found.queries] = shares(found, weights, k)[1] > 0
+            tally(found, weights)
+
+        usual = min(rows.median_weight, usual or rows.total_weight / rows.n_samples_fit_)
+        count = max(math.ceil(min(k / usual, len(rows.y))) + (X is None), least)
+        while lacking.any():
+            self.visit(Z, np.flatnonzero(lacking), count, consume)
+            lacking &= count < len(rows.y)
+            count *= 4
+
+    def gather_within(
+        self, X: Patterns | None, radius: float, tally: Tally, least: int = 0
+    ) -> None:
+        """Tally those within a radius. Further rows, with no weight, make up at `least` so many."""
+        Z = self._queries(X)
+        queries, counts = np.arange(Z.shape[0]), np.zeros(Z.shape[0], int)
+
+        def inside(found: Found) -> None:
+            weights = self._weights_of(found, left_out=X is None)
+            if not (kept := weights > 0).all():
+                found, weights = found.only(kept), weights[kept]
+            counts[found.queries] = np.diff(found.starts)
+            if not (enough := counts[found.queries] >= least).all():
+                kept = enough[found.owners]
+                found, weights = found.only(kept), weights[kept]
+            if len(weights):
+                tally(found, weights)
+
+        def among_more(found: Found) -> None:
+            ends = found.starts[:-1] + counts[found.queries]
+            is_inside = np.arange(len(found.cols)) < ends[found.owners]
+            tally(found, self._weights_of(found, left_out=X is None) * is_inside)
+
+        self.visit(Z, queries, Within(float(radius)), inside)
+        if least and not counts.all():
+            raise ValueError(f"{no_neighbours(counts == 0)}, so there is no prediction to explain.")
+        if len(short := queries[counts < least]):
+            self.visit(Z, short, least, among_more)
+
+    def _queries(self, X: Patterns | None) -> Patterns:
+        return take(self.rows.X, self.cases.rows) if X is None else X
+
+    def _weights_of(self, found: Found, *, left_out: bool) -> np.ndarray:
+        weights = self.rows.weights[found.cols]
+        if left_out:
+            case = found.queries[found.owners]
+            weights -= self.cases.removed[case] * (found.cols == self.cases.rows[case])
+        return weights
+
+
+def require_enough(k: int, available: float) -> None:
+    if k < 1:
+        raise ValueError(f"Expected n_neighbors > 0. Got {k}.")
+    if k > available * (1 + 1e-12):
+        raise ValueError(
+            f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k} and the rows to choose "
+            f"from have a total weight of {available:g} (n_samples = {available:g})."
+        )
+
+
+def no_neighbours(flags: np.ndarray) -> str:
+    rows = np.flatnonzero(flags)
+    more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
+    return f"No neighbors found within the radius for the queries {rows[:5].tolist()}{more}"
+
+
+def _radii(radius: ArrayLike | None, count: int) -> np.ndarray:
+    radii = np.asarray(radius)
+    if radii.dtype.kind not in "iuf" or radii.shape not in ((), (count,)) or not (radii >= 0).all():
+        raise ValueError(f"radius must be a number from 0 up, or one for each query: {radius!r}.")
+    return np.broadcast_to(radii, count)
+
+
+def _alike(radii: np.ndarray) -> list[np.ndarray]:
+    """The queries in groups, each of which one search serves with little waste."""
+    if radii.min() == radii.max():
+        return [np.arange(len(radii))]
+    with np.errstate(divide="ignore"):
+        steps = np.ceil(_STEPS * np.log2(radii))
+    return [np.flatnonzero(steps == step) for step in np.unique(steps)]

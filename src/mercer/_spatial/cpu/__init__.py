@@ -1,0 +1,1 @@
+"""The search among vectors that rests on the CPU's tuned operators."""

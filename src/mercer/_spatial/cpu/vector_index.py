@@ -1,0 +1,279 @@
+"""Euclidean and Manhattan neighbours, by whichever search is quickest."""
+
+import enum
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from mercer._data.patterns import Patterns, dense, take
+from mercer._operators.cpu import layout
+from mercer._operators.formula import Quantity
+from mercer._operators.operator import Wanted, Within, within
+from mercer._runtime import costs
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.lazy import lazy
+from mercer._runtime.target import HAS_PAIR_PRODUCTS
+from mercer._spatial import kd_tree
+from mercer._spatial.cpu.distances import DistanceOperator
+from mercer._spatial.cpu.integer_screen import IntegerScreen
+from mercer._spatial.cpu.projections import Projection
+from mercer._spatial.found import Consumer, settled
+from mercer._spatial.nearest import (
+    Finish,
+    Index,
+    Screen,
+    in_batches,
+    rooms_for,
+    screened,
+    usual_count,
+)
+from mercer._spatial.shortlists import Shortlists, float64_stretch
+
+# A problem of fewer multiply-adds than this is not worth a screen. To pick from all the distances
+# costs as much for each as so many features.
+_TINY, _PICKING = 2e6, 20
+# From so many rows, a tree is tried even for one query, since others are apt to follow.
+_TREE_ROWS = 3000
+# Trees are tried up to the one width and projections from the other, given queries to repay them.
+_TREE_WIDTH, _PROJECTION_WIDTH = 16, 192
+_TREE_QUERIES, _PROJECTION_QUERIES = 500, (5000 if HAS_PAIR_PRODUCTS else 500)
+# With fewer queries than this, integers waste their lanes.
+_FEW_QUERIES = 32
+# Rows of this many features fill the registers.
+_WIDE = 64
+# A row in a leaf costs many times as much as one in a screen. But a screen meets the rows in no
+# order, and so takes up more candidates: for each neighbour, as costly as so many features.
+_TREE_SHARE, _OFFERS = 0.07, 1000
+
+
+class Route(enum.Enum):
+    """How a search finds its candidates. Every route ends in the same exact answer."""
+
+    BLOCKS = "all the distances, in float64"
+    TREE = "a k-d tree"
+    PROJECTIONS = "short lower bounds for wide rows"
+    INTEGERS = "16-bit integers"
+    TILES = "float32 tiles"
+
+
+# What a pair costs on each route, beside its exact distance.
+_COSTS = dict.fromkeys(Route, 1.0) | {
+    Route.TREE: _TREE_SHARE,
+    Route.PROJECTIONS: 0.25,
+    Route.INTEGERS: 0.5,
+}
+
+
+def routes_for(queries: int, rows: int, width: int, cost: float) -> list[Route]:
+    """The routes that suit these sizes, the best first. `cost` is that of one distance."""
+    is_tiny, routes = queries * rows * (cost + _PICKING) < _TINY, []
+    if width <= _TREE_WIDTH and (rows >= _TREE_ROWS or (queries >= _TREE_QUERIES and not is_tiny)):
+        routes.append(Route.TREE)
+    if is_tiny or (queries == 1 and width >= _WIDE):  # A lone query would fill one lane of a tile.
+        return routes
+    if width >= _PROJECTION_WIDTH and rows >= 2 * width + 1000 and queries >= _PROJECTION_QUERIES:
+        routes.append(Route.PROJECTIONS)
+    if queries >= _FEW_QUERIES:
+        routes.append(Route.INTEGERS)
+    return [*routes, Route.TILES]
+
+
+class VectorIndex(Index):
+    """Searches by squared Euclidean or Manhattan distances. `algorithm` is scikit-learn's."""
+
+    #: A test or a benchmark may set this. It is obeyed if the rows allow it.
+    forced: Route | None = None
+
+    def __init__(self, distance: Quantity, metric: Finish, X: Patterns, algorithm: str) -> None:
+        self._exact = exact = DistanceOperator(distance, X)
+        super().__init__(exact.shape[1], metric)
+        self._X, self._algorithm = exact.stored, algorithm
+        self._tree_shares: dict[Wanted, float] = {}  # How much of the tree each trial visited.
+
+    @lazy
+    def _norm(self) -> kd_tree.Norm:
+        method = kd_tree.SQUARES if self._exact.is_euclidean else kd_tree.ABSOLUTES
+        return kd_tree.Norm(method, np.ones(self._X.shape[1]))
+
+    @lazy
+    def _tree(self) -> kd_tree.Tree:
+        return kd_tree.build(self._X, self._norm.scales)
+
+    @lazy
+    def _float32(self) -> DistanceOperator | None:
+        return self._exact.screening()
+
+    @lazy
+    def _is_dense_euclidean(self) -> bool:
+        """Whether these are Euclidean distances among dense rows, of a size that float32 holds."""
+        if not self._exact.is_euclidean or sparse.issparse(self._X):
+            return False
+        return bool(self._exact.stored_norms.max() < layout.LARGEST_SCREENED / 4)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self._X.shape[1] >= _WIDE and self._is_dense_euclidean
+
+    @lazy
+    def _integers(self) -> IntegerScreen | None:
+        suits = HAS_PAIR_PRODUCTS and self._is_dense_euclidean
+        return IntegerScreen(self._X) if suits and not layout.is_very_sparse(self._X) else None
+
+    @lazy
+    def _projection(self) -> Projection:
+        return Projection(self._X)
+
+    @lazy
+    def _projected(self) -> tuple[DistanceOperator | None, np.ndarray]:
+        short, whole = self._projection.of(self._X)
+        operator = DistanceOperator(Quantity("squared_distance", lambda _: np.asarray), short)
+        return operator.screening(), whole
+
+    def route(self, queries: int, k: Wanted) -> Route:
+        """The route of a search. It rests on the sizes and the stored rows, and on nothing else."""
+        if self.forced and self._allows(self.forced):
+            return self.forced
+        if self._algorithm in ("kd_tree", "ball_tree") and self._allows(Route.TREE):
+            return Route.TREE
+        for route in routes_for(queries, self.count, self._X.shape[1], self._exact.cost):
+            if self._pays(route, k) and self._allows(route):
+                return route
+        return Route.BLOCKS
+
+    def _allows(self, route: Route) -> bool:
+        match route:
+            case Route.TREE:
+                return not sparse.issparse(self._X)
+            case Route.PROJECTIONS:
+                return self._is_dense_euclidean and self._projected[0] is not None
+            case Route.INTEGERS:
+                return self._integers is not None
+        return route == Route.BLOCKS or self._float32 is not None
+
+    def _pays(self, route: Route, k: Wanted) -> bool:
+        """Trees and projections are first tried on a few of the stored rows."""
+        if route == Route.PROJECTIONS:
+            share = usual_count(k) / self.count
+            return self._is_dense_euclidean and self._projection.is_sharp(share)
+        if route != Route.TREE:
+            return True
+        if self._algorithm == "brute" or not self._allows(route):
+            return False
+        if isinstance(k, Within):  # One trial serves all radii of a size.
+            k = Within(math.ldexp(0.75, math.frexp(k.limit)[1]) if k.limit else 0.0)
+        if k not in self._tree_shares:
+            trial = self._X[:32], k, rooms_for(k)[-1]
+            self._tree_shares[k] = kd_tree.shortlists(self._tree, self._norm, *trial)[1]
+        offers = 0 if isinstance(k, Within) else _OFFERS * k
+        return self._tree_shares[k] < _TREE_SHARE + offers / self._X.size
+
+    def _shortlists(
+        self,
+        route: Route,
+        X: Patterns,
+        exact: DistanceOperator,
+        rows: np.ndarray,
+        k: Wanted,
+        room: int,
+    ) -> Shortlists:
+        """The candidates of some `rows` of the queries X, whose operator is `exact`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if route == Route.TILES:
+                assert self._float32 is not None
+                return self._float32.against(take(X, rows)).shortlists(
+                    np.arange(len(rows)), k, room
+                )
+            queries = dense(exact.queries[rows])
+            if route == Route.TREE:
+                return kd_tree.shortlists(self._tree, self._norm, queries, k, room)[0]
+            if route == Route.INTEGERS:
+                assert self._integers is not None
+                return self._integers.shortlists(queries, k, room)
+            (short, whole), (projected, stored) = self._projection.of(queries), self._projected
+            assert projected is not None
+            bounds = projected.against(np.nan_to_num(short))
+            return bounds.shortlists(np.arange(len(rows)), k, room, (whole, stored))
+
+    def _tries(self, route: Route, k: Wanted) -> list[tuple[Route, int]]:
+        """The route and the room of each try. A query that runs out of room goes on to the next."""
+        rooms = rooms_for(k)
+        if route == Route.TREE:  # It pays even if a radius holds many rows.
+            rooms += [self.count // 8 + 8] if isinstance(k, Within) else []
+            return [(route, room) for room in rooms]
+        second = Route.TILES if route == Route.INTEGERS else route
+        return [] if route == Route.BLOCKS else [(route, rooms[1]), (second, rooms[2])]
+
+    def block(self, X: Patterns) -> np.ndarray:
+        return self._exact.against(X).block()
+
+    def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
+        k = self._in_values(k)
+        route = self.route(len(queries), k)
+
+        def search(part: slice) -> None:
+            exact = self._exact.against(batch := take(X, queries[part]))
+            marks = route == Route.INTEGERS and self._can_mark(k)
+            for pairs in (
+                self._marked(exact, k) if marks else self._candidates(route, batch, exact, k)
+            ):
+                distances = self._measured(exact, k, *pairs)
+                consume(settled(queries[part], pairs[0], pairs[1], distances, k))
+
+        cost = self._exact.cost * _COSTS[route]
+        most = min(
+            costs.CALL / self.count / (cost + 1), BLOCK_VALUES / (usual_count(k) + self._exact.cost)
+        )
+        if route != Route.BLOCKS or len(queries) > most:
+            in_batches(search, len(queries), most)
+        else:
+            search(slice(None))
+
+    def _measured(
+        self,
+        exact: DistanceOperator,
+        k: Wanted,
+        rows: np.ndarray,
+        cols: np.ndarray,
+        order: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Within a radius, the order of a sum matters only to the rows at its edge."""
+        if not (isinstance(k, Within) and self._is_wide) or k.narrows:
+            return exact.between(rows, cols)
+        values = exact.between_in_lanes(rows, cols, order)
+        stretch = float64_stretch(self._X.shape[1])
+        edge = np.flatnonzero((values * stretch >= k.limit) & (values <= k.limit * stretch))
+        values[edge] = exact.between(rows[edge], cols[edge])
+        return values
+
+    def _can_mark(self, k: Wanted) -> bool:
+        """A limit that never moves needs no shortlists."""
+        return isinstance(k, Within) and bool(self._integers and self._integers.resolves(k.limit))
+
+    def _marked(self, exact: DistanceOperator, k: Wanted) -> Iterator[tuple]:
+        assert self._integers is not None and isinstance(k, Within)
+        far: list[np.ndarray] = []
+        yield from self._integers.inside(dense(exact.queries), k.limit, far)
+        yield from self._from_blocks(exact, np.concatenate(far), k)
+
+    def _candidates(
+        self, route: Route, X: Patterns, exact: DistanceOperator, k: Wanted
+    ) -> Iterator[tuple]:
+        """Batches of (query, column). Queries with too many near ties end up in float64 blocks."""
+        crowded: list[np.ndarray] = []
+        tiers: list[tuple[Screen, int]] = [
+            (functools.partial(self._shortlists, own, X, exact), room)
+            for own, room in self._tries(route, k)
+        ]
+        for rows, cols, _ in screened(exact.shape[0], k, tiers, crowded):
+            yield rows, cols
+        yield from self._from_blocks(exact, np.concatenate(crowded), k)
+
+    def _from_blocks(self, exact: DistanceOperator, left: np.ndarray, k: Wanted) -> Iterator[tuple]:
+        stretch = float64_stretch(self._X.shape[1])
+        for part in batches(len(left), BLOCK_VALUES // (4 * self.count)):
+            lone = exact.shape[0] == 1 and self._is_wide
+            rows, cols = within(exact.from_one() if lone else exact.block(left[part]), k, stretch)
+            yield left[part][rows], np.ascontiguousarray(cols)

@@ -1,0 +1,1 @@
+"""Sums of windows over the rows: local fits and densities."""
