@@ -23,8 +23,8 @@ import mercer as m
 from mercer import kernels as k
 from mercer._records.record import VERSION
 from mercer._solvers.linear import patches
-from mercer._tables.choices import Choices
 from mercer._tables.fit import Fitting
+from mercer._tables.options import Options
 
 GOLDEN = Path(__file__).parent / "files" / "golden"
 ROWS = np.arange(24)
@@ -102,7 +102,7 @@ def patched(y):
     """A blend of four patches, as it would be on over 7,000 rows."""
 
     def make():
-        with mock.patch.multiple(patches, MOST_EXACT=40, _PATCH=30, _LANDMARKS=12, _GUIDES=6):
+        with mock.patch.multiple(patches, MOST_EXACT=40, _PATCH=30, _LANDMARKS=12):
             return blend(y, "town")[0]()
 
     return make, ASKED
@@ -241,14 +241,14 @@ CATALOGUE = {
     "TableModel-groups": blend(SALES, "shop", "town", group="shop"),
     "TableModel-groups-classes": blend(GRADES, "shop", group="shop", metric="balanced_accuracy"),
     "TableModel-sparse-blend": (
-        lambda: Fitting(FROM_ONE, pd.Series(Y, name="label"), Choices()).run().model,
+        lambda: Fitting(FROM_ONE, pd.Series(Y, name="label"), Options()).run().model,
         FROM_ONE,
     ),
     "NadarayaWatson-counts": fitted(m.NadarayaWatson(0.4), X, Y, sample_weight=COUNTS),
     "NadarayaWatson-small": fitted(m.NadarayaWatson(0.4), X, Y, sample_weight=SMALL),
     "KNeighborsRegressor-small": fitted(m.KNeighborsRegressor(2), X, Y, sample_weight=SMALL),
     "TableModel-sparse": (
-        lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Choices("svm")).run().model,
+        lambda: Fitting(CSR, pd.Series(ROWS % 2, name="label"), Options(model="svm")).run().model,
         CSR,
     ),
 }

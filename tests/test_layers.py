@@ -54,6 +54,13 @@ def test_imports_point_down(layer):
             assert borrowed not in (["svm"], ["neighbors"], ["kernel_ridge"], ["decomposition"])
 
 
+def test_only_the_back_end_knows_of_the_cpu():
+    may = {"_operators/cpu", "_operators/backend.py", "_operators/source.py", "_spatial/cpu"}
+    for path in FILES:
+        if any(parts[:3] == ["mercer", "_operators", "cpu"] for parts in imports(path)):
+            assert "/".join(path.relative_to(ROOT).parts[:2]) in may, path
+
+
 def test_every_file_is_in_a_layer():
     assert {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in FILES} == set(DEPTH)
 

@@ -322,7 +322,7 @@ def test_tables(model, target):
 
 @pytest.mark.slow
 def test_a_large_table_is_cut_into_the_same_patches(monkeypatch):
-    for name, value in {"MOST_EXACT": 100, "_PATCH": 60, "_LANDMARKS": 30, "_GUIDES": 8}.items():
+    for name, value in {"MOST_EXACT": 100, "_PATCH": 60, "_LANDMARKS": 30}.items():
         monkeypatch.setattr(patches, name, value)
     X, labels, y = untidy(0, "discrete", 400, classes=3)  # Copies of a row lie on the cuts.
     frame = pd.DataFrame(X, columns=[*"abc"])

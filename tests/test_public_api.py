@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from sklearn.base import TransformerMixin
 from support import run_python
 
 import mercer
@@ -41,7 +42,7 @@ def members(name, kind):
                 inherited
                 or key.startswith(("_", "set_"))
                 or key in getattr(kind, "__match_args__", ())
-                or (key == "explain" and hasattr(kind, "transform"))  # It is not available there.
+                or (key == "explain" and issubclass(kind, TransformerMixin))  # They have no scores.
             ):
                 continue
             if callable(method := getattr(member, "fn", member)):

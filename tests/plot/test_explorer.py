@@ -41,7 +41,7 @@ class User:
         self.drag(((box.x0 + box.x1) / 2, (box.y0 + box.y1) / 2))
 
     def choose(self, *labels):
-        texts = [text for choice in self.controls.choices.values() for text in choice.labels]
+        texts = [text for choice in self.controls.options.values() for text in choice.labels]
         for label in labels:
             self.press(next(text for text in texts if text.get_text() == label))
 
@@ -63,7 +63,7 @@ class User:
 
     @property
     def live(self):
-        widgets = self.controls.sliders | self.controls.choices
+        widgets = self.controls.sliders | self.controls.options
         return {name for name, widget in widgets.items() if widget.active} - {"task", "method"}
 
 
@@ -190,7 +190,7 @@ def test_a_table_keeps_its_names_units_and_rare_classes():
     labels = np.where(np.arange(len(y)) < 5, "rare", np.array(["Adélie", "_b"])[y])
     with pytest.warns(UserWarning, match="A sample of 1,00"):
         user = User(frame, labels)
-    assert [t.get_text() for t in user.controls.choices["class"].labels] == ["Adélie", "_b", "rare"]
+    assert [t.get_text() for t in user.controls.options["class"].labels] == ["Adélie", "_b", "rare"]
     assert np.count_nonzero(user.explorer.points.codes == 2) == 5
     assert user.ax.get_xlabel() == r"bill \$mm\$" and 3000 < np.mean(user.ax.get_ylim()) < 5000
     steps = np.diff(user.ax.transData.transform([frame.mean(), frame.mean() + frame.std()]), axis=0)

@@ -12,16 +12,16 @@ X, QUERIES = RANDOM.standard_t(4, (400, 3)), RANDOM.standard_t(4, (50, 3))
 Y, WEIGHTS = np.sin(X[:, :2]) + RANDOM.normal(0, 0.1, (400, 2)), RANDOM.uniform(0.2, 3, 400)
 
 
-def owners(found, K):
-    owner = np.empty(K.shape[0], int)
-    for patch, rows in enumerate(found.places(K)):
+def owners(members):
+    owner = np.empty(sum(map(len, members)), int)
+    for patch, rows in enumerate(members):
         owner[rows] = patch
     return owner
 
 
 @pytest.fixture(params=[(400, 1e9), (0, 1e9), (0, 0)], ids=["exact", "kept", "recomputed"])
 def small_patches(request, monkeypatch):
-    sizes = {"_PATCH": 60, "_LANDMARKS": 30, "_GUIDES": 10}
+    sizes = {"_PATCH": 60, "_LANDMARKS": 30}
     for name, value in (
         sizes | dict(zip(("MOST_EXACT", "_KEPT"), request.param, strict=True))
     ).items():
@@ -31,25 +31,25 @@ def small_patches(request, monkeypatch):
 
 def test_predictions_and_leave_one_out_are_those_of_the_dense_model(small_patches):
     K = KERNEL._operator(X)
-    found, left_out, certificate = patches.solve(K, Y, WEIGHTS, ALPHA)
-    assert len(found.shared) == small_patches and certificate.converged
-    np.testing.assert_array_equal(owners(found, K), found.owner)
-    Z = X[found.landmarks]
+    found, members, left_out, certificate = patches.solve(K, Y, WEIGHTS, ALPHA)
+    assert found.cells.count == small_patches and certificate.converged
+    np.testing.assert_array_equal(owners(found.cells.members(K)), own := owners(members))
+    Z = X[found.piece(0)[0][: -len(members[0])]]  # The landmarks.
 
     def covariance(A, owner):
         through = KERNEL(A, Z) @ np.linalg.solve(KERNEL(Z), KERNEL(Z, X)) if len(Z) else 0.0
-        return np.where(owner[:, None] == found.owner, KERNEL(A, X), through)
+        return np.where(owner[:, None] == own, KERNEL(A, X), through)
 
-    G = covariance(X, found.owner)
+    G = covariance(X, own)
     A, asked = G + np.diag(ALPHA / WEIGHTS), K.against(QUERIES)
-    expected = covariance(QUERIES, owners(found, asked)) @ np.linalg.solve(A, Y)
+    expected = covariance(QUERIES, owners(found.cells.members(asked))) @ np.linalg.solve(A, Y)
     np.testing.assert_allclose(found.values(asked), expected, atol=1e-9)
     for row in range(0, 400, 57):
         rest = np.arange(400) != row
         refit = G[row, rest] @ np.linalg.solve(A[np.ix_(rest, rest)], Y[rest])
         np.testing.assert_allclose(left_out[row], refit, atol=1e-9)
     units = np.arange(400) % 7
-    out = (units == 3) & (found.owner == found.owner[3])
+    out = (units == 3) & (own == own[3])
     refit = G[np.ix_(out, ~out)] @ np.linalg.solve(A[np.ix_(~out, ~out)], Y[~out])
     together = patches.solve(K, Y, WEIGHTS, ALPHA, units).left_out
     np.testing.assert_allclose(together[out], refit, atol=1e-9)
@@ -58,6 +58,6 @@ def test_predictions_and_leave_one_out_are_those_of_the_dense_model(small_patche
 def test_a_few_distinct_rows_are_fitted_by_their_means(small_patches):
     bits = (X[:, :2] > 0) * 1.0
     K = KERNEL._operator(bits)
-    found = patches.solve(K, Y, np.ones(400), 1e-3).patches
+    found = patches.solve(K, Y, np.ones(400), 1e-3).function
     means = [Y[(bits == row).all(axis=1)].mean(axis=0) for row in bits[:20]]
     np.testing.assert_allclose(found.values(K.against(bits[:20])), means, atol=1e-3)

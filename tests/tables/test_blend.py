@@ -59,8 +59,8 @@ def test_a_rare_class_gets_its_true_probabilities():
     assert rmse(chances[:, 1], truth[1000:]) < 0.4 * truth.std()
     odds = np.log(chances[:5, 1] / chances[:5, 0])
     np.testing.assert_allclose(model.explain(new[:5]).score, odds)
-    even = fitted(X.assign(y=truth > random.random(3000)), 500, metric="balanced_accuracy")[0]
-    assert even.summary_["score"]["value"] > 0.65  # The best possible is 0.76.
+    even = fitted(X.assign(y=truth > random.random(3000)), 1000, metric="balanced_accuracy")[0]
+    assert even.summary_["score"]["value"] > 0.7  # The best possible is 0.76.
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
@@ -78,10 +78,12 @@ def test_a_shuffled_target_teaches_nothing(task):
 def test_intervals_follow_the_noise():
     random, X = numbers(4600, 3)
     noise = np.exp(0.8 * X.x1)
-    model, new = fitted(X.assign(y=3 * X.x0 + noise * random.normal(size=4600)), 800)
+    frame = X.assign(y=3 * X.x0 + noise * random.normal(size=4600))
+    model, new = fitted(frame[:2300], 800)[0], frame[2300:]  # The rows between set the width.
     low, high = model.predict_interval(new, 0.9)
-    covered = new.y.between(low, high).groupby(pd.qcut(noise[800:], 5), observed=True).mean()
-    assert covered.between(0.82, 0.97).all() and covered.mean() == pytest.approx(0.9, abs=0.005)
+    covered = new.y.between(low, high).groupby(pd.qcut(noise[2300:], 5), observed=True).mean()
+    # The two samples' standard errors come to 0.01.
+    assert covered.between(0.82, 0.97).all() and covered.mean() == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_timestamp_gives_its_hour_and_weekday():
@@ -164,14 +166,14 @@ def test_a_constant_target_is_predicted():
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"kernel": "rbf"}, "--kernel"),
-        ({"params": {"C": 2}}, "--param"),
-        ({"scale": False}, "--no-scale"),
-        ({"exact": True}, "--exact"),
+        ({"kernel": "rbf"}, "`kernel`"),
+        ({"params": {"C": 2}}, "`params`"),
+        ({"scale": False}, "`scale=False`"),
+        ({"exact": True}, "`exact=True`"),
     ],
 )
 def test_a_single_machines_option_needs_its_model_named(options, reason):
-    with pytest.raises(ValueError, match=f"{reason} is for a single machine.*--model svm"):
+    with pytest.raises(ValueError, match=f"{reason} is for a single machine.*model='svm'"):
         fit_table(shop(), "sold", **options)
     assert fit_table(shop(), "sold", model="svm", tune_rows=0, **options).summary_["model"] == "SVC"
 
@@ -207,3 +209,19 @@ def test_classes_are_in_scikit_learns_order():
     assert (model.classes_[model.predict_proba(X).argmax(axis=1)] == y).all()
     with pytest.raises(ValueError, match="some mean missing"):
         model.fit(X, np.where(np.arange(90) < 5, "?", y))
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "shop", "weight": "w"}], ids=["plain", "groups"])
+def test_no_answer_depends_on_the_order_of_the_rows(options):
+    random, X = numbers(90, 2)
+    shops = np.where(np.arange(90) % 9, random.integers(12, size=90).astype(str) + "s", None)
+    frame = X.round(1).assign(shop=shops, w=random.integers(1, 4, 90), y=(X.x0**2).round())
+    frame = pd.concat([frame, frame[:10]], ignore_index=True)
+    options |= {"task": "regression", "tune_rows": 60}
+    first, second = (
+        fit_table(F, "y", **options) for F in (frame, frame.sample(frac=1, random_state=1))
+    )
+    np.testing.assert_array_equal(
+        *(model.predict_interval(frame, 0.8) for model in (first, second))
+    )
+    assert first.summary_["scores"] == second.summary_["scores"]

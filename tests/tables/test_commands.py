@@ -171,7 +171,7 @@ def test_missing_and_broken_files():
 
 def test_predictions_stream_in_order_and_fail_whole(monkeypatch):
     expected = result("clean.csv")
-    monkeypatch.setattr("mercer._tables.reader._BATCH_CELLS", 28)
+    monkeypatch.setattr("mercer._tables.read.reader._BATCH_CELLS", 28)
     said = command("predict", "m", "clean.csv", "--proba", "-o", "out.csv").out
     found = pd.read_csv("out.csv")
     pd.testing.assert_frame_equal(found, pd.read_csv(io.StringIO(expected)))
@@ -220,7 +220,7 @@ def test_flags_override_decisions():
 def test_a_large_table_is_sent_to_centres(monkeypatch):
     monkeypatch.setitem(mercer._tables.machines._MOST_EXACT, "svm", 50)
     fit = "fit", "clean.csv", "--target", "weight", "--tune-rows", 0
-    monkeypatch.setitem(mercer._tables.machines._MOST_EXACT, "auto", 50)
+    monkeypatch.setattr("mercer._tables.learners._MOST_BLENDED", 50)
     assert "--centers" in command(*fit, "--model", "svm", fails=True).err
     assert "--centers" in command(*fit, fails=True).err
     assert (

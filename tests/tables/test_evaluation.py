@@ -11,8 +11,8 @@ from support import command, shop
 
 import mercer
 from mercer import fit_table
-from mercer._tables import metrics
-from mercer._tables.metrics import Guesses, HeldOut
+from mercer._tables.evaluate import metrics
+from mercer._tables.evaluate.metrics import Guesses, HeldOut
 
 QUICK = {"model": "knn", "tune_rows": 0}
 

@@ -12,9 +12,10 @@ import pytest
 from support import command, run_python, shop
 
 import mercer
-from mercer._tables import cells, kinds, reader
-from mercer._tables.choices import Choices
-from mercer._tables.layout import Layout
+from mercer._tables.encode import kinds
+from mercer._tables.options import Options
+from mercer._tables.read import quantities, reader
+from mercer._tables.read.layout import Layout
 from mercer.kernels import Gaussian, Spectrum
 
 FRAME = shop()
@@ -28,11 +29,11 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(texts, **choices):
+def read(texts, **options):
     frame = pd.DataFrame({"x": texts, "other": np.arange(len(texts)) % 2})
-    column = kinds.decide(frame, Choices(**choices))[0]
+    column = kinds.decide(frame, Options(**options))[0]
     is_number = column.kind in ("numeric", "date", "time")
-    return cells.strict_numbers(frame.x, (), column.notation) if is_number else column.kind
+    return quantities.strict_numbers(frame.x, (), column.notation) if is_number else column.kind
 
 
 def from_file(name, *expected, **layout):
@@ -130,7 +131,7 @@ def test_a_sampled_index_and_an_identifier_with_a_gap_are_dropped():
     frame = shop(600).sort_values("sold", ignore_index=True).sample(100, random_state=0)
     frame.assign(id=[None, *frame.index[1:]]).to_csv("t.csv")
     for table in from_file("t.csv"), pd.read_csv("t.csv"):
-        found = [column.kind for column in kinds.decide(table, Choices())]
+        found = [column.kind for column in kinds.decide(table, Options())]
         assert found[0] == found[-1] == "dropped"
 
 

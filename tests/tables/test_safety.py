@@ -208,7 +208,7 @@ def test_prediction_i_belongs_to_row_i(name, monkeypatch, seed, columns):
     frame = frame.mask(random.random(frame.shape) < 0.2)
     frame.iloc[[0, *random.integers(1, 38, 3)]], frame.iloc[-1] = np.nan, 0.5
     WRITERS[name](frame, name)
-    monkeypatch.setattr("mercer._tables.reader._BATCH_CELLS", 10)
+    monkeypatch.setattr("mercer._tables.read.reader._BATCH_CELLS", 10)
     np.testing.assert_allclose(predictions("m", name), model.predict(frame))
 
 

@@ -57,5 +57,5 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(error, KeyError | IndexError):  # Ours, not an unknown encoding.
             raise
         cause = str(error) or "There is not enough memory."
-    terminal.note(f"error: {cause}")
+    terminal.note(f"error: {terminal.with_flags(cause)}")
     sys.exit(1)

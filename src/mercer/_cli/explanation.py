@@ -1,17 +1,27 @@
 """One prediction in words: the columns that made it, and the training rows behind it."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mercer._cli import terminal
 from mercer._tables import figures
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mercer._data.patterns import Patterns
+    from mercer._tables.model import Table, TableModel
 
 _COLUMNS = 8
 # Terms that add up to this many times the score and its spread cancel too much to mean anything.
 _CANCELLING = 20
 
 
-def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = _COLUMNS) -> None:
+def show_explanation(
+    model: TableModel, query: Patterns, row: int, top: int, columns: int = _COLUMNS
+) -> None:
     from mercer._records.storable import record_of
 
     fit = record_of(model)
@@ -45,9 +55,11 @@ def show_explanation(model: Any, query: Any, row: int, top: int, columns: int = 
     terminal.table(["Largest terms", *header], lines)
 
 
-def _show_columns(shares: Any, fit: Any, query: Any, predicted: Any, most: int) -> list[str]:
+def _show_columns(
+    shares: pd.Series, fit: Table, query: Patterns, predicted: object, most: int
+) -> list[str]:
     """Print the largest contributions, and return their columns' names."""
-    from mercer._tables import cells
+    from mercer._tables.read import cells
 
     written, own = fit.coder.shown(query).iloc[0], shares.iloc[:-1]
     own = own[own != 0].sort_values(key=abs, ascending=False, kind="stable")
@@ -66,8 +78,7 @@ def _show_columns(shares: Any, fit: Any, query: Any, predicted: Any, most: int) 
     return list(own.index[:most])
 
 
-def _meaning(model: Any) -> str:
-    from mercer._estimators.blend.record import Blended
+def _meaning(model: Table) -> str:
     from mercer._estimators.svm.votes import Votes
     from mercer._records.storable import record_of
 
@@ -75,7 +86,7 @@ def _meaning(model: Any) -> str:
     if labels is None:
         what = "prediction" if model.target.log_shift is None else "prediction's logarithm"
         return f"The score is the {what}: a sum over training rows, and an intercept."
-    if isinstance(fit, Blended):
+    if getattr(model.estimator, "explains_log_odds", False):
         over = f"{labels[1]} over {labels[0]}" if len(labels) == 2 else "the class over its rival"
         return f"The score is the log odds of {over}."
     if len(labels) > 2:

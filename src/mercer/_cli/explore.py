@@ -1,13 +1,20 @@
 """mercer explore."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from mercer._cli import inputs, terminal
 from mercer._runtime.outputs import PICTURE
-from mercer._tables.layout import Layout
+from mercer._tables.read.layout import Layout
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mercer._tables.options import Options
 
 
 def explore(
@@ -35,11 +42,11 @@ def explore(
     from matplotlib import pyplot
 
     from mercer import plot
-    from mercer._tables.choices import Choices
+    from mercer._tables.options import Options
 
     layout = Layout(encoding=encoding, delimiter=delimiter, decimal=decimal, thousands=thousands)
-    choices = Choices(task=task, missing=tuple(missing or ()))
-    given = () if data is None else _points(*_table(data, layout, target), [x, y], choices)
+    options = Options(task=task, missing=tuple(missing or ()))
+    given = () if data is None else _points(*_table(data, layout, target), [x, y], options)
     figure: Any = plot.explore(*given).figure
     try:
         if save:
@@ -56,7 +63,7 @@ def explore(
         pyplot.close(figure)
 
 
-def _table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any]:
+def _table(path: Path, layout: Layout, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
     from mercer._tables.fit import separate
 
     table, labels, *_ = inputs.all_rows(path, layout, target)
@@ -65,22 +72,24 @@ def _table(path: Path, layout: Layout, target: str | None) -> tuple[Any, Any]:
     return separate(table, target or table.columns[-1])
 
 
-def _points(table: Any, labels: Any, axes: list[str | None], choices: Any) -> tuple[Any, Any]:
+def _points(
+    table: pd.DataFrame, labels: pd.Series, axes: list[str | None], options: Options
+) -> tuple[pd.DataFrame, pd.Series]:
     """The rows that lack nothing, read as `mercer fit` reads them."""
     import numpy as np
     import pandas as pd
 
-    from mercer._tables.target import decide
+    from mercer._tables.encode.target import decide
 
-    target = decide(labels, choices)
-    if target.labels is None and choices.task == "auto":
+    target = decide(labels, options)
+    if target.labels is None and options.task == "auto":
         raise ValueError(
             f"The target {target.name!r} holds quantities. Name a column of classes with --target, "
             "or fit a curve with --task regression."
         )
     if target.labels is None and axes.pop():
         raise ValueError("A curve's height is its --target, so it takes no --y.")
-    X, y = _columns(table, axes, choices), target.read(labels)
+    X, y = _columns(table, axes, options), target.read(labels)
     if not (whole := ~np.isnan(y) & X.notna().all(axis=1).to_numpy()).any():
         raise ValueError("No row has a value in each of these columns.")
     if not whole.all():
@@ -89,23 +98,26 @@ def _points(table: Any, labels: Any, axes: list[str | None], choices: Any) -> tu
     return X[whole], pd.Series(y, name=target.name)
 
 
-def _columns(table: Any, axes: list[str | None], choices: Any) -> Any:
+def _columns(table: pd.DataFrame, axes: list[str | None], options: Options) -> pd.DataFrame:
     """The columns that are named, and for each None the next numeric one."""
     import pandas as pd
 
-    from mercer._tables import cells, kinds
+    from mercer._tables.encode import kinds
+    from mercer._tables.read import cells, quantities
 
     named = [cells.column_of(table, name).name for name in axes if name]
-    spare = (kinds.guess(table[name], choices) for name in table if name not in named)
+    spare = (kinds.guess(table[name], options) for name in table if name not in named)
     numeric, found = (column for column in spare if column.kind == "numeric"), {}
     for name in axes:
-        column = kinds.guess(cells.column_of(table, name), choices) if name else next(numeric, None)
+        column = kinds.guess(cells.column_of(table, name), options) if name else next(numeric, None)
         if column is None:
             raise ValueError("There are too few numeric columns. Name them with --x and --y.")
         if column.kind not in ("numeric", "dropped"):
             raise ValueError(f"An axis needs numbers, but column {column.name!r} is {column.kind}.")
-        title = column.name + f" ({column.unit})" * bool(column.unit)
-        found[title] = cells.strict_numbers(table[column.name], choices.missing, column.notation)
+        title = f"{column.name} ({column.unit})" if column.unit else column.name
+        found[title] = quantities.strict_numbers(
+            table[column.name], options.missing, column.notation
+        )
     if len(found) < len(axes):
         raise ValueError("--x and --y name the same column.")
     return pd.DataFrame(found)

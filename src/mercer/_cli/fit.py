@@ -1,12 +1,14 @@
 """mercer fit, and mercer demo."""
 
+from __future__ import annotations
+
 import ast
 import contextlib
 import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -14,10 +16,16 @@ from mercer._cli import inputs, terminal
 from mercer._runtime.outputs import MODEL, REPORT
 from mercer._tables import figures
 from mercer._tables.figures import number
-from mercer._tables.layout import Layout, Source
+from mercer._tables.read.layout import Layout, Source
+
+if TYPE_CHECKING:
+    from typer.models import OptionInfo
+
+    from mercer._records.record import Fields
+    from mercer._tables.fit import Fitting, Outcome
 
 
-def _column(help: str) -> Any:
+def _column(help: str) -> OptionInfo:
     return Option(metavar="COLUMN", help=help)
 
 
@@ -75,8 +83,8 @@ def fit(
 ) -> None:
     """Tune and fit a model to a table, and score it on held-out rows."""
     saved, page = inputs.outputs([data, test], (output, MODEL), (report, REPORT))
-    from mercer._tables.choices import Choices
     from mercer._tables.fit import Fitting
+    from mercer._tables.options import Options
 
     if report:
         from mercer.plot import _report  # Now, so that a missing extra costs no fit.
@@ -84,10 +92,14 @@ def fit(
         format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
     )
     table, labels, numbers, source = inputs.whole_table(data, layout, target)
-    choices = Choices(
+    options = Options(
         model=model,
         task=task,
-        kinds=inputs.kinds(table, numeric, categorical, text, sequence, drop),
+        drop=inputs.columns(table, drop),
+        numeric=inputs.columns(table, numeric),
+        categorical=inputs.columns(table, categorical),
+        text=inputs.columns(table, text),
+        sequence=inputs.columns(table, sequence),
         missing=tuple(missing or ()),
         impute=impute,
         max_categories=max_categories,
@@ -99,8 +111,8 @@ def fit(
         centers=centers,
         exact=exact,
         on_cluster=None if scheduler is None else _fit_on_cluster,
-        seed=seed,
-        date_format=date_format or "",
+        random_state=seed,
+        date_format=date_format,
         metric=metric,
         group=group,
         time=time,
@@ -109,11 +121,13 @@ def fit(
         source=source,
     )
     tested = _test_table(test, layout, source, target) if test else None
-    fitting = Fitting(table, labels, choices, tested and tested[:2], numbers)
+    fitting = Fitting(table, labels, options, tested and tested[:2], numbers)
     if tested:
         fitting.test_numbers = tested.numbers
     with _cluster(scheduler):
         outcome = _run(fitting, quiet=as_json)
+    summary = outcome.model.summary_
+    summary["warnings"] = [*map(terminal.with_flags, summary["warnings"])]
     if saved:
         from mercer._store.archive import write
 
@@ -121,7 +135,6 @@ def fit(
     if page:
         with page.open() as file:
             file.write(_report.page(fitting, outcome, data.name))
-    summary = outcome.model.summary_
     if as_json:
         for line in json.dumps(_without_infinities(summary), indent=2, allow_nan=False).split("\n"):
             terminal.say(line)
@@ -149,13 +162,13 @@ def demo() -> None:
     from sklearn.datasets import load_breast_cancer
 
     from mercer._cli.explanation import show_explanation
-    from mercer._tables.choices import Choices
     from mercer._tables.fit import Fitting
+    from mercer._tables.options import Options
 
     data = load_breast_cancer(as_frame=True)
     terminal.say("Wisconsin breast cancer data (Wolberg, Street and Mangasarian), 569 rows.")
     labels = data.target.map(dict(enumerate(data.target_names))).rename("diagnosis")
-    model = _run(Fitting(data.data, labels, Choices("svm")), quiet=False).model
+    model = _run(Fitting(data.data, labels, Options(model="svm")), quiet=False).model
     _results(model.summary_)
     terminal.say()
     show_explanation(model, data.data[:1], 0, 3, columns=3)
@@ -163,7 +176,7 @@ def demo() -> None:
     terminal.say("Next, your own table: mercer fit DATA.csv --target COLUMN -o model.mercer")
 
 
-def _parameter(text: str) -> tuple[str, Any]:
+def _parameter(text: str) -> tuple[str, object]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise ValueError(f"--param takes NAME=VALUE, got {text!r}.")
@@ -195,17 +208,19 @@ def _fit_on_cluster(estimator: object, X: object, y: object, weights: object) ->
     return fit(estimator, da.from_array(X, (1 << 16, -1)), *columns)
 
 
-def _run(fitting: Any, *, quiet: bool) -> Any:
-    from mercer._tables.choices import grouped
+def _run(fitting: Fitting, *, quiet: bool) -> Outcome:
+    from mercer._tables.options import grouped
 
     if not quiet:
-        terminal.table(["", "Decision", "To change it"], grouped(fitting.decisions()))
+        terminal.table(
+            ["", "Decision", "To change it"], (said[:3] for said in grouped(fitting.decisions()))
+        )
     with terminal.progress() as show:
         return fitting.run(show)
 
 
-def _results(summary: dict[str, Any]) -> None:
-    from mercer._tables.metrics import METRICS
+def _results(summary: Fields) -> None:
+    from mercer._tables.evaluate.metrics import METRICS
 
     score = summary["score"]
     metric = METRICS[score["metric"]].title
@@ -237,7 +252,7 @@ def _results(summary: dict[str, Any]) -> None:
         )
 
 
-def _without_infinities(value: Any) -> Any:
+def _without_infinities(value: object) -> object:
     if isinstance(value, dict):
         return {key: _without_infinities(item) for key, item in value.items()}
     if isinstance(value, list):

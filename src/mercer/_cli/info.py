@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument
 
@@ -27,11 +27,11 @@ def info(
         terminal.say(f"{title + ':':<15}{' '.join(str(text).split())}")
 
 
-def _described(model: Any) -> Iterator[tuple[str, Any]]:
+def _described(model: object) -> Iterator[tuple[str, object]]:
     from mercer._records.storable import record_of
-    from mercer._tables.cells import listed
-    from mercer._tables.coders import ColumnCoder
+    from mercer._tables.encode.coders import ColumnCoder
     from mercer._tables.model import TableModel
+    from mercer._tables.read.cells import listed
 
     model = getattr(model, "model_", model)
     if isinstance(model, TableModel):
@@ -59,7 +59,7 @@ def _described(model: Any) -> Iterator[tuple[str, Any]]:
         yield "Certificate", figures.certificate(dataclasses.asdict(certificate), objectives=False)
 
 
-def _disclosure(model: Any) -> str:
+def _disclosure(model: object) -> str:
     from mercer._estimators.spectral.fourier import RandomFourierFeatures
     from mercer.kernels import Kernel
 

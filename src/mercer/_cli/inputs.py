@@ -1,16 +1,30 @@
 """The options that say how a file is laid out, and the files that commands read."""
 
+from __future__ import annotations
+
 import csv
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal, NamedTuple
+from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Option
 
 from mercer._runtime.outputs import Kind, Output
-from mercer._tables.layout import Layout, Source
+from mercer._tables.read.layout import Layout, Source
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from mercer._data.patterns import Patterns
+
+    #: Some rows, and their labels if the file is in LIBSVM's format.
+    Batch = tuple[Patterns, pd.Series | None]
+    from _csv import Writer
+
+    from typer.models import OptionInfo
 
 Data = Annotated[
     Path, Argument(help="CSV or TSV (may be compressed), Parquet, xlsx, ARFF or LIBSVM.")
@@ -34,7 +48,7 @@ DateFormat = Annotated[
 Missing = Annotated[list[str] | None, Option(help="A further cell that means missing.")]
 
 
-def _columns(help: str) -> Any:
+def _columns(help: str) -> OptionInfo:
     return Option(metavar="COLUMN", help=f"{help} Repeat it, or list names with commas.")
 
 
@@ -44,15 +58,14 @@ Categorical = Annotated[list[str] | None, _columns("Read a column as categories.
 Text = Annotated[list[str] | None, _columns("Compare a column as text.")]
 Sequence = Annotated[list[str] | None, _columns("Compare a column as DNA or protein.")]
 
-_KINDS = "numeric", "categorical", "text", "sequence", "dropped"
 _TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
-def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[tuple[Any, Any]]:
+def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[Batch]:
     """Batches of rows, each with its labels if the file is in LIBSVM's format, or else None."""
     import pandas as pd
 
-    from mercer._tables import reader
+    from mercer._tables.read import reader
 
     if reader.format_of(path, layout) != "libsvm":
         yield from ((frame, None) for frame in reader.batches(path, layout, expected))
@@ -68,9 +81,9 @@ def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[tuple[A
 class Loaded(NamedTuple):
     """A whole file without its blank rows. `numbers` counts the others as they lie in the file."""
 
-    table: Any
-    labels: Any
-    numbers: Any
+    table: Patterns
+    labels: pd.Series | None
+    numbers: np.ndarray
     source: Source
 
 
@@ -80,7 +93,7 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
     import pandas as pd
     from scipy import sparse
 
-    from mercer._tables import cells
+    from mercer._tables.read import cells
     from mercer.libsvm._data import widened
 
     tables, labels = zip(*batches(path, layout, [target] if target else []), strict=True)
@@ -100,7 +113,7 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
     return Loaded(frame, None, numbers, Source(settled, tuple(map(str, frame.columns))))
 
 
-def _ends_in_a_total(frame: Any) -> bool:
+def _ends_in_a_total(frame: pd.DataFrame) -> bool:
     """Whether the last row's first cell with any text says "total", as no other row's does."""
     for at, cell in enumerate(frame.iloc[-1]):
         if str(cell):
@@ -110,7 +123,8 @@ def _ends_in_a_total(frame: Any) -> bool:
 
 def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:
     """As `all_rows`, with the features apart from the target."""
-    from mercer._tables import cells, fit
+    from mercer._tables import fit
+    from mercer._tables.read import cells
 
     loaded = all_rows(path, layout, target)
     if loaded.labels is not None:
@@ -123,26 +137,25 @@ def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:
     return loaded._replace(table=table, labels=labels)
 
 
-def kinds(table: Any, *options: list[str] | None) -> dict[str, str]:
-    """The kinds of the columns named by --numeric, --categorical, --text, --sequence and --drop."""
-    if not hasattr(table, "columns") and any(options):
+def columns(table: Patterns, given: list[str] | None) -> list[str]:
+    """The columns that a flag names, each apart or several with commas between them."""
+    if not given:
+        return []
+    if not hasattr(table, "columns"):
         raise ValueError("A file in LIBSVM's format has no named columns to drop or to type.")
-    return {
-        name: kind
-        for kind, given in zip(_KINDS, options, strict=True)
-        for option in given or ()
-        for name in ([option] if option in table.columns else option.split(","))
-    }
+    return [
+        name for text in given for name in ([text] if text in table.columns else text.split(","))
+    ]
 
 
-def _identity(path: Any) -> object:
+def _identity(path: Path) -> object:
     """One for all the names of a file. On macOS and Windows those may differ in case."""
     if not os.path.isfile(path):
         return os.path.normcase(os.path.realpath(path))
     return (found := os.stat(path)).st_dev, found.st_ino
 
 
-def outputs(inputs: list[Any], *wanted: tuple[Any, Kind]) -> list[Any]:
+def outputs(inputs: list, *wanted: tuple[Path | str | None, Kind]) -> list[Any]:
     """An `Output` for each path and kind, or None for no path. Faults show before any work."""
     sources = [Path(path) for path in inputs if path]
     taken = [_identity(path) for path in sources]
@@ -158,6 +171,6 @@ def outputs(inputs: list[Any], *wanted: tuple[Any, Kind]) -> list[Any]:
     return found
 
 
-def csv_writer(file: IO[str], output: Output | None) -> Any:
+def csv_writer(file: IO[str], output: Output | None) -> Writer:
     delimiter = "\t" if output and output.suffix == ".tsv" else ","
     return csv.writer(file, delimiter=delimiter, lineterminator="\n")

@@ -1,14 +1,22 @@
 """mercer outliers."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from mercer._cli import inputs, terminal
 from mercer._runtime.outputs import RANKING, Output
 from mercer._tables import figures
-from mercer._tables.layout import Layout
+from mercer._tables.read.layout import Layout
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mercer._data.patterns import Patterns
+    from mercer._tables.outliers import Oddity, Screening
 
 
 def outliers(
@@ -38,25 +46,31 @@ def outliers(
     """Rank a table's rows by how odd they are, and say what makes each so."""
     [ranking] = inputs.outputs([data], (output, RANKING))
     from mercer._estimators.local.outlier_factor import THRESHOLD
-    from mercer._tables.choices import Choices, grouped
+    from mercer._tables.options import Options, grouped
     from mercer._tables.outliers import Screening
 
     layout = Layout(
         format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
     )
     table, _, numbers, source = inputs.all_rows(data, layout)
-    choices = Choices(
-        kinds=inputs.kinds(table, numeric, categorical, text, sequence, drop),
+    options = Options(
+        drop=inputs.columns(table, drop),
+        numeric=inputs.columns(table, numeric),
+        categorical=inputs.columns(table, categorical),
+        text=inputs.columns(table, text),
+        sequence=inputs.columns(table, sequence),
         missing=tuple(missing or ()),
-        date_format=date_format or "",
+        date_format=date_format,
         source=source,
     )
     with terminal.progress() as show:
         show("Comparing the rows", 0.0)
-        screening = Screening(table, choices, neighbors)
+        screening = Screening(table, options, neighbors)
     if ranking:
         _write(ranking, screening, numbers)
-    terminal.table(["", "Read as", "To change it"], grouped(screening.decisions()))
+    terminal.table(
+        ["", "Read as", "To change it"], (said[:3] for said in grouped(screening.decisions()))
+    )
     terminal.say()
     terminal.say(
         f"A factor of 2 means twice as far from other rows as its {screening.k} nearest are."
@@ -75,7 +89,7 @@ def outliers(
 
 
 def _lines(
-    table: Any, numbers: Any, first_index: int, oddity: Any, identifier: str | None
+    table: Patterns, numbers: np.ndarray, first_index: int, oddity: Oddity, identifier: str | None
 ) -> list[tuple]:
     """A line for each odd column. Only the first has the row, its factor and its neighbours."""
 
@@ -97,8 +111,8 @@ def _lines(
     return lines or [(name, score, "", "", nearest, "")]
 
 
-def _write(output: Output, screening: Any, numbers: Any) -> None:
-    from mercer._tables.cells import written
+def _write(output: Output, screening: Screening, numbers: np.ndarray) -> None:
+    from mercer._tables.read.cells import written
 
     table = screening.table
     shown = written(table) if hasattr(table, "columns") else screening.coder.shown(table)

@@ -1,25 +1,34 @@
 """mercer predict, and mercer explain."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from mercer._cli import inputs, terminal
 from mercer._cli.explanation import show_explanation
 from mercer._runtime.outputs import PREDICTIONS
-from mercer._tables.layout import Layout, as_fitted
+from mercer._tables.read.layout import Layout, as_fitted
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mercer._data.patterns import Patterns
+    from mercer._tables.encode.target import Target
+    from mercer._tables.model import Table, TableModel
 
 
-def _load(path: Path, date_format: str | None) -> Any:
+def _load(path: Path, date_format: str | None) -> TableModel:
     from mercer._records.storable import record_of
     from mercer._store.archive import load
-    from mercer._tables.coders import ColumnCoder
+    from mercer._tables.encode.coders import ColumnCoder
     from mercer._tables.model import TableModel
 
     model = load(path)
@@ -34,21 +43,24 @@ def _load(path: Path, date_format: str | None) -> Any:
     return model
 
 
-def _batches(model: Any, path: Path, layout: Layout, no_header: bool) -> Iterator[tuple[Any, Any]]:
+def _batches(
+    model: TableModel, path: Path, layout: Layout, no_header: bool
+) -> Iterator[inputs.Batch]:
     """As `inputs.batches`, for a file that is read as that of the model's fit was."""
     from mercer._records.storable import record_of
-    from mercer._tables.coders import SparseCoder
+    from mercer._tables.encode.coders import SparseCoder
 
     coder = record_of(model).coder
     told = layout._replace(names=() if no_header else None)
     if (layout := as_fitted(told, model.summary_)).encoding != told.encoding:
         terminal.note(f"Text is read as it was for the fit: --encoding {layout.encoding}.")
     for table, labels in inputs.batches(path, layout, coder.used_names):
-        is_sparse = isinstance(coder, SparseCoder) and labels is not None
-        yield coder.of_file(table) if is_sparse else table, labels
+        if isinstance(coder, SparseCoder) and labels is not None:
+            table = coder.of_file(table)
+        yield table, labels
 
 
-def _unless_lost(model: Any, batches: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+def _unless_lost(model: Table, batches: Iterator[inputs.Batch]) -> Iterator[inputs.Batch]:
     """The same batches. A column that is blank in all of them is refused before the last one."""
     from mercer._tables.model import refuse_lost
 
@@ -90,7 +102,7 @@ def predict(
     """Write CSV with one prediction for each row, and score it if the target is there."""
     [written] = inputs.outputs([model, data], (output, PREDICTIONS))
     from mercer._records.storable import record_of
-    from mercer._tables.scoring import RunningScore
+    from mercer._tables.evaluate.scoring import RunningScore
 
     fit = record_of(fitted := _load(model, date_format))
     score = RunningScore(fit.target, fit.coder.owners()[0])
@@ -110,7 +122,7 @@ def predict(
         (terminal.say if output else terminal.note)(score)
 
 
-def _threshold(target: Any, text: str | None) -> tuple[int, float] | None:
+def _threshold(target: Target, text: str | None) -> tuple[int, float] | None:
     """The number of a class, and the probability from which it is predicted."""
     if text is None:
         return None
@@ -130,13 +142,13 @@ def _threshold(target: Any, text: str | None) -> tuple[int, float] | None:
 
 
 def _answers(
-    model: Any,
-    table: Any,
+    model: Table,
+    table: Patterns,
     proba: bool,
     level: float | None,
     cut: tuple[int, float] | None,
-    cell: Any,
-) -> tuple[Any, dict]:
+    cell: Callable[[object], str],
+) -> tuple[np.ndarray, dict[str, list]]:
     """The predictions as numbers, and the columns to write. `cell` makes a label safe to show."""
     import numpy as np
 
@@ -150,6 +162,7 @@ def _answers(
         columns["prediction"] = [written[value] for value in values]
     if proba:
         chances = model.probabilities(X).T.tolist()
+        assert labels is not None
         columns |= {f"probability_{label}": p for label, p in zip(labels, chances, strict=True)}
     if level is not None:
         columns["lower"], columns["upper"] = (end.tolist() for end in model.interval(X, level))
@@ -180,7 +193,7 @@ def explain(
     passed = 0
     for table, _ in _batches(fitted, data, layout, no_header):
         if not passed:  # A row of units would silently shift the count.
-            record_of(fitted).coder.transform(table[:1], vectors=False, quiet=True)
+            record_of(fitted).coder.parse(table[:1])
         if row < passed + table.shape[0]:
             return show_explanation(fitted, table[row - passed : row - passed + 1], row, top)
         passed += table.shape[0]

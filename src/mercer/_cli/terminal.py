@@ -4,22 +4,41 @@ import contextlib
 import io
 import os
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TextIO
+from typing import TextIO
 
 
-def visible(value: Any) -> str:
+def visible(value: object) -> str:
     """Text with its control characters spelt out, so that a terminal obeys none of them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
-def inert(value: Any) -> str:
+def inert(value: object) -> str:
     """A CSV cell that a spreadsheet will not run as a formula."""
     text = str(value)
     number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]", text)
     return "'" + text if text[:1] in tuple("=+-@\t\r") and not number else text
+
+
+def with_flags(message: str) -> str:
+    """A message in which each option of a table's fit is spelt as its flag."""
+
+    def spelt(found: re.Match[str]) -> str:
+        from mercer._tables.options import TableOptions
+
+        name, value = found[1], found[3]
+        if name not in TableOptions.__dataclass_fields__:
+            return found[0]
+        flag = {"params": "param", "random_state": "seed"}.get(name, name.replace("_", "-"))
+        if value == "False" and not found[2]:
+            return f"--no-{flag}"
+        is_bare = value is None or (value == "True" and not found[2])
+        return f"--{flag}" if is_bare else f"--{flag} {shlex.quote(value)}"
+
+    return re.sub(r"`(\w+)(?:=(['\"]?)([^`]*?)\2)?`", spelt, message)
 
 
 def speak_utf8() -> None:
@@ -38,11 +57,11 @@ def _show(text: str, stream: TextIO) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def say(text: Any = "") -> None:
+def say(text: object = "") -> None:
     _show(visible(text), sys.stdout)
 
 
-def note(text: Any) -> None:
+def note(text: object) -> None:
     _show(visible(" ".join(str(text).split("\n"))), sys.stderr)
 
 
@@ -50,7 +69,7 @@ def say_it_holds_rows(path: object) -> None:
     note(f"{path} holds rows of the training data, so share it only as you would those.")
 
 
-def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -74,8 +93,9 @@ def progress() -> Iterator[Callable[[str, float], None]]:
     from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
-    options: Any = {"transient": True, "disable": not sys.stderr.isatty(), "redirect_stdout": False}
-    with Progress(*columns, console=Console(stderr=True), **options) as bar:
+    console, hidden = Console(stderr=True), not sys.stderr.isatty()
+    bar = Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False)
+    with bar:
         task = bar.add_task("", total=1.0)
         yield lambda step, share: bar.update(task, description=step, completed=share)
 
@@ -88,7 +108,7 @@ def notices() -> Iterator[None]:
     def show(message: object, *_: object, **__: object) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            note(f"warning: {message}")
+            note(f"warning: {with_flags(str(message))}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -4,6 +4,7 @@ Version 1 was each object's own attributes, and held some training rows twice. A
 those, if its owner deleted them to save room.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -133,8 +134,15 @@ def _from_version_1(name: str, old: Fields) -> Fields:
     return fields
 
 
+def _from_version_2(name: str, old: Fields) -> Fields:
+    if name not in ("BlendClassifier", "BlendRegressor"):
+        return old
+    # It builds parts that lie in higher layers, so it is loaded as their classes are: by name.
+    return importlib.import_module("mercer._store.version_2").blend(old)
+
+
 #: For each version, what turns a class's fields into those of the next.
-MIGRATIONS: dict[int, Callable[[str, Fields], Fields]] = {1: _from_version_1}
+MIGRATIONS: dict[int, Callable[[str, Fields], Fields]] = {1: _from_version_1, 2: _from_version_2}
 
 
 def migrated(name: str, fields: Fields, version: int) -> Fields:

@@ -12,20 +12,32 @@ HOMES = {
         "kernels._radial",
     ),
     **dict.fromkeys(("BlendClassifier", "BlendRegressor"), "_estimators.blend.estimators"),
-    **dict.fromkeys(("ClassMix", "NumberMix"), "_estimators.blend.mixes"),
-    **dict.fromkeys(("CategoryScale", "NumberScale"), "_estimators.blend.scales"),
-    "Member": "_estimators.blend.members",
-    "Noise": "_estimators.blend.noise",
-    "Patches": "_solvers.linear.patches",
+    **dict.fromkeys(("Additive", "Summand"), "_rkhs.additive"),
+    **dict.fromkeys(("Cells", "Piecewise"), "_spatial.cells"),
+    "ColumnMap": "_rkhs.maps",
     "TwoScales": "kernels._radial",
     **dict.fromkeys(("Precomputed", "GramFunction"), "kernels._functions"),
-    **dict.fromkeys(("ColumnCoder", "SparseCoder"), "_tables.coders"),
+    **dict.fromkeys(("ColumnCoder", "SparseCoder"), "_tables.encode.coders"),
     "ProcessKernel": "kernels._process",
-    "Column": "_tables.columns",
-    "Target": "_tables.target",
+    "Column": "_tables.encode.columns",
+    "Target": "_tables.encode.target",
 }
 #: Those of them that `mercer` exports.
 PUBLIC: set[str] = set()
+
+
+#: The classes of version 2's blend, which a migration turns into today's parts.
+RETIRED = "CategoryScale", "ClassMix", "Member", "Noise", "NumberMix", "NumberScale", "Patches"
+
+
+class Retired:
+    """The `fields` of an object whose class is gone."""
+
+    def __init__(self, fields: dict | None = None) -> None:
+        self.fields = fields
+
+    def __setstate__(self, state: dict) -> None:
+        _, self.fields = state["__mercer__"]
 
 
 def class_named(name: str) -> type | None:
@@ -53,6 +65,8 @@ def is_named(kind: type) -> bool:
 
 def _blank(name: str) -> object:
     """An empty object for a pickle to fill. Pickles call it as `mercer._blank`, for ever."""
+    if name in RETIRED:
+        return Retired()
     if (kind := class_named(name)) is None:
         raise ValueError(f"This mercer has no {name}. Upgrade it to open this pickle.")
     return object.__new__(kind)

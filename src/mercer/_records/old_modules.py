@@ -25,6 +25,9 @@ _MOVED = {
     "mercer._estimators.representer": ("RepresenterRegressor",),
     "mercer._estimators.svc": ("SVC",),
     "mercer._estimators.svr": ("SVR",),
+    "mercer._tables.coders": ("ColumnCoder", "SparseCoder"),
+    "mercer._tables.columns": ("Column",),
+    "mercer._tables.target": ("Target",),
 }
 
 

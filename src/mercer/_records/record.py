@@ -6,12 +6,13 @@ default. To rename or remove one, raise `VERSION` and add a migration.
 
 import copy
 import dataclasses
+from enum import Enum
 from typing import Any, Self, TypeVar, dataclass_transform
 
 from mercer._records import schema
 from mercer._runtime.lazy import lazy
 
-VERSION = 2
+VERSION = 3
 
 Fields = dict[str, Any]
 Kind = TypeVar("Kind", bound=type)
@@ -54,7 +55,9 @@ class Record:
 
 
 def fields_of(value: Record) -> Fields:
-    return {field.name: getattr(value, field.name) for field in _declared(type(value))}
+    """A member of an enumeration is stored as its value, so that no file names its class."""
+    fields = {field.name: getattr(value, field.name) for field in _declared(type(value))}
+    return {name: part.value if isinstance(part, Enum) else part for name, part in fields.items()}
 
 
 def checked(kind: type[Record], name: str, fields: Fields) -> Record:

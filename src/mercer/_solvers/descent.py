@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize
 
 #: From a point to the value and the gradient. The value may be infinite.
@@ -21,6 +22,25 @@ class Descent(NamedTuple):
     point: np.ndarray
     value: float
     converged: bool
+
+
+def minimise(
+    objective: Objective,
+    start: np.ndarray,
+    bounds: ArrayLike,
+    after_step: Callable[[optimize.OptimizeResult], None] | None = None,
+    **options: int,
+) -> optimize.OptimizeResult:
+    """SciPy's L-BFGS-B. Each row of `bounds` is a low and a high."""
+    return optimize.minimize(
+        objective,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=bounds,
+        callback=after_step,
+        options=options,
+    )
 
 
 def descend(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress) -> Descent:
@@ -44,16 +64,7 @@ def descend(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: P
         if has_settled():
             raise StopIteration
 
-    options = {"maxiter": MOST_STEPS, "maxcor": 30}
-    found = optimize.minimize(
-        finite,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=bounds,
-        callback=after_step,
-        options=options,
-    )
+    found = minimise(finite, start, bounds, after_step, maxiter=MOST_STEPS, maxcor=30)
     # A line search can fail at a minimum too, if rounding hides what little is left to gain.
     slope = np.abs((found.x - found.jac).clip(*bounds.T) - found.x).max()
     converged = bool(found.success or has_settled() or slope < _ENOUGH)
@@ -63,7 +74,7 @@ def descend(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: P
 def descend_tied(
     objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress, count: int
 ) -> Descent:
-    """The same, but the first `count` coordinates move as one."""
+    """Descend with the first `count` coordinates moving as one."""
     ties = np.maximum(np.arange(len(start)) - count + 1, 0)
 
     def together(shifts: np.ndarray) -> tuple[float, np.ndarray]:

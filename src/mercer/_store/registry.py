@@ -78,6 +78,8 @@ def put_together(
         pipelines.restore(step := pipelines.CLASSES[name](**parameters), fields)
         configure(step, **dict(settings))
         return step
+    if name in names.RETIRED and version == 2:
+        return names.Retired(fields)
     kind = names.class_named(name)
     if kind is None or not issubclass(kind, Storable):
         raise ValueError(f"it names the unknown class {name!r:.80}")

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._data.patterns import Patterns
-from mercer._tables.coders import ColumnCoder, SparseCoder
-from mercer._tables.columns import QUANTITIES, Column
 from mercer._tables.contributions import cells_of, patterns_like
+from mercer._tables.encode.coders import ColumnCoder, SparseCoder
+from mercer._tables.encode.columns import Column
 from mercer._tables.model import Table
+from mercer._tables.read.quantities import QUANTITIES, Kind
 
 # The values that are tried of a number, and of a category.
 _STEPS, _CATEGORIES = 25, 10
@@ -42,11 +43,11 @@ def effects_of(model: Table, name: str, X: Patterns) -> Iterator[Effect]:
 
     if isinstance(coder, SparseCoder):
         grid, scores = along(0)
-        yield Effect(name, "numeric", grid / coder.scales[own[0]], scores)
+        yield Effect(name, Kind.NUMERIC, grid / coder.scales[own[0]], scores)
         return
     assert isinstance(coder, ColumnCoder)
     column: Column = coder.columns[names.index(name)]
-    if column.kind == "categorical":
+    if column.kind == Kind.CATEGORICAL:
         places = np.arange(min(column.encoded, _CATEGORIES))[:, None]
         scores = _means(model, own, places if column.parts else places == np.arange(len(own)))
         yield Effect(name, column.kind, np.array(column.categories[: len(places)], object), scores)

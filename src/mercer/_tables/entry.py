@@ -1,46 +1,42 @@
 """`fit_table`: all that `mercer fit` does, from Python."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec, Protocol
+
+import pandas as pd
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import is_frame
-from mercer._tables.choices import Choices
 from mercer._tables.fit import Fitting, separate
-from mercer._tables.layout import Source
 from mercer._tables.model import TableModel
+from mercer._tables.options import Options, TableOptions
+from mercer._tables.read.layout import Source
+
+Keywords = ParamSpec("Keywords")
 
 
-def fit_table(
-    frame: Any,
-    target: str,
-    *,
-    model: str = "auto",
-    task: str = "auto",
-    drop: Iterable[str] = (),
-    categorical: Iterable[str] = (),
-    kernel: Any = None,
-    random_state: int = 0,
-    numeric: Iterable[str] = (),
-    text: Iterable[str] = (),
-    sequence: Iterable[str] = (),
-    missing: Iterable[str] = (),
-    date_format: str | None = None,
-    impute: str = "median",
-    max_categories: int = 50,
-    scale: bool = True,
-    scale_target: bool = True,
-    log_target: bool = False,
-    params: Mapping[str, Any] | None = None,
-    tune_rows: int | None = None,
-    centers: int | None = None,
-    exact: bool = False,
-    metric: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-    weight: str | None = None,
-    test: Any = None,
-) -> TableModel:
+class _Entry(Protocol[Keywords]):
+    def __call__(
+        self, frame: object, target: str, *args: Keywords.args, **options: Keywords.kwargs
+    ) -> TableModel: ...
+
+
+def _taking(options: Callable[Keywords, object]) -> Callable[[Callable], _Entry[Keywords]]:
+    """Show a class's fields as a function's keywords, to `help` and to type checkers."""
+
+    def signed(function: Callable) -> _Entry[Keywords]:
+        own = inspect.signature(function)
+        keywords = inspect.signature(options).parameters.values()
+        listed = [own.parameters["frame"], own.parameters["target"], *keywords]
+        vars(function)["__signature__"] = own.replace(parameters=listed)
+        return function
+
+    return signed
+
+
+@_taking(TableOptions)
+def fit_table(frame: object, target: str, **options: object) -> TableModel:
     """Type, impute, encode and scale the columns; tune a model; score it on rows it never saw.
 
     Parameters
@@ -49,6 +45,9 @@ def fit_table(
         The raw table, with its target.
     target : str
         The column to predict. Rows where it is missing are left out.
+
+    Other Parameters
+    ----------------
     model : "auto", "svm", "ridge", "logistic", "knn", "nw" or "rbf"
         "auto" blends kernel machines that learn how much each column matters. The others are
         single machines, and only they take a `kernel`, `params`, `centers` or `scale=False`.
@@ -104,44 +103,16 @@ def fit_table(
     >>> model.predict(wine[:2]), model.summary_["score"]["value"] > 0.9
     (array([0, 0]), True)
     """
-    named = {"numeric": numeric, "categorical": categorical, "text": text, "sequence": sequence}
-    kinds = {
-        name: kind for kind, names in (named | {"dropped": drop}).items() for name in _all(names)
-    }
-    choices = Choices(
-        model=model,
-        task=task,
-        kinds=kinds,
-        missing=_all(missing),
-        date_format=date_format or "",
-        impute=impute,
-        max_categories=max_categories,
-        scale=scale,
-        scale_target=scale_target,
-        log_target=log_target,
-        kernel=kernel,
-        params=dict(params or {}),
-        tune_rows=tune_rows,
-        centers=centers,
-        exact=exact,
-        seed=random_state,
-        metric=metric,
-        group=None if group is None else str(group),
-        time=None if time is None else str(time),
-        weight=None if weight is None else str(weight),
-        source=Source(header=_all((frame := _table(frame, "frame")).columns)),
-    )
-    tested = None if test is None else separate(_table(test, "test"), str(target))
-    return Fitting(*separate(frame, str(target)), choices, tested).run().model
+    table = _table(frame, "frame")
+    given = inspect.signature(fit_table).bind(frame, target, **options).kwargs
+    chosen = Options(**given, source=Source(header=tuple(map(str, table.columns))))
+    tested = None if chosen.test is None else separate(_table(chosen.test, "test"), str(target))
+    return Fitting(*separate(table, str(target)), chosen, tested).run().model
 
 
-def _all(names: Iterable[object]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names))
-
-
-def _table(frame: object, name: str) -> Any:
-    if not is_frame(frame := as_frame(frame, records=True)):
+def _table(frame: object, name: str) -> pd.DataFrame:
+    if not is_frame(table := as_frame(frame, records=True)):
         raise TypeError(
             f"{name} must be a DataFrame or a list of dicts, got {type(frame).__name__}."
         )
-    return frame
+    return table

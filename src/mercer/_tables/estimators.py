@@ -1,7 +1,6 @@
 """`fit_table` as scikit-learn estimators."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,15 @@ from sklearn.utils.validation import validate_data
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, is_frame
-from mercer._data.validation import Seed, check_labels, check_numbers, seed_of
+from mercer._data.validation import check_labels, check_numbers, seed_of
 from mercer._estimators.base import Estimator, Fitted, parameters
-from mercer._records.record import record, require, stored
+from mercer._records.record import Fields, record, require, stored
 from mercer._records.storable import record_of
-from mercer._tables import cells
 from mercer._tables.entry import fit_table
 from mercer._tables.fit import FEWEST_ROWS
 from mercer._tables.model import TableModel
+from mercer._tables.options import CommonOptions
+from mercer._tables.read import cells
 
 
 @record
@@ -43,30 +43,11 @@ class Classified(Tabled):
         require(len(known) == len(self.classes_), "the classes are not those of the model")
 
 
-@parameters
-class TableEstimator(Estimator[Any]):
-    model: str = "auto"
-    drop: Iterable[str] = ()
-    categorical: Iterable[str] = ()
-    numeric: Iterable[str] = ()
-    text: Iterable[str] = ()
-    sequence: Iterable[str] = ()
-    missing: Iterable[str] = ()
-    date_format: str | None = None
-    impute: str = "median"
-    max_categories: int = 50
-    scale: bool = True
-    kernel: Any = None
-    params: Mapping[str, Any] | None = None
-    tune_rows: int | None = None
-    centers: int | None = None
-    exact: bool = False
-    metric: str | None = None
-    group: str | None = None
-    time: str | None = None
-    weight: str | None = None
-    random_state: Seed = 0
+T = TypeVar("T", bound=Tabled)
 
+
+@parameters
+class TableEstimator(CommonOptions, Estimator[T]):
     _parameter_constraints = {"model": [str]}  # `fit_table` checks the others.
 
     def __sklearn_tags__(self) -> Tags:
@@ -86,7 +67,7 @@ class TableEstimator(Estimator[Any]):
         names = [f"x{j}" for j in range(X.shape[1])] if reset else self._learnt.columns
         return pd.DataFrame(X, columns=names)
 
-    def _fitted(self, frame: pd.DataFrame, y: np.ndarray, name: object, task: str) -> Any:
+    def _fitted(self, frame: pd.DataFrame, y: np.ndarray, name: object, task: str) -> Fields:
         """The fields of `Tabled`."""
         if len(y) < FEWEST_ROWS:
             raise ValueError(f"A table needs {FEWEST_ROWS} rows, but n_samples = {len(y)}.")
@@ -102,7 +83,7 @@ def _has_text(rows: list) -> bool:
     return np.asarray(rows).dtype.kind == "U"
 
 
-class TableClassifier(ClassifierMixin, TableEstimator):
+class TableClassifier(ClassifierMixin, TableEstimator[Classified]):
     """`fit_table` for classes, as an estimator that takes raw columns.
 
     The parameters are those of `fit_table`. Any `group`, `time` or `weight` is a column of X.
@@ -152,7 +133,7 @@ class TableClassifier(ClassifierMixin, TableEstimator):
 
 
 @parameters
-class TableRegressor(RegressorMixin, TableEstimator):
+class TableRegressor(RegressorMixin, TableEstimator[Tabled]):
     """`fit_table` for numbers, as an estimator that takes raw columns.
 
     The parameters are those of `fit_table`. Any `group`, `time` or `weight` is a column of X.

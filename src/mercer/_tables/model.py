@@ -11,17 +11,16 @@ from sklearn.base import BaseEstimator
 from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, is_frame, spaced_rows
 from mercer._data.validation import check_interval
-from mercer._estimators.blend.record import Blended
 from mercer._estimators.functions import Machine
 from mercer._estimators.resolve import takes_vectors
 from mercer._records.record import Fields, Record, record, require, stored
 from mercer._records.storable import Storable, record_of
 from mercer._rkhs.explain import Explanation
 from mercer._runtime.lazy import lazy
-from mercer._tables import cells, marks
-from mercer._tables.coders import Coder
 from mercer._tables.contributions import TYPICAL, shapley
-from mercer._tables.target import Target
+from mercer._tables.encode.coders import Coder
+from mercer._tables.encode.target import Target
+from mercer._tables.read import cells, marks
 
 
 @record
@@ -86,7 +85,7 @@ class Table(Record):
         if not hasattr(self.estimator, "predict_proba"):
             raise ValueError(
                 "This model has no probabilities. They need a classifier: logistic, knn, or svm "
-                "with --param probability=True."
+                "with its parameter probability=True."
             )
         assert self.target.labels is not None
         return chances_of(self.estimator, X, len(self.target.labels))
@@ -228,9 +227,8 @@ class TableModel(Storable[Table]):
         )
 
     def __repr__(self) -> str:
-        estimator = record_of(self).estimator
-        shown = "a blend" if isinstance(record_of(estimator), Blended) else repr(estimator)
-        return f"<TableModel of {record_of(self).target.name!r}: {shown}>"
+        table = record_of(self)
+        return f"<TableModel of {table.target.name!r}: {table.estimator!r}>"
 
 
 def refuse_lost(columns: set[str], rows: int) -> None:
@@ -251,9 +249,8 @@ def chances_of(estimator: BaseEstimator, X: Patterns, classes: int) -> np.ndarra
 
 
 def error_sizes(estimator: BaseEstimator, X: Patterns) -> np.ndarray:
-    """Numbers in proportion to the errors that a regression is apt to make."""
-    fit = record_of(estimator)
-    return fit.error_sizes(X) if isinstance(fit, Blended) else np.ones(X.shape[0])
+    """Numbers in proportion to the errors that a regression is apt to make, if it knows them."""
+    return estimator.error_sizes(X) if hasattr(estimator, "error_sizes") else np.ones(X.shape[0])
 
 
 def citable(estimator: BaseEstimator) -> np.ndarray:

@@ -14,8 +14,10 @@ from mercer._estimators.local.outlier_factor import THRESHOLD, Around, LocalOutl
 from mercer._estimators.local.unsupervised import NearestNeighbors
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._tables import robust
-from mercer._tables.choices import Choices, Decision
-from mercer._tables.coders import ColumnCoder, blank_coder
+from mercer._tables.encode.coders import ColumnCoder, blank_coder
+from mercer._tables.encode.columns import Encoding, Reason
+from mercer._tables.options import Decision, Options
+from mercer._tables.read.quantities import Kind
 from mercer.kernels import Linear
 
 FEWEST_ROWS = 10
@@ -50,15 +52,16 @@ class _TableFactors(LocalOutlierFactor):
 class Screening:
     """The local outlier factors of a DataFrame, or of a sparse matrix from a LIBSVM file."""
 
-    def __init__(self, table: Patterns, choices: Choices, k: int) -> None:
+    def __init__(self, table: Patterns, options: Options, k: int) -> None:
         if (count := table.shape[0]) < FEWEST_ROWS:
             raise ValueError(
                 f"The table has {count} rows, but {FEWEST_ROWS} are needed. A workbook may have "
                 "more in another --sheet."
             )
-        choices = replace(choices, model="knn", scale=not is_frame(table))
-        self.table = table
-        self.coder = blank_coder(table, choices).learn(table, choices)
+        options = replace(options, scale=not is_frame(table))
+        self.table, blank = table, blank_coder(table, options)
+        self._parsed = blank.parse(table)
+        self.coder = blank.learn(self._parsed, options, Encoding.READY)
         self._kernels = self.coder.string_kernels()
         self._X, self._observed = self._patterns()
         metric = "euclidean"
@@ -74,10 +77,10 @@ class Screening:
 
     def _patterns(self) -> tuple[Patterns, np.ndarray | None]:
         """The rows to compare, and for named columns which of their numbers were not imputed."""
-        X = self.coder.transform(self.table, vectors=not self._kernels, quiet=True)
+        X = self.coder.encode(self._parsed, vectors=not self._kernels)
         if not isinstance(self.coder, ColumnCoder) or not self.coder.numeric_names:
             return X, None
-        numbers, observed = robust.rescaled(self.table, self.coder, self._numbers(X))
+        numbers, observed = robust.rescaled(self._parsed, self.coder, self._numbers(X))
         if not self._kernels:
             return numbers, observed
         X.iloc[:, : numbers.shape[1]] = numbers
@@ -86,9 +89,14 @@ class Screening:
     def decisions(self) -> list[Decision]:
         if not isinstance(self.coder, ColumnCoder):
             return [Decision("features", "numeric, each divided by its range", "")]
-        flags = {"numeric": "--drop, --categorical", "dropped": "--numeric, --categorical, --text"}
+        flags = {
+            Kind.NUMERIC: "--drop, --categorical",
+            Kind.DROPPED: "--numeric, --categorical, --text",
+        }
         return [
-            Decision(c.name, c.kind + f": {c.reason}" * bool(c.reason), flags.get(c.kind, "--drop"))
+            Decision(
+                c.name, c.description, flags.get(c.kind, "--drop"), grave=c.kind == Kind.DROPPED
+            )
             for c in self.coder.columns
         ]
 
@@ -96,7 +104,8 @@ class Screening:
     def identifier(self) -> str | None:
         """The first column that names the rows."""
         columns = self.coder.columns if isinstance(self.coder, ColumnCoder) else []
-        return next((c.name for c in columns if c.reason.startswith("an identifier")), None)
+        reasons = Reason.ROW_NUMBERS, Reason.DISTINCT
+        return next((column.name for column in columns if column.reason in reasons), None)
 
     def ranked(self, most: int | None = None) -> Iterator[Oddity]:
         """The oddest rows, in falling order."""

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from mercer._estimators.local.imputer import KNNImputer
-from mercer._tables import cells
-from mercer._tables.coders import ColumnCoder
-from mercer._tables.columns import QUANTITIES, Column
+from mercer._tables.encode.coders import ColumnCoder
+from mercer._tables.encode.columns import Column
+from mercer._tables.read.quantities import QUANTITIES, Kind
 
 # This share of a column's values at each end has no say in its scale.
 _TAIL = 0.025
@@ -23,12 +23,12 @@ _DONORS = 20_000
 
 
 def rescaled(
-    table: pd.DataFrame, coder: ColumnCoder, features: np.ndarray
+    parsed: pd.DataFrame, coder: ColumnCoder, features: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coder's numeric features on that scale, and which were observed and not imputed."""
     columns = [column for column in coder.used if column.features]
     blocks = [
-        _quantity(table[column.name], column, coder.missing)
+        _quantity(parsed[column.name].to_numpy(), column)
         if column.kind in QUANTITIES
         else _indicators(block, column)
         for column, block in zip(columns, _by_column(features, columns), strict=True)
@@ -42,10 +42,9 @@ def _by_column(X: np.ndarray, columns: list[Column]) -> list[np.ndarray]:
     return np.hsplit(X, np.cumsum([len(column.features) for column in columns])[:-1])
 
 
-def _quantity(written: pd.Series, column: Column, missing: tuple[str, ...]) -> np.ndarray:
+def _quantity(values: np.ndarray, column: Column) -> np.ndarray:
     """Numbers, dates or times as one feature, with NaN for a missing cell."""
-    values = cells.strict_numbers(written, missing, column.notation)
-    if column.kind == "numeric":
+    if column.kind == Kind.NUMERIC:
         _warn_of_a_placeholder(column.name, values)
         values = _unskewed(values)
     return _standardised(values)[:, None]
@@ -112,7 +111,7 @@ def _imputed(X: np.ndarray, columns: list[Column]) -> np.ndarray:
     filled = KNNImputer(keep_empty_features=True).fit(donors).transform(X)
     blocks = zip(columns, _by_column(X, columns), _by_column(filled, columns), strict=True)
     for column, before, after in blocks:
-        if column.kind == "categorical" and (gaps := np.isnan(before[:, 0])).any():
+        if column.kind == Kind.CATEGORICAL and (gaps := np.isnan(before[:, 0])).any():
             # A mix of categories would be the oddest of all, so the neighbours vote for one.
             weights = np.nanmax(before, axis=0)
             votes = after[gaps] / np.where(weights > 0, weights, 1.0)

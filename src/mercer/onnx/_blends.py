@@ -1,48 +1,37 @@
-"""The outputs of a blend, which is the default model of a table."""
+"""The outputs of an additive model, such as the default model of a table."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from mercer._estimators.blend.record import Blended
-from mercer._estimators.blend.scales import CategoryScale, Scale, Views
-from mercer._solvers.linear.patches import Patches
+from mercer._estimators.blend.estimators import Blend, BlendClassifier, Blended
+from mercer._rkhs.additive import Additive
+from mercer._spatial.cells import Piecewise
 from mercer.onnx._kernels import Rows, gram
 from mercer.onnx._machines import Chosen, Outputs, softmax
-from mercer.onnx._tensor import Tensor
 
 
-def _views(scale: Scale, column: Any) -> tuple[Any, ...]:
-    if not isinstance(scale, CategoryScale):
-        return scale.views(column)
-    codes = np.arange(-1, len(scale.means))
-    return tuple(map((column + 1).astype(np.int64).pick, scale.views(codes)))
+def _values(function: Piecewise, K: np.ndarray) -> np.ndarray:
+    """`Piecewise.values`. A graph cannot choose each query's rows cheaply, so it masks the rest."""
+    values, cells = K.take(function.rows, axis=1), function.cells
+    if cells.count > 1:
+        owner = np.arange(cells.count).repeat(np.diff(function.starts))
+        values = values * (cells.route(K.take(cells.guides, axis=1))[:, None] == owner)
+    return values @ function.coef
 
 
-def _in_patches(patches: Patches, K: Tensor) -> Tensor:
-    """`Patches.values`. A graph cannot choose each query's rows cheaply, so it masks the others."""
-    if not len(patches.cuts):
-        own, shared = K @ patches.coef, patches.shared[0]
-        return own + K.take(patches.landmarks, axis=1) @ shared if len(shared) else own
-    to_landmarks, nodes = K.take(patches.landmarks, axis=1), (0 * K[:, 0]).astype(np.int64)
-    to_guides = to_landmarks[:, : patches.normals.shape[1]]
-    for _ in range(len(patches.cuts).bit_length()):
-        heights = (to_guides * nodes.pick(patches.normals)).sum(axis=1)
-        nodes = 2 * nodes + 1 + (heights > nodes.pick(patches.thresholds))
-    patch = nodes - len(patches.cuts)
-    own = (K * (patch[:, None] == patches.owner)) @ patches.coef
-    return own + (to_landmarks[:, :, None] * patch.pick(patches.shared)).sum(axis=1)
+def _scores(function: Additive, rows: Rows) -> np.ndarray:
+    base, trained, answers = function.base(rows.X), function.trained_base, []
+    for term in function.terms:
+        queries, stored = term.patterns(base, rows.X), term.patterns(trained, function.X)
+        K = gram(term.kernel, Rows(queries), stored, term.function.coef)
+        answers.append(_values(term.function, cast(np.ndarray, K)))
+    return function.combined(base, answers)
 
 
-def of_blend(model: Any, fit: Blended, rows: Rows) -> Outputs:
-    each = (_views(scale, rows.X[:, j]) for j, scale in enumerate(fit.scales))
-    views, answers = Views(*map(np.hstack, zip(*each, strict=True))), []
-    for member, stored in zip(fit.members, fit.patterns, strict=True):
-        coef = np.vstack([member.patches.coef, np.abs(member.patches.shared).max(axis=0)])
-        K = gram(member.kernel, Rows(member.patterns(views, rows.X)), stored, coef)
-        answers.append(_in_patches(member.patches, K))
-    scores: Any = fit.mix.scores(np.stack(answers, axis=1))
-    if fit.classes_ is None:
-        return {"prediction": scores}
-    chosen = Chosen(model.merits(scores).argmax(axis=1), fit.classes_)
+def of_blend(model: Blend, fit: Blended, rows: Rows) -> Outputs:
+    scores = _scores(fit.function, rows)
+    if not isinstance(model, BlendClassifier):
+        return {"prediction": scores[:, 0]}
+    chosen = Chosen(model.merits(scores).argmax(axis=1), model.classes_)
     return {"label": chosen, "probabilities": softmax(scores)}

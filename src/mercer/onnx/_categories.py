@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mercer._tables import cells
+from mercer._tables.read import cells
 from mercer.onnx._tensor import Tensor
 
 #: The first version of ONNX's operators that has regular expressions.

@@ -18,9 +18,10 @@ from mercer._estimators.functions import Function
 from mercer._records.storable import Storable, record_of
 from mercer._rkhs.expansion import KernelExpansion
 from mercer._runtime.batches import batches
-from mercer._tables import cells
-from mercer._tables.coders import ColumnCoder, SparseCoder
+from mercer._tables.encode.coders import ColumnCoder, SparseCoder
 from mercer._tables.model import TableModel
+from mercer._tables.read import quantities
+from mercer._tables.read.quantities import Kind
 from mercer.onnx._graph import NotExportable
 
 # The rows that are tried, and those in one run, which holds numbers for each stored row too.
@@ -122,8 +123,8 @@ def _of_table(model: TableModel) -> _Probe:
     for column in coder.used:
         own = rows[column.name]
         values = own.to_numpy(object)
-        if column.kind == "numeric":
-            values = cells.numbers(own, coder.missing, column.notation)[0]
+        if column.kind == Kind.NUMERIC:
+            values = quantities.numbers(own, coder.missing, column.notation)[0]
         inputs[column.name] = values[:, None]
     rows = rows.copy()
     rows.attrs = {"layout": None}  # Their decimal marks are already points.

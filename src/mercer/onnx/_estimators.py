@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import Estimator, overridden
-from mercer._estimators.blend.record import Blended
+from mercer._estimators.blend.estimators import Blend, Blended
 from mercer._estimators.functions import Function, Scores
 from mercer._estimators.local.nadaraya_watson import Smoothing
 from mercer._estimators.local.neighbors import NearestVoting
@@ -63,7 +63,7 @@ def outputs_of(model: Any, rows: Rows) -> Outputs:
             return {"prediction": values(fit, rows)}
         case Frequencies():
             return _machines.of_frequencies(fit, rows)
-        case Blended():
+        case Blended() if isinstance(model, Blend):
             return of_blend(model, fit, rows)
         case Smoothing():
             return _neighbors.of_smoothing(model, fit, rows)

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from mercer._records.storable import record_of
-from mercer._tables.coders import ColumnCoder, SparseCoder
-from mercer._tables.columns import Column
+from mercer._tables.encode.coders import ColumnCoder, SparseCoder
+from mercer._tables.encode.columns import Column
 from mercer._tables.estimators import TableClassifier, TableEstimator
 from mercer._tables.model import Table, TableModel
+from mercer._tables.read.quantities import Kind
 from mercer.onnx import _categories
 from mercer.onnx._estimators import outputs_of
 from mercer.onnx._graph import Graph, NotExportable
@@ -28,7 +29,7 @@ def _numbers(graph: Graph, column: Column, missing: tuple[str, ...]) -> Any:
 
 def _of_columns(graph: Graph, coder: ColumnCoder, examples: pd.DataFrame) -> tuple[Rows, Outputs]:
     """The estimator's input, and for a table with categories, which rows have a new one."""
-    if others := [c for c in coder.used if c.kind not in ("numeric", "categorical")]:
+    if others := [c for c in coder.used if c.kind not in (Kind.NUMERIC, Kind.CATEGORICAL)]:
         raise NotExportable(
             f"a graph takes only numeric and categorical columns, but "
             f"{', '.join(f'{c.name!r} ({c.kind})' for c in others)} would be needed. Fit without "
@@ -36,7 +37,7 @@ def _of_columns(graph: Graph, coder: ColumnCoder, examples: pd.DataFrame) -> tup
         )
     features, unseen = [], []
     for column in coder.used:
-        if column.kind == "numeric":
+        if column.kind == Kind.NUMERIC:
             features.append(_numbers(graph, column, coder.missing))
             continue
         texts = Tensor.input(graph, column.name, np.full((1, 1), "", object))

@@ -32,7 +32,7 @@ class Controls:
         self, figure: Any, classes: list[str], is_curve: bool, changed: Callable[[], None]
     ) -> None:
         self._figure, self._top, self._changed = figure, 0.92, changed
-        self.choices = {
+        self.options = {
             "task": self._choice("Predict", TASKS, int(is_curve)),
             "method": self._choice("by", METHODS),
             "kernel": self._choice("with the kernel", KERNELS),
@@ -67,12 +67,12 @@ class Controls:
         return slider
 
     def chosen(self, name: str) -> str:
-        return self.choices[name].value_selected
+        return self.options[name].value_selected
 
     @property
     def code(self) -> int:
         """The class of a new point."""
-        return self.choices["class"].index_selected
+        return self.options["class"].index_selected
 
     @property
     def settings(self) -> Settings:
@@ -95,7 +95,7 @@ class Controls:
             slider.poly.set_facecolor(_style.colour(0) if name in live else "#cccccc")
             for text in slider.label, slider.valtext:
                 text.set_color(_LIVE if name in live else _IDLE)
-        for name, choice in self.choices.items():
+        for name, choice in self.options.items():
             _paint(choice, name in live, coloured=name == "class")
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._tables.metrics import HeldOut
+from mercer._tables.evaluate.metrics import HeldOut
 from mercer._tables.model import Table
 from mercer.plot._charts import Axis, Chart, chart
 

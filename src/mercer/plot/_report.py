@@ -1,22 +1,23 @@
 """A fit as one HTML page that needs nothing else. All of it is drawn from the fitted model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import resources
-from typing import Any
 
 import jinja2
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
 
 from mercer._data.patterns import Patterns, take
-from mercer._estimators.blend.record import Blended
+from mercer._records.record import Fields
 from mercer._records.storable import record_of
-from mercer._tables import cells, figures
-from mercer._tables.choices import Decision, grouped
+from mercer._tables import figures
 from mercer._tables.effects import Effect, effects_of
+from mercer._tables.evaluate.metrics import METRICS
 from mercer._tables.fit import Fitting, Outcome
-from mercer._tables.metrics import METRICS
+from mercer._tables.options import grouped
+from mercer._tables.read import cells
 from mercer.plot import _charts, _errors, _results, _style
 from mercer.plot._charts import Axis, chart
 
@@ -35,35 +36,35 @@ class _Page:
         self._table, self._held = record_of(outcome.model), outcome.held
         self._labels, sizes = self._table.target.labels, outcome.model.importances_
         self._sizes = sizes[sizes > 0]
-        self._sample = np.random.RandomState(0).permutation(fitting.rows)[:_SAMPLE]
+        self._sample = np.random.RandomState(0).permutation(np.sort(fitting.rows))[:_SAMPLE]
         #: Of two classes, the rarer is the one that people ask about.
-        self._focus = int(np.mean(fitting.y[fitting.rows] == 1) <= 0.5)
+        self._focus = int(np.mean(fitting.y == 1) <= 0.5)
         has_chances = hasattr(self._table.estimator, "predict_proba")
         self.explained = "probability" if has_chances else "score"
 
-    def importances(self) -> dict[str, Any]:
+    def importances(self) -> Fields:
         rest = self._sizes.iloc[_IMPORTANT:]
         return {"main": self._sizes.iloc[:_IMPORTANT], "more": len(rest), "rest": rest.sum()}
 
-    def effects(self) -> Iterator[dict[str, Any]]:
+    def effects(self) -> Iterator[Fields]:
         X = self._table.patterns(take(self._fitting.table, self._sample), is_whole=False)
         for name in self._sizes.index[:_EFFECTS]:
             for effect in effects_of(self._table, name, X):
                 if len(effect.values) > 1:
                     yield self._effect(effect)
 
-    def _effect(self, effect: Effect) -> dict[str, Any]:
+    def _effect(self, effect: Effect) -> Fields:
         outputs, names, title = [0], [], self._table.target.name
         if self._labels is not None:
             classes = self._table.estimator.classes_
-            counts = np.bincount(self._fitting.y[self._fitting.rows].astype(int))[classes]
+            counts = np.bincount(self._fitting.y.astype(int))[classes]
             commonest = np.sort(np.argsort(-counts, kind="stable")[:_CURVES]).tolist()
             outputs = [self._focus] if len(classes) == 2 else commonest
             names = list(self._labels[classes[outputs]])
             whose = "each class" if len(classes) <= _CURVES else f"the {_CURVES} commonest classes"
             title = f"{self.explained} of {names[0] if len(names) == 1 else whose}"
         scores = effect.scores[:, outputs]
-        shown = {"name": effect.name, "title": title, "classes": names * (len(names) > 1)}
+        shown = {"name": effect.name, "title": title, "classes": names if len(names) > 1 else []}
         if effect.kind == "categorical":
             low = min(scores.min(), 0)
             lengths = (scores - low) / (scores.max() - low or 1)
@@ -75,10 +76,10 @@ class _Page:
 
     def _spellings(self, name: str) -> dict[str, str]:
         """Each category as the table first writes it."""
-        written, missing = cells.texts(self._fitting.table[name])[1], self._fitting.choices.missing
+        written, missing = cells.texts(self._fitting.table[name])[1], self._fitting.options.missing
         return {cells.category(text, missing): text for text in written[::-1]} | {"": ""}
 
-    def errors(self) -> dict[str, Any]:
+    def errors(self) -> Fields:
         held, labels = self._held, self._labels
         if labels is None:
             fifths = {"fifths": _errors.fifths(held, self._table), "level": _errors.LEVEL}
@@ -86,7 +87,7 @@ class _Page:
         curve = _errors.calibration(held, labels, self._focus)
         return _errors.confusion(held, labels) | {"calibration": curve}
 
-    def worst(self) -> Iterator[dict[str, Any]]:
+    def worst(self) -> Iterator[Fields]:
         held, fitting = self._held, self._fitting
         table, labels = fitting.test or (fitting.table, fitting.labels)
         for place in _errors.worst(held, self._labels is not None, _ROWS):
@@ -97,7 +98,7 @@ class _Page:
                 shown["chance"] = held.model.chances[place, int(said)]
             yield shown
 
-    def example(self) -> dict[str, Any]:
+    def example(self) -> Fields:
         """One training row's prediction, by its columns and beside the rows most like it."""
         table, labels, row = self._fitting.table, self._fitting.labels, self._sample[0]
         query = take(table, np.array([row]))
@@ -120,7 +121,7 @@ class _Page:
     def _value(self, value: float) -> object:
         return figures.number(value, 5) if self._labels is None else self._labels[int(value)]
 
-    def _cells(self, row: Patterns, names: Any) -> list[tuple[str, str]]:
+    def _cells(self, row: Patterns, names: Collection[str]) -> list[tuple[str, str]]:
         written = self._table.coder.shown(row).iloc[0]
         places = [cells.find(written.index, name) for name in names]
         return [
@@ -128,7 +129,7 @@ class _Page:
             for name, at in zip(names, places, strict=True)
         ]
 
-    def _row(self, table: Patterns, labels: Any, row: int) -> dict[str, Any]:
+    def _row(self, table: Patterns, labels: pd.Series, row: int) -> Fields:
         one = take(table, np.array([row]))
         has = self._table.coder.shown(one).columns
         names = [name for name in self._sizes.index if cells.find(has, name) is not None]
@@ -143,25 +144,23 @@ class _Page:
     def settings(self) -> list[tuple[str, str]]:
         """The fitted estimator's own, whether they were tuned, given or left as they were."""
         estimator = self._table.estimator
-        if isinstance(record_of(estimator), Blended):
-            return []
         given = estimator.get_params(deep=False)
-        names = {"C", "alpha", "epsilon", "n_neighbors", "n_centers", *self._fitting.choices.params}
+        names = {"C", "alpha", "epsilon", "n_neighbors", "n_centers", *self._fitting.options.params}
         found = {name: given[name] for name in sorted(names) if given.get(name) is not None}
         for name in "kernel_", "effective_metric_", "bandwidth_", "gamma_":
             found |= {name[:-1]: getattr(estimator, name)} if hasattr(estimator, name) else {}
         return [(name, figures.rounded(" ".join(str(v).split()))) for name, v in found.items()]
 
-    def search(self) -> dict[str, Any] | None:
+    def search(self) -> Fields | None:
         """The candidates' scores, with errors in the target's units."""
-        if not self._outcome.search:
+        if not self._outcome.tuning.search:
             return None
-        grid, metric = _results.grid_of(self._outcome.search), METRICS[self._fitting.metric]
+        grid, metric = _results.grid_of(self._outcome.tuning.search), METRICS[self._fitting.metric]
         title, scores = "AUC" if metric.needs_chances else metric.title, grid.cells
         if self._labels is None:
             title = "MAE" if title == "MAE" else "RMSE"
             scores = (-scores) ** (1 if title == "MAE" else 0.5) * self._outcome.search_unit
-            title += " of the logarithm" * self._fitting.choices.log_target
+            title += " of the logarithm" if self._fitting.options.log_target else ""
         return {"grid": grid._replace(cells=scores), "title": title}
 
 
@@ -193,7 +192,7 @@ def page(fitting: Fitting, outcome: Outcome, source: str) -> str:
     template = resources.files("mercer.plot").joinpath("report.html").read_text("utf-8")
     summary = outcome.model.summary_
     return environment.from_string(template).render(
-        summary | {"decisions": grouped([Decision(**said) for said in summary["decisions"]])},
+        summary | {"decisions": grouped([*fitting.decisions(), outcome.tuning.decision])},
         page=_Page(fitting, outcome),
         source=source,
         tested=bool(fitting.test),

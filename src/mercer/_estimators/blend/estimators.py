@@ -1,7 +1,7 @@
 """The estimators behind `fit_table(model="auto")`. Their input has been coded and checked."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,20 +11,53 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from mercer._data.patterns import Patterns, take
 from mercer._data.validation import check_weights
-from mercer._estimators.base import Estimator, parameters
-from mercer._estimators.blend import members
-from mercer._estimators.blend.members import Trained, Trainer
-from mercer._estimators.blend.mixes import ClassMix, NumberMix
-from mercer._estimators.blend.noise import Noise
-from mercer._estimators.blend.record import Blended, numbers_of
-from mercer._estimators.blend.scales import CategoryScale, NumberScale, Scale, groups_of, views_of
-from mercer._records.record import Fields
+from mercer._estimators.base import Estimator, Fitted, parameters
+from mercer._estimators.blend.members import Study
+from mercer._estimators.blend.mixes import ClassTargets, Mix, NumberTargets
+from mercer._estimators.blend.noise import noise_model
+from mercer._estimators.blend.scales import Views
+from mercer._estimators.blend.trainer import LEARNING_ROWS, Trainer
+from mercer._records.record import record, require, stored
+from mercer._rkhs.additive import Additive, Summand, numbers_of
 from mercer._rkhs.explain import Explanation
-from mercer._solvers.result import combined
+from mercer._rkhs.maps import ColumnMap
+from mercer._solvers.result import Certificate, combined
 from mercer.kernels import Kernel
 
 # A category is encoded by the shares of at most this many classes.
 _ENCODED = 3
+
+
+@record
+class Blended(Fitted):
+    """The `function` gives the prediction, or the log odds of each class.
+
+    Its training rows are in random order, and `rows` holds their places among the caller's. A
+    classifier has the classes' `shares` of the rows. A regressor has a `noise`, which gives the
+    logarithm of an error's relative size from a row's base and its prediction.
+    """
+
+    function: Additive = stored("Additive")
+    rows: np.ndarray = stored("index<rows[rows]")
+    certificate_: Certificate = stored("Certificate")
+    classes_: np.ndarray | None = stored("?array[classes]", default=None)
+    shares: np.ndarray | None = stored("?positive[classes]", default=None)
+    noise: Additive | None = stored("?Additive", default=None)
+
+    @property
+    def X(self) -> Patterns:
+        return self.function.X
+
+    def _check(self) -> None:
+        require(len(self.rows) == self.X.shape[0], "the blend's rows are miscounted")
+        scores = len(self.function.bias)
+        if self.noise is None:
+            has_shares = self.shares is not None and len(self.shares) == scores
+            require(has_shares and self.classes_ is not None, "the blend's classes are wrong")
+        else:
+            width = self.function.base(take(self.X, slice(1))).shape[1] + 1
+            sizes = scores, len(self.noise.bias), self.noise.numbers
+            require(self.classes_ is None and sizes == (1, 1, width), "the blend's noise is wrong")
 
 
 @parameters
@@ -37,7 +70,7 @@ class Blend(Estimator[Blended]):
     is_category: tuple[bool, ...] = ()
     kernel: Kernel | None = None
     max_categories: int = 50
-    tune_rows: int = members.LEARNING_ROWS
+    tune_rows: int = LEARNING_ROWS
     goal: str = ""
     random_state: int = 0
 
@@ -51,7 +84,12 @@ class Blend(Estimator[Blended]):
         "random_state": [Integral],
     }
 
-    def _shuffled(self, y: ArrayLike, sample_weight: Any, groups: Any) -> tuple[np.ndarray, ...]:
+    def __repr__(self) -> str:
+        return "a blend"
+
+    def _shuffled(
+        self, y: ArrayLike, sample_weight: ArrayLike | None, groups: np.ndarray | None
+    ) -> tuple[np.ndarray, ...]:
         """Begin a fit: the rows in random order, and their targets, weights and `Trainer.units`."""
         self._forget()
         y = np.asarray(y)
@@ -60,47 +98,57 @@ class Blend(Estimator[Blended]):
         units = np.arange(len(y)) if groups is None else pd.factorize(groups[rows])[0]
         return rows, y[rows], weights / weights.mean(), units
 
-    def _members(
-        self, X: Patterns, trainer: Trainer, encoded: np.ndarray
-    ) -> tuple[Fields, np.ndarray]:
-        """Most of the record, and the members' leave-one-out answers."""
-        numbers, most = numbers_of(X, len(self.is_category)), self.max_categories
-        scales: list[Scale] = [
-            CategoryScale.of(column, encoded, trainer.weights, trainer.units, most)
-            if is_category
-            else NumberScale.of(column)
-            for column, is_category in zip(numbers.T, self.is_category, strict=True)
-        ]
-        found: list[Trained] = []
-        if scales:
-            views = views_of(scales, numbers, trained=True)
-            found.extend(members.of_vectors(trainer, views, groups_of(scales)))
-        if self.kernel is not None:
-            found.append(members.of_strings(trainer, self.kernel, X))
-        trained, answers, certificates = zip(*found, strict=True)
-        fields = {"X": X, "scales": scales, "members": list(trained)}
-        return fields | {"certificate_": combined(certificates)}, np.stack(answers, axis=1)
+    def _study(self, X: Patterns, trainer: Trainer, encoded: np.ndarray) -> Study:
+        """Learn and solve every member. Categories stand for their means of `encoded`."""
+        is_category = np.array(self.is_category, bool)
+        numbers, most = numbers_of(X, len(is_category)), self.max_categories
+        views = Views(numbers, is_category, most, encoded, trainer.weights, trainer.units)
+        return Study(X, views, trainer, self.kernel)
+
+
+def _record(study: Study, mix: Mix, rows: np.ndarray) -> Blended:
+    terms = []
+    for name, link, share in zip(study.solved, mix.links, mix.shares.tolist(), strict=True):
+        (features, learnt), solution = study.solved[name]
+        own = None if features is None else ColumnMap.of(features)
+        terms.append(Summand(name, own, learnt.kernel, solution.function, link, share))
+    views = study.views
+    function = Additive(
+        study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered
+    )
+    certificate = combined([solution.certificate for _, solution in study.solved.values()])
+    return Blended(function=function, rows=rows, certificate_=certificate)
 
 
 class BlendRegressor(RegressorMixin, Blend):
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Patterns,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: np.ndarray | None = None,
+    ) -> Self:
         rows, y, weights, units = self._shuffled(y, sample_weight, groups)
         y = _winsorised(y) if self.goal == "mae" else y
-        mix, Y = NumberMix.targets(y, weights)
-        trainer = Trainer(Y, weights, units, slice(None), self.tune_rows)
-        fields, answers = self._members(take(X, rows), trainer, Y[:, -1:])
-        mix = mix.fitted(answers, y, weights, absolute=self.goal == "mae")
-        scales, predicted = fields["scales"], mix.scores(answers)
-        ranks = views_of(scales, numbers_of(fields["X"], len(scales)), trained=True).ranks
-        noise = Noise.of(ranks, groups_of(scales), predicted, y - predicted, trainer)
-        self._adopt(Blended(**fields, rows=rows, mix=mix, noise=noise))
+        targets = NumberTargets(y, weights)
+        trainer = Trainer(targets.Y, weights, units, slice(None), self.tune_rows)
+        study = self._study(take(X, rows), trainer, targets.Y[:, -1:])
+        mix, predicted = targets.mix(study.left_out, absolute=self.goal == "mae")
+        noise = noise_model(study.views, predicted, y - predicted, trainer)
+        self._adopt(_record(study, mix, rows)._with(noise=noise))
         return self
 
     def predict(self, X: Patterns) -> np.ndarray:
-        return self._learnt.scores(X)
+        return self._learnt.function.scores(X)[:, 0]
+
+    def error_sizes(self, X: Patterns) -> np.ndarray:
+        """Numbers in proportion to the errors that it is apt to make."""
+        function, noise = self._learnt.function, self._learnt.noise
+        assert noise is not None
+        return np.exp(noise.scores(np.hstack([function.base(X), function.scores(X)]))[:, 0])
 
     def explain(self, X: Patterns, top: int = 5) -> Explanation:
-        return self._learnt.explain(X, np.ones((X.shape[0], 1)), top)
+        return self._learnt.function.explain(X, np.ones((X.shape[0], 1)), self._learnt.rows, top)
 
 
 def _winsorised(y: np.ndarray) -> np.ndarray:
@@ -111,34 +159,43 @@ def _winsorised(y: np.ndarray) -> np.ndarray:
 
 
 class BlendClassifier(ClassifierMixin, Blend):
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: Any = None, groups: Any = None) -> Self:
+    explains_log_odds = True
+
+    def fit(
+        self,
+        X: Patterns,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: np.ndarray | None = None,
+    ) -> Self:
         rows, y, weights, units = self._shuffled(y, sample_weight, groups)
         classes, codes = np.unique(y, return_inverse=True)
-        mix, Y = ClassMix.targets(codes, weights)
+        targets = ClassTargets(codes, weights)
         two = len(classes) == 2  # Then one indicator says all.
-        outputs = slice(1, None) if two else slice(None)
-        trainer = Trainer(Y, weights, units, outputs, self.tune_rows, max(len(classes) - 1, 1))
-        commonest = np.argsort(-mix.shares, kind="stable")[: 1 if two else _ENCODED]
-        fields, answers = self._members(take(X, rows), trainer, Y[:, commonest])
-        mix = mix.fitted(answers, codes, weights)
-        self._adopt(Blended(**fields, rows=rows, mix=mix, classes_=classes))
+        outputs, independent = slice(1 if two else 0, None), max(len(classes) - 1, 1)
+        trainer = Trainer(targets.Y, weights, units, outputs, self.tune_rows, independent)
+        commonest = np.argsort(-targets.shares, kind="stable")[: 1 if two else _ENCODED]
+        study = self._study(take(X, rows), trainer, targets.Y[:, commonest])
+        fit = _record(study, targets.mix(study.left_out), rows)
+        self._adopt(fit._with(classes_=classes, shares=targets.shares))
         return self
 
     def merits(self, odds: np.ndarray) -> np.ndarray:
         """The log odds that decide: for balanced accuracy, as if classes were equally common."""
-        mix: Any = self._learnt.mix
-        return odds - np.log(mix.shares) * (self.goal == "balanced_accuracy")
+        shares = self._learnt.shares
+        assert shares is not None
+        return odds - np.log(shares) if self.goal == "balanced_accuracy" else odds
 
     def predict(self, X: Patterns) -> np.ndarray:
-        return self.classes_[self.merits(self._learnt.scores(X)).argmax(axis=1)]
+        return self.classes_[self.merits(self._learnt.function.scores(X)).argmax(axis=1)]
 
     def predict_proba(self, X: Patterns) -> np.ndarray:
-        return special.softmax(self._learnt.scores(X), axis=1)
+        return special.softmax(self._learnt.function.scores(X), axis=1)
 
     def explain(self, X: Patterns, top: int = 5) -> Explanation:
         """The log odds of the second class of two, or else of the winner over its closest rival."""
-        each = np.eye(len(self.classes_))
-        order = np.argsort(-self.merits(self._learnt.scores(X)), axis=1, kind="stable")
+        fit, each = self._learnt, np.eye(len(self.classes_))
+        order = np.argsort(-self.merits(fit.function.scores(X)), axis=1, kind="stable")
         if len(each) == 2:
             order[:] = 1, 0
-        return self._learnt.explain(X, each[order[:, 0]] - each[order[:, 1]], top)
+        return fit.function.explain(X, each[order[:, 0]] - each[order[:, 1]], fit.rows, top)

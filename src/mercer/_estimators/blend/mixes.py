@@ -1,16 +1,16 @@
 """What the members are fitted to, and how their answers are mixed.
 
 The weights are never negative, and are chosen by leave-one-out predictions (Breiman, Stacked
-regressions, Machine Learning 24, 1996). An array of answers is [row, member, output].
+regressions, Machine Learning 24, 1996).
 """
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special, stats
 
-from mercer._records.record import stored
-from mercer._records.storable import Value
+from mercer._rkhs.maps import ColumnMap, traced
+from mercer._solvers.descent import minimise
 
 # A target that is more skewed than this is also fitted on a logarithmic scale.
 _SKEWED = 0.5
@@ -20,57 +20,55 @@ _DOUBT = 2.0
 _CALIBRATED = 2_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class NumberMix(Value):
-    """The prediction is `bias` plus a weighted sum of the answers, each taken back to y's scale.
+class Mix(NamedTuple):
+    """Each member's link and share, and how their outputs add up. See `Additive`."""
 
-    The outputs are standardised. A second one is of log(`sign` y + `shift`), up to a `ceiling`.
+    links: list[ColumnMap]
+    shares: np.ndarray
+    combine: np.ndarray
+    bias: np.ndarray
+
+
+class NumberTargets:
+    """The members are fitted to `Y`: the standardised target, and its logarithm if it is skewed.
+
+    The prediction is a weighted sum of their answers, each taken back to the target's scale.
     """
 
-    means: np.ndarray = stored("dense[outputs]")
-    units: np.ndarray = stored("positive[outputs]")
-    weights: np.ndarray = stored("dense[_, outputs]")
-    bias: float = stored("dense[]", default=0.0)
-    sign: float = stored("dense[]", default=1.0)
-    shift: float = stored("dense[]", default=0.0)
-    ceiling: float = stored("dense[]", default=0.0)
-
-    @classmethod
-    def targets(cls, y: np.ndarray, weights: np.ndarray) -> tuple["NumberMix", np.ndarray]:
-        """A mix that has no members yet, and what they are to be fitted to."""
+    def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
+        self._y, self._weights = y, weights
         unit = float((y - y[0]).std())
         skew, Y = stats.skew((y - y[0]) / unit) if unit else 0.0, y[:, None]
-        sign, shift = float(np.sign(skew)), 0.0
+        self._sign = sign = float(np.sign(skew))
         if abs(skew) > _SKEWED:
             shifts = unit * 2.0 ** np.arange(-5, 4) - (sign * y).min()
-            shift = float(min(shifts, key=lambda s: abs(stats.skew(np.log(sign * y + s)))))
-            Y = np.column_stack([y, np.log(sign * y + shift)])
-        means = Y[0] + np.average(Y - Y[0], axis=0, weights=weights)
-        units = (Y - Y[0]).std(axis=0) if unit else np.ones(1)
-        mix = cls(means, units, Y[:0], 0.0, sign, shift, float(Y[:, -1].max()) + 0.5)
-        return mix, (Y - means) / units
+            self._shift = float(min(shifts, key=lambda s: abs(stats.skew(np.log(sign * y + s)))))
+            Y = np.column_stack([y, np.log(sign * y + self._shift)])
+        self._means = Y[0] + np.average(Y - Y[0], axis=0, weights=weights)
+        self._units = (Y - Y[0]).std(axis=0) if unit else np.ones(1)
+        self._ceiling = float(Y[:, -1].max()) + 0.5
+        self.Y = (Y - self._means) / self._units
 
     def _restored(self, answers: np.ndarray) -> np.ndarray:
-        values = answers * self.units + self.means
-        unlogged = self.sign * (np.exp(np.minimum(values, self.ceiling)) - self.shift)
-        return np.where(np.arange(len(self.units)) == 0, values, unlogged)
+        values = answers * self._units + self._means
+        if len(self._units) == 1:
+            return values
+        logarithms = np.minimum(values.take([1], axis=1), self._ceiling)
+        return np.hstack(
+            [values.take([0], axis=1), self._sign * (np.exp(logarithms) - self._shift)]
+        )
 
-    def parts(self, answers: np.ndarray) -> np.ndarray:
-        """What each answer adds to the prediction."""
-        return self.weights * self._restored(answers)
-
-    def scores(self, answers: np.ndarray) -> np.ndarray:
-        return self.bias + self.parts(answers).sum(axis=(1, 2))
-
-    def fitted(
-        self, answers: np.ndarray, y: np.ndarray, weights: np.ndarray, *, absolute: bool
-    ) -> "NumberMix":
-        """With the least squared error, or by reweighting the least `absolute` error."""
-        A, shares = self._restored(answers).reshape(len(y), -1), weights
-        for _ in range(20 if absolute else 1):
-            mixture, bias = _non_negative(A, y, shares / shares.mean())
-            shares = weights / np.maximum(np.abs(y - A @ mixture - bias), 1e-3 * self.units[0])
-        return replace(self, weights=mixture.reshape(answers.shape[1:]), bias=bias)
+    def mix(self, left_out: list[np.ndarray], *, absolute: bool) -> tuple[Mix, np.ndarray]:
+        """The mix with the least squared or `absolute` error, and its left-out predictions."""
+        A, y, weights = np.hstack([*map(self._restored, left_out)]), self._y, self._weights
+        for _ in range(20 if absolute else 1):  # Reweighting turns squares into absolute values.
+            mixture, bias = _non_negative(A, y, weights / weights.mean())
+            predicted = A @ mixture + bias
+            weights = self._weights / np.maximum(np.abs(y - predicted), 1e-3 * self._units[0])
+        outputs = len(self._units)
+        each, restored = mixture.reshape(-1, outputs), self._restored(traced(outputs))
+        links = [ColumnMap.of(restored * own) for own in each]
+        return Mix(links, each.sum(axis=1), np.ones((outputs, 1)), np.array([bias])), predicted
 
 
 def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -85,45 +83,30 @@ def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np
     return mixture, float(mean - centres @ mixture)
 
 
-@dataclass(frozen=True, eq=False)
-class ClassMix(Value):
-    """Members regress each class's indicator, and so estimate its probability p.
+class ClassTargets:
+    """The members regress `Y`, each class's centred indicator, and so estimate its probability p.
 
-    A class's log odds are its `bias` plus a weighted sum of each p and its logarithm. Fitting them
-    by the log loss both mixes the members and calibrates them.
+    A class's log odds are a weighted sum of each p and its logarithm. Fitting the weights by the
+    log loss both mixes the members and calibrates them.
     """
 
-    shares: np.ndarray = stored("dense[classes]")
-    unit: float = stored("positive[]")
-    weights: np.ndarray = stored("dense[_, 2]")
-    bias: np.ndarray = stored("dense[classes]")
+    def __init__(self, codes: np.ndarray, weights: np.ndarray) -> None:
+        self._weights = weights
+        self.shares = shares = np.bincount(codes, weights) / weights.sum()
+        self._truth = codes[:, None] == np.arange(len(shares))
+        self._unit = float(np.sqrt(shares * (1 - shares).clip(0)).mean()) or 1.0
+        self.Y = (self._truth - shares) / self._unit
 
-    @classmethod
-    def targets(cls, codes: np.ndarray, weights: np.ndarray) -> tuple["ClassMix", np.ndarray]:
-        """A mix that has no members yet, and what they are to be fitted to."""
-        shares = np.bincount(codes, weights) / weights.sum()
-        unit = float(np.sqrt(shares * (1 - shares).clip(0)).mean()) if len(shares) > 1 else 1.0
-        Y = (codes[:, None] == np.arange(len(shares))) - shares
-        return cls(shares, unit, np.zeros((0, 2)), 0 * shares), Y * (len(shares) > 1) / unit
+    def _evidence(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        p = answers * self._unit + self.shares
+        return p, np.arcsinh(10 * p)  # An estimate may be below 0, where it has no logarithm.
 
-    def _evidence(self, answers: np.ndarray) -> np.ndarray:
-        p = answers * self.unit + self.shares
-        # An estimate may be below 0, so this stands in for its logarithm.
-        return np.stack([p, np.arcsinh(10 * p)], axis=-1)
-
-    def parts(self, answers: np.ndarray) -> np.ndarray:
-        """What each answer adds to its class's log odds."""
-        return np.einsum("imcl,ml->imc", self._evidence(answers), self.weights)
-
-    def scores(self, answers: np.ndarray) -> np.ndarray:
-        return self.bias + self.parts(answers).sum(axis=1)
-
-    def fitted(self, answers: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> "ClassMix":
-        rows, count = slice(_CALIBRATED // len(self.shares)), 2 * answers.shape[1]
-        centre = self._evidence(np.zeros((1, *answers.shape[1:])))
-        A = (self._evidence(answers[rows]) - centre).transpose(1, 3, 0, 2).reshape(count, -1)
-        truth, weights = codes[rows, None] == np.arange(len(self.shares)), weights[rows, None]
-        prior = np.log(self.shares)
+    def mix(self, left_out: list[np.ndarray]) -> Mix:
+        classes, count = len(self.shares), 2 * len(left_out)
+        rows = slice(_CALIBRATED // classes)
+        neutral = np.array(self._evidence(np.zeros((1, classes))))
+        A = np.array([self._evidence(own[rows]) - neutral for own in left_out]).reshape(count, -1)
+        truth, weights, prior = self._truth[rows], self._weights[rows, None], np.log(self.shares)
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
             odds = (point[:count] @ A).reshape(truth.shape) + prior + point[count:]
@@ -133,10 +116,9 @@ class ClassMix(Value):
             value = 0.05 * point @ point - (weights * logs * truth).sum()
             return value, 0.1 * point + np.append(A @ slopes.ravel(), slopes.sum(axis=0))
 
-        bounds = [(0, None)] * count + [(None, None)] * len(prior)
-        point = optimize.minimize(
-            loss, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds
-        ).x
-        mix = replace(self, weights=point[:count].reshape(-1, 2))
-        neutral = mix.parts(np.zeros((1, *answers.shape[1:])))[0].sum(axis=0)
-        return replace(mix, bias=prior + point[count:] - neutral)
+        bounds = [(0, np.inf)] * count + [(-np.inf, np.inf)] * classes
+        point = minimise(loss, np.zeros(len(bounds)), bounds).x
+        each, (p, logarithm) = point[:count].reshape(-1, 2), self._evidence(traced(classes))
+        links = [ColumnMap.of(a * p + b * logarithm) for a, b in each.tolist()]
+        bias = prior + point[count:] - each.sum(axis=0) @ neutral[:, 0]
+        return Mix(links, each.sum(axis=1), np.eye(classes), bias)

@@ -1,16 +1,13 @@
 """How large a regression's error is apt to be, from place to place."""
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy import optimize
+from scipy import special
 
-from mercer._estimators.blend import members
-from mercer._estimators.blend.members import Member, Trainer
-from mercer._estimators.blend.scales import NumberScale
-from mercer._operators.operator import Operator
-from mercer._records.record import require, stored
-from mercer._records.storable import Value
+from mercer._estimators.blend.scales import Views, ranks_and_scores
+from mercer._estimators.blend.trainer import Trainer
+from mercer._rkhs.additive import Additive, Summand
+from mercer._rkhs.maps import ColumnMap, traced
+from mercer._solvers.descent import minimise
 
 # The rows that it rests on, and those that its widths are learnt from.
 _ROWS, _LEARNING_ROWS = 2800, 1400
@@ -18,66 +15,45 @@ _ROWS, _LEARNING_ROWS = 2800, 1400
 _PENALTIES = np.array([1.0, 20.0])
 
 
-@dataclass(frozen=True, eq=False)
-class Noise(Value):
-    """Kernel ridge of the logarithms of the first rows' leave-one-out errors.
+def noise_model(
+    views: Views, predicted: np.ndarray, errors: np.ndarray, blend: Trainer
+) -> Additive:
+    """The logarithm of an error's relative size, from a row's base followed by its prediction.
 
-    It sees their ranks and what was `predicted` of them, since errors often grow with the target.
-    Ridge shrinks, so a size's logarithm is a multiple of its answer plus one of the prediction's
-    rank. Those two `slopes` make the errors likeliest under Laplace's distribution.
+    It is kernel ridge of the logarithms of the first rows' leave-one-out errors. Errors often grow
+    with the target, so it has a trend in the prediction's rank too.
     """
+    sizes, weights = np.abs(errors[:_ROWS]), blend.weights[:_ROWS]
+    logs = np.log(sizes + (np.median(sizes) / 4 or sizes.mean() / 4 or 1.0))[:, None]
+    logs -= np.average(logs, axis=0, weights=weights)
+    trainer = Trainer(logs, weights, blend.units[:_ROWS], slice(1), min(blend.most, _LEARNING_ROWS))
 
-    predicted: np.ndarray = stored("dense[_]")
-    scale: NumberScale = stored("NumberScale")
-    member: Member = stored("Member")
-    slopes: np.ndarray = stored("dense[2]")
+    rows = np.column_stack([views.base[:_ROWS], predicted[:_ROWS]])
+    given = traced(width := rows.shape[1])
+    level = 2 * ranks_and_scores(given.take([width - 1], axis=1), rows[:, -1:])[0]
+    features = ColumnMap.of(np.hstack([views.of(given)[0], level]))
+    X = features(rows)
+    learnt = trainer.learn_roughly(np.append(views.groups, views.groups.max(initial=-1) + 1), X)
+    solution = trainer.solve(learnt, X)
 
-    @classmethod
-    def of(
-        cls,
-        ranks: np.ndarray,
-        groups: np.ndarray,
-        predicted: np.ndarray,
-        errors: np.ndarray,
-        blend: Trainer,
-    ) -> "Noise":
-        sizes, predicted = np.abs(errors[:_ROWS]), predicted[:_ROWS]
-        scale = NumberScale.of(predicted)
-        logs = np.log(sizes + (np.median(sizes) / 4 or sizes.mean() / 4 or 1.0))[:, None]
-        weights, most = blend.weights[:_ROWS], min(blend.most, _LEARNING_ROWS)
-        logs -= np.average(logs, axis=0, weights=weights)
-        trainer = Trainer(logs, weights, blend.units[:_ROWS], slice(1), most)
-        X = _patterns(ranks[:_ROWS], scale, predicted)
-        learnt = members.of_ranks(trainer, X, np.append(groups, groups.max(initial=-1) + 1))
-        member, left_out, _ = trainer.train("steps", learnt, X)
-        return cls(predicted, scale, member, _slopes(np.c_[left_out, X[:, -1]], sizes, weights))
-
-    def _check(self) -> None:
-        require(self.member.patches.coef.shape == (len(self.predicted), 1), "the noise is damaged")
-
-    def queried(self, trained_ranks: np.ndarray) -> Operator:
-        X = _patterns(trained_ranks[: len(self.predicted)], self.scale, self.predicted)
-        return self.member.kernel._operator(X)
-
-    def sizes(self, rows: Operator, ranks: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Numbers that are in proportion to the errors. `rows` come from `queried`."""
-        queries = _patterns(ranks, self.scale, predicted)
-        answers = self.member.patches.values(rows.against(queries))
-        typical = _patterns(np.zeros((1, 0)), self.scale, np.median(self.predicted)[None])[0, 0]
-        return np.exp(np.c_[answers, queries[:, -1] - typical] @ self.slopes)
+    stretch, slope = _slopes(np.c_[solution.left_out, X[:, -1]], sizes, weights).tolist()
+    link = ColumnMap.of(stretch * traced(1))
+    term = Summand("steps", features, learnt.kernel, solution.function, link, 1.0)
+    bias = -slope * np.median(X[:, -1:], axis=0)
+    return Additive(rows, width, [term], np.ones((1, 1)), bias, trend=ColumnMap.of(slope * level))
 
 
 def _slopes(A: np.ndarray, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The multiples of A's columns whose sum is the likeliest logarithm of a Laplace scale.
+
+    Ridge shrinks its answers, so their multiple may be above 1. The common factor is profiled out.
+    """
     A = A - np.average(A, axis=0, weights=weights)
-    sizes = weights * np.minimum(sizes, np.quantile(sizes, 0.99))
+    logs = np.log(weights * np.minimum(sizes, np.quantile(sizes, 0.99)) + 1e-300)
 
-    def loss(slopes: np.ndarray) -> float:
-        # The common factor is profiled out.
-        factor = np.mean(sizes * np.exp(-A @ slopes))
-        return len(A) * np.log(factor + 1e-300) + _PENALTIES @ slopes**2
+    def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = logs - A @ slopes
+        value = len(A) * special.logsumexp(scaled) + _PENALTIES @ slopes**2
+        return value, 2 * _PENALTIES * slopes - len(A) * special.softmax(scaled) @ A
 
-    return optimize.minimize(loss, np.zeros(2), bounds=[(0, 2), (-1, 1)]).x
-
-
-def _patterns(ranks: np.ndarray, scale: NumberScale, predicted: np.ndarray) -> np.ndarray:
-    return np.hstack([ranks, 2 * scale.views(predicted)[0]])
+    return minimise(loss, np.zeros(2), [(0, 2), (-1, 1)]).x

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from mercer._data.patterns import Patterns
 from mercer._runtime.sklearn_private import warn_at_bounds
-from mercer._solvers.descent import Objective, Progress
+from mercer._solvers.descent import Objective, Progress, minimise
 from mercer._solvers.evidence.process import Likelihood
 from mercer._solvers.evidence.readings import Pool, Readings
 from mercer._solvers.evidence.starts import finer, suited
@@ -103,17 +103,15 @@ def _means(readings: Readings, kernel: Kernel) -> Readings:
         return readings
 
 
-def _lbfgs(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress) -> Any:
+def _lbfgs(
+    objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress
+) -> optimize.OptimizeResult:
     """With SciPy's tolerances, as in scikit-learn. `descend` would stop short of its optimum."""
-    return optimize.minimize(
-        objective,
-        start,
-        method="L-BFGS-B",
-        jac=True,
-        bounds=bounds,
-        options={"maxcor": _MEMORY},
-        callback=lambda intermediate_result: tell(intermediate_result.fun),
-    )
+
+    def after_step(intermediate_result: optimize.OptimizeResult) -> None:
+        tell(intermediate_result.fun)
+
+    return minimise(objective, start, bounds, after_step, maxcor=_MEMORY)
 
 
 def _found_nothing(likelihood: Likelihood, found: _Optimum) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from mercer._data.patterns import Patterns, as_matrix, column_spreads, take
 from mercer._data.strays import with_and_without_strays
-from mercer._solvers.linear.patches import neighbourhoods
+from mercer._spatial.cells import Cells
 from mercer.kernels import Kernel, Linear
 
 
@@ -37,4 +37,4 @@ def _neighbours(kernel: Kernel, X: Patterns, most: int) -> list[np.ndarray]:
         spreads = column_spreads(X)
         X = X - X[0] if isinstance(X, np.ndarray) else X
         kernel, X = Linear(), as_matrix(X / np.where(spreads > 0, spreads, 1.0))
-    return neighbourhoods(kernel._operator(X), most)
+    return Cells.of(kernel._operator(X), most)[1]

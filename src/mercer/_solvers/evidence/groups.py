@@ -6,10 +6,10 @@ The steps are few on purpose. They find the widths that matter, and later ones w
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from mercer._data.patterns import Patterns
 from mercer._runtime.threads import serial_blas
+from mercer._solvers.descent import minimise
 from mercer._solvers.evidence.likelihood import Observations
 from mercer._solvers.evidence.shapes import Profile
 from mercer.kernels import Kernel
@@ -39,7 +39,7 @@ class Learnt(NamedTuple):
         return cls(kernel, np.zeros(count), 0.05)
 
 
-class _Shared:
+class _Tied:
     """A `Space` whose coordinate i moves by `shifts[ties[i]]`."""
 
     def __init__(self, space: Space, ties: np.ndarray) -> None:
@@ -64,7 +64,7 @@ def shared_widths(start: Learnt, groups: np.ndarray, blocks: list[Observations])
     if not any(rows.Y.any() for rows in blocks):  # There is nothing to learn from.
         return start
     space, count = Space(start.kernel, blocks[0].X), groups.max(initial=-1) + 1
-    shared = _Shared(space, np.append(groups, np.arange(count, len(start.shifts))))
+    shared = _Tied(space, np.append(groups, np.arange(count, len(start.shifts))))
     tied = [slice(count)] if count else []
     profile = Profile(shared, blocks, 0 * start.shifts, tied, _TIE)
 
@@ -74,14 +74,8 @@ def shared_widths(start: Learnt, groups: np.ndarray, blocks: list[Observations])
         return min(value, 1e12) / 100, gradient / 100
 
     bounds = [(-_REACH, _REACH)] * len(start.shifts) + [tuple(np.log(_NOISES))]
+    first = np.append(start.shifts, np.log(start.noise))
     with serial_blas():
-        point = optimize.minimize(
-            objective,
-            np.append(start.shifts, np.log(start.noise)),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            options={"maxfun": _EVALUATIONS, "maxcor": _EVALUATIONS},
-        ).x
+        point = minimise(objective, first, bounds, maxfun=_EVALUATIONS, maxcor=_EVALUATIONS).x
     freedom = min(count * point[:count].var() / _TIE**2, count) if count else 0.0
     return Learnt(shared.at(point[:-1]), point[:-1], float(np.exp(point[-1])), freedom)

@@ -1,0 +1,1 @@
+"""From typed columns to the patterns and targets that an estimator takes."""

@@ -1,0 +1,223 @@
+"""A column of a table, with what is learnt of it."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from mercer._data.strays import limits_within_strays
+from mercer._records.record import require, stored
+from mercer._records.storable import Value
+from mercer._tables.encode.parts import CODE, MISSING, PARTS, described, parts_of
+from mercer._tables.options import Decision, Options
+from mercer._tables.read import cells, quantities
+from mercer._tables.read.quantities import QUANTITIES, Kind
+
+
+class Reason(enum.StrEnum):
+    """Why a column is of its kind. The values are stored in models, and shown to users."""
+
+    ASKED = "as asked"
+    GROUPS = "the groups"
+    WEIGHTS = "the weights"
+    EMPTY = "empty"
+    CONSTANT = "constant"
+    ONE_VALUE = "one value"
+    ROW_NUMBERS = "an identifier (row numbers)"
+    DISTINCT = "an identifier (mostly distinct)"
+    ALIGNED = "aligned"
+    UNALIGNED = "of varying length"
+
+
+class Encoding(enum.Enum):
+    """The form in which an estimator wants the columns."""
+
+    READY = "standardised numbers, and an indicator for each category"
+    RAW = "numbers with their further parts, and the number of each category"
+
+
+@dataclass(frozen=True)
+class Column(Value):
+    """A number becomes (its value or `fill` - `mean`) / `scale`.
+
+    `categories` are the known ones, commonest first, and the first `encoded` get an indicator each.
+    In the raw encoding, a category is its number, and a quantity may have further `parts`.
+    """
+
+    name: str = stored("str")
+    kind: Kind = stored("str")
+    reason: str = stored("str", default="")
+    fill: float = stored("dense[]", default=0.0)
+    mean: float = stored("dense[]", default=0.0)
+    scale: float = stored("positive[]", default=1.0)
+    categories: list[str] = field(default_factory=list, metadata={"declaration": "list"})
+    encoded: int = stored("int", default=0)
+    unit: str = stored("str", default="")
+    reading: str = stored("str", default="")
+    parts: tuple[str, ...] = stored("tuple", default=())
+    #: False if it is known that no training cell was missing.
+    has_gaps: bool = stored("bool", default=True)
+    #: How training rows spelt categories, where that differs from their names by more than case.
+    spellings: tuple[str, ...] = stored("tuple", default=())
+    #: The least and the greatest training value.
+    span: np.ndarray | None = field(
+        default=None, compare=False, metadata={"declaration": "?dense[2]"}
+    )
+    #: Values beyond these are drawn in to them, so that a stray one cannot flatten the column.
+    limits: np.ndarray | None = field(
+        default=None, compare=False, metadata={"declaration": "?dense[2]"}
+    )
+
+    def __post_init__(self) -> None:
+        require(self.kind in list(Kind), f"column {self.name!r} is of an unknown kind")
+        object.__setattr__(self, "kind", Kind(self.kind))
+
+    @property
+    def notation(self) -> quantities.Notation:
+        return quantities.Notation(self.kind, self.unit, self.reading)
+
+    def _check(self) -> None:
+        if not 0 <= self.encoded <= len(self.categories):
+            raise ValueError(f"column {self.name!r} has its categories out of range")
+        if self.kind == Kind.NUMERIC and self.reading not in ("", ".", ","):
+            raise ValueError(f"column {self.name!r} has an unknown decimal mark")
+        known = {CODE} if self.kind == Kind.CATEGORICAL else {MISSING, *PARTS}
+        if not all(isinstance(part, str) and part in known for part in self.parts):
+            raise ValueError(f"column {self.name!r} has an unknown part")
+        if not all(isinstance(text, str) for text in (*self.categories, *self.spellings)):
+            raise ValueError(f"column {self.name!r} has a category that is no text")
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the numbers that it becomes."""
+        if self.kind == Kind.CATEGORICAL and not self.parts:
+            return [f"{self.name}={value}" for value in self.categories[: self.encoded]]
+        further = [f"{self.name}={part}" for part in self.parts]
+        return [self.name, *further] if self.kind in QUANTITIES else further
+
+    def quantities(self, values: np.ndarray) -> np.ndarray:
+        """The features of these values, of which NaN is missing."""
+        filled = np.nan_to_num(values, nan=self.fill)
+        filled = filled if self.limits is None else filled.clip(*self.limits)
+        further = (np.isnan(values) if p == MISSING else PARTS[p](filled) for p in self.parts)
+        return np.column_stack([(filled - self.mean) / self.scale, *further])
+
+    def parse(self, column: pd.Series, missing: tuple[str, ...]) -> np.ndarray | pd.Categorical:
+        """Its cells as numbers, or else as stripped texts. The methods below take this form."""
+        if self.kind in QUANTITIES:
+            return quantities.strict_numbers(column, missing, self.notation)
+        return pd.Categorical.from_codes(*cells.texts(column))
+
+    def _gaps(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
+        if self.kind in QUANTITIES:
+            return np.isnan(parsed.to_numpy())
+        return _each(parsed, lambda text: cells.is_missing(text, missing), bool)
+
+    def places(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
+        """Each cell's place among the categories, or -1."""
+        known = {name: place for place, name in enumerate(self.categories)}
+        return _each(parsed, lambda text: known.get(cells.category(text, missing), -1), int)
+
+    def encode(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
+        """A matrix of its `features`, or else its tidied strings."""
+        if self.kind in QUANTITIES:
+            return self.quantities(parsed.to_numpy())
+        if self.kind == Kind.CATEGORICAL:
+            places = self.places(parsed, missing)[:, None]
+            return places if self.parts else places == np.arange(self.encoded)
+
+        def tidy(text: str) -> str:
+            text = "" if cells.is_missing(text, missing) else " ".join(text.split())
+            return text.upper() if self.kind == Kind.SEQUENCE else text
+
+        return _each(parsed, tidy, object)
+
+    def learn(self, parsed: pd.Series, options: Options, encoding: Encoding) -> "Column":
+        """This column with the statistics of the training rows."""
+        learnt = replace(self, has_gaps=bool(self._gaps(parsed, options.missing).any()))
+        if self.kind in QUANTITIES:
+            return learnt._with_scale(parsed.to_numpy(), options, encoding == Encoding.RAW)
+        if self.kind != Kind.CATEGORICAL:
+            return learnt
+        counts = parsed.value_counts()
+        counts = counts[counts > 0]
+        names = {text: cells.category(text, options.missing) for text in counts.index}
+        totals = counts.groupby(np.array(list(names.values()), object)).sum()
+        known = totals.sort_values(ascending=False, kind="stable").index.tolist()
+        folded = (t for t, name in names.items() if not t.isascii() and t.lower() != name)
+        return replace(
+            learnt,
+            categories=known,
+            encoded=min(len(known), options.max_categories),
+            parts=(CODE,) if encoding == Encoding.RAW else (),
+            spellings=tuple(sorted(folded)),
+        )
+
+    def _with_scale(self, values: np.ndarray, options: Options, is_raw: bool) -> "Column":
+        present, limits = values[~np.isnan(values)], None
+        parts = parts_of(self.kind, values) if is_raw else ()
+        with np.errstate(all="ignore"):
+            if options.scale and not is_raw and len(present):
+                limits = limits_within_strays(present)
+            if limits is not None:
+                values, present = values.clip(*limits), present.clip(*limits)
+            fill = getattr(np, options.impute)(present) if len(present) else 0.0
+            values = np.nan_to_num(values, nan=fill)
+            mean, scale = (values.mean(), (values - fill).std() or 1) if options.scale else (0, 1)
+        mean = fill if is_raw else mean  # A huge cell would round all the others together.
+        if not np.isfinite([fill, mean, scale]).all():
+            raise ValueError(f"Column {self.name!r} has numbers too large to scale. Drop it.")
+        return replace(
+            self,
+            fill=float(fill),
+            mean=float(mean),
+            scale=float(scale),
+            parts=parts,
+            span=np.array([values.min(), values.max()]),
+            limits=limits,
+        )
+
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        """Which values lie outside the training range by more than its width."""
+        low, high = (-np.inf, np.inf) if self.span is None else self.span
+        return (values < 2 * low - high) | (values > 2 * high - low)
+
+    @property
+    def description(self) -> str:
+        """Its kind, and the reason or else its unit."""
+        unit = self.unit or (QUANTITIES[self.kind].unit if self.kind in QUANTITIES else "")
+        detail = self.reason or (f"in {unit}" if unit else "")
+        return f"{self.kind}: {detail}" if detail else str(self.kind)
+
+    def decision(self, parsed: pd.DataFrame, options: Options, encoding: Encoding) -> Decision:
+        said = self.description
+        if self.kind == Kind.DROPPED:
+            return Decision(self.name, said, "--numeric, --categorical, --text", grave=True)
+        if self.kind == Kind.CATEGORICAL:
+            values, rest = cells.listed([name or "(missing)" for name in self.categories], 4), ""
+            if rare := len(self.categories) - self.encoded:
+                how = "known only by their mean targets" if self.parts else "all zeros"
+                rest = f"; the {rare:,} rarest are {how}"
+            whole, brief = f"{said}, one-hot: {values}{rest}", f"{said}, one-hot{rest}"
+            return Decision(self.name, whole, "--drop, --max-categories", brief)
+        if self.kind not in QUANTITIES:
+            return Decision(self.name, said, "--drop")
+        said, flags = said + described(self.parts), "--categorical"
+        if encoding == Encoding.READY:
+            said += ", standardised" if options.scale else ""
+            flags += ", --no-scale"
+        if gaps := parsed[self.name].isna().sum():
+            said += f"; {gaps:,} missing, given the {options.impute}"
+            said += " and a mark" if MISSING in self.parts else ""
+            flags += ", --impute"
+        if self.limits is not None:
+            said += "; values far from all the others are drawn in"
+        return Decision(self.name, said, flags)
+
+
+def _each(parsed: pd.Series, function: Callable[[str], object], dtype: type) -> np.ndarray:
+    """A function of each cell's text, which is called once for each distinct one."""
+    codes, distinct = pd.factorize(parsed)
+    return np.array([function(text) for text in distinct], dtype)[codes]

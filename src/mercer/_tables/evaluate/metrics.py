@@ -1,0 +1,196 @@
+"""Scores of held-out predictions, each beside its baseline and with its standard error.
+
+A metric takes a matrix W of weights, with a column for each held-out row and a row for each
+resample of the bootstrap, and returns a score for each resample. scikit-learn's metrics take one
+row of weights a call, which would make the standard errors cost as much as a small fit.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mercer._data.held_out import systematic
+from mercer._records.record import Fields
+
+# The fewest resamples and the most. Between those, there are as many as hold so many values.
+_RESAMPLES = 30, 200
+_VALUES = 2e7
+# A lead of this share of the baseline's score is none.
+_ROUNDING = 1e-6
+# The held-out errors that a model keeps for its intervals.
+_MOST_ERRORS = 10_000
+
+
+class Guesses(NamedTuple):
+    """Predicted numbers or class numbers. A model may add `chances`, a column of probabilities for
+    each class, or the relative `sizes` that it expects of its errors.
+    """
+
+    values: np.ndarray
+    chances: np.ndarray | None = None
+    sizes: np.ndarray | None = None
+
+
+class HeldOut(NamedTuple):
+    """What the model and the baseline said of some `rows`. Each group is resampled whole."""
+
+    rows: np.ndarray
+    truth: np.ndarray
+    model: Guesses
+    baseline: Guesses
+    weights: np.ndarray
+    groups: np.ndarray
+
+
+def _mean(values: np.ndarray, W: np.ndarray) -> np.ndarray:
+    return W @ values / W.sum(axis=1)
+
+
+def _balanced_accuracy(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    right = said.values == truth
+    return _over_classes([_mean(right[truth == c], W[:, truth == c]) for c in np.unique(truth)])
+
+
+def _auc(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    """The chance that a class's row is ranked above another's, averaged over the classes."""
+    assert said.chances is not None
+
+    def of_class(c: int) -> np.ndarray:
+        assert said.chances is not None
+        order = np.argsort(said.chances[:, c])
+        ties = np.unique(said.chances[order, c], return_index=True)[1]
+        hits, misses = (
+            np.add.reduceat(W[:, order] * side[order], ties, 1) for side in (truth == c, truth != c)
+        )
+        below = np.cumsum(misses, axis=1) - misses / 2
+        return (hits * below).sum(axis=1) / (hits.sum(axis=1) * misses.sum(axis=1))
+
+    return _over_classes([of_class(c) for c in range(said.chances.shape[1])])
+
+
+def _over_classes(scores: list[np.ndarray]) -> np.ndarray:
+    """Their mean, among the classes that a resample has."""
+    return np.nansum(scores, axis=0) / np.isfinite(scores).sum(axis=0)
+
+
+def _log_loss(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    assert said.chances is not None
+    given = said.chances[np.arange(len(truth)), truth.astype(int)] * (truth >= 0)
+    return _mean(-np.log(given.clip(1e-15)), W)
+
+
+def _r2(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    centred = truth - truth.mean()
+    variance = _mean(centred**2, W) - _mean(centred, W) ** 2
+    return 1 - _mean((truth - said.values) ** 2, W) / variance
+
+
+class Metric(NamedTuple):
+    """`sign` is 1 if more is better."""
+
+    title: str
+    function: Callable[[np.ndarray, Guesses, np.ndarray], np.ndarray]
+    sign: int
+    classifies: bool
+    needs_chances: bool = False
+
+
+METRICS = {
+    "accuracy": Metric("accuracy", lambda y, said, W: _mean(said.values == y, W), 1, True),
+    "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy, 1, True),
+    "auc": Metric("AUC", _auc, 1, True, True),
+    "log_loss": Metric("log loss", _log_loss, -1, True, True),
+    "rmse": Metric("RMSE", lambda y, said, W: _mean((y - said.values) ** 2, W) ** 0.5, -1, False),
+    "mae": Metric("MAE", lambda y, said, W: _mean(np.abs(y - said.values), W), -1, False),
+    "r2": Metric("R2", _r2, 1, False),
+}
+
+
+def chosen(name: str | None, classifies: bool) -> str:
+    """The name of the metric that comes first."""
+    names = [key for key, metric in METRICS.items() if metric.classifies == classifies]
+    if name not in (None, *names):
+        task = "classification" if classifies else "regression"
+        raise ValueError(f"The task is {task}, so `metric` must be one of {', '.join(names)}.")
+    return name or names[0]
+
+
+def measured(
+    name: str, truth: np.ndarray, said: Guesses, weights: np.ndarray | None = None
+) -> float:
+    W = np.ones((1, len(truth))) if weights is None else weights[None]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(METRICS[name].function(truth, said, W)[0])
+
+
+def scores(held: HeldOut, first: str) -> list[Fields]:
+    """Each metric that applies. It `beats_baseline` if its lead is over two standard errors, or
+    among few groups as many as Student's t asks for.
+    """
+    groups = np.unique(held.groups, return_inverse=True)[1]
+    count, chances = groups.max() + 1, held.model.chances
+    resamples = int(np.clip(_VALUES / np.size(groups if chances is None else chances), *_RESAMPLES))
+    draws = np.random.RandomState(0).multinomial(count, np.full(count, 1 / count), resamples)
+    W = np.vstack([np.ones(count), draws])[:, groups] * held.weights  # Row 0 is the sample itself.
+    varies = METRICS[first].classifies or bool(np.ptp(held.truth))  # Or a lead is rounding.
+    found = []
+    for name in sorted(METRICS, key=lambda name: name != first):
+        metric = METRICS[name]
+        if metric.classifies != METRICS[first].classifies or (
+            metric.needs_chances and chances is None
+        ):
+            continue
+        with np.errstate(invalid="ignore", divide="ignore"):
+            ours, theirs = _both(name, held, W)
+            lead = metric.sign * (ours - theirs)
+        doubt = special.stdtrit(count - 1, special.ndtr(2)) * _deviation(lead[1:], count)
+        if name == first or np.isfinite(ours[0]):
+            found.append(
+                {
+                    "metric": name,
+                    "value": float(ours[0]),
+                    "error": _deviation(ours[1:], count),
+                    "baseline": float(theirs[0]),
+                    "beats_baseline": bool(lead[0] > doubt + _ROUNDING * abs(theirs[0])) and varies,
+                }
+            )
+    return found
+
+
+def _both(name: str, held: HeldOut, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The model's score and the baseline's, for each row of weights."""
+    function = METRICS[name].function
+    if name != "auc":
+        return function(held.truth, held.model, W), function(held.truth, held.baseline, W)
+    # A class that training never showed cannot be ranked, and would count as much as any other.
+    assert held.baseline.chances is not None
+    shown = held.baseline.chances[np.arange(len(held.truth)), held.truth.astype(int)] > 0
+    # Each fold's baseline is a constant of its own, so together they would seem to rank.
+    return function(held.truth, held.model, W * shown), np.full(len(W), 0.5)
+
+
+def _deviation(values: np.ndarray, groups: int) -> float:
+    """The bootstrap's standard error, with Bessel's correction for the number of groups."""
+    values = values[np.isfinite(values)]
+    if min(len(values), groups) <= 1:
+        return np.inf
+    return float(values.std() * (groups / (groups - 1)) ** 0.5)
+
+
+def kept_errors(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Evenly spaced quantiles of the errors, as many as Kish's effective sample size."""
+    order = np.argsort(errors)
+    effective = round(weights.sum() ** 2 / (weights @ weights))
+    places, hits = systematic(weights[order], min(effective, _MOST_ERRORS))
+    return errors[order[places]].repeat(hits)
+
+
+def joined(parts: list[Any]) -> Any:
+    """Arrays end to end, within any named tuples."""
+    if parts[0] is None:
+        return None
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    return type(parts[0])(*(joined(list(fields)) for fields in zip(*parts, strict=True)))

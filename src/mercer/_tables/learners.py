@@ -1,0 +1,118 @@
+"""What a table's fit asks of a kind of model, and how the default model answers."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from mercer._data.patterns import Patterns
+from mercer._estimators.blend.estimators import Blend, BlendClassifier, BlendRegressor
+from mercer._estimators.blend.trainer import LEARNING_ROWS
+from mercer._records.storable import record_of
+from mercer._search.search import KernelSearchCV
+from mercer._tables.encode.coders import Coder
+from mercer._tables.encode.columns import Encoding
+from mercer._tables.options import Decision, Options
+
+# The rows beyond which a blend takes more than a few minutes on a small machine.
+_MOST_BLENDED = 500_000
+
+
+class Examples(NamedTuple):
+    """Training rows as an estimator takes them. `folds_of` gives the fold of each of some."""
+
+    X: Patterns
+    y: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    folds_of: Callable[[np.ndarray], np.ndarray]
+
+
+class Tuning(NamedTuple):
+    """How an estimator's parameters were chosen, and the search if there was one."""
+
+    decision: Decision
+    search: KernelSearchCV | None = None
+
+
+class Learner(Protocol):
+    """A kind of model. Its estimator explains itself, and may have `error_sizes` for intervals."""
+
+    encoding: Encoding
+    #: Whether a target whose least value is 0, in several rows, is never predicted below 0.
+    floors_counts: bool
+
+    def make(self, coder: Coder) -> BaseEstimator:
+        """An untuned estimator."""
+
+    def refuse_if_too_large(self, distinct_rows: Callable[[], int]) -> None: ...
+
+    def described(self, estimator: BaseEstimator, coder: Coder) -> tuple[str, object]:
+        """The model in words, and its kernel if it has one to show."""
+
+    def train(
+        self, estimator: BaseEstimator, examples: Examples, earlier: Tuning | None
+    ) -> tuple[BaseEstimator, Tuning]:
+        """Tune and fit the estimator. The tuning of an `earlier` fit may be used again."""
+
+
+def too_large(what: str, classifies: bool) -> ValueError:
+    return ValueError(
+        f"{what}. Use `model='{'logistic' if classifies else 'ridge'}'` `centers=1000`, whose time "
+        "grows only linearly; or insist with `exact=True`."
+    )
+
+
+class Blending:
+    """The default model. It learns its kernels as it fits, so it has no search."""
+
+    encoding, floors_counts = Encoding.RAW, True
+
+    def __init__(self, options: Options, classifies: bool, rows: int) -> None:
+        self._options, self._classifies, self._rows = options, classifies, rows
+        for_one_machine = {
+            "`kernel`": options.kernel is not None,
+            "`params`": options.params,
+            "`centers`": options.centers,
+            "`exact=True`": options.exact and rows <= _MOST_BLENDED,
+            "`scale=False`": not options.scale,
+            "--scheduler": options.on_cluster,
+        }
+        if given := [option for option, is_given in for_one_machine.items() if is_given]:
+            raise ValueError(
+                f"{given[0]} is for a single machine, and the default model is a blend. Name one "
+                "with `model`, such as `model='svm'`."
+            )
+
+    def make(self, coder: Coder) -> Blend:
+        options, strings = self._options, [1.0 * kernel for kernel in coder.string_kernels()]
+        return (BlendClassifier if self._classifies else BlendRegressor)().set_params(
+            is_category=coder.is_category(),
+            kernel=sum(strings, start=0.1) if strings else None,
+            max_categories=options.max_categories,
+            tune_rows=LEARNING_ROWS if options.tune_rows is None else options.tune_rows,
+            goal=options.metric or "",
+            random_state=options.random_state,
+        )
+
+    def refuse_if_too_large(self, distinct_rows: Callable[[], int]) -> None:
+        if self._rows > _MOST_BLENDED and not self._options.exact:
+            raise too_large(f"A blend of {self._rows:,} rows would be slow", self._classifies)
+
+    def described(self, estimator: BaseEstimator, coder: Coder) -> tuple[str, object]:
+        kernel = " + ".join(map(str, coder.string_kernels())) or None
+        return "a blend of kernel machines that learn their widths", kernel
+
+    def train(
+        self, estimator: BaseEstimator, examples: Examples, earlier: Tuning | None
+    ) -> tuple[BaseEstimator, Tuning]:
+        blend = estimator.fit(examples.X, examples.y, examples.weights, examples.groups)
+        terms, rows = record_of(blend).function.terms, min(blend.tune_rows, len(examples.y))
+        total = sum(term.share for term in terms) or 1.0
+        mix = ", ".join(f"{term.share / total:.0%} {term.name}" for term in terms)
+        learnt = f"widths learnt from {rows:,} rows" if rows else "no widths learnt"
+        said = f"{learnt}; machines mixed by leave-one-out: {mix}"
+        if blend.goal == "balanced_accuracy":
+            said += "; a class wins by its probability over its share of the rows"
+        return blend, Tuning(Decision("tuning", said, "--tune-rows"))

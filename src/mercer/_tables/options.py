@@ -1,0 +1,127 @@
+"""What the user has decided about a table's fit, and the record of what was decided for them.
+
+A message names an option in backticks, as Python spells it: `drop` or `task="regression"`. The
+command line turns those into its flags.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import NamedTuple
+
+from mercer._data.validation import Seed
+from mercer._tables.read.layout import Source
+from mercer._tables.read.quantities import Kind
+from mercer.kernels import Kernel
+
+# With more categorical columns than this, their values are not listed.
+_MOST_LISTED = 8
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CommonOptions:
+    """The options that suit any task, and so are the table estimators' parameters too.
+
+    `fit_table` says what each means.
+    """
+
+    model: str = "auto"
+    drop: Iterable[str] = ()
+    categorical: Iterable[str] = ()
+    numeric: Iterable[str] = ()
+    text: Iterable[str] = ()
+    sequence: Iterable[str] = ()
+    missing: Iterable[str] = ()
+    date_format: str | None = None
+    impute: str = "median"
+    max_categories: int = 50
+    scale: bool = True
+    kernel: str | Kernel | None = None
+    params: Mapping[str, object] | None = None
+    tune_rows: int | None = None
+    centers: int | None = None
+    exact: bool = False
+    metric: str | None = None
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    random_state: Seed = 0
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TableOptions(CommonOptions):
+    """The keywords of `fit_table`."""
+
+    task: str = "auto"
+    scale_target: bool = True
+    log_target: bool = False
+    test: object = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Options(TableOptions):
+    """All the options of a fit, checked and in one form."""
+
+    missing: tuple[str, ...] = ()
+    params: Mapping[str, object] = field(default_factory=dict)
+    random_state: int = 0
+    #: Fits an estimator that can stream to arrays X and y, on other machines.
+    on_cluster: Callable[..., object] | None = None
+    source: Source = field(default_factory=Source)
+
+    def __post_init__(self) -> None:
+        self.missing, self.params = _names(self.missing), dict(self.params or {})
+        self.group, self.time, self.weight = (
+            None if name is None else str(name) for name in (self.group, self.time, self.weight)
+        )
+        told = {Kind.NUMERIC: self.numeric, Kind.CATEGORICAL: self.categorical}
+        told |= {Kind.TEXT: self.text, Kind.SEQUENCE: self.sequence, Kind.DROPPED: self.drop}
+        #: The kind of each column that the user has named.
+        self.kinds = {name: kind for kind, names in told.items() for name in _names(names)}
+        if self.task not in ("auto", "classification", "regression"):
+            raise ValueError(f"`task` must be auto, classification or regression: {self.task!r}.")
+        if self.impute not in ("median", "mean"):
+            raise ValueError(f"`impute` must be median or mean: {self.impute!r}.")
+        for name, least in ("max_categories", 1), ("tune_rows", 0), ("centers", 1):
+            value = getattr(self, name)
+            is_unset = value is None and name != "max_categories"
+            if not (is_unset or (isinstance(value, Integral) and int(value) >= least)):
+                raise ValueError(f"`{name}` must be a whole number from {least} up: {value!r}.")
+
+
+def _names(given: Iterable[object] | None) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+class Decision(NamedTuple):
+    """`flag` is how to decide otherwise. One that lists a column's values has a `brief` form too.
+
+    A `grave` decision names every column that it affects.
+    """
+
+    subject: str
+    decision: str
+    flag: str
+    brief: str = ""
+    grave: bool = False
+
+    def summary(self) -> dict[str, str]:
+        return {"subject": self.subject, "decision": self.decision, "flag": self.flag}
+
+
+def grouped(decisions: list[Decision]) -> list[Decision]:
+    """The lines of a table of decisions. Columns that are treated alike share one."""
+    is_long = sum(bool(said.brief) for said in decisions) > _MOST_LISTED
+    groups: dict[tuple[str, str, bool], list[str]] = {}
+    for said in decisions:
+        text = said.brief if is_long and said.brief else said.decision
+        groups.setdefault((text, said.flag, said.grave), []).append(said.subject)
+    lines = []
+    for (text, flag, grave), subjects in groups.items():
+        names = ", ".join(subjects)
+        if len(subjects) > 5 and not grave:
+            names = f"{', '.join(subjects[:4])} and {len(subjects) - 4} more"
+        lines.append(Decision(names, text, flag))
+    return lines

@@ -1,0 +1,1 @@
+"""Files, and the cells in them, as people write them."""

@@ -1,0 +1,237 @@
+"""The kinds of column, and how those that stand for a number are recognised and read.
+
+A new kind of quantity is a member of `Kind`, two functions, and an entry in `QUANTITIES`.
+"""
+
+import enum
+import re
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mercer._tables.read import amounts, dates
+from mercer._tables.read.cells import is_missing, texts, where
+
+_DAYS_TO_2040 = 25_566
+# With no more distinct values than this, those like 1st or 3A are names and not amounts.
+_FEW = 10
+_TRUTHS = {
+    case(word): digit
+    for word, digit in (("true", "1"), ("false", "0"))
+    for case in (str.lower, str.title, str.upper)
+}
+# Thousands that are grouped in a way that has no other reading.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+\.\d+|([\xa0\u202f]\d{3})+(\.\d+)?)")
+
+
+class Kind(enum.StrEnum):
+    """What a column holds. The values are stored in models."""
+
+    NUMERIC = "numeric"
+    DATE = "date"
+    TIME = "time"
+    CATEGORICAL = "categorical"
+    TEXT = "text"
+    SEQUENCE = "sequence"
+    DROPPED = "dropped"
+
+
+class Notation(NamedTuple):
+    """How a column's numbers are written. `dates` and `amounts` say what a `reading` is."""
+
+    kind: Kind = Kind.NUMERIC
+    unit: str = ""
+    reading: str = ""
+
+
+PLAIN = Notation()
+
+
+class Written(NamedTuple):
+    """A column of text. `counts` has the cells of each distinct text that is not missing."""
+
+    column: pd.Series
+    counts: dict[str, int]
+    date_format: str | None
+
+    def mostly(self, holds: Callable[[str], object]) -> bool:
+        """Whether something holds of most cells."""
+        total = sum(self.counts.values())
+        matching = sum(count for text, count in self.counts.items() if holds(text))
+        return matching >= 0.8 * total or (matching > total / 2 and total - matching <= 2)
+
+    def reads(self, read: Callable[[list[str]], np.ndarray]) -> bool:
+        """Whether a reader, which gives NaN for what it cannot read, reads most cells."""
+        is_read = ~np.isnan(read(list(self.counts)))
+        return self.mostly(dict(zip(self.counts, is_read, strict=True)).get)
+
+
+def _as_times(written: Written) -> Notation | None:
+    if not written.mostly(lambda text: dates.TIME.fullmatch(text[:60])):
+        return None
+    is_time, distinct = written.reads(dates.hours), list(written.counts)
+    if is_time and _looks_dated(written):
+        # 13.01.24 is either. The one that reads more of the cells is right.
+        lead = np.isnan(dates.hours(distinct)).sum() - np.isnan(dates.settle(distinct)[1]).sum()
+        if not (lead or written.date_format):
+            raise ValueError(
+                f"Column {written.column.name!r} may hold dates or times, such as {distinct[0]!r}. "
+                "Use `date_format`, or write times as 18:00:00. Codes need `categorical`."
+            )
+        is_time = lead < 0
+    return Notation(Kind.TIME) if is_time else None
+
+
+def _read_times(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
+    return dates.hours(distinct)
+
+
+def _looks_dated(written: Written) -> bool:
+    looks = written.mostly(lambda text: dates.DATE.fullmatch(text[:60]))
+    return looks and written.reads(lambda distinct: dates.settle(distinct)[1])
+
+
+def _as_dates(written: Written) -> Notation | None:
+    form = written.date_format or ""
+    if form and written.reads(lambda distinct: dates.days(distinct, form)):
+        return Notation(Kind.DATE, reading=form)
+    if _looks_dated(written):
+        return Notation(Kind.DATE, reading=settled_dates(written.column)[0])
+    return None
+
+
+def _read_dates(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
+    reading = notation.reading
+    values = dates.days(distinct, reading) if reading else settled_dates(column)[1]
+    late = (text for text, day in zip(distinct, values, strict=True) if day > _DAYS_TO_2040)
+    if doubtful := next(filter(dates.has_doubtful_century, late), None):
+        message = f"Column {column.name!r} has years of two digits, as in {doubtful!r}."
+        warnings.warn(f"{message} They are read as 1969 to 2068.", stacklevel=2)
+    return values
+
+
+def _as_numbers(written: Written) -> Notation | None:
+    found = {text: amounts.split(text) for text in written.counts}
+    unit = amounts.usual_unit(list(found.values()), np.array(list(written.counts.values())))
+    if re.search(r"[^\W\d]", unit) and len(found) <= _FEW:
+        unit = ""
+    if written.mostly(lambda text: (amount := found[text]) and amount.unit in ("", unit)):
+        notation = settled_amounts(written.column)._replace(unit=unit)
+        has_amounts = any(a and a.unit == unit and not _is_float(t) for t, a in found.items())
+        values = amounts.values(list(found.values()), unit, notation.reading)
+        if has_amounts and written.reads(lambda _: values):
+            return notation
+    return PLAIN if written.mostly(_is_float) else None
+
+
+def _read_numbers(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
+    if notation.reading:
+        return amounts.values([*map(amounts.split, distinct)], notation.unit, notation.reading)
+    cells = pd.Series(distinct, dtype=object).replace(_TRUTHS)
+    values = np.array(pd.to_numeric(cells, errors="coerce"), np.float64)
+    for at in np.flatnonzero(np.isnan(values)):
+        if _GROUPED.fullmatch(distinct[at]):
+            values[at] = float(re.sub(r"[,\s]", "", distinct[at]))
+    return values
+
+
+def _is_float(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:true|false)", text))
+
+
+class Measure(NamedTuple):
+    """A kind of quantity.
+
+    `recognise` gives the notation of a column whose cells are mostly of this kind, or else None.
+    `read` gives the value of each distinct text in the `unit`, or NaN. `plural` names such cells in
+    a message, and `remedy` names the options that say how to read them.
+    """
+
+    recognise: Callable[[Written], Notation | None]
+    read: Callable[[pd.Series, list[str], Notation], np.ndarray]
+    unit: str
+    plural: str
+    remedy: str
+
+
+#: The kinds that are read as one number, in the order that they are tried.
+QUANTITIES = {
+    Kind.TIME: Measure(_as_times, _read_times, "hours", "times of day", "`date_format`"),
+    Kind.DATE: Measure(_as_dates, _read_dates, "days", "dates", "`date_format`"),
+    Kind.NUMERIC: Measure(
+        _as_numbers, _read_numbers, "", "numbers", "the command line's --decimal, --thousands"
+    ),
+}
+
+
+def notation_of(written: Written) -> Notation | None:
+    """How most cells are written, if they stand for numbers."""
+    return next(filter(None, (kind.recognise(written) for kind in QUANTITIES.values())), None)
+
+
+def numbers(
+    column: pd.Series, missing: tuple[str, ...], notation: Notation = PLAIN
+) -> tuple[np.ndarray, np.ndarray]:
+    """Floats, with NaN for cells that are missing or bad; and which are bad."""
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds() / (3600 if notation.kind == Kind.TIME else 1)
+        notation, missing = PLAIN, ()
+    if notation.kind == Kind.NUMERIC and column.dtype.kind in "biuf" and not missing:
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        return np.where(np.isinf(values), np.nan, values), np.isinf(values)
+    codes, distinct = texts(column)
+    values = QUANTITIES[notation.kind].read(column, distinct, notation)
+    # As a placeholder, -999 stands for -999.0 too.
+    placeholders = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce")
+    is_placeholder = np.isin(values, placeholders) & (notation.kind == Kind.NUMERIC)
+    cells = pd.Series(distinct, dtype=object)
+    values[np.isinf(values) | is_placeholder | cells.isin(missing).to_numpy()] = np.nan
+    bad = np.isnan(values) & ~is_placeholder
+    bad[bad] = [not (is_missing(t, missing) or t.lower() == "none") for t in cells[bad]]
+    return values[codes], bad[codes]
+
+
+def strict_numbers(
+    column: pd.Series, missing: tuple[str, ...], notation: Notation = PLAIN, advice: str = ""
+) -> np.ndarray:
+    """Floats, with NaN for missing cells. A bad cell is an error."""
+    values, bad = numbers(column, missing, notation)
+    if bad.any():
+        kind = QUANTITIES[notation.kind]
+        holds = f"{kind.plural} in {notation.unit!r}" if notation.unit else kind.plural
+        raise ValueError(
+            f"Column {column.name!r} holds {holds}, but {where(column, int(bad.argmax()))}. "
+            f"Correct it, or use {kind.remedy} or `missing`{advice}."
+        )
+    return values
+
+
+def settled_dates(column: pd.Series) -> tuple[str, np.ndarray]:
+    """The one reading of a column's dates, and the values of its distinct cells."""
+    codes, distinct = texts(column)
+    reading, values, doubtful = dates.settle(distinct)
+    if doubtful[codes].any():
+        raise ValueError(
+            f"Column {column.name!r} holds dates that may be read in several ways: "
+            f"{where(column, int(doubtful[codes].argmax()))}. Give their order, as in "
+            "`date_format='%d/%m/%Y'`, or write them as 2024-01-31. Codes need `categorical`."
+        )
+    return reading, values
+
+
+def settled_amounts(column: pd.Series) -> Notation:
+    """The usual unit of a column's amounts, and their one reading."""
+    codes, distinct = texts(column)
+    found = [*map(amounts.split, distinct)]
+    unit = amounts.usual_unit(found, np.bincount(codes, minlength=len(distinct)))
+    reading, doubtful = amounts.settle(found, unit)
+    if doubtful[codes].any():
+        raise ValueError(
+            f"Column {column.name!r} holds numbers that may be read in two ways: "
+            f"{where(column, int(doubtful[codes].argmax()))}. Say which mark it has, with "
+            "the command line's --thousands or --decimal."
+        )
+    return Notation(Kind.NUMERIC, unit, reading)

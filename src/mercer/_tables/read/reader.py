@@ -1,0 +1,232 @@
+"""Tables from files as people save them, a batch of rows at a time.
+
+Cells of a text file stay text, so that labels such as NA and 007 are kept as written. A frame's
+index is each row's line in the file, for messages.
+"""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mercer._runtime.files import OPENERS, reading
+from mercer._tables.read import cells, headers, marks
+from mercer._tables.read.headers import Row, known
+from mercer._tables.read.layout import Layout
+
+_SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
+_SUFFIXES |= {".libsvm": "libsvm", ".svm": "libsvm", ".svmlight": "libsvm", ".xlsm": "xlsx"}
+_SUFFIXES |= {".arff": "arff"}
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:(['"])(.+?)\1|([^\s{]+))""", re.IGNORECASE)
+_LIBSVM_LINE = re.compile(r"[^\s:,;]+([ \t]+\w+:[^\s:,;]+)+\s*(#.*)?\s*")
+# The lines in which the delimiter, the header and the decimal mark are looked for.
+_HEAD = 500
+_BATCH_CELLS, _LONGEST_CELL = 1_000_000, 2**24
+
+
+def format_of(path: Path, layout: Layout) -> str:
+    if layout.format:
+        return layout.format
+    if path.is_dir() and any(path.rglob("*.parquet")):
+        return "parquet"
+    suffix = Path(path.stem).suffix if path.suffix.lower() in OPENERS else path.suffix
+    if suffix.lower() in _SUFFIXES or path.is_fifo() or path.is_char_device():
+        return _SUFFIXES.get(suffix.lower(), "csv")
+    if layout.fitted and layout.fitted.format:
+        return layout.fitted.format
+    with reading(path, layout.encoding) as file:
+        lines = [line for line in itertools.islice(file, 50) if ":" in line]
+    return "libsvm" if any(map(_LIBSVM_LINE.fullmatch, lines)) else "csv"
+
+
+def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
+    """The rows of a table. Its header is the line that has most of the `expected` names."""
+    kind, count = format_of(path, layout), 0
+    read = {"csv": _text, "xlsx": _sheet, "parquet": _parquet, "arff": _arff}[kind]
+    try:
+        for frame in filter(len, read(path, layout, expected)):
+            count += len(frame)
+            yield frame
+    except csv.Error as error:
+        raise ValueError(f"{path} cannot be read as a table: {error}.") from None
+    if not count:
+        raise ValueError(f"{path} has no rows of data.")
+
+
+def _parquet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
+    from mercer._tables.read.parquet import frames_of
+
+    return frames_of(path, _BATCH_CELLS)
+
+
+def _sheet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
+    from mercer._tables.read.workbook import rows_of
+
+    rows = rows_of(path, layout.sheet, layout.fitted and layout.fitted.sheet)
+    has_header = layout.names is None and not (layout.fitted and layout.fitted.names)
+    if expected and has_header and not any(known(row, expected) for row in rows[:50]):
+        raise ValueError(
+            f"This sheet of {path} has no column {expected[0]!r}. Try --sheet NAME, or --no-header."
+        )
+    return _frames(path, enumerate(rows, 1), layout, expected)
+
+
+def _arff(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
+    """Weka's format is a list of attributes, then CSV with comments and either kind of quote."""
+    with reading(path, layout.encoding) as file:
+        names, start = [], 0
+        for start, line in enumerate(file, 1):  # noqa: B007
+            if line.strip().lower() == "@data":
+                break
+            if found := _ATTRIBUTE.match(line):
+                names.append(found[2] or found[3])
+        if not names:
+            raise ValueError(f"{path} is not in ARFF: it has no @attribute.")
+
+        def rows() -> Iterator[Row]:
+            for number, line in enumerate(map(str.strip, file), start + 1):
+                if line.startswith("{"):
+                    raise ValueError(f"{path}, line {number} is sparse ARFF. Save it as CSV.")
+                quote = next(iter(re.findall("['\"]", line)), "'")
+                options: Any = {"quotechar": quote, "escapechar": "\\", "skipinitialspace": True}
+                if line and not line.startswith("%"):
+                    yield number, next(csv.reader([line], **options))
+
+        for frame in _frames(path, rows(), Layout(decimal=".", names=(names,)), expected):
+            frame.attrs["layout"] = layout._replace(headings=0)
+            yield frame
+
+
+def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
+    csv.field_size_limit(_LONGEST_CELL)
+    with reading(path, layout.encoding) as file:
+        lines = _unpadded(path, file)
+        head = list(itertools.islice(lines, _HEAD))
+        names, fitted = expected if layout.names is None else [], layout.fitted or Layout()
+        delimiter = layout.delimiter or _delimiter(head, names, fitted.delimiter)
+        if len(delimiter := delimiter.replace("\\t", "\t")) != 1:
+            raise ValueError(f"--delimiter takes one character, got {delimiter!r}.")
+        rows = _rows(path, itertools.chain(head, lines), delimiter)
+        yield from _frames(path, rows, layout._replace(delimiter=delimiter), expected)
+
+
+def _unpadded(path: Path, lines: Iterable[str]) -> Iterator[str]:
+    """Some programs end a file with NULs, or with DOS's end mark. A NUL elsewhere is no text."""
+    for number, line in enumerate(lines, 1):
+        if "\0" in (line := line.rstrip("\0\x1a")):
+            raise ValueError(
+                f"{path}, line {number} has a NUL, so it is not UTF-8 text. Give its --encoding or "
+                "its --format."
+            )
+        yield line
+
+
+def _delimiter(head: list[str], expected: list[str], fitted: str | None) -> str:
+    """Spaces are also found within cells, so they count only where no other mark parts them."""
+    candidates = (fitted or "").replace("\\t", "\t") + ",;\t|"
+    best = max(candidates, key=lambda mark: _merit(head, mark, expected))
+    named, _, width = _merit(head, best, expected)
+    named_by_spaces, even_rows, _ = _merit([line.strip() for line in head], " ", expected)
+    is_even = even_rows >= 0.9 * sum(bool(line.strip()) for line in head)
+    return " " if is_even and (named_by_spaces > named or (width <= 1 and not named)) else best
+
+
+def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    pending: list[str] = []
+
+    def watched() -> Iterator[str]:
+        for line in lines:
+            pending.append(line)
+            yield line
+        pending.append("")  # The reader looks past the last line only from within quotes.
+
+    lines = (line.strip() + "\n" for line in lines) if delimiter == " " else lines
+    start, dialect = 1, dict[str, Any](delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in csv.reader(watched(), **dialect):
+            if len(pending) > 1:  # A stray quote would swallow the rows that follow it.
+                next(csv.reader(pending, strict=True, **dialect))
+            yield start, row
+            start += len(pending)
+            pending.clear()
+    except csv.Error as error:
+        cause = "a quote is never closed" if len(pending) > 1 else "a cell is too long"
+        raise ValueError(f"{path}, line {start}: {cause} ({error}).") from None
+
+
+def _merit(head: list[str], delimiter: str, expected: list[str]) -> tuple[int, float, int]:
+    """How well a delimiter does: names found, then rows of one width, then that width."""
+    rows = [row for row in csv.reader(head, delimiter=delimiter, skipinitialspace=True) if row]
+    ((width, count),) = collections.Counter(map(len, rows or [[]])).most_common(1)
+    return max((known(row, expected) for row in rows[:50]), default=0), count * (width > 1), width
+
+
+def _is_filled(row: Row) -> bool:
+    return any(map(str.strip, row[1]))
+
+
+def _of_width(path: Path, rows: Iterable[Row], width: int) -> Iterator[Row]:
+    """The rows of data. One of empty cells is a row too, or all the later ones would move up.
+
+    An empty line is none, unless it lies above further cells of a table that has one column.
+    """
+    empty: list[Row] = []
+    for line, row in rows:
+        if _is_filled((line, row)):
+            yield from empty
+            yield line, row if len(row) == width else _trimmed(path, line, row, width)
+        elif len(row) >= min(width, 2):
+            yield from (*empty, (line, [""] * width))
+        else:
+            empty += [(line, [""])] if width == 1 else []
+            continue
+        empty = []
+
+
+def _frames(
+    path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]
+) -> Iterator[pd.DataFrame]:
+    """Each frame's `attrs` has the "layout" that was settled."""
+    rows, ahead = itertools.tee(rows)
+    head = list(itertools.islice(filter(_is_filled, ahead), _HEAD))
+    del ahead  # Or it would keep every row in memory.
+    if not head:
+        return
+    given = layout.names
+    if given is None and layout.fitted and known(head[0][1], expected) < len(expected):
+        given = layout.fitted.names
+    if given is None:
+        first, names, headings = headers.find(path, head, expected, layout.headings)
+    else:
+        first, names, headings = 0, headers.supplied(path, head, given), 0
+    width, top = len(names), head[first - 1][0] if first else 0
+    # The marks of a column that a model never reads say nothing about those that it does.
+    read = {*map(cells.plain, expected)} if layout.is_for_prediction else None
+    is_used = [read is None or cells.plain(name) in read for name in names]
+    sample = [cell for _, row in head[first:] for cell in itertools.compress(row, is_used)]
+    decimal, thousands = marks.settle(sample, layout)
+    rows = _of_width(path, itertools.dropwhile(lambda row: row[0] <= top, rows), width)
+    while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
+        lines = pd.Index([line for line, _ in batch], name="line")
+        frame = pd.DataFrame([row for _, row in batch], lines, names, dtype=object)
+        marks.require_one_reading(frame.loc[:, is_used], decimal, layout)
+        if decimal != "." or thousands:
+            frame = frame.apply(marks.with_decimal_points, args=(decimal, thousands))
+        settled = layout._replace(decimal=decimal, thousands=thousands, headings=headings)
+        frame.attrs = {"layout": settled}
+        yield frame
+
+
+def _trimmed(path: Path, line: int, row: list[str], width: int) -> list[str]:
+    """A row without its empty cells beyond the header's. Any other length is an error."""
+    if len(row) < width or "".join(row[width:]).strip():
+        raise ValueError(
+            f"{path}, line {line} has {len(row)} cells, but the header has {width}. Check its "
+            "quotes, remove any notes among the rows, or give the --delimiter."
+        )
+    return row[:width]

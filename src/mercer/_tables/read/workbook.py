@@ -1,0 +1,68 @@
+"""The cells of an xlsx sheet as text, as its user sees them."""
+
+import warnings
+import zipfile
+from datetime import timedelta
+from pathlib import Path
+
+import openpyxl
+from openpyxl.cell import Cell
+from openpyxl.worksheet.worksheet import Worksheet
+
+from mercer._tables.read.marks import Verbatim
+
+
+def rows_of(path: Path, name: str | None, preferred: str | None = None) -> list[list[str]]:
+    """Those of the named sheet, or else of any `preferred` one, or of the first that is visible."""
+    sheet = _sheet(path, name, data_only=True)
+    if name is None and preferred in sheet.parent.sheetnames:
+        sheet = sheet.parent[preferred]
+    # Only the cells that the file holds: a format on a far one would make the rectangle vast.
+    values = {place: _text(cell) for place, cell in sheet._cells.items() if cell.value is not None}
+    blanks = {place for place, cell in sheet._cells.items() if cell.data_type == "n"} - {*values}
+    if blanks:
+        _refuse_bare_formulas(path, sheet.title, blanks)
+    height, width = (max((place[axis] for place in values), default=0) for axis in (0, 1))
+    rows = [[values.get((r, c), "") for c in range(1, width + 1)] for r in range(1, height + 1)]
+    for span in sheet.merged_cells.ranges:
+        # Each cell of a merged range gets its value, unless it is a title: alone on its one row.
+        value = values.get((span.min_row, span.min_col), "")
+        if value and span.min_row == span.max_row and sum(map(bool, rows[span.min_row - 1])) == 1:
+            continue
+        across = range(span.min_col - 1, min(span.max_col, width))
+        for row in rows[span.min_row - 1 : span.max_row]:
+            row[across.start : across.stop] = [value] * len(across)
+    return rows
+
+
+def _sheet(path: Path, name: str | None, *, data_only: bool) -> Worksheet:
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of styles and extensions, which hold no data.
+            book = openpyxl.load_workbook(file, data_only=data_only, keep_links=False)
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError(f"{path} is not an xlsx workbook: {error}") from None
+    for sheet in book.worksheets:
+        if sheet.title == name or (name is None and sheet.sheet_state == "visible"):
+            return sheet
+    raise ValueError(f"{path} has no such sheet. Name one with --sheet: {book.sheetnames}.")
+
+
+def _text(cell: Cell) -> str:
+    """An error such as #DIV/0! is a missing value, and a duration is in seconds."""
+    value = cell.value
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else Verbatim(value)
+    return "" if cell.data_type == "e" else str(value)
+
+
+def _refuse_bare_formulas(path: Path, name: str, blanks: set[tuple[int, int]]) -> None:
+    cells = _sheet(path, name, data_only=False)._cells
+    for place in sorted(blanks):
+        if cells[place].data_type == "f":
+            raise ValueError(
+                f"{path}: cell {cells[place].coordinate} has a formula but no stored value, as in "
+                "a workbook that a program wrote. Open it in a spreadsheet, and save it again."
+            )
