@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import re
+import traceback
 import tracemalloc
 import warnings
 import zipfile
@@ -21,6 +22,7 @@ from sklearn.datasets import dump_svmlight_file
 from support import blobs, command
 
 import mercer
+from mercer._cli import app
 from mercer.libsvm import _data, read_data, read_model
 
 pytestmark = pytest.mark.slow
@@ -42,7 +44,10 @@ def a_result_or_a_clear_error():
         with warnings.catch_warnings(action="ignore"):
             yield
     except (ValueError, MemoryError) as error:
-        assert len(str(error)) > 10
+        # One that NumPy or Python raises on the way names no cause that a user would know.
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        is_ours = {"mercer", "sklearn"} & set(Path(last.filename).parts)
+        assert is_ours and last.line.startswith("raise"), f"{error!r} at {last}"
     finally:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -50,9 +55,9 @@ def a_result_or_a_clear_error():
 
 
 def run(*words):
-    """`command` lets through any exception that would be a traceback."""
-    errors = [line for line in command(*words, fails=None).err.splitlines() if "error: " in line]
-    assert len(errors) <= 1
+    """Run a command without the handler that would make any `ValueError` look like a message."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        app([str(word) for word in words], standalone_mode=False)
 
 
 WORDS = st.one_of(
@@ -117,6 +122,7 @@ def test_data_files(kernel, data):
         assert X.shape[0] == len(y) and np.isfinite(X.data).all() and np.isfinite(y).all()
     with a_result_or_a_clear_error():
         run("svm-scale", "-y", 0, 1, "-s", "range", name)
+    with a_result_or_a_clear_error():
         run("svm-train", "-t", kernel, "-s", data.draw(st.integers(0, 4)), name, "model")
 
 
@@ -130,6 +136,7 @@ def test_libsvm_models(kind, kernel, data):
     Path("model").write_bytes(data.draw(edited(Path("sound.model").read_text())))
     with a_result_or_a_clear_error():
         run("svm-predict", "-b", data.draw(st.integers(0, 1)), "sound", "model", "out")
+    with a_result_or_a_clear_error():
         mercer.save(read_model("model"), "converted")
     if Path("converted").exists():
         mercer.load("converted")

@@ -17,6 +17,8 @@ from mercer._runtime import threads
 from mercer._solvers.qp import smo
 from mercer.kernels import Gaussian
 
+needs_cores = pytest.mark.skipif(threads._CORES < 2, reason="on one core, any limit holds")
+
 
 def blas_threads():
     return [
@@ -30,11 +32,13 @@ def decisions(_=None):
 
 
 @pytest.mark.parametrize("api", ["blas", "openmp", None])
+@needs_cores
 def test_threadpoolctl_limits_the_allowance(api):
     with threadpool_limits(1, user_api=api):
         assert threads.allowance() == 1
 
 
+@needs_cores
 def test_joblib_workers_share_the_cores():
     code = (
         "from mercer._runtime.threads import allowance; from mercer import SVC; print(allowance())"
@@ -44,6 +48,7 @@ def test_joblib_workers_share_the_cores():
     assert max(shares) <= max(threads.allowance() // 2, 1)
 
 
+@needs_cores
 def test_nested_calls_run_inline():
     def outer(_):
         return {
@@ -70,6 +75,7 @@ def test_an_interrupt_in_one_worker_stops_the_others():
     assert finished == []
 
 
+@needs_cores
 def test_blas_is_held_at_one_thread_only_while_solving(monkeypatch):
     before, allowance, seen, sweep = blas_threads(), threads.allowance(), [], smo.sweep
 
@@ -135,6 +141,7 @@ def test_the_last_fit_to_end_restores_blas_on_any_thread():
     ],
     ids=lambda model: type(model).__name__,
 )
+@needs_cores
 def test_one_job_is_one_thread_of_every_kind(model):
     seen, (X, y) = set(), blobs(0, 20)
 
@@ -195,6 +202,7 @@ def test_the_crew_leaves_the_cores_idle_after_a_fit():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity")
+@needs_cores
 def test_affinity_and_the_environment_limit_the_allowance():
     start = "import os, mercer; mercer.SVC; from mercer._runtime.threads import allowance; "
     pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "

@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import blobs, correct_in_folds, output_of, read_csv, start_python, wave
 
+import mercer
 from mercer import SVC, SVR, KernelPCA, KNeighborsClassifier, NuSVC, NuSVR, OneClassSVM
 from mercer.kernels import Gaussian
 
@@ -125,6 +126,15 @@ def test_every_way_to_give_the_kernel_or_the_data():
         model.predict(data[[*"cba"]])
     with pytest.raises(ValueError, match="kernel__gamma"):
         SVC(kernel=Gaussian(), gamma=2).fit(X, y)
+
+
+@pytest.mark.parametrize("rows", [80, 900])
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_verbose_changes_no_answer(name, rows):
+    X, y = blobs(0, rows, classes=3)
+    quiet, verbose = (getattr(mercer, name)(verbose=flag).fit(X, y) for flag in (False, True))
+    np.testing.assert_array_equal(quiet.dual_coef_, verbose.dual_coef_)
+    np.testing.assert_array_equal(quiet.intercept_, verbose.intercept_)
 
 
 def test_verbose_shows_a_bar(capsys):
