@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._operators import costs
 from mercer._operators.stored import combine_rows
-from mercer._runtime import costs
 from mercer._runtime.threads import limited, together
 from mercer.kernels import Gaussian, Kernel, Laplacian
 

@@ -11,6 +11,7 @@ from support import seeds
 
 from mercer._data.ordering import row_ranks
 from mercer._data.patterns import as_matrix
+from mercer._operators import costs
 from mercer._operators.cpu import layout, tiles
 from mercer._operators.cpu.bounds import EXP2_ERROR
 from mercer._operators.cpu.layout import Side
@@ -18,7 +19,6 @@ from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.embedded import Embedded
 from mercer._operators.stored import MatrixOperator, RowCache
-from mercer._runtime import costs
 from mercer._runtime.threads import _pool_at_most, limited
 from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
 

@@ -1,7 +1,7 @@
 """Class labels, class weights, and one-against-one voting."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,9 @@ class Classes(NamedTuple):
     factors: np.ndarray
 
 
-def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any = None, least: int = 2) -> Classes:
+def encode(
+    y: np.ndarray, weights: np.ndarray, class_weight: dict | str | None = None, least: int = 2
+) -> Classes:
     """Fold `class_weight` into the rows' weights. A class left with none is no class at all."""
     if y.dtype.kind == "i" and 0 <= y.min() <= y.max() < len(y):  # No need to sort.
         seen = np.bincount(y) > 0
@@ -43,10 +45,10 @@ def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any = None, least: 
     return Classes(labels[present], renumbered, weights * factors[codes], factors[present])
 
 
-def _factors(labels: np.ndarray, totals: np.ndarray, class_weight: Any) -> np.ndarray:
+def _factors(labels: np.ndarray, totals: np.ndarray, class_weight: dict | str | None) -> np.ndarray:
     if class_weight is None:
         return np.ones(len(labels))
-    if class_weight == "balanced":
+    if isinstance(class_weight, str):  # "balanced" is the only word that is allowed.
         mean = totals.sum() / np.count_nonzero(totals)
         return np.divide(mean, totals, out=np.zeros(len(labels)), where=totals > 0)
     known = labels.tolist()

@@ -5,16 +5,15 @@ ignores how the table is sorted, and whether a row's copies are exact or differ 
 """
 
 import numpy as np
-from scipy import sparse
 
 from mercer._data.held_out import with_mean_one
-from mercer._data.patterns import Patterns, is_frame
+from mercer._data.patterns import Patterns, is_frame, is_sparse
 from mercer._data.sample import Sample, pattern_ranks, scrambled
 
 
 def projection(X: Patterns, random: np.random.RandomState) -> np.ndarray:
     """A random mixture of the columns. Anything but a number stands for its rank."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         terms = X.data * _direction(X.indices, random)
         return np.bincount(np.repeat(np.arange(X.shape[0]), np.diff(X.indptr)), terms, X.shape[0])
     if not is_frame(X) and X.dtype.kind in "biuf":

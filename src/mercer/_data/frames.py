@@ -8,7 +8,7 @@ import numpy as np
 
 
 def as_frame(X: Any, *, records: bool = False) -> Any:
-    """A table of polars or Arrow, or with `records` a list of dicts. Anything else is passed on."""
+    """Convert a polars or Arrow table, or with `records` a list of dicts. Pass on anything else."""
     is_list = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
     if records and is_list and len(X) and all(isinstance(row, Mapping) for row in X):
         import pandas as pd
@@ -20,7 +20,7 @@ def as_frame(X: Any, *, records: bool = False) -> Any:
         return X
     import pandas as pd
 
-    def converted(column: Any) -> Any:
+    def converted(column: narwhals.Series) -> object:
         if column.dtype in (narwhals.Categorical, narwhals.Enum):
             return pd.Categorical(column.to_list())
         return column.to_numpy() if column.dtype.is_numeric() else column.to_list()

@@ -8,9 +8,8 @@ it (offset-value coding: Conner, 1977). Continuous data takes one round.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Matrix
+from mercer._data.patterns import Matrix, is_sparse
 from mercer._runtime.compiler import compiled, frozen, inlined
 from mercer._runtime.signatures import In1, Out1
 from mercer._runtime.simd import bitmask, load_panel, panel_lanes, peek
@@ -67,7 +66,7 @@ def _encode(
 
 def flattened(X: Matrix) -> Flattened:
     """The values, their columns and where each row starts. Dense rows have no columns."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         values, columns, starts = X.data, X.indices, X.indptr
     else:
         values, columns, starts = X.reshape(-1), (), X.shape[1] * np.arange(len(X) + 1)
@@ -77,7 +76,7 @@ def flattened(X: Matrix) -> Flattened:
 def row_ranks(X: Matrix) -> np.ndarray:
     """Number the distinct rows in lexicographic order, and give each row its number."""
     count, width = X.shape
-    if not sparse.issparse(X) and 0 < X.size <= _FEW:
+    if not is_sparse(X) and 0 < X.size <= _FEW:
         order, ranks = np.lexsort(X.T[::-1]), np.zeros(count, np.int64)
         ranks[order[1:]] = (X[order[1:]] != X[order[:-1]]).any(axis=1).cumsum()
         return ranks

@@ -3,17 +3,31 @@
 import copy
 import numbers
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mercer._data.frames import as_frame
 from mercer._runtime.threads import in_parallel
 
-Patterns = Any  # An array with one pattern a row, a CSR array, or a DataFrame.
-Matrix = Any  # A float64 array, or a float64 CSR array in canonical form.
+if TYPE_CHECKING:
+    from pandas import DataFrame
+else:
+    DataFrame = type("DataFrame", (), {})  # Annotations name it, but a fit must not load pandas.
+
+#: A float64 array, or a float64 CSR array in canonical form.
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+#: Checked patterns, one a row.
+Patterns: TypeAlias = Matrix | DataFrame
+#: What a caller may pass as patterns: any array, sparse matrix or table, or a list of any objects.
+PatternsLike: TypeAlias = ArrayLike | Iterable[object] | sparse.sparray | sparse.spmatrix
+Given = TypeVar("Given")
+
+#: SciPy's test, with a type that lets a checker tell the two kinds of `Matrix` apart.
+is_sparse: Callable[[object], TypeGuard[sparse.csr_array]] = sparse.issparse
 
 #: Compiled code numbers the columns of a sparse matrix with 32 bits.
 WIDEST_SPARSE = 2**31 - 1
@@ -30,14 +44,14 @@ class Symbolic:
     """Stands for any dense rows, so that what NumPy code does with them can be exported."""
 
 
-def is_frame(X: Patterns) -> bool:
+def is_frame(X: object) -> TypeGuard[DataFrame]:
     """Whether X is a pandas DataFrame, without importing pandas."""
-    return hasattr(X, "iloc") and X.ndim == 2
+    return hasattr(X, "iloc") and getattr(X, "ndim", 0) == 2
 
 
-def as_patterns(X: Patterns) -> Patterns:
+def as_patterns(X: PatternsLike) -> Patterns:
     """Make rows of numbers a numeric array, and any other list a one-dimensional object array."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         return as_matrix(X)
     if is_frame(X := as_frame(X)):
         return X
@@ -54,11 +68,11 @@ def as_patterns(X: Patterns) -> Patterns:
     return items
 
 
-def as_matrix(X: Patterns) -> Matrix:
+def as_matrix(X: PatternsLike) -> Matrix:
     """Float64 vectors, one a row. The caller's data is never modified."""
     if isinstance(X, Symbolic):
         return X
-    if sparse.issparse(X):
+    if is_sparse(X):
         matrix = sparse.csr_array(require_sound(X), dtype=np.float64)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
@@ -76,12 +90,12 @@ def as_matrix(X: Patterns) -> Matrix:
     return matrix
 
 
-def require_sound(X: Patterns) -> Any:
+def require_sound(X: Given) -> Given:
     """Pass on X, unless it is a sparse matrix whose arrays contradict its shape.
 
     SciPy builds such matrices without complaint, and compiled code, its own too, trusts them.
     """
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return X
     if X.shape[-1] > WIDEST_SPARSE:
         raise ValueError(f"A sparse matrix may have {WIDEST_SPARSE:,} columns: {X.shape[-1]:,}.")
@@ -99,7 +113,9 @@ def require_sound(X: Patterns) -> Any:
     return X
 
 
-def check_compressed(starts: Any, indices: Any, values: int, lines: int, across: int) -> None:
+def check_compressed(
+    starts: np.ndarray, indices: np.ndarray, values: int, lines: int, across: int
+) -> None:
     """Raise `ValueError` unless these are `lines` compressed rows or columns, `across` long."""
     if starts.dtype.kind + indices.dtype.kind != "ii" or not starts.ndim == indices.ndim == 1:
         raise ValueError("A sparse matrix has arrays of the wrong types.")
@@ -131,7 +147,7 @@ def snapshot(X: Patterns) -> Patterns:
 def _copied(pattern: Any) -> Any:
     if type(pattern) in (list, tuple):
         return type(pattern)(map(_copied, pattern))
-    if sparse.issparse(pattern):
+    if is_sparse(pattern):
         return pattern.copy()
     mutable = type(pattern) in (set, dict, bytearray, np.ndarray, Counter, defaultdict)
     return copy.copy(pattern) if mutable else pattern
@@ -139,7 +155,7 @@ def _copied(pattern: Any) -> Any:
 
 def as_column(X: Patterns, what: str) -> list[Any]:
     """The patterns of a list, or of a table that has one column."""
-    if sparse.issparse(X) or X.shape[1:] not in ((), (1,)):
+    if is_sparse(X) or X.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"This kernel compares {what}, but X is a table of shape {X.shape}. "
             "Name the column with kernel.on(column)."
@@ -149,7 +165,7 @@ def as_column(X: Patterns, what: str) -> list[Any]:
 
 def require_finite(X: Matrix) -> Matrix:
     """Pass on a matrix that has no NaN or infinity."""
-    values = X.data if sparse.issparse(X) else X
+    values = X.data if is_sparse(X) else X
     if np.isnan(values).any():
         raise ValueError("Input X contains NaN. Impute or drop the missing values first.")
     if np.isinf(values).any():
@@ -159,14 +175,14 @@ def require_finite(X: Matrix) -> Matrix:
 
 def narrow_indices(X: Matrix) -> Matrix:
     """X with the 32-bit indices that scikit-learn's compiled code asks of a sparse matrix."""
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return X
     return sparse.csr_array((X.data, *(a.astype(np.int32) for a in (X.indices, X.indptr))), X.shape)
 
 
 def dense(X: Matrix) -> np.ndarray:
     """X as an array."""
-    return X.toarray() if sparse.issparse(X) else X
+    return X.toarray() if is_sparse(X) else X
 
 
 def squared_norms(X: Matrix) -> np.ndarray:
@@ -175,7 +191,7 @@ def squared_norms(X: Matrix) -> np.ndarray:
         if X.size > _SHARED_VALUES and len(X) > 1:
             return np.concatenate(in_parallel(squared_norms, np.array_split(X, _parts(X))))
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return (X * X).sum(axis=1)
     with np.errstate(over="ignore"):
         squares = np.append(np.square(X.data, dtype=np.float64), 0.0)
@@ -184,7 +200,7 @@ def squared_norms(X: Matrix) -> np.ndarray:
 
 def column_spreads(X: Matrix) -> np.ndarray:
     """Each column's standard deviation, which is exactly 0 if it is constant."""
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return (X - X[0]).std(axis=0)
     means, stored = X.mean(axis=0), np.bincount(X.indices, minlength=X.shape[1])
     squares = np.bincount(X.indices, (X.data - means[X.indices]) ** 2, X.shape[1])
@@ -192,7 +208,12 @@ def column_spreads(X: Matrix) -> np.ndarray:
     return np.sqrt((squares + (X.shape[0] - stored) * means**2) / X.shape[0]) * varies
 
 
-def take(X: Patterns, rows: Any) -> Patterns:
+def named_like(X: object, rows: np.ndarray) -> Patterns:
+    """The `rows` with the column names of X, if X is a DataFrame."""
+    return type(X)(rows, columns=X.columns) if is_frame(X) else rows
+
+
+def take(X: Patterns, rows: np.ndarray | list[int] | slice) -> Patterns:
     """The patterns at `rows`, which is a slice or an array of positions."""
     if is_frame(X):
         return X.iloc[rows]
@@ -221,8 +242,8 @@ def typical_row(X: Matrix) -> np.ndarray:
     """A point amid the data that outliers do not move. Its coordinates are the data's own."""
     sample, row = spaced_rows(X), np.zeros(X.shape[1])
     count = sample.shape[0]
-    used: Any = slice(None)
-    if sparse.issparse(sample):  # The median of any other column is 0.
+    used: np.ndarray | slice = slice(None)
+    if is_sparse(sample):  # The median of any other column is 0.
         columns, counts = np.unique(sample.indices, return_counts=True)
         used = columns[2 * counts >= count]
     if count:
@@ -236,37 +257,37 @@ def concatenate(X: Patterns, Z: Patterns) -> Patterns:
         import pandas as pd
 
         return pd.concat([X, Z], ignore_index=True)
-    if sparse.issparse(X) or sparse.issparse(Z):
+    if is_sparse(X) or is_sparse(Z):
         return sparse.vstack([sparse.csr_array(X), sparse.csr_array(Z)], format="csr")
     return np.concatenate([X, Z])
 
 
-def each(X: Patterns) -> Iterator[Any]:
+def each(X: PatternsLike) -> Iterator[object]:
     """The patterns one by one. A row of a table or a sparse matrix comes as an array."""
     X = as_patterns(X)
-    if sparse.issparse(X):
+    if is_sparse(X):
         return (X[[i]].toarray()[0] for i in range(X.shape[0]))
     return iter(X.to_numpy() if is_frame(X) else X)
 
 
-def is_same(a: Patterns, b: Patterns) -> bool:
+def is_same(a: object, b: object) -> bool:
     """Whether two arrays, matrices or tables have the same form and values, or are one object."""
     if a is b or type(a) is not type(b):
         return a is b
     if is_frame(a):
         return a.equals(b)
-    if sparse.issparse(a):
+    if is_sparse(a) and is_sparse(b):
         return a.shape == b.shape and not (a != b).nnz
-    if isinstance(a, np.ndarray) and a.dtype == object:
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return isinstance(a, int | float | str | set | frozenset) and a == b
+    if a.dtype == object:
         return a.shape == b.shape and all(map(is_same, a.flat, b.flat))
-    if isinstance(a, np.ndarray):
-        return np.array_equal(a, b)
-    return isinstance(a, int | float | str | set | frozenset) and a == b
+    return np.array_equal(a, b)
 
 
 def density(X: Matrix) -> float:
     sample = spaced_rows(X)
-    stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
+    stored = sample.nnz if is_sparse(sample) else np.count_nonzero(sample)
     return stored / max(sample.shape[0] * X.shape[1], 1)
 
 
@@ -277,4 +298,4 @@ def is_better_sparse(X: Matrix) -> bool:
 
 def is_too_large_dense(X: Matrix) -> bool:
     """Whether X is a sparse matrix that must stay one."""
-    return sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and is_better_sparse(X)
+    return is_sparse(X) and X.shape[0] * X.shape[1] > _DENSIFY_VALUES and is_better_sparse(X)

@@ -6,14 +6,12 @@ give the same model to the last bit, and duplicates cost nothing.
 
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mercer._data.hashing import hashed_ranks
 from mercer._data.ordering import lexical_order, row_ranks
-from mercer._data.patterns import Matrix, Patterns, as_matrix, is_frame, take
+from mercer._data.patterns import Matrix, Patterns, as_matrix, is_frame, is_sparse, take
 from mercer._runtime.batches import batches
 from mercer._runtime.lazy import lazy
 
@@ -139,7 +137,7 @@ def moments(X: Matrix, weights: np.ndarray) -> tuple[float, float]:
     shares = weights / (weights.sum() * X.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         mean = (shares * X.sum(axis=1)).sum()
-        if sparse.issparse(X):
+        if is_sparse(X):
             stored = np.diff(X.indptr)
             zeros = (shares * (X.shape[1] - stored)).sum()
             return mean, (np.repeat(shares, stored) * (X.data - mean) ** 2).sum() + zeros * mean**2
@@ -149,7 +147,7 @@ def moments(X: Matrix, weights: np.ndarray) -> tuple[float, float]:
 
 def pattern_ranks(X: Patterns) -> np.ndarray:
     """Number the distinct patterns in an order that depends only on their contents."""
-    if sparse.issparse(X) or (not is_frame(X) and X.dtype.kind in "biuf"):
+    if is_sparse(X) or (not is_frame(X) and X.dtype.kind in "biuf"):
         if X.ndim == 2 or X.dtype.kind == "f":
             return row_ranks(as_matrix(X if X.ndim == 2 else X.reshape(len(X), -1)))
         if X.ndim == 1:
@@ -162,7 +160,7 @@ def pattern_ranks(X: Patterns) -> np.ndarray:
     return np.array([rank[key] for key in keys])
 
 
-def pattern_key(pattern: Any, position: int) -> tuple:
+def pattern_key(pattern: object, position: int) -> tuple:
     """A sortable stand-in. An object whose equality is unknown to us is never merged."""
     if isinstance(pattern, str):
         return "string", str(pattern)

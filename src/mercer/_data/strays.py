@@ -1,9 +1,8 @@
 """Values far from all the others in their column, such as 999 for "not measured"."""
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Matrix, column_spreads, dense
+from mercer._data.patterns import Matrix, column_spreads, dense, is_sparse
 
 # A column's core lacks this share of its distinct values at each end.
 _TAIL = 0.1
@@ -22,7 +21,7 @@ def with_and_without_strays(X: Matrix) -> list[Matrix]:
 
     Only the targets can tell a placeholder from a rare value that matters, so callers try both.
     """
-    if sparse.issparse(X) and X.shape[0] * X.shape[1] > _MOST_CELLS:
+    if is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_CELLS:
         return [X]
     given = dense(X)
     tamed = np.column_stack([_without_strays(column) for column in given.T])
@@ -42,7 +41,7 @@ def _without_strays(column: np.ndarray) -> np.ndarray:
 
 
 def _core(values: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
-    """Those of a column's distinct values that are surely ordinary, if two or more are."""
+    """The distinct values of a column that are surely ordinary, if two or more are."""
     if 3 <= len(values) <= _FEW:
         # Codes such as 0 and 1 have no tail to spare, so they are parted at their widest gap.
         gap = np.diff(values / 2).argmax() + 1

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Patterns, as_matrix, take
+from mercer._data.patterns import Patterns, as_matrix, is_sparse, take
 from mercer._runtime.batches import batches
 from mercer._runtime.threads import allowance, in_parallel, serial_blas
 
@@ -17,7 +16,7 @@ Result = TypeVar("Result")
 CHUNK_ROWS, CHUNK_VALUES = 1 << 15, 1 << 22
 
 
-class Chunk(NamedTuple):
+class RowChunk(NamedTuple):
     """The distinct `rows` of `source`, whose first row is number `offset` of the whole table."""
 
     source: Patterns
@@ -31,10 +30,10 @@ class Chunk(NamedTuple):
     def X(self) -> Patterns:
         """A fresh copy, so that only the chunks in use are in memory."""
         X = take(self.source, self.rows)
-        return as_matrix(X) if self.vectors and not sparse.issparse(X) else X
+        return as_matrix(X) if self.vectors and not is_sparse(X) else X
 
 
-def added(a: Sequence[Any], b: Sequence[Any]) -> tuple:
+def added(a: tuple, b: tuple) -> tuple:
     """Two tuples of sums as one."""
     return tuple(x + y for x, y in zip(a, b, strict=True))
 
@@ -46,7 +45,7 @@ class Stream:
         self.chunks = chunks
 
     def reduce(
-        self, function: Callable[[Chunk], Result], combine: Callable[[Result, Result], Result]
+        self, function: Callable[[RowChunk], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:
         """Combine `function` of every chunk, in an order that no thread count changes."""
         total: list[Result] = []
@@ -63,5 +62,5 @@ def rows_in_memory(stream: Stream) -> int:
     return allowance() * stream.reduce(_length, max)
 
 
-def _length(chunk: Chunk) -> int:
+def _length(chunk: RowChunk) -> int:
     return len(chunk.rows)

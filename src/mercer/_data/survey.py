@@ -15,18 +15,19 @@ from mercer._data.patterns import (
     concatenate,
     dense,
     each,
+    is_sparse,
     require_finite,
     take,
 )
 from mercer._data.sample import merge, moments, pattern_key, scrambled
-from mercer._data.stream import Chunk, Stream
+from mercer._data.stream import RowChunk, Stream
 from mercer._runtime.batches import batches
 from mercer._runtime.threads import in_parallel
 
 
 def chunks_of(
     X: Patterns, y: np.ndarray, weights: np.ndarray, offset: int, vectors: bool
-) -> list[Chunk]:
+) -> list[RowChunk]:
     """Split rows evenly into chunks. Those of an array are views of it."""
     count = X.shape[0]
     most = np.clip(streams.CHUNK_VALUES * count // max(X.size, 1), 1024, streams.CHUNK_ROWS)
@@ -34,7 +35,7 @@ def chunks_of(
     if pieces > 1:
         pieces += pieces % 2  # An even number is shared better among threads.
 
-    def chunk(part: slice) -> list[Chunk]:
+    def chunk(part: slice) -> list[RowChunk]:
         return _chunk_of(take(X, part), y[part], weights[part], offset + part.start, vectors)
 
     parts = list(batches(count, -(-count // pieces)))
@@ -43,13 +44,15 @@ def chunks_of(
 
 def _chunk_of(
     X: Patterns, y: np.ndarray, weights: np.ndarray, offset: int, vectors: bool
-) -> list[Chunk]:
+) -> list[RowChunk]:
     """Rows as one chunk with their copies merged, or as none if they have no weight."""
     if not weights.any():
         return []
     sample = merge(require_finite(as_matrix(X)) if vectors else X, y, weights)
     order = np.argsort(sample.rows)  # So that a mapped file is read in order.
-    return [Chunk(X, offset, sample.rows[order], sample.y[order], sample.weights[order], vectors)]
+    return [
+        RowChunk(X, offset, sample.rows[order], sample.y[order], sample.weights[order], vectors)
+    ]
 
 
 class Survey(NamedTuple):
@@ -66,7 +69,7 @@ class Survey(NamedTuple):
         return len(self.low)
 
 
-def _survey(chunk: Chunk) -> Survey:
+def _survey(chunk: RowChunk) -> Survey:
     weight, first = chunk.weights.sum(), chunk.y[0]
     target = first + chunk.weights @ (chunk.y - first) / weight
     if not chunk.vectors:
@@ -120,7 +123,7 @@ def draw(stream: Stream, low: np.ndarray, count: int, seed: int) -> Drawn:
     return stream.reduce(functools.partial(_draw, low, True, count, seed), joined)
 
 
-def _draw(low: np.ndarray, rounded: bool, count: int, seed: int, chunk: Chunk) -> Drawn:
+def _draw(low: np.ndarray, rounded: bool, count: int, seed: int, chunk: RowChunk) -> Drawn:
     X = chunk.X
     keys = _vector_hashes(X, low, rounded) if chunk.vectors else _object_hashes(X, chunk.offset)
     keys = scrambled(scrambled(keys) + np.uint64(seed))
@@ -130,7 +133,7 @@ def _draw(low: np.ndarray, rounded: bool, count: int, seed: int, chunk: Chunk) -
 def draw_with_targets(
     stream: Stream, count: int, seed: int
 ) -> tuple[Matrix, np.ndarray, np.ndarray]:
-    """As `draw`, from the distinct pairs of a vector and its targets: X, y and the weights."""
+    """A uniform sample of the distinct pairs of a vector and its targets, as X, y and weights."""
     first = stream.reduce(_first_target, _earlier)
     drawn = stream.reduce(
         functools.partial(_draw_pairs, count, seed), functools.partial(_joined, count)
@@ -139,7 +142,7 @@ def draw_with_targets(
     return as_matrix(drawn.X[:, : -first.size]), y, drawn.weights
 
 
-def _first_target(chunk: Chunk) -> np.ndarray:
+def _first_target(chunk: RowChunk) -> np.ndarray:
     return np.asarray(chunk.y[0])
 
 
@@ -147,11 +150,9 @@ def _earlier(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a
 
 
-def _draw_pairs(count: int, seed: int, chunk: Chunk) -> Drawn:
+def _draw_pairs(count: int, seed: int, chunk: RowChunk) -> Drawn:
     X, Y = chunk.X, chunk.y.reshape(len(chunk.y), -1).astype(np.float64)
-    pairs = (
-        sparse.hstack([X, sparse.csr_array(Y)], "csr") if sparse.issparse(X) else np.hstack([X, Y])
-    )
+    pairs = sparse.hstack([X, sparse.csr_array(Y)], "csr") if is_sparse(X) else np.hstack([X, Y])
     joined = chunk._replace(source=pairs, rows=np.arange(len(Y)))
     return _draw(np.zeros(pairs.shape[1]), False, count, seed, joined)
 
@@ -169,7 +170,7 @@ def _vector_hashes(X: Patterns, low: np.ndarray, rounded: bool) -> np.ndarray:
 
     low = low if rounded else np.zeros(len(low))
     factors = scrambled(np.arange(1, len(low) + 1, dtype=np.uint64)) | np.uint64(1)
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return bits(X - low) @ factors
     zeros = bits(-low)
     terms = (bits(X.data - low[X.indices]) - zeros[X.indices]) * factors[X.indices]

@@ -1,7 +1,7 @@
 """Validation of what callers pass to `fit` and `predict`."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,11 @@ from sklearn.utils.validation import validate_data
 
 from mercer._data.patterns import (
     Patterns,
+    PatternsLike,
     as_matrix,
     as_patterns,
     is_frame,
+    is_sparse,
     require_sound,
     snapshot,
 )
@@ -26,7 +28,7 @@ Seed = int | np.random.RandomState | None
 
 def check_patterns(
     estimator: BaseEstimator,
-    X: Patterns,
+    X: PatternsLike,
     *,
     vectors: bool,
     reset: bool,
@@ -38,13 +40,13 @@ def check_patterns(
     The rows of a sparse `graph` keep their order, which is usually that of distance. With `gaps`,
     NaN is allowed in dense rows.
     """
-    if vectors and _is_ready(estimator, X, reset):
+    if vectors and _is_ready(X, estimator, reset):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         return X
     if vectors:
         formats = ["csr", "csc", "coo"]  # Others are converted, so that their values are checked.
-        finite = "allow-nan" if gaps and not sparse.issparse(X) else True
+        finite = "allow-nan" if gaps and not is_sparse(X) else True
         X = validate_data(
             estimator,
             require_sound(X),
@@ -52,7 +54,7 @@ def check_patterns(
             accept_sparse=formats,
             ensure_all_finite=finite,
         )
-        return sparse.csr_array(X, dtype=float) if graph and sparse.issparse(X) else as_matrix(X)
+        return sparse.csr_array(X, dtype=float) if graph and is_sparse(X) else as_matrix(X)
     X = as_patterns(X)
     if X.shape[0] == 0:
         raise ValueError("X has no patterns, but at least one is required.")
@@ -63,21 +65,22 @@ def check_patterns(
     return validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
-def _is_ready(estimator: BaseEstimator, X: Patterns, reset: bool) -> bool:
+def _is_ready(X: object, estimator: BaseEstimator, reset: bool) -> TypeGuard[np.ndarray]:
     """Whether X needs none of scikit-learn's validation, which would dominate a small call."""
-    plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-    if not (plain and X.flags.c_contiguous) or hasattr(estimator, "feature_names_in_"):
+    if not (type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0):
+        return False
+    if not X.flags.c_contiguous or hasattr(estimator, "feature_names_in_"):
         return False
     if not reset and X.shape[1] != getattr(estimator, "n_features_in_", None):
         return False
     return bool(np.isfinite(np.einsum("ij->", X)))
 
 
-def _check_targets(estimator: Any, y: Any, count: int, *, several: bool) -> np.ndarray:
+def _check_targets(estimator: BaseEstimator, y: Any, count: int, *, several: bool) -> np.ndarray:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    if sparse.issparse(y):
+    if is_sparse(y):
         raise ValueError("y must be dense, not a sparse matrix.")
     plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"
     if not (plain and np.isfinite(y).all()):
@@ -120,7 +123,7 @@ def seed_of(random_state: Seed) -> int:
     return int(random_state or 0)
 
 
-def check_weights(sample_weight: Any, count: int) -> np.ndarray:
+def check_weights(sample_weight: ArrayLike | None, count: int) -> np.ndarray:
     """One finite weight for each row, none negative and not all zero."""
     if sample_weight is None:
         return np.ones(count)

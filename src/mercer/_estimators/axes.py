@@ -11,8 +11,8 @@ from mercer._data.patterns import Patterns, as_matrix, as_patterns, spaced_rows
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.resolve import NAMED
 from mercer.kernels import Gaussian, Kernel, Laplacian
+from mercer.kernels._kernel import as_vectors, whole
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
-from mercer.kernels._views import as_vectors, whole
 
 # The ratio between neighbouring values.
 _STEP = 4.0

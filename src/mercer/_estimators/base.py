@@ -51,7 +51,7 @@ def positional(default: object) -> Any:
 
 @record
 class Fitted(Record):
-    """What every estimator learns. These two are filled in by `_adopt`."""
+    """What every estimator learns: the width and names of X, which `_adopt` fills in."""
 
     n_features_in_: int | None = stored("?int=features", default=None)
     feature_names_in_: np.ndarray | None = stored("?array[features]", default=None)
@@ -61,7 +61,7 @@ F = TypeVar("F", bound=Fitted)
 
 
 class Estimator(Storable[F], BaseEstimator):
-    """Its fitted attributes are those of its record."""
+    """An estimator whose fitted attributes are those of its record."""
 
     #: The parameter that a search tunes, beside any widths, if it is given no grid.
     _tuned: ClassVar[str | None] = None
@@ -163,7 +163,7 @@ def path_parameter(estimator: object) -> str | None:
     """The name of the parameter along which this estimator's fits can share work."""
     if not isinstance(estimator, Estimator) or not estimator._path_parameter:
         return None
-    if learns_widths(estimator):  # They depend on that parameter.
+    if learns_widths(estimator):  # The widths would change along the path.
         return None
     name, kind = estimator._path_parameter
     shares_work = isinstance(getattr(estimator, name), kind) and not overridden(estimator)
@@ -190,7 +190,7 @@ def path_of(
     return refit
 
 
-def last_step(estimator: BaseEstimator) -> tuple[str, Any]:
+def last_step(estimator: BaseEstimator) -> tuple[str, BaseEstimator]:
     """The prefix of a pipeline's final estimator's parameters, and that estimator."""
     if isinstance(estimator, Pipeline):
         return estimator.steps[-1][0] + "__", estimator.steps[-1][1]

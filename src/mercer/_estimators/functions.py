@@ -1,12 +1,19 @@
-"""The records of estimators whose model is a `KernelExpansion`."""
+"""The records of estimators whose model is a `KernelExpansion`, and their training sets."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mercer._data.patterns import Patterns, concatenate, take
+from mercer._data.classes import Classes
+from mercer._data.patterns import Matrix, Patterns, concatenate, take
+from mercer._data.sample import Sample
 from mercer._estimators.base import Fitted
+from mercer._operators.operator import Operator
 from mercer._records.record import Fields, record, require, stored
 from mercer._records.storable import record_of
-from mercer._rkhs.expansion import Expansion, KernelExpansion
+from mercer._rkhs.expansion import Expansion, KernelExpansion, expansion_of
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
 from mercer._solvers.result import Certificate
@@ -110,3 +117,44 @@ def require_room_for_scores(classes: np.ndarray, rows: int) -> None:
     count = len(classes)
     advice = "If y holds quantities or identifiers, this is no classification."
     require_memory(8 * count * (20 * rows + 8 * count), f"A fit of {count:,} classes", advice)
+
+
+class Centres(NamedTuple):
+    """The span that a function lies in. `rows` numbers them among the caller's."""
+
+    kernel: Kernel
+    X: Patterns
+    rows: np.ndarray
+
+    def machine(self, coef: Matrix, intercept: ArrayLike, certificate: Certificate) -> Fields:
+        """The fields of a `Machine`."""
+        function = expansion_of(self.kernel, self.X, coef, intercept)
+        return {"function_": function, "center_rows": self.rows, "certificate_": certificate}
+
+
+@dataclass(frozen=True)
+class Training:
+    """The distinct rows and their kernel. A classifier's `sample.y` numbers its `classes`."""
+
+    sample: Sample
+    kernel: Kernel
+    classes: Classes | None = None
+
+    @lazy
+    def gram(self) -> Operator:
+        """The Gram matrix of the distinct rows."""
+        return self.kernel._gram_of(self.sample)
+
+    def machine(
+        self, used: np.ndarray | slice, coef: Matrix, intercept: ArrayLike, certificate: Certificate
+    ) -> Fields:
+        """The fields of a `Machine` whose centres are the distinct rows at `used`."""
+        X = self.kernel._centres(self.sample, used)
+        return Centres(self.kernel, X, self.sample.rows[used]).machine(coef, intercept, certificate)
+
+    def rows(self) -> Fields:
+        """The further fields of a `MachineWithRows` that has every distinct row as a centre."""
+        owner, X = self.sample.owner, self.sample.source
+        if self.sample.is_gram:
+            return {"owner": np.full(len(owner), -1), "others": X}
+        return {"owner": owner, "others": take(X, np.flatnonzero(owner < 0))}

@@ -4,15 +4,15 @@ import copy
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import check_array
 
-from mercer._data.patterns import Matrix, Patterns, column_spreads, require_finite
+from mercer._data.patterns import Matrix, Patterns, PatternsLike, column_spreads, require_finite
 from mercer._data.sample import merge
 from mercer._data.strays import with_and_without_strays
 from mercer._data.validation import Seed, check_weights, seed_of
@@ -35,14 +35,14 @@ _MOST_NOISE = 10.0
 
 
 def learn_kernel(
-    kernel: Any,
-    X: Patterns,
+    kernel: Kernel | Theirs,
+    X: PatternsLike,
     y: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
     random_state: Seed = None,
     verbose: bool = False,
-) -> Any:
+) -> Kernel | Theirs:
     """A copy of a kernel whose continuous parameters make the targets most likely.
 
         maximise  log N(y - mean(y) | 0, s (K + noise I))
@@ -102,10 +102,10 @@ def learn_kernel(
     return own_values(found) if isinstance(found, Kernel) else copy.deepcopy(found)
 
 
-def _targets(y: Any) -> tuple[np.ndarray, bool]:
+def _targets(given: ArrayLike) -> tuple[np.ndarray, bool]:
     """Numbers, or else the number of each label; and whether they are labels."""
-    categorical = getattr(getattr(y, "dtype", None), "name", "") == "category"
-    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    categorical = getattr(getattr(given, "dtype", None), "name", "") == "category"
+    y = check_array(given, ensure_2d=False, dtype=None, input_name="y")
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.dtype == object and (y := np.array(y.tolist())).dtype == object:
         raise ValueError("y must hold numbers or labels, with none missing.")
@@ -165,8 +165,8 @@ def learns_widths(estimator: object) -> bool:
 
 def learnable(choice: object) -> type[Gaussian | Laplacian]:
     """The class of the kernel that an estimator with `gamma="learn"` has chosen."""
-    kind: Any = NAMED.get(choice) if isinstance(choice, str) else type(choice)
-    if kind not in (Gaussian, Laplacian):
+    kind = NAMED.get(choice) if isinstance(choice, str) else type(choice)
+    if kind is not Gaussian and kind is not Laplacian:
         raise ValueError(
             f"gamma='learn' needs a Gaussian ('rbf') or Laplacian kernel, not {choice!r}. "
             "learn_kernel learns the parameters of any other."
@@ -175,7 +175,7 @@ def learnable(choice: object) -> type[Gaussian | Laplacian]:
 
 
 def learnt_widths(
-    estimator: Any,
+    estimator: BaseEstimator,
     kind: type[Gaussian | Laplacian],
     X: Matrix,
     y: np.ndarray,

@@ -8,22 +8,20 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import Tags
 
 from mercer._data.classes import Classes, encode
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, PatternsLike, is_sparse, take
 from mercer._data.sample import merge
 from mercer._data.validation import check_labels, check_numbers, check_patterns, check_weights
 from mercer._estimators import resolve
 from mercer._estimators.base import Estimator
-from mercer._estimators.functions import Function, Machine
+from mercer._estimators.functions import Function, Machine, Training
 from mercer._estimators.learning import learnable, learns_widths, learnt_widths
 from mercer._estimators.resolve import KernelChoice, Spread
-from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._rkhs.expansion import KernelExpansion
 from mercer._rkhs.explain import Explanation, explain_expansion
@@ -43,7 +41,7 @@ KERNEL_CONSTRAINTS = {
     ],
     "coef0": [Interval(Real, None, None, closed="neither")],
 }
-#: Those of the classes whose namesakes call a kernel function on one pair of patterns at a time.
+#: For estimators whose scikit-learn namesakes call a kernel function on one pair at a time.
 PAIRWISE_CONSTRAINTS = {
     **KERNEL_CONSTRAINTS,
     "gamma": [*KERNEL_CONSTRAINTS["gamma"], None],
@@ -77,11 +75,11 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
     def _precomputed(self) -> bool:
         return isinstance(kernel := getattr(self, "kernel", None), str) and kernel == "precomputed"
 
-    def _patterns(self, X: Patterns) -> Patterns:
+    def _patterns(self, X: PatternsLike) -> Patterns:
         """Begin a fit, and check its X."""
         self._forget()
         resolve.refuse_ambiguous(self, X)
-        if self._precomputed and sparse.issparse(X):
+        if self._precomputed and is_sparse(X):
             raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
         X = check_patterns(self, X, vectors=resolve.takes_vectors(self), reset=True)
         return require_gram(X) if self._precomputed else resolve.only_used(self, X)
@@ -98,7 +96,7 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
         return Training(sample, self._kernel_on(sample.source, sample), classes)
 
     def _kernel_on(self, X: Patterns, data: Spread) -> Kernel:
-        """`_kernel_for`, once it has seen the patterns that will be stored."""
+        """The estimator's kernel, with any parameter that is left to the data fixed by X."""
         kernel = self._kernel_for(data)._settled(X)
         may_be_white = kernel._white_level() != 0 and not self._counts_white_noise
         if may_be_white and white_noise(kernel, take(X, slice(1))).any():
@@ -108,12 +106,14 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
             )
         return kernel
 
-    def _unlabelled(self, X: Patterns, sample_weight: ArrayLike | None) -> Training:
+    def _unlabelled(self, X: PatternsLike, sample_weight: ArrayLike | None) -> Training:
         """Begin a fit that has no targets."""
         X = self._patterns(X)
         return self._training(X, None, check_weights(sample_weight, X.shape[0]))
 
-    def _with_targets(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None) -> Training:
+    def _with_targets(
+        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> Training:
         """Begin a regression."""
         X = self._patterns(X)
         targets = check_numbers(self, y, X.shape[0])
@@ -167,15 +167,15 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
             message = f"{type(self).__name__} did not converge ({measure}): {certificate.reason}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-    def _queries(self, X: Patterns) -> Patterns:
+    def _queries(self, X: PatternsLike) -> Patterns:
         kernel = self._learnt.kernel_
         return kernel._patterns(check_patterns(self, X, vectors=kernel._on_vectors, reset=False))
 
-    def _evaluate(self, X: Patterns) -> np.ndarray:
+    def _evaluate(self, X: PatternsLike) -> np.ndarray:
         return self._learnt.function_(self._queries(X))
 
     @available_if(lambda machine: not isinstance(machine, TransformerMixin))
-    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each prediction into one term for each stored training row.
 
         The score is the prediction or the binary decision value. With more classes it is the lead

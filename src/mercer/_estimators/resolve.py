@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from mercer._data.patterns import Patterns, is_frame
+from mercer._data.patterns import Patterns, PatternsLike, is_frame
 from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
 from mercer.kernels._process import adopted
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 
-NAMED: dict[str, Any] = {
+NAMED: dict[str, type[Kernel]] = {
     "linear": Linear,
     "poly": Polynomial,
     "polynomial": Polynomial,
@@ -48,7 +48,7 @@ class Spread(Protocol):
 
 def _choice(estimator: object) -> object:
     """An estimator's `kernel` or `metric`. One that has neither takes vectors, as a name does."""
-    kernel = getattr(estimator, "kernel", "")  # That of a density only names its window.
+    kernel = getattr(estimator, "kernel", "")  # A density's `kernel` only names its window.
     return getattr(estimator, "metric", kernel) if isinstance(kernel, str) else kernel
 
 
@@ -63,7 +63,7 @@ def is_on_vectors(kernel: object) -> bool:
     return isinstance(kernel, str | None) or (isinstance(kernel, Kernel) and kernel._on_vectors)
 
 
-def refuse_ambiguous(estimator: object, X: Patterns) -> None:
+def refuse_ambiguous(estimator: object, X: PatternsLike) -> None:
     """Let an estimator's kernel look at the training patterns as they were given."""
     if isinstance(kernel := adopted(_choice(estimator)), Kernel):
         kernel._refuse_ambiguous(X)
@@ -95,7 +95,7 @@ def own_copy(estimator: BaseEstimator) -> Kernel:
 
 
 @functools.cache
-def _defaults(estimator_type: type) -> dict[str, Any]:
+def _defaults(estimator_type: type) -> dict[str, ArrayLike]:
     parameters = inspect.signature(estimator_type).parameters
     names = "gamma", "degree", "coef0", "kernel_params"
     return {name: parameters[name].default for name in names if name in parameters}
@@ -116,7 +116,7 @@ def by_name(name: str, data: Spread, **parameters: Any) -> Kernel:
     return NAMED[name](**values)
 
 
-def resolve_gamma(gamma: Any, data: Spread) -> Any:
+def resolve_gamma(gamma: Gamma | None, data: Spread) -> ArrayLike:
     """For "scale", 1 / (`data.width` `data.variance`); for "auto" or None, 1 / `data.width`."""
     if gamma is not None and not isinstance(gamma, str):
         return copy.copy(gamma)

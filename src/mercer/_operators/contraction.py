@@ -5,8 +5,7 @@ array of derivatives. For a parameter with a number for each feature, the result
 with respect to their logarithms.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy import sparse
@@ -27,10 +26,10 @@ from mercer._operators.formula import (
 from mercer._operators.parameters import Parameter
 from mercer._runtime.batches import BLOCK_VALUES, batches
 
-Gradient = dict[Parameter, Any]
+Gradient = dict[Parameter, float | np.ndarray]
 
 # What one feature of two patterns adds to each quantity.
-_TERMS: dict[str, Any] = {
+_TERMS: dict[str, Callable[..., np.ndarray]] = {
     "inner_product": np.multiply,
     "squared_distance": lambda x, z: (x - z) ** 2,
     "manhattan_distance": lambda x, z: np.abs(x - z),
@@ -68,13 +67,13 @@ def contract(
 
 
 def contract_diagonal(formula: Formula, patterns: Patterns, weights: np.ndarray) -> Gradient:
-    """The same for a diagonal W."""
+    """The sum of weights[i] * dk(x_i, x_i) for each parameter of a traced formula."""
     data, gradient = Embedded(formula, patterns), Gradient()
     _add_diagonal(gradient, on_diagonal(formula, data, weights), data)
     return gradient
 
 
-def _add(gradient: Gradient, parameter: Parameter, term: Any) -> None:
+def _add(gradient: Gradient, parameter: Parameter, term: float | np.ndarray) -> None:
     gradient[parameter] = gradient.get(parameter, 0.0) + term
 
 

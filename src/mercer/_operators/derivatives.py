@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mercer._operators.embedded import Embedded
-from mercer._operators.formula import Call, Diagonal, Formula, Quantity, nodes
+from mercer._operators.formula import Call, Diagonal, Formula, Operand, Quantity, nodes
 from mercer._operators.parameters import Number, Parameter
 from mercer._runtime.signatures import Out2
 
@@ -25,12 +25,12 @@ STEP = 6e-6
 _TINY = 1e-300
 
 
-def _power_slope(f: Any, x: Any, y: Any) -> Any:
+def _power_slope(f: Operand, x: Operand, y: Operand) -> Operand:
     return y * (x if isinstance(y, float) and y >= 1 else x + _TINY) ** (y - 1)
 
 
 # For each argument, the partial derivative given the value f and the arguments.
-_RULES: dict[object, tuple[Callable[..., Any], ...]] = {
+_RULES: dict[object, tuple[Callable[..., Operand], ...]] = {
     np.add: (lambda f, x, y: 1.0, lambda f, x, y: 1.0),
     np.subtract: (lambda f, x, y: 1.0, lambda f, x, y: -1.0),
     np.multiply: (lambda f, x, y: y, lambda f, x, y: x),
@@ -47,7 +47,7 @@ _RULES: dict[object, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def _difference(function: Callable[..., Any], place: int, *arguments: Any) -> Any:
+def _difference(function: Callable[..., np.ndarray], place: int, *arguments: Any) -> np.ndarray:
     """A partial derivative of an elementwise function that has no rule, or 0 if there is none."""
     x = arguments[place]
     step = STEP * np.where(x == 0, 1.0, np.abs(x))
@@ -58,7 +58,9 @@ def _difference(function: Callable[..., Any], place: int, *arguments: Any) -> An
     return np.nan_to_num((up - down) / (2 * step))
 
 
-def _partial(function: Callable[..., Any], value: Any, arguments: tuple, place: int) -> Any:
+def _partial(
+    function: Callable[..., np.ndarray], value: Operand, arguments: tuple, place: int
+) -> Any:
     plain = tuple(x if isinstance(x, Formula) else float(x) for x in arguments)
     if function in _RULES:
         return _RULES[function][place](value, *plain)
@@ -81,9 +83,9 @@ def of_number(number: object) -> Iterator[tuple[Parameter, float]]:
 
 def derivatives(formula: Formula) -> dict[Variable, Formula]:
     """The partial derivative with respect to each leaf, and to each scalar parameter."""
-    adjoints: dict[Variable, Any] = {formula: 1.0}
+    adjoints: dict[Variable, Operand] = {formula: 1.0}
 
-    def add(variable: Variable, term: Any) -> None:
+    def add(variable: Variable, term: Operand) -> None:
         adjoints[variable] = adjoints[variable] + term if variable in adjoints else term
 
     for node in reversed(nodes(formula)):

@@ -12,12 +12,13 @@ from typing import Any, Literal, NamedTuple, TypeGuard
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from mercer._data.patterns import Matrix, Patterns
 from mercer._operators.parameters import Number, Parameter, Weights, sources
 
 Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
 
 # Shown the stored patterns, an embedding returns the map that makes a matrix of any patterns.
-Embedding = Callable[[Any], Callable[[Any], Any]]
+Embedding = Callable[[Patterns], Callable[[Patterns], Matrix]]
 
 
 class Traits(NamedTuple):
@@ -34,7 +35,9 @@ class Formula(NDArrayOperatorsMixin):
     claimed: Traits | None = None
     __hash__ = object.__hash__
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: "Operand", **options: object
+    ) -> "Call":
         if method != "__call__" or options:
             return NotImplemented
         return Call(
@@ -47,6 +50,8 @@ class Formula(NDArrayOperatorsMixin):
 
 #: What a profile is given and returns: an array, or the symbol that records its formula.
 Values = Formula | np.ndarray
+#: An argument of a function in a formula.
+Operand = Formula | float
 
 
 @dataclass(eq=False)
@@ -54,7 +59,7 @@ class Call(Formula):
     """An elementwise function of formulas and numbers."""
 
     function: Callable[..., Any]
-    arguments: tuple[Formula | float, ...]
+    arguments: tuple[Operand, ...]
 
 
 @dataclass(eq=False)
@@ -69,7 +74,7 @@ class Quantity(Formula):
     kind: Kind
     embedding: Embedding
     profile: Callable[[Any], Any] | None = None
-    reads: tuple[Callable[[Any], Any], Any] | None = None
+    reads: tuple[Callable[[Patterns], Patterns], float | np.ndarray] | None = None
     weights: Weights | None = None
 
 
@@ -77,8 +82,8 @@ class Quantity(Formula):
 class Opaque(Formula):
     """A function that only its owner can compute, as `gram(X, Z)` and `diag(X)`."""
 
-    gram: Callable[[Any, Any], np.ndarray]
-    diag: Callable[[Any], np.ndarray]
+    gram: Callable[[Patterns, Patterns], np.ndarray]
+    diag: Callable[[Patterns], np.ndarray]
 
 
 @dataclass(eq=False)
@@ -90,7 +95,7 @@ class Diagonal(Formula):
     function: Callable[[np.ndarray], np.ndarray] = np.positive
 
 
-def is_explicit(formula: Formula | float) -> TypeGuard[Quantity]:
+def is_explicit(formula: Operand) -> TypeGuard[Quantity]:
     """Whether a formula is a plain inner product of features."""
     return isinstance(formula, Quantity) and formula.kind == "inner_product"
 
@@ -99,7 +104,7 @@ def nodes(formula: Formula) -> list[Formula]:
     """Each distinct node once, after all that it depends on."""
     found: dict[int, Formula] = {}
 
-    def visit(node: Formula | float) -> None:
+    def visit(node: Operand) -> None:
         if isinstance(node, Formula) and id(node) not in found:
             for child in node.arguments if isinstance(node, Call) else ():
                 visit(child)
@@ -128,14 +133,14 @@ def together(formulas: Iterable[Formula]) -> Call:
 
 
 def precise(formula: Formula) -> Formula:
-    """The same formula, changed so that no distance is found by a shortcut that may cancel."""
+    """Change a formula in place, so that no distance is found by a shortcut that may cancel."""
     for node in nodes(formula):
         if isinstance(node, Quantity):
             node.profile = None
     return formula
 
 
-def traits(node: Formula | float) -> Traits:
+def traits(node: Operand) -> Traits:
     """What follows from the claims of a formula's parts.
 
     Sums, products and whole powers keep both traits, and so does the scaling g(x) k(x, z) g(z).
@@ -160,11 +165,13 @@ def traits(node: Formula | float) -> Traits:
     return Traits()
 
 
-def compute(formula: Formula, leaf: Callable[[Any], Any], given: Formula | None = None) -> Any:
+def compute(
+    formula: Formula, leaf: Callable[[Formula], object], given: Formula | None = None
+) -> Any:
     """Evaluate with NumPy, asking `leaf` for each node that is not a call, and for `given`."""
-    known: dict[int, Any] = {}
+    known: dict[int, object] = {}
 
-    def value(node: Formula | float) -> Any:
+    def value(node: Operand) -> object:
         if not isinstance(node, Formula):
             return float(node)
         if id(node) not in known:

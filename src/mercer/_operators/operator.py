@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import blas
 
-from mercer._data.patterns import Matrix, Patterns, dense
-from mercer._runtime import costs
+from mercer._data.patterns import Matrix, Patterns, dense, is_sparse
+from mercer._operators import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import allowance
@@ -126,7 +125,7 @@ class Operator(abc.ABC):
     def _block_into(
         self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
     ) -> None:
-        """As `block_into`."""
+        """Write the values of `rows` against `cols` into the rows `slots` of `out`."""
 
     # A subclass may supply these.
 
@@ -161,11 +160,11 @@ class Operator(abc.ABC):
         raise ValueError("This kernel has no finite feature map, and so no weight vector.")
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """As `matmul`. This one goes through blocks."""
+        """Multiply by the coefficients a block at a time. Subclasses have quicker ways."""
         out = np.empty((len(rows), *coef.shape[1:]))
         for part in batches(len(rows), BLOCK_VALUES // len(cols)):
             block = self._block(rows[part], cols)
-            out[part] = (coef.T @ block.T).T if sparse.issparse(coef) else _product(block, coef)
+            out[part] = (coef.T @ block.T).T if is_sparse(coef) else _product(block, coef)
         return out
 
 

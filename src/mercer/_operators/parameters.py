@@ -34,9 +34,9 @@ class Derived(NamedTuple):
     arguments: tuple[float, ...]
 
 
-def _traced(function: np.ufunc, plain: Callable[..., Any], *, reflected: bool = False) -> Any:
-    def method(self: "Number", *others: object) -> Any:
-        arguments: Any = (*others, self) if reflected else (self, *others)
+def _traced(function: np.ufunc, plain: Callable[..., complex], *, reflected: bool = False) -> Any:
+    def method(self: "Number", *others: float) -> complex:
+        arguments = (*others, self) if reflected else (self, *others)
         if not all(isinstance(argument, int | float) for argument in arguments):
             return NotImplemented
         value = plain(*map(float, arguments))
@@ -58,7 +58,9 @@ class Number(float):
     def __reduce__(self) -> tuple:
         return float, (float(self),)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: float, **options: object
+    ) -> object:
         if any(
             hasattr(x, "__array_ufunc__") and not isinstance(x, Number | np.ndarray) for x in inputs
         ):

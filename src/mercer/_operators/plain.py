@@ -10,10 +10,18 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from mercer._data.patterns import Matrix, Patterns, dense, take
-from mercer._operators import features
-from mercer._operators.embedded import Embedded
-from mercer._operators.formula import Diagonal, Formula, Kind, Opaque, compute, is_explicit, nodes
+from mercer._data.patterns import Matrix, Patterns, dense, is_sparse, take
+from mercer._operators.embedded import Embedded, centre_of, weight_vector
+from mercer._operators.formula import (
+    Diagonal,
+    Formula,
+    Kind,
+    Opaque,
+    Quantity,
+    compute,
+    is_explicit,
+    nodes,
+)
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._runtime.batches import BLOCK_VALUES, batches
 
@@ -68,16 +76,17 @@ class PlainOperator(Operator):
         queries, of_rows = self._row_side
         stored, of_cols = self._col_side
 
-        def leaf(node: Formula | float) -> np.ndarray:
+        def leaf(node: Formula) -> np.ndarray:
             if isinstance(node, Opaque):
                 return node.gram(take(queries.patterns, rows), take(stored.patterns, cols))
             if isinstance(node, Diagonal):
                 return of_cols[id(node)][cols] if node.side else of_rows[id(node)][rows, None]
+            assert isinstance(node, Quantity)
             return self._quantity(node, rows, cols)
 
         return compute(self._formula, leaf)
 
-    def _quantity(self, node: Any, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    def _quantity(self, node: Quantity, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         X, Z = (side.data.matrices[id(node)] for side in (self._row_side, self._col_side))
         if 2 * len(cols) < Z.shape[0]:
             return quantities(node.kind, X[rows], Z[cols])
@@ -87,7 +96,7 @@ class PlainOperator(Operator):
         if self.most_rank is None:
             return super().weight_vector(coef)
         Z = self._col_side.data.matrices[id(self._formula)]
-        return features.weight_vector(Z[self._cols], features.centre_of(Z), coef)
+        return weight_vector(Z[self._cols], centre_of(Z), coef)
 
     def applied(self, coef: Matrix) -> Callable[[Patterns], np.ndarray]:
         if self.most_rank is None or self.most_rank * math.prod(coef.shape[1:]) > BLOCK_VALUES:
@@ -102,7 +111,7 @@ def quantities(kind: Kind, X: Matrix, Z: Matrix) -> np.ndarray:
         return dense(Z @ X.T).T
     metric, term = DISTANCES[kind]
     measure = functools.partial(cdist, metric=metric)
-    if not sparse.issparse(Z):
+    if not is_sparse(Z):
         return in_dense_tiles(measure, X, Z)
     X, count = sparse.csr_array(X), Z.shape[0]
     owners = np.arange(count).repeat(np.diff(Z.indptr))  # The row of each of Z's stored values.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take, typical_row
+from mercer._data.patterns import Matrix, Patterns, dense, is_frame, is_sparse, take, typical_row
 from mercer._operators.backend import GenericOperator
 from mercer._operators.derivatives import derivatives, through
 from mercer._operators.embedded import Embedded
@@ -51,10 +51,10 @@ def _in_embedding(
     """sum_j G_ij coef_j times the quantity's gradient, in its own features."""
     X = dense(X)
     if leaf.kind == "manhattan_distance":
-        columns = (dense(z).ravel() for z in (sparse.csr_array(Z.T) if sparse.issparse(Z) else Z.T))
+        columns = (dense(z).ravel() for z in (sparse.csr_array(Z.T) if is_sparse(Z) else Z.T))
         signs = (np.sign(x[:, None] - z) for x, z in zip(X.T, columns, strict=True))
         return np.stack([(G * sign) @ coef for sign in signs], axis=1)
-    if leaf.kind == "squared_distance" and not sparse.issparse(Z):
+    if leaf.kind == "squared_distance" and not is_sparse(Z):
         centre = typical_row(Z)
         X, Z = X - centre, Z - centre  # So that a far origin cancels no digits.
     weighted_z = np.stack([(G * a) @ Z for a in coef.T], axis=2)

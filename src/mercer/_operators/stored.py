@@ -4,11 +4,11 @@ import copy
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._data.patterns import Matrix, Patterns, dense, is_sparse
+from mercer._operators import costs
 from mercer._operators.operator import Operator
-from mercer._runtime import costs, crew
+from mercer._runtime import crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen, precisions
 from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
@@ -111,7 +111,7 @@ class MatrixOperator(Operator):
         if self._symmetric and coef.shape[1:] in ((), (1,)):
             product = combine_rows(self._matrix, cols, dense(coef).ravel(), len(self._matrix))
             return product[rows].reshape(len(rows), *coef.shape[1:])
-        if sparse.issparse(coef) or 8 * len(rows) * len(cols) < self._matrix.size:
+        if is_sparse(coef) or 8 * len(rows) * len(cols) < self._matrix.size:
             return super()._matmul(coef, rows, cols)
         spread = np.zeros((self._matrix.shape[1], *coef.shape[1:]))  # Cheaper than gathering K.
         np.add.at(spread, cols, coef)

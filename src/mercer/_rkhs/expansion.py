@@ -3,30 +3,35 @@
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from mercer._data.patterns import (
     Matrix,
     Patterns,
+    PatternsLike,
+    as_matrix,
+    column_spreads,
     concatenate,
     dense,
+    is_sparse,
+    named_like,
     require_finite,
     require_sound,
     snapshot,
     take,
 )
+from mercer._operators import slopes
+from mercer._operators.derivatives import STEP
 from mercer._operators.operator import Operator, finite
 from mercer._records.record import Fields, Record, record, stored
 from mercer._records.storable import Storable, record_of, with_record
-from mercer._rkhs.gradient import gradient_of
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
-from mercer.kernels._kernel import Kernel, keep_ignoring_call, own_values
+from mercer.kernels import Kernel
+from mercer.kernels._kernel import keep_ignoring_call, own_values
 from mercer.kernels._process import adopted
 
 # Queries are embedded this many at a time, which bounds the memory for their features. Sparse ones
@@ -70,7 +75,7 @@ class Expansion(Record):
         count = X.shape[0]
         require_memory(8 * count * math.prod(shape), f"An answer of shape {(count, *shape)}")
         most = min(_QUERIES, BLOCK_VALUES // max(math.prod(outputs), 1))
-        if sparse.issparse(X):
+        if is_sparse(X):
             most = min(most, max(_STORED_VALUES * count // max(X.nnz, 1), 256))
         if count <= most:
             return self._reduced(X, reduce, is_clear)
@@ -102,7 +107,7 @@ class Expansion(Record):
         return answers
 
     def _values(self, K: Operator, X: Patterns) -> np.ndarray:
-        values = self.coef.data if sparse.issparse(self.coef) else self.coef
+        values = self.coef.data if is_sparse(self.coef) else self.coef
         if K.most_rank is None:
             return finite(K.applied(self.coef)(X) + self.intercept)
         # The weight vector is kept, for as long as nobody edits the coefficients in place.
@@ -120,7 +125,7 @@ class Expansion(Record):
 
 def _expansion(kernel: Kernel, centers: Patterns, coef: Matrix, intercept: ArrayLike) -> Expansion:
     centers = kernel._stored(centers)
-    coef = coef.tocsc() if sparse.issparse(coef) else np.asarray(coef, np.float64)
+    coef = coef.tocsc() if is_sparse(coef) else np.asarray(coef, np.float64)
     count, shape = centers.shape[0], coef.shape
     if len(shape) not in (1, 2) or shape[0] != count:
         raise ValueError(f"coef needs one row for each of the {count} centers: shape {shape}.")
@@ -172,10 +177,16 @@ class KernelExpansion(Storable[Expansion]):
     _record_type = Expansion
     __array_ufunc__ = None  # So that `np.float64(2) * f` is an expansion.
 
-    def __init__(self, kernel: Kernel, centers: Any, coef: Any, intercept: Any = 0.0) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        centers: PatternsLike,
+        coef: ArrayLike | Matrix,
+        intercept: ArrayLike = 0.0,
+    ) -> None:
         if not isinstance(kernel := adopted(kernel), Kernel):
             raise TypeError(f"kernel must be an object from mercer.kernels, got {kernel!r}.")
-        coef = require_sound(coef).copy() if sparse.issparse(coef) else np.array(coef, np.float64)
+        coef = require_sound(coef).copy() if is_sparse(coef) else np.array(coef, np.float64)
         centers = snapshot(kernel._given(centers))
         self._adopt(_expansion(own_values(kernel)._settled(centers), centers, coef, intercept))
 
@@ -196,7 +207,7 @@ class KernelExpansion(Storable[Expansion]):
         return dense(self._parts.coef)
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> float | np.ndarray:
         return self._parts.intercept
 
     @intercept.setter
@@ -208,11 +219,11 @@ class KernelExpansion(Storable[Expansion]):
         if "_kernel" in state:  # Only the first release's pickles have that attribute.
             keep_ignoring_call(self.kernel)
 
-    def __call__(self, X: Patterns) -> np.ndarray:
+    def __call__(self, X: PatternsLike) -> np.ndarray:
         """f(x) for each pattern, in float64."""
         return self._parts.reduced(X, np.asarray, self._parts.coef.shape[1:])
 
-    def gradient(self, X: Patterns) -> np.ndarray:
+    def gradient(self, X: PatternsLike) -> np.ndarray:
         """The derivative of f by each feature: (rows, features), with a last axis for any outputs.
 
         Features go by position. It comes from the kernel's formula. For a kernel that has none,
@@ -221,7 +232,7 @@ class KernelExpansion(Storable[Expansion]):
         if self._parts.patterns is None:
             raise ValueError("A precomputed kernel has no features to differentiate by.")
         X = self.kernel._patterns(X)
-        return gradient_of(self.kernel, self.centers, self._parts.coef, X, self)
+        return _gradient(self, self._parts.coef, X)
 
     def __getitem__(self, output: int) -> "KernelExpansion":
         """One output, with only the centres that it uses."""
@@ -299,3 +310,34 @@ class KernelExpansion(Storable[Expansion]):
         count, *outputs = self._parts.coef.shape
         more = f", {outputs[0]} outputs" if outputs else ""
         return f"<KernelExpansion of {self.kernel!r}: {count} centers{more}>"
+
+
+def _gradient(f: KernelExpansion, coef: Matrix, X: Patterns) -> np.ndarray:
+    """The gradient of f at X, from its kernel's formula or else by finite differences."""
+    kernel, centres = f.kernel, f.centers
+    try:
+        vectors, stored = as_matrix(X), as_matrix(centres)
+    except ValueError:
+        raise ValueError("A gradient needs patterns that are vectors of numbers.") from None
+    shape = (*vectors.shape, *coef.shape[1:])
+    require_memory(24 * np.prod(shape, dtype=float), f"A gradient of shape {shape}")
+    if not (np.prod(shape) and coef.shape[0]):
+        return np.zeros(shape)
+    if slopes.is_differentiable(formula := kernel._formula()):
+        columns = dense(coef).reshape(coef.shape[0], -1)
+        return finite(slopes.gradient(formula, centres, columns, X)).reshape(shape)
+    if vectors.shape[1] != stored.shape[1]:
+        raise ValueError(f"X has {vectors.shape[1]} features, but {stored.shape[1]} are expected.")
+    vectors, spreads = dense(vectors), column_spreads(stored)
+    steps = STEP * np.where(spreads > 0, spreads, np.abs(vectors).max(axis=0).clip(1.0))
+    # Counts may not go below 0.
+    lowest = np.where((dense(stored.min(axis=0)).ravel() >= 0) & (vectors >= 0), 0.0, -np.inf)
+
+    def slope(k: int) -> np.ndarray:
+        up, down = vectors.copy(), vectors.copy()
+        up[:, k] += steps[k]
+        down[:, k] = np.maximum(down[:, k] - steps[k], lowest[:, k])
+        high, low = (f(named_like(X, V)) for V in (up, down))
+        return ((high - low).T / (up[:, k] - down[:, k])).T
+
+    return np.stack([slope(k) for k in range(len(steps))], axis=1)

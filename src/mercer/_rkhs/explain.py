@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class Explanation(Value):
     nearest: np.ndarray = stored("array")
 
 
-def check_top(top: Any) -> int:
+def check_top(top: object) -> int:
     if not isinstance(top, Integral) or int(top) < 1:
         raise ValueError(f"top must be a positive integer, got {top!r}.")
     return int(top)
@@ -78,7 +77,7 @@ def summarise(
     )
 
 
-def joined(parts: Iterable[Explanation], order: Any = slice(None)) -> Explanation:
+def joined(parts: Iterable[Explanation], order: np.ndarray | slice = slice(None)) -> Explanation:
     """The explanations of several batches of queries as one, in some `order`."""
     parts = list(parts)
     columns = ([getattr(part, field.name) for part in parts] for field in fields(Explanation))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mercer._runtime import library
 from mercer._runtime.lazy import lazy
@@ -57,7 +58,7 @@ class Step:
     def _numba_type_(self) -> object:
         return frontend.type_of(self._made)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         return self.source(*arguments)
 
 
@@ -90,7 +91,7 @@ class Compiled(Step):
     def _entry(self) -> Function:
         return library.entry(self.symbol)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         """The entry checks the arguments, and then runs without the GIL."""
         try:
             return self._entry(*arguments)
@@ -132,7 +133,7 @@ def intrinsic(definition: Function) -> Step:
     return Step(definition, lambda: frontend.primitive(definition))
 
 
-def frozen(array: Any, dtype: Any = None) -> np.ndarray:
+def frozen(array: object, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only C-ordered view, for an array that compiled code will read many times."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False

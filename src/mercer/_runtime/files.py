@@ -9,9 +9,9 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -23,7 +23,7 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
-OPENERS: dict[str, Any] = {
+OPENERS: dict[str, Callable] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,

@@ -2,13 +2,12 @@
 
 import os
 import threading
-from typing import Any
 
-_locks: list[Any] = []
+_locks: list["threading.RLock"] = []
 _forking = threading.local()
 
 
-def fork_waits_for(lock: Any) -> None:
+def fork_waits_for(lock: "threading.RLock") -> None:
     """Have a fork wait until no other thread holds a reentrant `lock`.
 
     A fork takes the locks in the order that they came, so no thread may take them in another.

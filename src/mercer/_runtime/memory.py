@@ -30,7 +30,7 @@ def physical_memory() -> float:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of this process's control groups, and of all the groups that they lie within."""
+    """The files that limit the memory of this process's control groups, and of their parents."""
     lines = _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []
     own = [line.split(":", 2) for line in lines]
     groups = [path for _, kinds, path in own if not kinds or "memory" in kinds.split(",")]

@@ -8,9 +8,11 @@ are checked only in a build for debugging.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mercer._runtime.compiler import cgutils, intrinsic, ir, types, vectors
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from mercer._runtime.compiler import Step, cgutils, intrinsic, ir, types, vectors
 from mercer._runtime.target import PANEL_BYTES, REGISTER_BYTES, STRIP_BYTES
 
 if TYPE_CHECKING:
@@ -20,11 +22,15 @@ if TYPE_CHECKING:
     from numba.core.types import Type
     from numba.core.typing import Context, Signature
 
-Vector = Any  # How annotations name a value of `VectorType`.
-Intrinsic = tuple[Any, Callable] | None  # Its types, and the generator of its code.
+#: An intrinsic's types, and the generator of its code.
+Intrinsic = tuple[object, Callable] | None
 
 
-def _bits(vector: Any) -> int:
+class Vector(NDArrayOperatorsMixin):
+    """How annotations name a value of `VectorType`, which has the operators of an array."""
+
+
+def _bits(vector: Value) -> int:
     return 32 if isinstance(vector.type.element, ir.FloatType) else 64
 
 
@@ -46,7 +52,7 @@ def address_of(context: Target, builder: Builder, kind: Type, values: tuple, to:
     return builder.bitcast(builder.gep(array.data, [offset]), to.as_pointer())
 
 
-def _accessors(size: int) -> tuple[Any, Any, Any]:
+def _accessors(size: int) -> tuple[Step, Step, Step]:
     """`lanes(array)`, `load(array, offset)` and `fill(array, value)` for `size`-byte vectors."""
 
     def vector_of(array: types.Array) -> vectors.VectorType:
@@ -211,7 +217,7 @@ def at_most(_: Context, x: Type, ceiling: Type) -> Intrinsic:
     return x(x, ceiling), vectors.lanewise(lambda builder, *values: clamp(builder, "<", *values))
 
 
-def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
+def _across_lanes(combine: Callable[..., Value]) -> Callable[..., Value]:
     def emit(builder: Builder, value: Value) -> Value:
         while (half := value.type.count // 2) > 0:
             kind = ir.VectorType(ir.IntType(32), half)

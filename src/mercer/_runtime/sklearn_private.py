@@ -45,10 +45,10 @@ if VERSION >= (1, 9):
     from sklearn.callback import CallbackSupportMixin
     from sklearn.utils._sparse import _align_api_if_sparse as aligned_sparse
 else:
-    aligned_sparse = sparse.csr_matrix  # They had no way to ask for sparse arrays.
+    aligned_sparse = sparse.csr_matrix  # Before 1.9 a user could not ask for sparse arrays.
 
     class CallbackSupportMixin:  # type: ignore[no-redef]
-        """Nor had they callbacks."""
+        """Stands in for the support of callbacks, which came in scikit-learn 1.9."""
 
 
 #: scikit-learn reads the constructor's signature at every clone and fit. Once is enough.
@@ -92,7 +92,7 @@ def settings_of(estimator: BaseEstimator) -> dict[str, object]:
 def configure(
     estimator: BaseEstimator, output: str | None = None, requests: dict | None = None
 ) -> None:
-    """The reverse of `settings_of`, for settings from a file."""
+    """Restore the output kind and metadata requests that `settings_of` read, as from a file."""
     if output is not None:
         if output not in ("default", "pandas", "polars"):
             raise ValueError(f"it asks for output of the unknown kind {output!r:.80}")

@@ -1,7 +1,7 @@
 """What comes from scikit-learn's private modules for searches. A plain fit never imports those."""
 
 import inspect
-from typing import Any
+from collections.abc import Callable
 
 import sklearn
 from sklearn.base import ClassifierMixin
@@ -10,6 +10,7 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._validation import _insert_error_scores as insert_error_scores
 from sklearn.model_selection._validation import _score as score
 from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures as report_failures
+from sklearn.utils import Bunch
 from sklearn.utils.metaestimators import _safe_split as safe_split
 from sklearn.utils.validation import _check_method_params as check_method_params
 
@@ -34,7 +35,7 @@ def scorers_of(scorer: object) -> dict[str, object] | None:
     return getattr(scorer, "_scorers", None)
 
 
-def routed_params(search: BaseSearchCV, scorer: object, params: dict[str, Any]) -> Any:
+def routed_params(search: BaseSearchCV, scorer: object, params: dict[str, object]) -> Bunch:
     """What a search passes on of `fit`'s keywords. Before 1.7, scorers never got the weights."""
     routed, weights = search._get_routed_params_for_fit(params), params.get("sample_weight")
     is_left_to_us = VERSION < (1, 7) and not sklearn.get_config()["enable_metadata_routing"]
@@ -45,7 +46,7 @@ def routed_params(search: BaseSearchCV, scorer: object, params: dict[str, Any]) 
     return routed
 
 
-def _scoring(scorer: Any) -> Any:
+def _scoring(scorer: _BaseScorer) -> Callable[..., float]:
     """The function that a scorer hands its keywords to."""
     if isinstance(scorer, _PassthroughScorer):
         return scorer._estimator.score

@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., object])
 
 _CORES = joblib.cpu_count()  # It allows for affinity, and for a container's quota.
 
@@ -25,7 +25,7 @@ _BOARD_SIZE = 8
 DISMISSALS = 0
 
 
-class _Shared:
+class _Process:
     """What all threads of one process share."""
 
     def __init__(self) -> None:
@@ -37,14 +37,14 @@ class _Shared:
         self.blas_threads: list[int] = []  # As they were before the first of those began.
 
 
-_shared = _Shared()
+_shared = _Process()
 _local = threading.local()
 
 
 def _start_afresh() -> None:
     """A forked child has none of its parent's threads, and its locks may be taken for ever."""
     global _shared
-    parents, _shared = _shared, _Shared()
+    parents, _shared = _shared, _Process()
     if parents.blas_caps:
         parents.blas_caps = []
         _apply_caps(parents)
@@ -58,11 +58,11 @@ _controller = functools.cache(ThreadpoolController)  # It looks at every library
 
 
 @functools.cache
-def _libraries(api: str) -> list[Any]:
+def _libraries(api: str) -> list[LibController]:
     return _controller().select(user_api=api).lib_controllers
 
 
-def _apply_caps(shared: _Shared, *, leaving: bool = False) -> None:
+def _apply_caps(shared: _Process, *, leaving: bool = False) -> None:
     """Set each BLAS to the least cap in force, or to its former count if there is none."""
     for library, count in zip(_libraries("blas"), shared.blas_threads, strict=True):
         # Where each thread has a limit of its own, no other could restore that of one `leaving`.
@@ -142,7 +142,7 @@ def within_n_jobs(method: Method) -> Method:
     """Run a method of an estimator within the estimator's `n_jobs`."""
 
     @functools.wraps(method)
-    def limited_method(self: Any, *arguments: Any, **options: Any) -> Any:
+    def limited_method(self: Any, *arguments: object, **options: object) -> object:
         with limited(self.n_jobs):
             return method(self, *arguments, **options)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -19,14 +20,14 @@ from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns
 from mercer._data.validation import check_numbers
 from mercer._estimators.base import overridden, path_of
+from mercer._estimators.functions import Training
 from mercer._estimators.local.neighbors import NearestVoting
 from mercer._estimators.machine import training_of
 from mercer._estimators.regularised.kernel_ridge import KernelRidge, white_level
-from mercer._estimators.training import Training
 from mercer._operators.operator import Operator, finite
 from mercer._runtime.memory import require_memory
 from mercer._search.grams import same_in_every_fold
-from mercer._search.paths import Path, Trial
+from mercer._search.paths import Outcome, Path, Trial
 
 # An eigendecomposition costs about as much as a dozen refits, and beyond this size far more.
 _REFITS, _MOST_ROWS = 12, 2500
@@ -47,17 +48,17 @@ class _Known(RegressorMixin, BaseEstimator):
 class _Answering:
     """Shows a scorer a model whose predictions are `answer(name of the method)`."""
 
-    def __init__(self, model: Any, answer: Callable[[str], Any]) -> None:
+    def __init__(self, model: BaseEstimator, answer: Callable[[str], np.ndarray]) -> None:
         self._model, self._answer = model, answer
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         found = getattr(self._model, name)
         if name == "score":
             return found.__func__.__get__(self)
         if not name.startswith("predict"):
             return found
 
-        def method(X: Patterns) -> Any:
+        def method(X: Patterns) -> np.ndarray:
             return self._answer(name)
 
         method.__name__ = name
@@ -65,7 +66,12 @@ class _Answering:
 
 
 def _residuals(
-    K: Operator, y: np.ndarray, weights: np.ndarray, model: Any, alphas: list, tests: list | LeftOut
+    K: Operator,
+    y: np.ndarray,
+    weights: np.ndarray,
+    model: BaseEstimator,
+    alphas: list,
+    tests: list | LeftOut,
 ) -> Iterator[Any]:
     """For each alpha, the residuals of each of `tests`, or of each case of leave-one-out."""
     require_memory(32 * len(y) ** 2, f"Exact leave-one-out of {len(y):,} rows", "Use cv=5.")
@@ -98,11 +104,11 @@ def _is_exact_ridge(path: Path) -> bool:
     return exact and path.name is not None and 0 < path.values[0] <= path.values[-1] < np.inf
 
 
-def _training(trial: Trial, path: Path, y: Any) -> Training:
+def _training(trial: Trial, path: Path, y: ArrayLike | None) -> Training:
     return training_of(path.estimator, trial.X, y, trial.fit_params.get("sample_weight"))
 
 
-def _outcome(trial: Trial, model: Any, rows: np.ndarray, seconds: float) -> dict[str, Any]:
+def _outcome(trial: Trial, model: object, rows: np.ndarray, seconds: float) -> Outcome:
     scores = trial.score(model, rows, _safe_indexing(trial.y, rows), rows)
     return {"test_scores": scores, "fit_time": seconds, "score_time": 0.0, "fit_error": None}
 
@@ -128,7 +134,7 @@ def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list
         return None
     each = (time.perf_counter() - started) / fits
 
-    def outcome(rows: np.ndarray, residuals: np.ndarray) -> dict[str, Any]:
+    def outcome(rows: np.ndarray, residuals: np.ndarray) -> Outcome:
         return _outcome(trial, _Known(y[rows] - residuals.reshape(y[rows].shape)), rows, each)
 
     return [[outcome(rows, folds[i]) for folds in found] for i, rows in enumerate(tests)]
@@ -167,12 +173,12 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
     return [[_outcome(trial, _Known(predictions), rows, each) for predictions in known]]
 
 
-def _refitted(trial: Trial, estimator: Any, count: int) -> dict[str, Any]:
+def _refitted(trial: Trial, estimator: BaseEstimator, count: int) -> Outcome:
     """Leave-one-out for a user's subclass, whose `fit` may do anything."""
     started = time.perf_counter()
     data = estimator, trial.X, trial.y
 
-    def answer(method: str) -> Any:
+    def answer(method: str) -> np.ndarray:
         return cross_val_predict(*data, cv=LeaveOneOut(), method=method, params=trial.fit_params)
 
     model = _Answering(clone(estimator).fit(trial.X, trial.y, **trial.fit_params), answer)

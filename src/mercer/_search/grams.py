@@ -1,7 +1,5 @@
 """Kernel values that every fold can share, and distances that every gamma can."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
@@ -10,9 +8,9 @@ from mercer._estimators.base import overridden
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.machine import KernelMachine, training_of
 from mercer._estimators.svm.one_vs_one import is_probabilistic
+from mercer._operators import costs
 from mercer._operators.formula import compute
 from mercer._operators.operator import finite
-from mercer._runtime import costs
 from mercer._runtime.sklearn_private import StrOptions
 from mercer.kernels import Gaussian, Kernel, Laplacian
 from mercer.kernels._process import adopted
@@ -54,8 +52,10 @@ class Grams:
         self._X = X
         self._distances: dict[type, np.ndarray] = {}
 
-    def precomputed(self, estimator: BaseEstimator, count: int) -> tuple[Any, np.ndarray] | None:
-        """The estimator for the Gram matrix, and that; or None if refitting is as quick."""
+    def precomputed(
+        self, estimator: BaseEstimator, count: int
+    ) -> tuple[BaseEstimator, np.ndarray] | None:
+        """An estimator that takes the Gram matrix, and the matrix. None if refits are as quick."""
         predicts = hasattr(estimator, "predict") and same_in_every_fold(estimator)
         if not predicts or count > _MOST_ROWS or estimator.kernel == "precomputed":
             return None
@@ -70,7 +70,7 @@ class Grams:
         except (TypeError, ValueError):  # Each fold will meet the same error, and report it.
             return None
 
-    def _gram(self, kernel: Any, X: Patterns) -> np.ndarray:
+    def _gram(self, kernel: Kernel, X: Patterns) -> np.ndarray:
         if type(kernel) not in (Gaussian, Laplacian) or np.ndim(kernel.gamma):
             return finite(kernel._operator(X).block())
         if type(kernel) not in self._distances:

@@ -1,7 +1,5 @@
 """A grid chosen from the data, and its extension past an edge."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
@@ -37,12 +35,12 @@ def turns(axes: dict[str, Ladder]) -> list[set[str]]:
 
 
 def extended(
-    axes: dict[str, Ladder], tried: list[dict[str, Any]], scores: Any
+    axes: dict[str, Ladder], tried: list[dict[str, object]], scores: np.ndarray
 ) -> dict[str, Ladder]:
     """Move out each edge that holds a better score than all the rest of the grid."""
     scores = np.nan_to_num(scores, nan=-np.inf)
 
-    def leads(name: str, edge: Any) -> bool:
+    def leads(name: str, edge: object) -> bool:
         elsewhere = [candidate[name] != edge for candidate in tried]
         return bool(scores[elsewhere].max(initial=-np.inf) < scores.max())
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from mercer._data.patterns import Patterns
 from mercer._data.validation import are_whole_numbers
 from mercer._estimators.base import last_step, path_of, path_parameter
+from mercer._records.record import Fields
 from mercer._runtime.sklearn_searches import (
     check_method_params,
     is_accuracy,
@@ -22,23 +23,26 @@ from mercer._runtime.sklearn_searches import (
     scorers_of,
 )
 
+#: The scores and times of one fit, under the keys that scikit-learn's searches use.
+Outcome = dict[str, object]
 
-def configured(estimator: Any, parameters: dict[str, Any]) -> Any:
+
+def configured(estimator: BaseEstimator, parameters: dict[str, object]) -> BaseEstimator:
     return clone(estimator).set_params(**clone(parameters, safe=False))
 
 
 class Path(NamedTuple):
     """Candidates, at `places` in the grid, that differ only in the rising `values` of `name`."""
 
-    estimator: Any
+    estimator: BaseEstimator
     name: str | None
-    values: list[Any]
+    values: list[float]
     places: list[int]
 
 
-def paths_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Path]:
+def paths_of(estimator: BaseEstimator, candidates: list[dict[str, object]]) -> list[Path]:
     """Group the candidates. One with nothing to share is a path of its own."""
-    paths: dict[Any, Path] = {}
+    paths: dict[object, Path] = {}
     for place, candidate in enumerate(candidates):
         model = configured(estimator, candidate)
         prefix, last = last_step(model)
@@ -52,7 +56,7 @@ def paths_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Path]:
     return list(paths.values())
 
 
-def _identity(value: object) -> Any:
+def _identity(value: object) -> object:
     return (type(value), value) if isinstance(value, str | Real) else id(value)
 
 
@@ -63,16 +67,16 @@ def _are_plain_labels(y: ArrayLike) -> bool:
 class Trial(NamedTuple):
     """What all folds share. `plain` scorers look only at predictions."""
 
-    X: Any
+    X: Patterns
     y: Any
-    fit_params: dict[str, Any]
-    score_params: dict[str, Any]
-    scorer: Any
+    fit_params: Fields
+    score_params: Fields
+    scorer: object
     plain: bool
-    error_score: Any
+    error_score: float | str
     train_scores: bool
 
-    def score(self, model: Any, X: Patterns, y: ArrayLike, rows: np.ndarray) -> Any:
+    def score(self, model: object, X: Patterns, y: ArrayLike, rows: np.ndarray) -> object:
         params = check_method_params(self.X, self.score_params, rows)
         is_simple = _are_plain_labels(y) and not params
         # Accuracy is counted here, since scikit-learn's checks take longer than a small fit.
@@ -81,7 +85,7 @@ class Trial(NamedTuple):
                 return float(np.mean(model.predict(X) == y))
         return score(model, X, y, self.scorer, params, self.error_score)
 
-    def failed(self) -> dict[str, Any]:
+    def failed(self) -> Outcome:
         """The outcome of a fit whose exception is being handled."""
         if self.error_score == "raise":
             raise
@@ -91,7 +95,7 @@ class Trial(NamedTuple):
         return outcome | {"fit_time": 0.0, "fit_error": traceback.format_exc()}
 
 
-def walk(trial: Trial, path: Path, train: np.ndarray, test: np.ndarray) -> list[dict[str, Any]]:
+def walk(trial: Trial, path: Path, train: np.ndarray, test: np.ndarray) -> list[Outcome]:
     """Fit and score each candidate of a path on one fold."""
     model, started = clone(path.estimator), time.perf_counter()
     X, y = safe_split(model, trial.X, trial.y, train)

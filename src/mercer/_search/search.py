@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.model_selection import BaseCrossValidator, ParameterGrid, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._data.patterns import Patterns, require_sound
+from mercer._data.patterns import Patterns, PatternsLike, require_sound
 from mercer._estimators.base import Estimator, Fitted, last_input, last_step
-from mercer._estimators.progress import monitored
+from mercer._estimators.progress import Show, monitored
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.explain import Explanation
 from mercer._runtime.sklearn_private import StrOptions, available_if, num_samples, search_context
@@ -39,7 +39,7 @@ from mercer._search.paths import Path, Trial, configured, paths_of, walk
 _TINY_ROWS = 200
 
 
-def _best_has(method: str) -> Callable[[Any], bool]:
+def _best_has(method: str) -> Callable[[BaseEstimator], bool]:
     def check(search: BaseEstimator) -> bool:
         if not search.refit:
             raise AttributeError(f"{method} needs the best estimator, but refit=False.")
@@ -114,15 +114,15 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
     def __init__(
         self,
         estimator: BaseEstimator,
-        param_grid: Any = None,
-        cv: Any = 5,
-        scoring: Any = None,
+        param_grid: Fields | list[Fields] | None = None,
+        cv: int | str | BaseCrossValidator | Iterable[object] | None = 5,
+        scoring: str | Callable[..., object] | Iterable[str] | None = None,
         *,
         n_jobs: int | None = None,
-        refit: Any = True,
+        refit: bool | str | Callable[[Fields], int] = True,
         verbose: int = 0,
-        pre_dispatch: Any = "2*n_jobs",
-        error_score: Any = float("nan"),
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = float("nan"),
         return_train_score: bool = False,
     ) -> None:
         self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
@@ -132,7 +132,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
 
     @search_context
     @within_n_jobs
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike | None = None, **params: Any) -> Self:
         """Score every candidate, and refit the best. `params` are routed as usual."""
         self._forget()
         scorer, metric = self._get_scorers()
@@ -162,14 +162,14 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         axes = grids.choose(self.estimator, X, y, min(sizes))
         return {name: axis for name, axis in axes.items() if name not in self._fixed}
 
-    def _explore(self, trial: Trial, splits: list | None, show: Any) -> Results:
+    def _explore(self, trial: Trial, splits: list | None, show: Show | None) -> Results:
         """Evaluate the grid, and an automatic one's extensions."""
         axes = self._grid_axes(trial.X, trial.y, splits)
         given = {} if self.param_grid is None else self.param_grid  # With no axes, one candidate.
         tried: list[dict] = []
         outcomes: list[dict] = []
-        best: dict[str, Any] = {}
-        searched = []
+        best: Fields = {}
+        searched: list = []
         for names in grids.turns(axes):
             now = {n: axis if n in names else axis.pinned(best.get(n)) for n, axis in axes.items()}
             while True:
@@ -199,7 +199,9 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         insert_error_scores(outcomes, self.error_score)
         return self._format_results(tried, _count(splits), outcomes)
 
-    def _evaluate(self, trial: Trial, candidates: list, splits: list | None, show: Any) -> list:
+    def _evaluate(
+        self, trial: Trial, candidates: list, splits: list | None, show: Show | None
+    ) -> list:
         """The outcomes by candidate, then by fold."""
         count, grams = num_samples(trial.X), Grams(trial.X)
         paths = paths_of(self.estimator, candidates)
@@ -230,10 +232,10 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
             keep(path, walks[number * _count(splits) : (number + 1) * _count(splits)])
         return [outcome for place in range(len(candidates)) for outcome in outcomes[place]]
 
-    def _run(self, jobs: list[tuple], tick: Any) -> list:
+    def _run(self, jobs: list[tuple], tick: Callable[[], None]) -> list:
         if joblib.effective_n_jobs(self.n_jobs) > 1:
             parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)
-            return parallel(delayed(_walk_alone)(*job) for job in jobs)
+            return parallel(delayed(_walk_alone)(job) for job in jobs)
         settings = get_config()
 
         def run(job: tuple) -> list:
@@ -255,7 +257,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         if callable(self.scoring) and found.multimetric_:
             names = {key.removeprefix("mean_test_"): 0 for key in table if "mean_test_" in key}
             self._check_refit_for_multimetric(names)
-            metric = self.refit
+            metric = str(self.refit)
         if self.refit or not found.multimetric_:
             index = self._select_best_index(self.refit, metric, table)
             score = None if callable(self.refit) else table[f"mean_test_{metric}"][index]
@@ -271,20 +273,20 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         return replace(found, best_estimator_=best, refit_time_=seconds, feature_names_in_=columns)
 
     @available_if(_best_has("explain"))
-    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """The best estimator's explanation. A pipeline's last step explains its own input."""
         estimator, X = self._last_step_and_input(X)
         return estimator.explain(X, top)
 
     @available_if(_best_has("predict_interval"))
     def predict_interval(
-        self, X: Patterns, level: float = 0.95, *, kind: str = "prediction"
+        self, X: PatternsLike, level: float = 0.95, *, kind: str = "prediction"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the best estimator's interval."""
         estimator, X = self._last_step_and_input(X)
         return estimator.predict_interval(X, level, kind=kind)
 
-    def _last_step_and_input(self, X: Patterns) -> tuple[Any, Any]:
+    def _last_step_and_input(self, X: PatternsLike) -> tuple[BaseEstimator, Patterns]:
         check_is_fitted(self)
         return last_step(self.best_estimator_)[1], last_input(self.best_estimator_, X)
 
@@ -294,7 +296,7 @@ def automatic_search(
     X: Patterns,
     y: np.ndarray,
     splits: list,
-    scoring: object,
+    scoring: str | Callable[..., object] | None,
     fixed: Iterable[str],
 ) -> KernelSearchCV | None:
     """A search that leaves the `fixed` parameters alone, or None if it has nothing to do."""
@@ -313,13 +315,13 @@ def _count(splits: list | None) -> int:
     return 1 if splits is None else len(splits)
 
 
-def deciding_scores(results: dict[str, Any], refit: Any) -> np.ndarray:
+def deciding_scores(results: Fields, refit: object) -> np.ndarray:
     """A search's mean scores by the metric that it refits on, or else by its first."""
     names = [f"mean_test_{refit}", *(k for k in results if k.startswith("mean_test_"))]
     return next(results[name] for name in names if name in results)
 
 
-def _walk_alone(*job: Any) -> list:
-    """On a joblib worker, which is one of many."""
+def _walk_alone(job: tuple) -> list:
+    """Walk one fold on a single thread, since a joblib worker is one of many."""
     with limited(1):
         return walk(*job)

@@ -58,7 +58,7 @@ class Centred:
         require_memory(32 * count**2, what, "Ask for fewer with n_components.")
 
     def matrix(self) -> np.ndarray:
-        """Its lower triangle, in LAPACK's order."""
+        """The lower triangle of the centred matrix, in LAPACK's order."""
         self.require_room()
         M, unit = finite(self.K.block()), self._unit[:, 0]
         if (self.root != 1).any():
@@ -69,7 +69,7 @@ class Centred:
         return linalg.blas.dsyr2(-1.0, unit, shift, lower=True, a=M.T, overwrite_a=True)
 
 
-class Spectrum(NamedTuple):
+class Eigenpairs(NamedTuple):
     """Eigenvalues, largest first. `lowest` is the least one seen, wanted or not.
 
     `negative` is the sum of all below zero, or NaN if there are some and they are not all known.
@@ -92,7 +92,7 @@ class Search(NamedTuple):
     report: Report | None
 
 
-def _dense(A: Centred, count: int, is_psd: bool | None) -> Spectrum:
+def _dense(A: Centred, count: int, is_psd: bool | None) -> Eigenpairs:
     """By LAPACK. A kernel in doubt has its whole spectrum looked at."""
     size, values = len(A.root), np.empty(0)
     decompose = functools.partial(linalg.eigh, overwrite_a=True, check_finite=False)
@@ -101,21 +101,21 @@ def _dense(A: Centred, count: int, is_psd: bool | None) -> Spectrum:
     if len(values) < count:  # LAPACK can also lose members of a tight cluster.
         values, vectors = decompose(A.matrix(), driver="evd")
     leading = values[::-1][:count], vectors[:, ::-1][:, :count]
-    return Spectrum(*leading, lowest=values[0], negative=values.clip(max=0).sum())
+    return Eigenpairs(*leading, lowest=values[0], negative=values.clip(max=0).sum())
 
 
-def _sketch(A: Centred, rank: int) -> tuple[Spectrum, bool]:
+def _sketch(A: Centred, rank: int) -> tuple[Eigenpairs, bool]:
     """The eigenpairs of a low-rank factor, and whether that factor is the whole matrix."""
     with serial_blas():
         factor = low_rank.factorise(A.K, A.weights, rank)
         F = A.project(A.root * factor.F)
         if factor.missing == 0:
             vectors, values, _ = linalg.svd(F, full_matrices=False)
-            return Spectrum(values**2, vectors), True
+            return Eigenpairs(values**2, vectors), True
         values, vectors = linalg.eigh(low_rank.transposed_product(F, F))
         sound = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
         vectors = low_rank.product(F, vectors[:, sound] / np.sqrt(values[sound]))
-        return Spectrum(values[sound], vectors), False
+        return Eigenpairs(values[sound], vectors), False
 
 
 def errors(A: Centred, values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ def errors(A: Centred, values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     return beyond / np.maximum(np.abs(values), max(A.noise, 1e-300))
 
 
-def _for_share(A: Centred, share: float, search: Search) -> Spectrum:
+def _for_share(A: Centred, share: float, search: Search) -> Eigenpairs:
     """The fewest leading eigenpairs that hold this share of the trace."""
     size, count = len(A.root), _FIRST_TRY
     trace = A.weights @ (A.K.diag - A.K.matmul(A.weights / A.weights.sum()))
@@ -137,7 +137,7 @@ def _for_share(A: Centred, share: float, search: Search) -> Spectrum:
     return found._replace(values=found.values[:count], vectors=found.vectors[:, :count])
 
 
-def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
+def principal(A: Centred, wanted: float | None, search: Search) -> Eigenpairs:
     """The first `wanted` eigenpairs; below 1, enough for that share of the trace; or all."""
     if wanted is not None and wanted < 1:
         return _for_share(A, wanted, search)
@@ -145,7 +145,7 @@ def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
     count = min(int(wanted or size), size)
     if size <= _SMALL or search.dense:
         return _dense(A, count, search.is_psd)
-    guess = Spectrum(np.empty(0), np.empty((size, 0)))
+    guess = Eigenpairs(np.empty(0), np.empty((size, 0)))
     few = _FEW * count < size
     A = Centred(stored_if_cheaper(A.K, costly_only=True), A.weights)
     rank = max(int(_RANK * size**0.5), 3 * count if few else 0)
@@ -157,14 +157,14 @@ def principal(A: Centred, wanted: float | None, search: Search) -> Spectrum:
     if search.is_psd:
         guess, whole = _sketch(A, min(rank, finite_rank + low_rank.DRAW))
         if whole:
-            return Spectrum(guess.values[:count], guess.vectors[:, :count])
+            return Eigenpairs(guess.values[:count], guess.vectors[:, :count])
     if not few:
         return _dense(A, count, search.is_psd)
     with serial_blas():
         return _davidson(A, guess, count, search)
 
 
-def _davidson(A: Centred, guess: Spectrum, count: int, search: Search) -> Spectrum:
+def _davidson(A: Centred, guess: Eigenpairs, count: int, search: Search) -> Eigenpairs:
     """Grow an orthonormal basis V by the preconditioned residuals of its best Ritz vectors."""
     size, tol, lowest = len(A.root), search.tol, 0.0
     width = count + max(count // 8, 2)  # Spare vectors hasten the last wanted ones.
@@ -190,10 +190,10 @@ def _davidson(A: Centred, guess: Spectrum, count: int, search: Search) -> Spectr
         unsettled = error > tol / 4
         block = _corrections(guess, values[unsettled], residuals[:, unsettled], width)
     doubt = search.is_psd is False or lowest < -100 * A.noise - tol * values[0]
-    return Spectrum(values[:count], best[:, :count], lowest, steps, np.nan if doubt else 0.0)
+    return Eigenpairs(values[:count], best[:, :count], lowest, steps, np.nan if doubt else 0.0)
 
 
-def _corrections(guess: Spectrum, values: np.ndarray, R: np.ndarray, known: int) -> np.ndarray:
+def _corrections(guess: Eigenpairs, values: np.ndarray, R: np.ndarray, known: int) -> np.ndarray:
     """(value - F F')^-1 r up to a factor, leaving out the pairs that the basis already holds."""
     U, lower = guess.vectors[:, known:], guess.values[known:, None]
     gain = lower / np.maximum(values - lower, 0.05 * lower)

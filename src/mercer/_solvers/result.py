@@ -43,7 +43,7 @@ class Status(enum.IntEnum):
     CONVERGED, STOPPED, OUT_OF_STEPS, STALLED, ROUNDING = range(5)
 
     def reason(self, advice: Mapping["Status", str], max_iter: int = -1) -> str:
-        """The same for a user, in the words of a solver's own `advice`."""
+        """Why the solver stopped, told to a user in the words of its own `advice`."""
         return (_REASONS | dict(advice))[self].format(max_iter=max_iter)
 
 

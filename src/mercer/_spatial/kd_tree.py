@@ -234,7 +234,7 @@ def shortlists(
 
     If the norm is of SQUARES, each row may be `blur` from where it should be.
     """
-    stretch = float64_stretch(X.shape[1] + int(200 * norm.power)) + 2e-6 * bool(blur)
+    stretch = float64_stretch(X.shape[1] + int(200 * norm.power)) + (2e-6 if blur else 0.0)
     lists = Shortlists.empty(k, room, stretch, np.full(len(X), 2e7 * blur**2))
     visits = _shortlist(tree, new_walk(tree, norm), X, lists, np.empty(LANES))
     return lists, visits / (len(X) * len(tree.points))

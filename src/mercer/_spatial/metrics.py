@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import pairwise_distances
 
-from mercer._data.patterns import Matrix, Patterns, squared_norms
+from mercer._data.patterns import Matrix, Patterns, is_sparse, squared_norms
 from mercer._operators.backend import make_operator
 from mercer._operators.formula import Kind, Quantity
 from mercer._operators.operator import in_dense_tiles
@@ -26,7 +26,7 @@ from mercer._spatial.nearest import (
 from mercer._spatial.tree_index import tree_index
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
-from mercer.kernels._views import vectors_like, whole
+from mercer.kernels._kernel import vectors_like, whole
 
 #: A name, a kernel for its induced distance, or a function of two patterns.
 Metric = str | Kernel | Callable[..., object]
@@ -81,14 +81,14 @@ def make_index(metric: Metric, parameters: dict, X: Patterns, algorithm: str) ->
         return BlockIndex(lambda queries: pairs(queries, X), count)
     if metric == "precomputed":
         return GraphIndex(X)
-    if metric == "nan_euclidean" and not (parameters or sparse.issparse(X)):
+    if metric == "nan_euclidean" and not (parameters or is_sparse(X)):
         return GapIndex(X)
     if metric not in TUNED:
         # SciPy reads as much of this matrix as the rows are wide, whatever its size.
         if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
             raise ValueError(f"The covariance matrix must have the shape {X.shape[1:] * 2}.")
         _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
-        tree = None if sparse.issparse(X) else tree_index(metric, parameters, X)
+        tree = None if is_sparse(X) else tree_index(metric, parameters, X)
         return tree or BlockIndex(
             functools.partial(_checked, metric, parameters, X), count, undefined_as_nan
         )
@@ -104,7 +104,7 @@ def tuned_ranking(metric: str) -> tuple[Quantity, Finish]:
 
 def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
     """SciPy's distances. An undefined one, such as a flat row's correlation, is the furthest."""
-    if sparse.issparse(stored) and metric in sparse_distances.NAMES and {"p"} >= parameters.keys():
+    if is_sparse(stored) and metric in sparse_distances.NAMES and {"p"} >= parameters.keys():
         found = sparse_distances.distances(metric, sparse.csr_array(queries), stored, **parameters)
     else:
         tile = functools.partial(pairwise_distances, metric=metric, **parameters)
@@ -135,7 +135,7 @@ def _directions(stored: Matrix) -> Callable[[Matrix], Matrix]:
 
     def embed(X: Matrix) -> Matrix:
         axes = (squared_norms(X) == 0)[:, None] * np.eye(2)[int(X is stored)]
-        if sparse.issparse(X):
+        if is_sparse(X):
             return sparse.hstack([unit_rows(X), sparse.csr_array(axes)], format="csr")
         return np.hstack([unit_rows(X), axes])
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, is_sparse, take
 from mercer._operators.operator import Wanted, Within, within
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import allowance, in_parallel
@@ -135,14 +134,14 @@ class GraphIndex(BlockIndex):
         self._cols = cols
 
     def block(self, X: Patterns) -> np.ndarray:
-        if not sparse.issparse(X):
+        if not is_sparse(X):
             return super().block(X)
         block, graph = np.full(X.shape, np.inf), X.tocoo()
         block[graph.row, graph.col] = graph.data
         return super().block(block)
 
     def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
-        if not sparse.issparse(X):
+        if not is_sparse(X):
             return super().visit(X, queries, k, consume)
         places = np.full(X.shape[1], -1)
         places[self._cols] = np.arange(self.count)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from mercer._data.patterns import Matrix
-from mercer._runtime import costs
+from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.signatures import In1, Out2
@@ -38,7 +38,7 @@ class _Compressed(NamedTuple):
     starts: In1[int]
 
 
-def _rows(X: Matrix) -> _Compressed:
+def _rows(X: sparse.csr_array) -> _Compressed:
     return _Compressed(frozen(X.data), frozen(X.indices, np.int32), frozen(X.indptr, np.int64))
 
 
@@ -67,7 +67,7 @@ def _merge(
             out[i, j] = total / scale if kind == _BRAYCURTIS else total
 
 
-def distances(name: str, X: Matrix, Z: Matrix, p: float = 1.0) -> np.ndarray:
+def distances(name: str, X: sparse.csr_array, Z: sparse.csr_array, p: float = 1.0) -> np.ndarray:
     """The distance `name` from each row of X to each of Z. `p` is Minkowski's power."""
     if name in _OF_COUNTS:
         X, Z = (1.0 * (rows != 0) for rows in (X, Z))

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
+from mercer._operators import costs
 from mercer._operators.operator import Wanted, Within
-from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._spatial import kd_tree

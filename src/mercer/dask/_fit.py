@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+from dask.typing import DaskCollection
 from sklearn.base import BaseEstimator, clone, is_classifier
 
-from mercer._data.classes import encode
-from mercer._data.patterns import take
+from mercer._data.classes import Classes, encode
+from mercer._data.patterns import Patterns, take
 from mercer._data.survey import chunks_of
 from mercer._data.validation import check_labels, check_numbers, check_weights
 from mercer._estimators.base import overridden
@@ -19,7 +20,12 @@ from mercer._solvers.linear.system import TOL
 from mercer.dask._partitions import ClusterStream, aligned, shared, task
 
 
-def fit(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> Any:
+def fit(
+    estimator: BaseEstimator,
+    X: DaskCollection,
+    y: DaskCollection,
+    sample_weight: DaskCollection | None = None,
+) -> BaseEstimator:
     """Fit `estimator` in place to Dask arrays or DataFrames, and return it.
 
     It takes `KernelRidge` and `KernelLogisticRegression` with `n_centers`, and RBF networks. They
@@ -76,11 +82,13 @@ class _Facts(NamedTuple):
     """
 
     rows: int
-    head: Any = None
+    head: Patterns | None = None
     targets: Any = None
 
 
-def _describe(estimator: BaseEstimator, X: Any, y: Any, weights: Any = None) -> _Facts:
+def _describe(
+    estimator: BaseEstimator, X: Patterns, y: np.ndarray, weights: np.ndarray | None = None
+) -> _Facts:
     count = X.shape[0]
     if not count or (weights is not None and not np.any(weights)):
         return _Facts(count)
@@ -93,7 +101,12 @@ def _describe(estimator: BaseEstimator, X: Any, y: Any, weights: Any = None) -> 
 
 
 def _split(
-    estimator: BaseEstimator, classes: Any, offset: int, X: Any, y: Any, weights: Any = None
+    estimator: BaseEstimator,
+    classes: Classes | None,
+    offset: int,
+    X: Patterns,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> list:
     """A partition, whose first row is number `offset` of the whole, as the chunks of a stream."""
     X, count = checked_patterns(estimator, X), X.shape[0]

@@ -8,8 +8,11 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
+from dask.typing import DaskCollection
 
-from mercer._data.stream import Stream
+from mercer._data.patterns import Patterns
+from mercer._data.stream import Result, RowChunk, Stream
 from mercer._runtime.threads import limited
 
 # The tasks after which a DataFrame's rows lie in the order that they happened to arrive.
@@ -21,7 +24,7 @@ _APART = (
 )
 
 
-def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Any]:
+def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Delayed]:
     """One delayed value for each block of whole rows."""
     if not dask.is_dask_collection(collection):
         raise TypeError(
@@ -34,12 +37,12 @@ def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Any
     return list(collection.to_delayed(optimize_graph=optimise).ravel())
 
 
-def shuffles(blocks: list[Any]) -> set[str]:
+def shuffles(blocks: list[Delayed]) -> set[str]:
     """The names of the steps behind some `partitions` that leave rows in no fixed order."""
     return set(filter(_UNORDERED.search, map(_name, blocks[0].dask)))
 
 
-def is_reordered(blocks: list[Any]) -> bool:
+def is_reordered(blocks: list[Delayed]) -> bool:
     """Whether a shuffle has yet to run. Even an orderly one follows how Dask cuts its input."""
     steps = dict(blocks[0].dask).items()
     # A result that was persisted on a cluster keeps the name of its shuffle.
@@ -51,7 +54,7 @@ def _name(key: object) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-def aligned(**collections: Any) -> list[tuple]:
+def aligned(**collections: DaskCollection) -> list[tuple]:
     """For each partition of X, its rows of every collection, persisted where they lie.
 
     Optimised apart, the columns of one DataFrame would each get a shuffle and a reader of their
@@ -75,7 +78,7 @@ def aligned(**collections: Any) -> list[tuple]:
 
 
 def _require_paired(
-    name: str, frames: tuple, X: list[Any], y: list[Any], indexes: set[str]
+    name: str, frames: tuple, X: list[Delayed], y: list[Delayed], indexes: set[str]
 ) -> None:
     """Refuse rows that may have come apart.
 
@@ -101,7 +104,7 @@ def _is_persisted(frame: Any) -> bool:
     return any(type(step).__name__ == "FromGraph" for step in frame.expr.walk())
 
 
-def _recut(blocks: list[Any], lengths: list[int], wanted: list[int]) -> list[Any]:
+def _recut(blocks: list[Delayed], lengths: list[int], wanted: list[int]) -> list[Delayed]:
     """Blocks of the given `lengths`, cut again into blocks of the `wanted` ones."""
     starts = np.cumsum([0, *lengths])
     ends = np.cumsum(wanted)
@@ -114,19 +117,19 @@ def _recut(blocks: list[Any], lengths: list[int], wanted: list[int]) -> list[Any
     return recut
 
 
-class _Sealed:
-    """Hides a value from Dask, which would search it for tasks."""
+class Sealed:
+    """Hides a function from Dask, which would search it for tasks."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Callable[..., object]) -> None:
         self.value = value
 
 
-def shared(function: Callable[..., Any]) -> Any:
+def shared(function: Callable[..., object]) -> Delayed:
     """A function, with all that it holds, as one node: so each worker fetches it once."""
-    return dask.delayed(_Sealed(function), traverse=False)
+    return dask.delayed(Sealed(function), traverse=False)
 
 
-def run(sealed: _Sealed, *arguments: Any) -> Any:
+def run(sealed: Sealed, *arguments: object) -> object:
     """Call a `shared` function. Dask runs one task on each of a worker's threads."""
     with limited(1):
         return sealed.value(*arguments)
@@ -135,17 +138,17 @@ def run(sealed: _Sealed, *arguments: Any) -> Any:
 task = dask.delayed(run)
 
 
-def _length(block: Any) -> int:
+def _length(block: Patterns) -> int:
     return block.shape[0]
 
 
-def _slice(start: int, end: int, *blocks: Any) -> Any:
+def _slice(start: int, end: int, *blocks: Patterns) -> Patterns:
     if hasattr(blocks[0], "iloc"):
         return pd.concat(blocks).iloc[start:end]
     return np.concatenate(blocks)[start:end]
 
 
-def _compare_indexes(X: Any, y: Any) -> str:
+def _compare_indexes(X: pd.DataFrame, y: pd.Series) -> str:
     """How two blocks' indexes agree. "counted" is 0, 1, 2, ... in both, which proves nothing."""
     if not (hasattr(X, "iloc") and hasattr(y, "iloc")):
         return "none"
@@ -159,7 +162,9 @@ def _compare_indexes(X: Any, y: Any) -> str:
 class ClusterStream(Stream):
     """Each of `chunks` is a delayed list of the chunks of one partition."""
 
-    def reduce(self, function: Any, combine: Any) -> Any:
+    def reduce(
+        self, function: Callable[[RowChunk], Result], combine: Callable[[Result, Result], Result]
+    ) -> Result:
         local = shared(functools.partial(_reduce_locally, function, combine))
         joined = shared(functools.partial(_join, combine))
         results = [task(local, chunks) for chunks in self.chunks]
@@ -168,9 +173,13 @@ class ClusterStream(Stream):
         return results[0].compute()
 
 
-def _reduce_locally(function: Any, combine: Any, chunks: list) -> Any:
+def _reduce_locally(
+    function: Callable[[RowChunk], Result],
+    combine: Callable[[Result, Result], Result],
+    chunks: list,
+) -> Result:
     return Stream(chunks).reduce(function, combine)
 
 
-def _join(combine: Any, *results: Any) -> Any:
+def _join(combine: Callable[[Result, Result], Result], *results: Result) -> Result:
     return functools.reduce(combine, results)

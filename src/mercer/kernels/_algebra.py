@@ -10,12 +10,18 @@ import numpy as np
 from scipy import sparse
 
 from mercer._data.frames import as_frame
-from mercer._data.patterns import Matrix, Patterns, as_patterns, is_frame
+from mercer._data.patterns import (
+    Matrix,
+    Patterns,
+    PatternsLike,
+    as_patterns,
+    is_frame,
+    is_sparse,
+    named_like,
+)
 from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit, traits
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
-from mercer.kernels._kernel import Kernel, parts_of
-from mercer.kernels._process import added, adopted
-from mercer.kernels._views import View, whole
+from mercer.kernels._kernel import Kernel, View, parts_of, whole
 
 
 class Constant(Kernel):
@@ -34,11 +40,11 @@ class Constant(Kernel):
     def _columns_read(self, X: Patterns) -> set[int]:
         return set()
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         self._require(self.is_psd, "value", "non-negative to have features")
         return np.full((as_patterns(X).shape[0], 1), np.sqrt(self.value))
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return ["1"]
 
     def _declared(self, view: View = whole) -> Any:  # A number may stand in a formula.
@@ -47,6 +53,19 @@ class Constant(Kernel):
 
     def _with_claims(self, formula: Formula) -> Formula:
         return formula
+
+
+@functools.singledispatch
+def as_part(operand: object) -> Kernel | None:
+    """The kernel that an operand of + or * stands for, if any. `_process` adds scikit-learn's."""
+    if isinstance(operand, numbers.Real):
+        return Constant(float(operand))
+    return operand if isinstance(operand, Kernel) else None
+
+
+def added(first: float | None, second: float | None) -> float | None:
+    """The sum of two levels of white noise, or None if either is not one number."""
+    return None if first is None or second is None else first + second
 
 
 class _Claim(Kernel):
@@ -63,17 +82,15 @@ class _Claim(Kernel):
 
 
 class _Composite(Kernel):
-    """It claims nothing: its traits follow from its formula."""
+    """A kernel made of others. Its traits follow from its formula, so it declares none."""
 
     k1: Kernel
 
     @classmethod
-    def _of(cls, *operands: Any) -> Any:
+    def _of(cls, *operands: object) -> Kernel:
         """The composite of an operator's operands: kernels, scikit-learn's kernels, or numbers."""
-        parts = [adopted(operand) for operand in operands]
-        if not all(isinstance(part, Kernel | numbers.Real) for part in parts):
-            return NotImplemented
-        return cls(*(part if isinstance(part, Kernel) else Constant(float(part)) for part in parts))
+        parts = [*map(as_part, operands)]
+        return NotImplemented if any(part is None for part in parts) else cls(*parts)
 
     @property
     def is_psd(self) -> bool | None:
@@ -86,7 +103,7 @@ class _Composite(Kernel):
     def _on_vectors(self) -> bool:
         return all(part._on_vectors for part in parts_of(self).values())
 
-    def _refuse_ambiguous(self, X: Patterns) -> None:
+    def _refuse_ambiguous(self, X: PatternsLike) -> None:
         for part in parts_of(self).values():
             part._refuse_ambiguous(X)
 
@@ -115,13 +132,13 @@ class Sum(_Composite):
 
     k2: Kernel
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         parts = _features(self.k1, X, like), _features(self.k2, X, like)
-        if any(map(sparse.issparse, parts)):
+        if any(map(is_sparse, parts)):
             return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
         return np.hstack(parts)
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return self.k1.feature_names(X) + self.k2.feature_names(X)
 
     def _declared(self, view: View = whole) -> Formula:
@@ -139,10 +156,10 @@ class Product(_Composite):
 
     k2: Kernel
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         return row_products(_features(self.k1, X, like), _features(self.k2, X, like))
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return product_names(self.k1.feature_names(X), self.k2.feature_names(X))
 
     def _declared(self, view: View = whole) -> Formula:
@@ -157,11 +174,11 @@ class Power(_Composite):
 
     exponent: int
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         self._require_integer("exponent", 1)
         return functools.reduce(row_products, [_features(self.k1, X, like)] * self.exponent)
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return product_names(*[self.k1.feature_names(X)] * self.exponent)
 
     def _declared(self, view: View = whole) -> Formula:
@@ -175,19 +192,19 @@ class Power(_Composite):
 class Normalized(_Composite):
     """k1 with every feature vector scaled to unit length."""
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         # The features that `like` lacks have no column, but they count in a pattern's length.
         return unit_rows(_features(self.k1, X, like), None if like is None else self.k1.diag(X))
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return self.k1.feature_names(X)
 
-    def _declared(self, view: View = whole) -> Any:
+    def _declared(self, view: View = whole) -> Formula:
         inner = self.k1._formula(view)
         if not is_explicit(inner):
             return inner * (Diagonal(inner, 0, inverse_root) * Diagonal(inner, 1, inverse_root))
 
-        def embedding(stored: Patterns) -> Any:
+        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
             embed = inner.embedding(stored)
             return lambda X: unit_rows(embed(X))
 
@@ -208,14 +225,14 @@ class OnColumns(_Composite):
     def _on_vectors(self) -> bool:
         return False
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         return _features(self.k1, self._part(X), None if like is None else self._part(like))
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         names = self.k1.feature_names(self._part(X))
         return names if is_frame(self._part(X)) else [f"{self.columns}: {name}" for name in names]
 
-    def _refuse_ambiguous(self, X: Patterns) -> None:
+    def _refuse_ambiguous(self, X: PatternsLike) -> None:
         if not self.k1._on_vectors and not isinstance(X, Iterator):
             part = self._select(as_patterns(X))
             self.k1._refuse_ambiguous(part.tolist() if isinstance(X, list | tuple) else part)
@@ -224,10 +241,10 @@ class OnColumns(_Composite):
         return self if self.k1._on_vectors else super()._settled(*map(self._select, collections))
 
     def _columns_read(self, X: Patterns) -> set[int]:
-        positions = type(X)([range(X.shape[1])], columns=X.columns)
+        positions = named_like(X, np.arange(X.shape[1])[None])
         return set(np.ravel(self._select(positions)).tolist())
 
-    def _part(self, X: Patterns) -> Patterns:
+    def _part(self, X: PatternsLike) -> Patterns:
         part = self._select(as_patterns(X))
         return part[:, None] if part.ndim == 1 and self.k1._on_vectors else part
 
@@ -246,12 +263,12 @@ class OnColumns(_Composite):
             raise ValueError(f"The kernel asks for the columns {wanted}, but X has {has}.")
         if is_frame(X):
             return X.iloc[:, self.columns].to_numpy() if single else X.iloc[:, wanted]
-        return X[:, self.columns] if single and not sparse.issparse(X) else X[:, wanted]
+        return X[:, self.columns] if single and not is_sparse(X) else X[:, wanted]
 
     def __repr__(self) -> str:
         return f"{self.k1!r}.on({self.columns!r})"
 
 
-def _features(kernel: Kernel, X: Patterns, like: Patterns) -> Matrix:
+def _features(kernel: Kernel, X: PatternsLike, like: PatternsLike) -> Matrix:
     """A user's own `features` need not take `like` until someone asks for it."""
     return kernel.features(X) if like is None else kernel.features(X, like=like)

@@ -1,11 +1,12 @@
 """A test of Mercer's condition on given patterns."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from mercer._data.patterns import Patterns, dense, require_sound
+from mercer._data.patterns import Matrix, PatternsLike, dense, require_sound
 from mercer._operators.operator import finite
 
 
@@ -18,7 +19,7 @@ class KernelCheck(NamedTuple):
     witness: np.ndarray | None
 
 
-def check_kernel(k: Any, X: Patterns) -> KernelCheck:
+def check_kernel(k: Callable[..., Matrix], X: PatternsLike) -> KernelCheck:
     """Test whether the Gram matrix K of X is symmetric and positive semi-definite.
 
     A function is the kernel of a Hilbert space exactly when all its Gram matrices are (Moore and
@@ -29,14 +30,14 @@ def check_kernel(k: Any, X: Patterns) -> KernelCheck:
     k : Kernel or callable
         A function takes two collections of patterns, and returns their Gram matrix.
     X : patterns
-        Those to try it on.
+        The patterns to try it on.
 
     Returns
     -------
     symmetric, psd : bool
         Each up to rounding.
     min_eigenvalue : float
-        That of K's symmetric part.
+        The least eigenvalue of K's symmetric part.
     witness : array or None
         A unit vector c with c'Kc < 0, if there is one.
 

@@ -8,9 +8,8 @@ from scipy import special
 
 from mercer._data.patterns import Patterns
 from mercer._operators.formula import Call, Formula, Values
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, View, whole
 from mercer.kernels._parameters import Widths
-from mercer.kernels._views import View, whole
 from mercer.kernels._widths import WithLengthScale
 
 _INDEFINITE = (
@@ -48,10 +47,10 @@ class Matern(WithLengthScale):
 
     def profile(self, r2: Values) -> Values:
         if self.nu == math.inf:
-            return np.exp(r2 * (-0.5 / self.length_scale**2))
+            return np.exp(r2 * (-0.5 / self._one_length**2))
         self._require_number("nu", above=0)
         self._require(self.nu <= 30, "nu", "at most 30, or infinite")
-        t = np.sqrt(r2 * (2 * self.nu / self.length_scale**2))
+        t = np.sqrt(r2 * (2 * self.nu / self._one_length**2))
         if self.nu == 0.5:
             return np.exp(-t)
         if self.nu == 1.5:
@@ -98,7 +97,7 @@ class RationalQuadratic(WithLengthScale):
 
     def profile(self, r2: Values) -> Values:
         self._require_number("alpha", above=0)
-        return (1 + r2 / (2 * self.alpha * self.length_scale**2)) ** -self.alpha
+        return (1 + r2 / (2 * self.alpha * self._one_length**2)) ** -self.alpha
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         precisions = random.gamma(self.alpha, 1 / self.alpha, (shape[0], 1))

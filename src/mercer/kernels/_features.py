@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, dense, squared_norms
+from mercer._data.patterns import Matrix, dense, is_sparse, squared_norms
 from mercer._runtime.memory import require_memory
 
 
@@ -21,7 +21,7 @@ def inverse_root(values: np.ndarray) -> np.ndarray:
 def unit_rows(X: Matrix, squares: np.ndarray | None = None) -> Matrix:
     """X with each nonzero row scaled to unit length, or divided by the root of its `squares`."""
     factors = inverse_root(squared_norms(X) if squares is None else squares)
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return X * factors[:, None]
     values = X.data * np.repeat(factors, np.diff(X.indptr))
     return sparse.csr_array((values, X.indices, X.indptr), X.shape)
@@ -60,7 +60,7 @@ def counted(
 def row_products(A: Matrix, B: Matrix) -> Matrix:
     """For each row, all products of an entry of A with an entry of B."""
     count, width = A.shape[0], A.shape[1] * B.shape[1]
-    if not (sparse.issparse(A) or sparse.issparse(B)):
+    if not (is_sparse(A) or is_sparse(B)):
         require_memory(8 * count * width, "These explicit features")
         return (A[:, :, None] * B[:, None, :]).reshape(count, width)
     A, B = sparse.csr_array(A), sparse.csr_array(B)
@@ -104,5 +104,6 @@ def monomials(X: Matrix, degree: int, constant: float) -> np.ndarray:
 def monomial_names(names: list[str], degree: int, constant: float) -> list[str]:
     """The names of the columns that `monomials` makes."""
     require_memory(100 * count_monomials(len(names), degree, constant), "These features' names")
-    choices = itertools.combinations_with_replacement(names + [""] * (constant > 0), degree)
+    factors = [*names, ""] if constant > 0 else names
+    choices = itertools.combinations_with_replacement(factors, degree)
     return [" * ".join(filter(None, chosen)) or "1" for chosen in choices]

@@ -10,10 +10,12 @@ from mercer._data.patterns import (
     WIDEST_SPARSE,
     Matrix,
     Patterns,
+    PatternsLike,
     as_matrix,
     as_patterns,
     dense,
     each,
+    is_sparse,
     require_sound,
     take,
 )
@@ -22,8 +24,7 @@ from mercer._operators.formula import Formula, Quantity
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._operators.stored import MatrixOperator
 from mercer.kernels._features import counted
-from mercer.kernels._kernel import Kernel
-from mercer.kernels._views import View, vectors_like, whole
+from mercer.kernels._kernel import Kernel, View, vectors_like, whole
 
 
 class FeatureMap(Kernel):
@@ -44,7 +45,7 @@ class FeatureMap(Kernel):
     array([[3., 6.]])
     """
 
-    phi: Callable[[Any], Any]
+    phi: Callable[..., Any]
     is_psd = True
 
     def _declared(self, view: View = whole) -> Formula:
@@ -58,12 +59,12 @@ class FeatureMap(Kernel):
 
         return Quantity("inner_product", embedding)
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         found = super().features(X, like=like)
         stored = self._given(X if like is None else like)
         return found[:, :-1] if self._is_mapping(stored) else found  # Less the unseen features.
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         if self._is_mapping(X := self._given(X)):
             return [*map(str, self._counts(X, None)[1])]
         return super().feature_names(X)
@@ -86,7 +87,7 @@ class FeatureMap(Kernel):
 
     def _map(self, X: Patterns) -> Matrix:
         rows = [self.phi(x) for x in each(X)]
-        if rows and sparse.issparse(rows[0]):
+        if rows and is_sparse(rows[0]):
             return sparse.vstack([require_sound(row).reshape(1, -1) for row in rows])
         if len({np.size(row) for row in rows}) > 1:
             raise ValueError("FeatureMap: phi must return as many features for every pattern.")
@@ -109,11 +110,11 @@ class Pairwise(Kernel):
            [1., 2., 3.]])
     """
 
-    function: Callable[[Any, Any], float]
+    function: Callable[..., float]
 
-    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+    def __call__(self, X: PatternsLike, Y: PatternsLike | None = None) -> np.ndarray:
         X, Y = map(as_patterns, (X, X if Y is None else Y))
-        if sparse.issparse(X) or sparse.issparse(Y):
+        if is_sparse(X) or is_sparse(Y):
             return in_dense_tiles(self._pairs, as_matrix(X), as_matrix(Y))
         return self._pairs(X, Y)
 
@@ -122,7 +123,7 @@ class Pairwise(Kernel):
         values = [self.function(x, y) for x in first for y in second]
         return np.array(values, np.float64).reshape(len(first), len(second))
 
-    def diag(self, X: Patterns) -> np.ndarray:
+    def diag(self, X: PatternsLike) -> np.ndarray:
         values = [self.function(x, x) for x in each(X)]
         return np.array(values, np.float64).reshape(len(values))
 
@@ -130,9 +131,9 @@ class Pairwise(Kernel):
 class GramFunction(Kernel):
     """A function that returns a whole Gram matrix, as scikit-learn's SVMs expect of a callable."""
 
-    function: Callable[[Any, Any], Any]
+    function: Callable[..., Matrix]
 
-    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+    def __call__(self, X: PatternsLike, Y: PatternsLike | None = None) -> np.ndarray:
         return np.asarray(dense(require_sound(self.function(X, X if Y is None else Y))), np.float64)
 
 
@@ -145,7 +146,7 @@ class Precomputed(Kernel):
     size: int
     _on_vectors = True
 
-    def _patterns(self, X: Patterns) -> Patterns:
+    def _patterns(self, X: PatternsLike) -> Patterns:
         X = dense(as_matrix(X))
         if X.shape[1] != self.size:
             raise ValueError(
@@ -154,7 +155,7 @@ class Precomputed(Kernel):
             )
         return X
 
-    def _given(self, X: Patterns) -> Patterns:
+    def _given(self, X: PatternsLike) -> Patterns:
         """Stored patterns, which compiled code will use as indices."""
         rows = np.asarray(X)
         if rows.ndim != 1 or rows.dtype.kind not in "iu":

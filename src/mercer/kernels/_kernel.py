@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, cast, dataclass_transform
+from collections.abc import Callable, Hashable, Iterable
+from types import ModuleType
+from typing import ClassVar, cast, dataclass_transform
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel as Theirs
@@ -12,6 +13,7 @@ from sklearn.gaussian_process.kernels import Kernel as Theirs
 from mercer._data.patterns import (
     Matrix,
     Patterns,
+    PatternsLike,
     as_matrix,
     as_patterns,
     dense,
@@ -27,7 +29,37 @@ from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
 from mercer.kernels._metric import Ranking, ranking, squared_distance
 from mercer.kernels._parameters import WithParameters
-from mercer.kernels._views import View, as_vectors, column_names, vectors_like, whole
+
+# A view picks out the part of the patterns that a kernel looks at.
+View = Callable[[Patterns], Patterns]
+
+
+def whole(X: Patterns) -> Patterns:
+    return X
+
+
+def column_names(X: Patterns) -> list[str]:
+    """A table's own names, or else x0, x1 and so on."""
+    return [*map(str, X.columns)] if is_frame(X) else [f"x{j}" for j in range(np.shape(X)[1])]
+
+
+def as_vectors(X: Patterns, view: View) -> Matrix:
+    """The matrix that `view` picks out, where a single column is vectors of one feature."""
+    X = view(X)
+    return as_matrix(X[:, None] if X.ndim == 1 else X)
+
+
+def vectors_like(stored: Patterns, view: View) -> Callable[[Patterns], Matrix]:
+    """The map from patterns to vectors, which must be as wide as the stored ones."""
+    width = as_vectors(take(stored, slice(0, 1)), view).shape[1]
+
+    def checked(X: Patterns) -> Matrix:
+        matrix = as_vectors(X, view)
+        if matrix.shape[1] != width:
+            raise ValueError(f"X has {matrix.shape[1]} features, but {width} are expected.")
+        return matrix
+
+    return checked
 
 
 @dataclass_transform(eq_default=False)
@@ -60,7 +92,7 @@ class Kernel(Storable, WithParameters):
     _was_always_called = False  # This class had no formula in that release.
     __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if "__init__" not in vars(cls) and cls.__annotations__:
             dataclasses.dataclass(cls, eq=False, repr=False)
@@ -75,11 +107,11 @@ class Kernel(Storable, WithParameters):
         """The kernel as an elementwise function of its `quantity`."""
         raise NotImplementedError(f"{type(self).__name__} must define `profile`.")
 
-    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+    def __call__(self, X: PatternsLike, Y: PatternsLike | None = None) -> np.ndarray:
         """The Gram matrix k(X[i], Y[j]). Y defaults to X."""
         return finite(self._between(lambda kernel: kernel._declared(), X, Y))
 
-    def diag(self, X: Patterns) -> np.ndarray:
+    def diag(self, X: PatternsLike) -> np.ndarray:
         """k(x, x) for each pattern."""
         if type(self).__call__ is Kernel.__call__:
             return finite(self._operator(self._given(X)).diag)
@@ -87,14 +119,14 @@ class Kernel(Storable, WithParameters):
         blocks = (take(X, part) for part in batches(X.shape[0], 32))
         return np.concatenate([np.empty(0), *(np.diagonal(self._gram(b, b)) for b in blocks)])
 
-    def distance(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+    def distance(self, X: PatternsLike, Y: PatternsLike | None = None) -> np.ndarray:
         """The induced metric, sqrt(k(x, x) - 2 k(x, y) + k(y, y))."""
         squares = finite(self._between(lambda kernel: squared_distance(kernel._formula()), X, Y))
         if Y is None:
             np.fill_diagonal(squares, 0.0)
         return np.sqrt(np.maximum(squares, 0.0))
 
-    def features(self, X: Any, *, like: Any = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         """The explicit map: a matrix F, dense or sparse, with F F' = k(X).
 
         For strings, the columns stand for the substrings that occur in X, or in the patterns
@@ -106,7 +138,7 @@ class Kernel(Storable, WithParameters):
             raise ValueError(f"{self!r} has no finite feature map. Nystroem approximates one.")
         return formula.embedding(X if like is None else self._given(like))(X)
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         """What each column of `features(X)`, or of `features(..., like=X)`, stands for."""
         count = self.features(take(as_patterns(X), slice(1))).shape[1]
         return column_names(X) if self._on_vectors else [f"phi{j}" for j in range(count)]
@@ -115,7 +147,7 @@ class Kernel(Storable, WithParameters):
         """k(x, y) / sqrt(k(x, x) k(y, y)): the cosine between features, or 0 if either is 0."""
         return _algebra().Normalized(self)
 
-    def on(self, columns: Any) -> "Kernel":
+    def on(self, columns: Hashable | Iterable[Hashable]) -> "Kernel":
         """This kernel on one column of a table, or on a list of columns."""
         return _algebra().OnColumns(self, columns)
 
@@ -141,22 +173,22 @@ class Kernel(Storable, WithParameters):
         """Whether the patterns must form a numeric matrix."""
         return self.quantity is not None
 
-    def _patterns(self, X: Patterns) -> Patterns:
+    def _patterns(self, X: PatternsLike) -> Patterns:
         return as_matrix(X) if self._on_vectors else as_patterns(X)
 
-    def _given(self, X: Patterns) -> Patterns:
+    def _given(self, X: PatternsLike) -> Patterns:
         """The user's patterns, as opposed to those that mercer has stored."""
         self._refuse_ambiguous(X)
         return self._patterns(X)
 
-    def _refuse_ambiguous(self, X: Patterns) -> None:
+    def _refuse_ambiguous(self, X: PatternsLike) -> None:
         """Raise `ValueError` if X, in the form that the user gave it, could mean two things."""
 
     def _columns_read(self, X: Patterns) -> set[int]:
         """The positions of the columns of a DataFrame that this kernel may look at."""
         return set(range(X.shape[1]))
 
-    def _require_like(self, X: Patterns, like: Patterns) -> None:
+    def _require_like(self, X: PatternsLike, like: PatternsLike | None) -> None:
         if self._on_vectors and like is not None:
             ours, theirs = column_names(X), column_names(like)
             if len(ours) != len(theirs) or (is_frame(X) and is_frame(like) and ours != theirs):
@@ -196,14 +228,13 @@ class Kernel(Storable, WithParameters):
 
     def _gram(self, X: Patterns, Y: Patterns) -> np.ndarray:
         """The checked result of a `__call__` that may be the user's."""
-        gram: Any = self(X, Y)
-        gram = np.asarray(dense(require_sound(gram)), np.float64)
+        gram = np.asarray(dense(require_sound(self(X, Y))), np.float64)
         if gram.shape != (expected := (X.shape[0], Y.shape[0])):
             raise ValueError(f"The kernel must return a matrix of shape {expected}: {gram.shape}.")
         return finite(gram)
 
     def _between(
-        self, formula_of: Callable[["Kernel"], Formula], X: Patterns, Y: Patterns
+        self, formula_of: Callable[["Kernel"], Formula], X: PatternsLike, Y: PatternsLike
     ) -> np.ndarray:
         """The matrix of some formula of this kernel, on the user's patterns."""
         X = self._given(X)
@@ -243,11 +274,11 @@ class Kernel(Storable, WithParameters):
         )
 
     def _with_white(self) -> "Kernel":
-        """The kernel whose diagonal includes any white noise. Mostly that is this one."""
+        """This kernel with its white noise on the diagonal. A kernel with none returns itself."""
         return self
 
     def _white_level(self) -> float | None:
-        """Its white noise, if that is only added to it, and so is the same at every pattern."""
+        """The variance of the kernel's white noise, or None if that differs between patterns."""
         return 0.0 if self._with_white() is self else None
 
     # What a fit reads and stores. `Precomputed`, which sees no patterns, overrides all of these.
@@ -278,7 +309,7 @@ class Kernel(Storable, WithParameters):
         self._formula()  # It checks the parameters, and computes nothing.
 
 
-def _algebra() -> Any:
+def _algebra() -> ModuleType:
     from mercer.kernels import _algebra  # Composites are kernels, so it imports this module.
 
     return _algebra

@@ -25,7 +25,11 @@ from mercer._operators.formula import (
 
 # Values of k(x, x) that differ by less than this share are the same.
 _ROUNDING = 1e-14
-_ON_LOGARITHMS: dict[Any, Any] = {np.add: np.logaddexp, np.multiply: np.add, np.divide: np.subtract}
+_ON_LOGARITHMS: dict[object, np.ufunc] = {
+    np.add: np.logaddexp,
+    np.multiply: np.add,
+    np.divide: np.subtract,
+}
 
 
 class Ranking(NamedTuple):
@@ -35,7 +39,7 @@ class Ranking(NamedTuple):
     distance: Callable[[np.ndarray], np.ndarray]
 
 
-def squared_distance(formula: Any) -> Formula:
+def squared_distance(formula: Formula) -> Formula:
     """The square of the induced distance."""
     if is_explicit(formula):  # Direct differences of the features do not cancel.
         return Quantity("squared_distance", formula.embedding)
@@ -50,7 +54,9 @@ def ranking(formula: Formula, stored: Patterns) -> Ranking:
     formula = _of_distances(formula, {})
     peak = compute(formula, lambda _: 0.0)  # k(x, x).
 
-    def through(part: Formula, value: Callable[[np.ndarray], np.ndarray]) -> Any:
+    def through(
+        part: Formula, value: Callable[[np.ndarray], np.ndarray]
+    ) -> Callable[[np.ndarray], np.ndarray]:
         """The induced distance as a function of v, where `value(v)` is that of this `part`."""
         return lambda v: np.sqrt(2 * (peak - compute(formula, lambda _: value(v), part)).clip(0))
 
@@ -82,8 +88,8 @@ def _by_values(formula: Formula, stored: Patterns) -> Ranking:
     )
 
 
-def _of_distances(node: Formula | float, known: dict[int, Any]) -> Any:
-    """The same function, with each k(x, x) as the number that it is, and exact distances."""
+def _of_distances(node: Formula | float, known: dict[int, Formula | float]) -> Any:
+    """Rewrite a formula of distances so that each k(x, x) is a number and no distance is rough."""
     if isinstance(node, Formula) and id(node) not in known:
         if isinstance(node, Quantity):  # Without a profile, none is computed by a shortcut.
             known[id(node)] = Quantity(node.kind, node.embedding)

@@ -8,13 +8,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns
+from mercer._data.patterns import Matrix, Patterns, PatternsLike
 from mercer._operators.formula import Formula, Quantity
 from mercer._runtime.memory import require_memory
 from mercer.kernels._features import counted, numbered
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, View, whole
 from mercer.kernels._strings import as_text
-from mercer.kernels._views import View, whole
 
 
 class Mismatch(Kernel):
@@ -25,11 +24,11 @@ class Mismatch(Kernel):
     Parameters
     ----------
     length : int
-        That of the words.
+        The length of the words.
     mismatches : int
         With 0 it is `Spectrum`.
     alphabet : str
-        The letters of those words. Any other letter is a mismatch. None stands for all that occur
+        The letters of those words. Other letters are mismatches. None stands for all that occur
         in the strings, and a fit then fixes them in its `kernel_`.
 
     Examples
@@ -48,10 +47,10 @@ class Mismatch(Kernel):
     alphabet: str | None = None
     is_psd = True
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         return super().features(X, like=like)[:, :-1]
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         self._formula()
         letters = self._letters(X := self._given(X))
         words = np.unique(self._neighbourhoods(X, letters)[2])

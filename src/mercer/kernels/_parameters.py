@@ -1,15 +1,17 @@
 """A kernel's parameters: how they are compared and checked, and which can be learnt."""
 
 import numbers
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from mercer._runtime.sklearn_private import cached_param_names
 
 #: One number, or one for each feature.
-Widths = Annotated[Any, "continuous"]
+Widths = Annotated[float | np.ndarray | Sequence[float], "continuous"]
 
 
 class WithParameters(BaseEstimator):
@@ -37,9 +39,9 @@ class WithParameters(BaseEstimator):
         twin.__dict__.update(vars(self))
         return twin
 
-    def _continuous(self) -> dict[str, tuple[Any, Any]]:
+    def _continuous(self) -> dict[str, tuple[ArrayLike, ArrayLike]]:
         """The value and the bounds of each parameter that can be learnt, its parts' too."""
-        found: dict[str, tuple[Any, Any]] = {}
+        found: dict[str, tuple[ArrayLike, ArrayLike]] = {}
         fields = getattr(self, "__dataclass_fields__", {})
         for name, value in self.get_params(deep=False).items():
             bounds = self._limits.get(name, (0.0, np.inf))
@@ -50,7 +52,7 @@ class WithParameters(BaseEstimator):
                 found[name] = value, bounds
         return found
 
-    def _require(self, holds: Any, name: str, expected: str) -> None:
+    def _require(self, holds: object, name: str, expected: str) -> None:
         if not holds:
             got = getattr(self, name)
             raise ValueError(f"{type(self).__name__}: {name} must be {expected}, got {got!r}.")

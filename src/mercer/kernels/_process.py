@@ -6,30 +6,32 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.gaussian_process import kernels as theirs
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 
-from mercer._data.patterns import Patterns, dense
+from mercer._data.patterns import Patterns, PatternsLike, dense
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Formula, Opaque, Quantity, traits
+from mercer.kernels._algebra import added, as_part
 from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
 from mercer.kernels._functions import GramFunction
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, View, as_vectors, whole
+from mercer.kernels._parameters import Widths
 from mercer.kernels._vectors import Linear
-from mercer.kernels._views import View, as_vectors, whole
 
 
-def _length(kernel: Any) -> Any:
+def _length(kernel: Theirs) -> Widths:
     """In scikit-learn, a list of one length scale serves every feature."""
     return kernel.length_scale if kernel.anisotropic else _single(kernel.length_scale)
 
 
-def _single(value: Any) -> Any:
+def _single(value: ArrayLike) -> float:
     return value if isinstance(value, float) else np.asarray(value, np.float64).item()
 
 
 # mercer's kernel for each of scikit-learn's stationary ones.
-_EQUIVALENTS: dict[type, Callable[[Any], Kernel]] = {
+_EQUIVALENTS: dict[type, Callable[[Theirs], Kernel]] = {
     theirs.RBF: lambda k: Matern(math.inf, _length(k)),
     theirs.Matern: lambda k: Matern(k.nu, _length(k)),
     theirs.RationalQuadratic: lambda k: RationalQuadratic(k.length_scale, k.alpha),
@@ -65,8 +67,7 @@ class ProcessKernel(Kernel):
         ones = Quantity("inner_product", lambda _: lambda X: np.ones((X.shape[0], 1)))
         return Linear()._with_claims(ones) * formula
 
-    def _part(self, k: Any, view: View) -> Any:
-        """A formula, or a number."""
+    def _part(self, k: Theirs, view: View) -> Formula | float:
         match type(k):
             case theirs.Sum:
                 return self._part(k.k1, view) + self._part(k.k2, view)
@@ -86,7 +87,7 @@ class ProcessKernel(Kernel):
         def seen(X: Patterns) -> Patterns:
             return dense(as_vectors(X, view)) if self._on_vectors else view(X)
 
-        def diag(X: Patterns) -> np.ndarray:
+        def diag(X: PatternsLike) -> np.ndarray:
             own = k.diag(seen(X)) if self._is_white else GramFunction(k).diag(seen(X))
             return np.asarray(own, np.float64)
 
@@ -107,7 +108,7 @@ class ProcessKernel(Kernel):
     def _white_level(self) -> float | None:
         return _level(self.kernel)
 
-    def _continuous(self) -> dict[str, tuple[Any, Any]]:
+    def _continuous(self) -> dict[str, tuple[ArrayLike, ArrayLike]]:
         values = self.kernel.get_params()
         return {
             f"kernel__{h.name}": (
@@ -127,7 +128,7 @@ class ProcessKernel(Kernel):
         return repr(self.kernel)
 
 
-def _may_be_white(k: Any) -> bool:
+def _may_be_white(k: Theirs) -> bool:
     if type(k) in (theirs.Sum, theirs.Product):
         return _may_be_white(k.k1) or _may_be_white(k.k2)
     if type(k) is theirs.Exponentiation:
@@ -135,8 +136,8 @@ def _may_be_white(k: Any) -> bool:
     return type(k) not in (*_EQUIVALENTS, theirs.ConstantKernel, theirs.DotProduct)
 
 
-def _level(k: Any) -> float | None:
-    """As `Kernel._white_level`."""
+def _level(k: Theirs) -> float | None:
+    """The variance of a kernel's white noise, or None if that may differ between patterns."""
     if type(k) is theirs.Sum:
         return added(_level(k.k1), _level(k.k2))
     if type(k) is theirs.WhiteKernel:
@@ -144,12 +145,8 @@ def _level(k: Any) -> float | None:
     return None if _may_be_white(k) else 0.0
 
 
-def added(first: float | None, second: float | None) -> float | None:
-    """The sum of two levels of white noise, or None if either is not one number."""
-    return None if first is None or second is None else first + second
-
-
-def adopted(kernel: Any) -> Any:
+@as_part.register(Theirs)
+def adopted(kernel: object) -> Any:
     """mercer's form of one of scikit-learn's process kernels. Anything else is passed on."""
     if not isinstance(kernel, Theirs):
         return kernel
@@ -163,8 +160,8 @@ def adopted(kernel: Any) -> Any:
     return ProcessKernel(kernel)
 
 
-def unwrapped(kernel: Kernel) -> Any:
-    """The reverse of `adopted`, where that made a single `ProcessKernel`."""
+def unwrapped(kernel: Kernel) -> Kernel | Theirs:
+    """scikit-learn's kernel within a `ProcessKernel`. Other kernels are passed on."""
     return kernel.kernel if isinstance(kernel, ProcessKernel) else kernel
 
 

@@ -1,16 +1,15 @@
 """Kernels with no public name: an RBF network's, a blend's, and some of scikit-learn's."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.metrics import pairwise
 
-from mercer._data.patterns import Patterns, as_matrix
+from mercer._data.patterns import PatternsLike, as_matrix
 from mercer._operators.formula import Call, Formula, Values
 from mercer._operators.operator import in_dense_tiles
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, View, whole
 from mercer.kernels._parameters import Widths
-from mercer.kernels._views import View, whole
 from mercer.kernels._widths import WithGamma
 
 
@@ -50,13 +49,13 @@ class TwoScales(WithGamma):
 
     def profile(self, r: Values) -> Values:
         self._require_number("share", above=0)
-        return np.exp(-self.gamma * r) + self.share * np.exp(-0.1 * self.gamma * r)
+        return np.exp(-self._one_gamma * r) + self.share * np.exp(-0.1 * self._one_gamma * r)
 
 
 class Radial(WithGamma):
     """k(x, y) = h(sqrt(gamma) |x - y|), for the user's elementwise h."""
 
-    h: Any
+    h: Callable[..., np.ndarray]
     gamma: Widths = 1.0
     quantity = "squared_distance"
     _decreasing = True
@@ -72,7 +71,7 @@ class AdditiveChiSquared(Kernel):
     is_psd = False
     _on_vectors = True
 
-    def __call__(self, X: Patterns, Y: Patterns | None = None) -> np.ndarray:
+    def __call__(self, X: PatternsLike, Y: PatternsLike | None = None) -> np.ndarray:
         def tile(A: np.ndarray, B: np.ndarray) -> np.ndarray:
             return pairwise.additive_chi2_kernel(np.array(A), np.array(B))  # It wants to write.
 

@@ -1,18 +1,25 @@
 """Kernels on finite sets."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, as_column, as_patterns, is_frame
+from mercer._data.patterns import (
+    Matrix,
+    Patterns,
+    PatternsLike,
+    as_column,
+    as_patterns,
+    is_frame,
+    is_sparse,
+)
 from mercer._operators.formula import Diagonal, Formula, Quantity
 from mercer._runtime.memory import require_memory
 from mercer.kernels._features import counted
-from mercer.kernels._kernel import Kernel
-from mercer.kernels._views import View, whole
+from mercer.kernels._kernel import Kernel, View, whole
 
 _NOTHING = frozenset([object()])  # Stands in for the empty set, so that it is like itself alone.
 
@@ -37,8 +44,8 @@ def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
     That is a boolean or sparse one, or any as wide as `stored` patterns which are.
     """
     X, stored = _table(X), _table(stored)
-    columns = stored.shape[1:] if sparse.issparse(stored) or _holds(stored, "b") else None
-    if sparse.issparse(X) or _holds(X, "b") or (_holds(X, "iuf") and X.shape[1:] == columns):
+    columns = stored.shape[1:] if is_sparse(stored) or _holds(stored, "b") else None
+    if is_sparse(X) or _holds(X, "b") or (_holds(X, "iuf") and X.shape[1:] == columns):
         return [frozenset(row) for row in sparse.csr_array(X != 0).tolil().rows]
     if _holds(X, "iuf"):
         if X.shape[1] > 2 and np.isin(X, (0, 1)).all():
@@ -56,7 +63,7 @@ def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
         raise ValueError(f"The items of a set must be hashable: {error}.") from None
 
 
-def _indicators(sets: list[frozenset], known: dict[Any, int]) -> Matrix:
+def _indicators(sets: list[frozenset], known: dict[object, int]) -> sparse.csr_array:
     numbers = dict(known)
     items = [numbers.setdefault(item, len(numbers)) for members in sets for item in members]
     rows = np.repeat(np.arange(len(sets)), np.fromiter(map(len, sets), int))
@@ -66,7 +73,7 @@ def _indicators(sets: list[frozenset], known: dict[Any, int]) -> Matrix:
 class _OnSets(Kernel):
     is_psd = True
 
-    def _refuse_ambiguous(self, X: Patterns) -> None:
+    def _refuse_ambiguous(self, X: PatternsLike) -> None:
         table = None if isinstance(X, Iterator) else _table(as_patterns(X))
         zeros = np.count_nonzero(table == 0, axis=1).max(initial=0) if _holds(table, "iuf") else 0
         # A list of items may hold the item 0, but has no reason to hold it twice.
@@ -91,7 +98,7 @@ class Jaccard(_OnSets):
     """
 
     def _declared(self, view: View = whole) -> Formula:
-        def embedding(stored: Patterns) -> Any:
+        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
             def nonempty(X: Patterns) -> list[frozenset]:
                 return [members or _NOTHING for members in _sets(view(X), view(stored))]
 
@@ -121,7 +128,7 @@ class EventCovariance(_OnSets):
 
     probabilities: Mapping[Any, float]
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return [*map(str, self.probabilities)]
 
     def _declared(self, view: View = whole) -> Formula:
@@ -132,7 +139,7 @@ class EventCovariance(_OnSets):
         p = p / p.sum()
         known = {outcome: i for i, outcome in enumerate(self.probabilities)}
 
-        def features(stored: Patterns, X: Patterns) -> Matrix:
+        def features(stored: PatternsLike, X: PatternsLike) -> Matrix:
             events = _sets(view(X), view(stored))
             if unknown := frozenset().union(*events).difference(known):
                 raise ValueError(f"The outcome {next(iter(unknown))!r} has no probability.")

@@ -5,7 +5,7 @@ its sign, and one that is 0 stays so.
 """
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,14 +30,14 @@ class Coordinates(NamedTuple):
     value: np.ndarray
     places: slice
 
-    def at(self, theta: np.ndarray) -> Any:
+    def at(self, theta: np.ndarray) -> float | np.ndarray:
         value = self.value.copy()
         value[value != 0] = np.copysign(np.exp(theta[self.places]), value[value != 0])
         return value if value.ndim else float(value)
 
 
 class Space:
-    """Its `start` is the given kernel's theta. A user's formula is checked on some of X."""
+    """The space around one kernel, whose theta is `start`. A user's formula is checked on X."""
 
     def __init__(self, kernel: Kernel, X: Patterns) -> None:
         kernel._formula()  # It checks the parameters.
@@ -71,7 +71,7 @@ class Space:
     def gradient(
         self, theta: np.ndarray, X: Patterns, W: np.ndarray, on_white: np.ndarray | None = None
     ) -> np.ndarray:
-        """That of sum_ij W_ij k(x_i, x_j), plus the white noise at each pattern times `on_white`.
+        """The gradient of sum_ij W_ij k(x_i, x_j) + sum_i on_white[i] (the white noise at x_i).
 
         It reads W's lower triangle. Where the formula does not show a parameter, finite differences
         take the place of its derivative.
@@ -91,7 +91,7 @@ class Space:
                 gradient[axis.places] = [self._difference(theta, p, X, W, on_white) for p in places]
             elif axis.value.ndim:
                 total = sum((term.get(axis.name, 0.0) for term in terms), 0 * axis.value)
-                gradient[axis.places] = total[axis.value != 0]
+                gradient[axis.places] = np.asarray(total)[axis.value != 0]
             else:
                 total = sum(term.get(axis.name, 0.0) for term in terms)
                 gradient[axis.places] = total * axis.at(theta)
@@ -133,15 +133,15 @@ class Space:
                 self._traced.discard(axis.name)
 
 
-def _traced(value: Any, name: Parameter) -> Any:
-    if isinstance(value, float):
+def _traced(value: float | np.ndarray, name: Parameter) -> float | np.ndarray:
+    if not isinstance(value, np.ndarray):
         return Number(value, name)
     marked = value.view(PerFeature)
     marked.parameter = name
     return marked
 
 
-def _replaced(owner: Any, name: Parameter, value: Any) -> Any:
+def _replaced(owner: Kernel, name: Parameter, value: object) -> Kernel:
     """A copy with one nested parameter changed. It shares the parts that are not on the way."""
     field, _, rest = name.partition("__")
     twin = copy.copy(owner)

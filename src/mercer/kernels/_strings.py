@@ -1,18 +1,16 @@
 """Kernels on strings of Unicode code points."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, as_column
+from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_column
 from mercer._operators.formula import Formula, Opaque, Quantity
 from mercer.kernels import _subsequences as subsequences
 from mercer.kernels._features import counted, numbered
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, View, whole
 from mercer.kernels._subsequences import Text
-from mercer.kernels._views import View, whole
 
 _CODE_POINTS = 0x110000
 
@@ -74,20 +72,20 @@ class _OnSubstrings(Kernel):
         """A name for each column of `_counts`, or None for those of unseen substrings."""
         raise NotImplementedError
 
-    def _columns(self, X: Patterns) -> list[str | None]:
+    def _columns(self, X: PatternsLike) -> list[str | None]:
         vocabularies: list[np.ndarray] = []
         self._counts(as_text(self._given(X)), vocabularies)
         return self._names(list(_spelt(vocabularies)))
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         named = [name is not None for name in self._columns(X if like is None else like)]
         return super().features(X, like=like)[:, np.flatnonzero(named)]
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return [name for name in self._columns(X) if name is not None]
 
     def _declared(self, view: View = whole) -> Formula:
-        def embedding(stored: Patterns) -> Any:
+        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
             vocabularies: list[np.ndarray] = []
             own = self._counts(as_text(view(stored)), vocabularies)
             return lambda X: own if X is stored else self._counts(as_text(view(X)), vocabularies)
@@ -101,7 +99,7 @@ class Spectrum(_OnSubstrings):
     Parameters
     ----------
     length : int
-        That of the substrings.
+        The length of the substrings.
 
     Examples
     --------
@@ -169,7 +167,7 @@ class Subsequence(Kernel):
     Parameters
     ----------
     length : int
-        That of the subsequences.
+        The length of the subsequences.
     decay : float in (0, 1]
         A smaller one penalises gaps more.
 

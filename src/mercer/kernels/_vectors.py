@@ -6,15 +6,14 @@ from numbers import Real
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, as_matrix
+from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_matrix, is_sparse
 from mercer._operators.backend import make_operator
 from mercer._operators.formula import Diagonal, Formula, Quantity, Values
 from mercer._operators.operator import Operator
 from mercer.kernels._covariances import Matern as Matern  # Old pickles look for it here.
 from mercer.kernels._features import count_monomials, monomial_names, monomials
-from mercer.kernels._kernel import Kernel
+from mercer.kernels._kernel import Kernel, View, column_names, vectors_like, whole
 from mercer.kernels._parameters import Widths
-from mercer.kernels._views import View, column_names, vectors_like, whole
 from mercer.kernels._widths import WithGamma
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.
@@ -88,12 +87,12 @@ class Polynomial(WithGamma):
         self._require_number("coef0")
         return (self.gamma * dot + self.coef0) ** float(self.degree)
 
-    def features(self, X: Patterns, *, like: Patterns | None = None) -> Matrix:
+    def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         degree = self._whole_degree()
         self._require_like(X, like)
         return monomials(as_matrix(X) * np.sqrt(self.gamma), degree, self.coef0)
 
-    def feature_names(self, X: Patterns) -> list[str]:
+    def feature_names(self, X: PatternsLike) -> list[str]:
         return monomial_names(column_names(X), self._whole_degree(), self.coef0)
 
     def _whole_degree(self) -> int:
@@ -157,7 +156,7 @@ class Gaussian(WithGamma):
     is_psd = _decreasing = True
 
     def profile(self, r2: Values) -> Values:
-        return np.exp(-self.gamma * r2)
+        return np.exp(-self._one_gamma * r2)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         return random.normal(size=shape) * np.sqrt(2 * np.asarray(self.gamma))
@@ -182,7 +181,7 @@ class Laplacian(WithGamma):
     is_psd = _decreasing = True
 
     def profile(self, r: Values) -> Values:
-        return np.exp(-self.gamma * r)
+        return np.exp(-self._one_gamma * r)
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         return random.standard_cauchy(shape) * np.asarray(self.gamma)
@@ -224,9 +223,9 @@ class MinMax(Kernel):
 
 def _histograms(X: Matrix) -> Matrix:
     """X with a further column that marks its empty rows, so that those are like one another."""
-    if ((X.data if sparse.issparse(X) else X) < 0).any():
+    if ((X.data if is_sparse(X) else X) < 0).any():
         raise ValueError("MinMax compares counts or shares, but X has negative values.")
     empty = 1.0 * (X.sum(axis=1) == 0)[:, None]
-    if sparse.issparse(X):
+    if is_sparse(X):
         return sparse.hstack([X, sparse.csr_array(empty)], format="csr")
     return np.hstack([X, empty])

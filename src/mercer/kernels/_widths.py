@@ -5,17 +5,20 @@ from collections.abc import Callable
 from typing import cast
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, as_matrix, typical_row
+from mercer._data.patterns import Matrix, Patterns, as_matrix, is_sparse, typical_row
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.parameters import Weights
-from mercer.kernels._kernel import Kernel
-from mercer.kernels._views import View, vectors_like, whole
+from mercer.kernels._kernel import Kernel, View, vectors_like, whole
 
 
 class WithGamma(Kernel):
     """A kernel whose quantity is multiplied by `gamma`."""
+
+    @property
+    def _one_gamma(self) -> float:
+        """`gamma` as a profile sees it. Where it has several numbers, they scale the features."""
+        return self.gamma
 
     def _declared(self, view: View = whole) -> Formula:
         gamma = np.asarray(self.gamma)
@@ -31,6 +34,11 @@ class WithLengthScale(Kernel):
     """A kernel of the squared distance in units of `length_scale`."""
 
     quantity = "squared_distance"
+
+    @property
+    def _one_length(self) -> float:
+        """`length_scale` as a profile sees it. Several numbers would scale the features instead."""
+        return self.length_scale
 
     def _declared(self, view: View = whole) -> Formula:
         length = np.asarray(self.length_scale)
@@ -53,7 +61,7 @@ def _by_feature(kernel: Kernel, name: str, power: int, factors: np.ndarray, view
         X = vectors(stored)
         kernel._require(len(factors) == X.shape[1], name, f"{X.shape[1]} values, one a feature")
         # Scaling rounds, so distances are first freed of any large offset.
-        centred = kernel.quantity != "inner_product" and not sparse.issparse(X)
+        centred = kernel.quantity != "inner_product" and not is_sparse(X)
         centre = typical_row(X) if centred else None
         return lambda Z: _scaled(vectors(Z), centre, factors)
 

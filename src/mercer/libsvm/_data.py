@@ -6,13 +6,12 @@ import os
 import re
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from mercer._data.patterns import Patterns
 from mercer._runtime.files import OPENERS, StrPath, reading
 from mercer._runtime.memory import require_memory
 
@@ -34,7 +33,7 @@ class Data(NamedTuple):
     `label_sets` has, by line number, the text of each label such as 1,4 that is no single number.
     """
 
-    X: Any
+    X: sparse.csr_array
     y: np.ndarray
     lines: np.ndarray
     label_sets: dict[int, str] = {}
@@ -72,7 +71,9 @@ def parse(lines: list[str], source: StrPath, first: int = 1) -> Data:
     return Data(sparse.csr_array(X), y, np.array(numbers, int))
 
 
-def _name_the_fault(lines: list[str], source: StrPath, first: int, error: Any) -> NoReturn:
+def _name_the_fault(
+    lines: list[str], source: StrPath, first: int, error: Exception | None
+) -> NoReturn:
     for number, line in enumerate(lines, first):
         last = -1
         for place, token in enumerate(line.split("#")[0].split()):
@@ -156,13 +157,13 @@ def read(path: StrPath, *, multilabel: bool = False) -> Data:
     return joined(chunks(path, None, multilabel=multilabel), path)
 
 
-def widened(X: Patterns, width: int) -> Any:
+def widened(X: sparse.csr_array, width: int) -> sparse.csr_array:
     """X with columns of zeros added, or its last ones cut off."""
     X = X[:, :width] if X.shape[1] > width else X
     return sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
 
 
-def from_one(X: Patterns, source: StrPath, n_features: int | None) -> Any:
+def from_one(X: sparse.csr_array, source: StrPath, n_features: int | None) -> sparse.csr_array:
     """The columns for indices 1 and up."""
     if X[:, :1].count_nonzero():
         raise ValueError(f"{source} uses the index 0, but features are numbered from 1.")
@@ -171,7 +172,9 @@ def from_one(X: Patterns, source: StrPath, n_features: int | None) -> Any:
     return widened(X[:, 1:], n_features or max(X.shape[1] - 1, 1))
 
 
-def read_data(path: str | os.PathLike, *, n_features: int | None = None) -> tuple[Any, np.ndarray]:
+def read_data(
+    path: str | os.PathLike, *, n_features: int | None = None
+) -> tuple[sparse.csr_array, np.ndarray]:
     """Read a data file, which may be compressed, as a CSR array X and labels y.
 
     Index j is column j - 1. A fault is a `ValueError` that names its line and token.
@@ -185,7 +188,7 @@ def number(value: float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
-def format_rows(heads: Iterable[str], X: Patterns) -> Iterator[str]:
+def format_rows(heads: Iterable[str], X: sparse.csr_array) -> Iterator[str]:
     """A line for each row: its head, then its index:value pairs."""
     indices, values = X.indices.tolist(), X.data.tolist()
     for head, start, end in zip(heads, X.indptr, X.indptr[1:], strict=False):

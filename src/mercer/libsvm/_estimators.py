@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -48,7 +47,7 @@ _NO_DATA = "a LIBSVM file holds no training data to check against"
 _UNKNOWN = Certificate(False, _NO_DATA, math.nan, math.nan, None, math.nan, 0)
 
 
-def read_model(path: str | os.PathLike, *, n_features: int | None = None) -> Any:
+def read_model(path: str | os.PathLike, *, n_features: int | None = None) -> BaseEstimator:
     """Read a LIBSVM model file as a fitted `SVC`, `NuSVC`, `OneClassSVM`, `SVR` or `NuSVR`.
 
     Index j is column j - 1. The file omits features that are zero in every support vector, so give
@@ -114,10 +113,10 @@ def from_estimator(estimator: BaseEstimator) -> Model:
     return replace(model, labels=labels.astype(np.int64)).reordered(np.argsort(votes.ranks))
 
 
-def to_estimator(model: Model, size: int | None = None) -> Any:
+def to_estimator(model: Model, size: int | None = None) -> BaseEstimator:
     """The fitted estimator. `size` is the number of columns of a precomputed kernel."""
     name = "poly" if model.kernel_type == "polynomial" else model.kernel_type
-    estimator: Any = MACHINES[model.svm_type](kernel=name, **model.parameters)
+    estimator = MACHINES[model.svm_type](kernel=name, **model.parameters)
     estimator._validate_params()
     kind: type[SupportVectors] = Region if model.svm_type == "one_class" else SupportVectors
     fields: Fields = {"n_support_": np.array([len(model.coef)], np.int32), "n_iter_": 0}
@@ -168,7 +167,7 @@ def _as_classifier(model: Model) -> tuple[Model, Fields]:
         "n_support_": model.counts.astype(np.int32),
         "ranks": ranks,
     }
-    if model.probA is not None:
+    if model.probA is not None and model.probB is not None:
         fields["sigmoids"] = np.column_stack([-model.probA, -sign * model.probB])
     return replace(model, rho=sign * model.rho, coef=sign * model.coef), fields
 

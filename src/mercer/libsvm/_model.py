@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mercer._runtime.files import StrPath
 from mercer._runtime.outputs import Output
@@ -24,7 +25,8 @@ KERNEL_TYPES = {
 }
 _NUMERIC = {"degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv"}
 _NUMERIC |= {"probA", "probB", "prob_density_marks"}
-MARKS = 10
+# A one-class machine has this many marks, and gives no probability below `_LEAST`.
+MARKS, _LEAST = 10, 0.001
 # LIBSVM gives a class of weight 0 an infinite rho. One this large decides every vote as well.
 _INFINITE = "1e100"
 
@@ -40,22 +42,22 @@ class Model:
 
     svm_type: str
     kernel_type: str
-    parameters: dict[str, Any]
+    parameters: dict[str, float]
     rho: np.ndarray
     coef: np.ndarray
-    vectors: Any
+    vectors: sparse.csr_array
     labels: Any = None
     counts: Any = None
-    probA: Any = None
-    probB: Any = None
-    marks: Any = None
+    probA: np.ndarray | None = None
+    probB: np.ndarray | None = None
+    marks: np.ndarray | None = None
 
     @property
     def has_probabilities(self) -> bool:
         return self.probA is not None or self.marks is not None
 
     def reordered(self, order: np.ndarray) -> "Model":
-        """The same machine with `labels[order]` as its labels."""
+        """This machine with its classes rearranged, so that its labels are `labels[order]`."""
         count = len(order)
         places = np.argsort(order)  # Each class's new number.
         upper = np.triu_indices(count, 1)
@@ -90,7 +92,7 @@ class Model:
 
 
 def write(model: Model, output: Output) -> None:
-    header: dict[str, Any] = {
+    header: dict[str, Iterable[float] | None] = {
         name: [model.parameters[name]] for name in KERNEL_TYPES[model.kernel_type]
     }
     header |= {"nr_class": [model.coef.shape[1] + 1], "total_sv": [len(model.coef)]}
@@ -109,7 +111,7 @@ def write(model: Model, output: Output) -> None:
 class _Header(dict):
     """The lines before the vectors, each a key and its words."""
 
-    def __init__(self, lines: Any, path: StrPath) -> None:
+    def __init__(self, lines: Iterator[str], path: StrPath) -> None:
         self.path = path
         for self.length, line in enumerate(itertools.islice(lines, 100), 1):
             key, *words = line.split() or [""]
@@ -123,7 +125,7 @@ class _Header(dict):
     def fault(self, cause: str) -> ValueError:
         return ValueError(f"{self.path} is not a whole LIBSVM model: {cause}.")
 
-    def choice(self, key: str, choices: Any) -> str:
+    def choice(self, key: str, choices: Collection[str]) -> str:
         if len(words := self.get(key, [])) != 1 or words[0] not in choices:
             raise self.fault(f"{key} must be one of {', '.join(choices)}")
         return words[0]
@@ -184,7 +186,7 @@ def _read(header: _Header, lines: Iterator[str]) -> Model:
 
 def _vectors(
     header: _Header, lines: Iterator[str], width: int, total: int
-) -> tuple[np.ndarray, Any]:
+) -> tuple[np.ndarray, sparse.csr_array]:
     """The `total` lines after the header: `width` coefficients, and then a vector."""
     heads, last = [np.empty((0, width))], "\n"
 
@@ -215,3 +217,26 @@ def _coefficients(header: _Header, number: int, words: list[str], width: int) ->
         return header.numbers("coef", width)
     except ValueError:
         raise header.fault(f"line {number} must start with {width} finite numbers") from None
+
+
+def marks_of(values: np.ndarray) -> np.ndarray | None:
+    """A one-class machine's marks, as in LIBSVM 3.37, or None if either side has too few rows.
+
+    They cut the training rows' negative decision values into five groups of equal size, and the
+    others likewise. A row's probability of being normal is the share of the marks below its value.
+    """
+    outliers, normal = np.sort(values[values < 0]), np.sort(values[values >= 0])
+    half = MARKS // 2
+    if min(len(outliers), len(normal)) < half:
+        return None
+    groups = np.arange(half)
+    below = outliers[groups * len(outliers) // half]
+    above = normal[(groups + 1) * len(normal) // half - 1]
+    edges = np.concatenate([below, [0.0], above])
+    return (edges[:-1] + edges[1:]) / 2
+
+
+def normal_chances(marks: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each decision value, the probabilities that its row is normal and that it is not."""
+    share = (values[:, None] >= marks).sum(axis=1) / MARKS
+    return np.column_stack([share, 1 - share]).clip(_LEAST, 1 - _LEAST).round(3)

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Patterns
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.files import StrPath
 from mercer._runtime.outputs import Output
@@ -44,7 +42,13 @@ class Ranges:
             yield from _data.format_rows(heads[part], sparse.csr_array(spread, (Z.shape[0], 2**30)))
 
 
-def _mapped(values: np.ndarray, lower: float, upper: float, least: Any, most: Any) -> np.ndarray:
+def _mapped(
+    values: np.ndarray,
+    lower: float,
+    upper: float,
+    least: np.ndarray | float,
+    most: np.ndarray | float,
+) -> np.ndarray:
     with np.errstate(all="ignore"):
         inside = lower + (upper - lower) * (values - least) / (most - least)
     mapped = np.where(values == least, lower, np.where(values == most, upper, inside))
@@ -55,7 +59,7 @@ def _mapped(values: np.ndarray, lower: float, upper: float, least: Any, most: An
     return mapped
 
 
-def varying(X: Patterns) -> tuple[np.ndarray, np.ndarray]:
+def varying(X: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the features that vary, and their least and greatest values."""
     used = np.unique(X.indices)
     if not len(used):
@@ -68,7 +72,9 @@ def varying(X: Patterns) -> tuple[np.ndarray, np.ndarray]:
 
 
 def write(ranges: Ranges, output: Output) -> None:
-    rows: list[Any] = [] if ranges.target is None else ["y", *ranges.target.reshape(2, 2)]
+    rows: list[str | np.ndarray] = (
+        [] if ranges.target is None else ["y", *ranges.target.reshape(2, 2)]
+    )
     rows += ["x", ranges.limits, *np.column_stack([ranges.indices, ranges.extremes])]
     with output.open() as file:
         for row in rows:

@@ -1,7 +1,7 @@
 """What svm-train and svm-predict do, between their flags and their printed lines."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,12 @@ from sklearn.base import clone
 
 from mercer._data.classes import pair_numbers
 from mercer._data.folds import shuffled_folds
-from mercer._data.patterns import Patterns, dense
+from mercer._data.patterns import dense
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_searches import safe_split
-from mercer.libsvm import _data, _estimators, _marks
+from mercer.libsvm import _data, _estimators
 from mercer.libsvm._data import Data
-from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model
+from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model, marks_of, normal_chances
 
 
 class Problem:
@@ -98,9 +98,9 @@ class Problem:
             # The scale of a Laplace law, from the residuals within five of its deviations.
             errors = np.abs(self.y - self.held_out(5))
             scale = errors[errors <= 5 * 2**0.5 * errors.mean()].mean()
-            model = replace(model, probA=[scale])
+            model = replace(model, probA=np.array([scale]))
         if self.probability and self.kind == "one_class":
-            model = replace(model, marks=_marks.marks_of(estimator.decision_function(self.X)))
+            model = replace(model, marks=marks_of(estimator.decision_function(self.X)))
             if model.marks is None:
                 message = "Probabilities need five rows on each side of the boundary, so this "
                 warnings.warn(message + "model has none.", stacklevel=2)
@@ -171,7 +171,9 @@ class Problem:
         yield from _counts(-fit.certificate_.dual, model.rho[0], [sizes], [getattr(fit, "C", 1.0)])
 
 
-def _counts(objective: float, rho: float, sides: Any, bounds: Any) -> Iterator[str]:
+def _counts(
+    objective: float, rho: float, sides: Sequence[np.ndarray], bounds: Sequence[float]
+) -> Iterator[str]:
     bounded = sum(
         (side >= bound * (1 - 1e-9)).sum() for side, bound in zip(sides, bounds, strict=True)
     )
@@ -209,7 +211,9 @@ def _gram(data: Data, path: str) -> tuple[np.ndarray, np.ndarray]:
     return serials.astype(int) - 1, values[:, serials.astype(int) - 1].toarray()
 
 
-def predict(model: Model, X: Patterns, probability: bool) -> tuple[np.ndarray, np.ndarray | None]:
+def predict(
+    model: Model, X: sparse.csr_array, probability: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The predictions, and any probabilities in the order of the file's labels."""
     model = model if probability else replace(model, probA=None, probB=None, marks=None)
     if model.kernel_type == "precomputed":
@@ -227,7 +231,7 @@ def predict(model: Model, X: Patterns, probability: bool) -> tuple[np.ndarray, n
         )
         X = _data.widened(X, width)
     if model.marks is not None:
-        chances = _marks.probabilities(model.marks, estimator.decision_function(X))
+        chances = normal_chances(model.marks, estimator.decision_function(X))
         return estimator.predict(X), chances
     if model.labels is None or model.probA is None:
         return estimator.predict(X), None

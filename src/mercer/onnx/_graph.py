@@ -49,7 +49,7 @@ class Graph:
         self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
         return outputs
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         """Equal arrays, such as the centres of two kernels, are stored once."""
         array = np.asarray(value, order="C")
         content = repr(array.tolist()).encode() if array.dtype == object else array.data

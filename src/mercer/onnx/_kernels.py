@@ -8,7 +8,15 @@ from onnx import TensorProto, helper
 from scipy import sparse
 
 from mercer._data.classes import pair_numbers
-from mercer._data.patterns import Matrix, Patterns, dense, is_frame, spaced_rows, typical_row
+from mercer._data.patterns import (
+    Matrix,
+    Patterns,
+    dense,
+    is_frame,
+    is_sparse,
+    spaced_rows,
+    typical_row,
+)
 from mercer._operators.formula import (
     Diagonal,
     Formula,
@@ -25,9 +33,8 @@ from mercer.kernels._algebra import OnColumns
 from mercer.kernels._functions import Precomputed
 from mercer.kernels._kernel import own_values, parts_of
 from mercer.kernels._process import ProcessKernel
-from mercer.onnx._composites import Array
 from mercer.onnx._graph import NotExportable, declared
-from mercer.onnx._tensor import Tensor
+from mercer.onnx._tensor import Array, Tensor
 
 # A matrix product may stand in for differences if, at the worst, it moves an output so little.
 _HARMLESS = 1e-8
@@ -36,13 +43,13 @@ _HARMLESS = 1e-8
 class Rows(NamedTuple):
     """The queries, and the names of their columns if a kernel may ask for them by name."""
 
-    X: Array
+    X: Tensor
     names: list | None = None
 
 
 def over_features(
-    X: Tensor, Z: np.ndarray, term: Callable[[Any], Any], combine: np.ufunc = np.add
-) -> Array:
+    X: Tensor, Z: np.ndarray, term: Callable[..., Any], combine: np.ufunc = np.add
+) -> Any:
     """The `term` of x_j - z_j for each row of X and of Z, combined over the features j.
 
     A loop takes them in order, as the engine does, so that the same rows tie. It holds only one
@@ -76,8 +83,8 @@ def evaluate(formula: Formula, X: Tensor, stored: np.ndarray, gain: float = np.i
             is_constant = not isinstance(queries, Tensor)
             sides[node] = 0 * X[:, :1] + queries if is_constant else queries, embed(stored)
 
-    def own(part: Formula, side: int) -> Any:
-        def leaf(node: Any) -> Any:
+    def own(part: Formula, side: int) -> np.ndarray:
+        def leaf(node: Formula) -> Array:
             if isinstance(node, Diagonal):
                 return node.function(own(node.inner, side))
             vectors = sides[node][side]
@@ -85,10 +92,11 @@ def evaluate(formula: Formula, X: Tensor, stored: np.ndarray, gain: float = np.i
 
         return compute(part, leaf)
 
-    def leaf(node: Any) -> Any:
+    def leaf(node: Formula) -> Array:
         if isinstance(node, Diagonal):
             values = node.function(own(node.inner, node.side))
             return values if node.side else values[:, None]
+        assert isinstance(node, Quantity)
         queries, Z = sides[node]
         if is_explicit(node):
             return queries @ Z.T
@@ -101,7 +109,9 @@ def evaluate(formula: Formula, X: Tensor, stored: np.ndarray, gain: float = np.i
     return compute(formula, leaf)
 
 
-def _product_is_harmless(profile: Any, Z: np.ndarray, gain: float) -> bool:
+def _product_is_harmless(
+    profile: Callable[[np.ndarray], np.ndarray] | None, Z: np.ndarray, gain: float
+) -> bool:
     """Whether |x|^2 + |z|^2 - 2 <x, z>, which is quicker but cancels, will do for |x - z|^2."""
     if profile is None or gain == np.inf:
         return False
@@ -146,7 +156,7 @@ def gram(kernel: Kernel, rows: Rows, stored: Patterns, coef: Matrix) -> Tensor:
         raise NotExportable(f"in the kernel {kernel!r}, {error}") from None
 
 
-def values(function: Expansion, rows: Rows, classes: int = 0) -> Array:
+def values(function: Expansion, rows: Rows, classes: int = 0) -> Any:
     """The function at the queries. It may have an output for each pair of so many `classes`."""
     kernel, X = function.kernel, rows.X
     coef = function.coef[:, None] if function.coef.ndim == 1 else function.coef
@@ -154,7 +164,7 @@ def values(function: Expansion, rows: Rows, classes: int = 0) -> Array:
         sums = 0 * X[:, :1] * np.ones(coef.shape[1])
     elif kernel._acts_as(Linear):
         sums = X @ dense(function.operator.weight_vector(coef))
-    elif sparse.issparse(coef) and classes > 2:
+    elif is_sparse(coef) and classes > 2:
         sums = _by_class(gram(kernel, rows, function.centers, coef), coef, classes)
     else:
         sums = gram(kernel, rows, function.centers, coef) @ as_dense(X, coef)

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mercer._estimators.functions import Function, Scores
 from mercer._estimators.regularised.logistic import Logits
 from mercer._estimators.spectral.fourier import Frequencies
 from mercer._estimators.svm.votes import Votes
-from mercer.onnx._composites import Array
 from mercer.onnx._kernels import Rows, values
+from mercer.onnx._tensor import Array
 
 
 class Chosen(NamedTuple):
@@ -28,7 +29,7 @@ def softmax(scores: Array) -> Array:
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def of_votes(model: Any, fit: Votes, rows: Rows) -> Outputs:
+def of_votes(model: BaseEstimator, fit: Votes, rows: Rows) -> Outputs:
     pairs = values(fit.expansion, rows, count := len(fit.classes_))
     if count == 1:  # LIBSVM writes such models.
         return {"label": Chosen((0 * rows.X[:, 0]).astype(np.int64), fit.classes_)}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import typical_row
 from mercer._estimators.local.nadaraya_watson import Smoothing
@@ -33,7 +34,7 @@ def _ranked(fit: StoredRows, rows: Rows) -> tuple[Tensor, Callable[[Any], Any]]:
     if metric == "precomputed":
         return X.take(fit.rows, axis=1), np.positive
     if metric not in (*TUNED, "chebyshev", "hamming", "minkowski") or keywords.keys() - {"p"}:
-        given = f" with {', '.join(keywords)}" * bool(keywords)
+        given = f" with {', '.join(keywords)}" if keywords else ""
         raise NotExportable(f"the metric {metric!r}{given} has no form in a graph")
     Z, p = as_dense(X, fit.X), keywords.get("p", 1)
     if metric == "chebyshev":
@@ -48,7 +49,7 @@ def _ranked(fit: StoredRows, rows: Rows) -> tuple[Tensor, Callable[[Any], Any]]:
     return evaluate(formula, X, Z), distance
 
 
-def of_search(model: Any, fit: StoredRows, rows: Rows) -> Outputs:
+def of_search(model: BaseEstimator, fit: StoredRows, rows: Rows) -> Outputs:
     kept, (ranked, distance) = np.flatnonzero(fit.owner >= 0), _ranked(fit, rows)
     require_enough(model.n_neighbors, len(kept))
     nearest, places = ranked.take(fit.owner[kept], axis=1).least(model.n_neighbors)
@@ -68,7 +69,7 @@ def _nearest_parts(ranked: Tensor, weights: np.ndarray, k: int) -> Tensor:
     return inside + tied * (left / tied.sum(axis=1, keepdims=True))
 
 
-def _votes(weighting: Any, parts: Tensor, distances: Callable[[], Tensor]) -> Tensor:
+def _votes(weighting: object, parts: Tensor, distances: Callable[[], Tensor]) -> Tensor:
     if callable(weighting):
         raise NotExportable("its weights are a Python function")
     if weighting == "distance":  # Rows at no distance take the whole vote.
@@ -78,7 +79,7 @@ def _votes(weighting: Any, parts: Tensor, distances: Callable[[], Tensor]) -> Te
     return parts / parts.sum(axis=1, keepdims=True)
 
 
-def of_voting(model: Any, fit: StoredRows, rows: Rows) -> Outputs:
+def of_voting(model: BaseEstimator, fit: StoredRows, rows: Rows) -> Outputs:
     """A query without voters has NaN for votes."""
     ranked, distance = _ranked(fit, rows)
     if isinstance(model, RadiusVoting):
@@ -101,7 +102,7 @@ def of_voting(model: Any, fit: StoredRows, rows: Rows) -> Outputs:
     return {"label": chosen, "probabilities": shares}
 
 
-def _with_outliers(model: Any, lonely: Tensor, chosen: Chosen, shares: Tensor) -> tuple:
+def _with_outliers(model: BaseEstimator, lonely: Tensor, chosen: Chosen, shares: Tensor) -> tuple:
     if model.outlier_label_ is None:
         lonely.graph.refuse_if(lonely.any().name, "A query has no neighbors within the radius")
         return chosen, shares
@@ -110,7 +111,7 @@ def _with_outliers(model: Any, lonely: Tensor, chosen: Chosen, shares: Tensor) -
     return chosen, np.where(lonely[:, None], labels == label, shares)
 
 
-def of_smoothing(model: Any, fit: Smoothing, rows: Rows) -> Outputs:
+def of_smoothing(model: BaseEstimator, fit: Smoothing, rows: Rows) -> Outputs:
     if model.degree:
         raise NotExportable("with degree=1 it solves a linear system for each query")
     centre = typical_row(fit.X)

@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 import skl2onnx
 from skl2onnx.common import data_types
-from sklearn.base import ClassifierMixin, is_classifier
+from skl2onnx.common._container import ModelComponentContainer as Container
+from skl2onnx.common._topology import Operator, Scope
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsRestClassifier
@@ -22,7 +24,7 @@ from mercer.onnx._check import require_agreement
 from mercer.onnx._estimators import concluded, explained, outputs_of, rows_of
 from mercer.onnx._graph import OPSET, Graph, NotExportable
 from mercer.onnx._machines import Chosen, Outputs
-from mercer.onnx._tensor import Tensor
+from mercer.onnx._tensor import Array, Tensor
 
 _EARLIEST_OPSET = 13
 _TYPES = {
@@ -39,7 +41,7 @@ _OPTIONS = {
 }
 
 
-def best_of(search: Any) -> Any:
+def best_of(search: BaseEstimator) -> BaseEstimator:
     if not hasattr(search, "best_estimator_"):
         raise ValueError("A search with refit=False has no model to export.")
     return search.best_estimator_
@@ -55,7 +57,7 @@ def _as_classifier(found: Outputs, raw_scores: bool) -> Outputs:
     return {"label": Chosen(places, labels), "probabilities": each}
 
 
-def _outputs(operator: Any, graph: Graph, raw_scores: bool = False) -> dict[str, Tensor]:
+def _outputs(operator: Operator, graph: Graph, raw_scores: bool = False) -> dict[str, Tensor]:
     """In float64, whatever the type of the input. Results that are floats then get that type."""
     model, (given, *others) = operator.raw_operator, operator.inputs
     model = best_of(model) if isinstance(model, KernelSearchCV) else model
@@ -78,7 +80,7 @@ def _outputs(operator: Any, graph: Graph, raw_scores: bool = False) -> dict[str,
     return {name: as_expected(concluded(output, X)) for name, output in found.items()}
 
 
-def _declare_shapes(operator: Any) -> None:
+def _declare_shapes(operator: Operator) -> None:
     rows = operator.inputs[0].get_first_dimension()
     for variable, result in zip(
         operator.outputs, _outputs(operator, Graph()).values(), strict=True
@@ -86,7 +88,7 @@ def _declare_shapes(operator: Any) -> None:
         variable.set_type(_TYPES[result.dtype.name]([rows, *result.shape[1:]]))
 
 
-def _add_nodes(scope: Any, operator: Any, container: Any) -> None:
+def _add_nodes(scope: Scope, operator: Operator, container: Container) -> None:
     if container.target_opset < _EARLIEST_OPSET:
         raise ValueError(f"mercer's models need a target_opset of {_EARLIEST_OPSET} or more.")
     graph = Graph(scope.get_unique_variable_name("mercer") + "_", container.target_opset)
@@ -95,7 +97,7 @@ def _add_nodes(scope: Any, operator: Any, container: Any) -> None:
     _attach(graph, list(_outputs(operator, graph, raw).values()), operator, container)
 
 
-def _attach(graph: Graph, results: list[Tensor], operator: Any, container: Any) -> None:
+def _attach(graph: Graph, results: list[Tensor], operator: Operator, container: Container) -> None:
     """Put a graph into skl2onnx's, with its `results` as the operator's outputs."""
     container.nodes += graph.nodes
     container.initializers += graph.constants
@@ -104,7 +106,7 @@ def _attach(graph: Graph, results: list[Tensor], operator: Any, container: Any) 
         container.add_node("Identity", result.name, variable.full_name, name=graph.new_name())
 
 
-def _parse(scope: Any, model: Any, inputs: list, custom_parsers: Any = None) -> list:
+def _parse(scope: Scope, model: BaseEstimator, inputs: list, custom_parsers: object = None) -> list:
     """The outputs of a search, of either kind, which skl2onnx cannot tell from its class."""
     operator = scope.declare_local_operator(skl2onnx.get_model_alias(type(model)), model)
     operator.inputs = inputs
@@ -128,7 +130,7 @@ def register() -> None:
 
 
 def convert(pipeline: Pipeline) -> onnx.ModelProto:
-    """One whose input is a matrix. If it cannot be exported, the error names the step at fault."""
+    """Export a pipeline whose input is a matrix. An error names the step that is at fault."""
     steps = [step for step in pipeline.steps if step[1] not in ("passthrough", None)]
     try:
         return _checked(Pipeline(steps))
@@ -173,10 +175,12 @@ def _refuse_wrapped_scores(step: object) -> None:
             raise NotExportable("skl2onnx gives wrong labels if its members have no probabilities")
 
 
-def _step(convert: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Any], None]:
+def _step(
+    convert: Callable[[BaseEstimator, Tensor], Any],
+) -> Callable[[Scope, Operator, Container], None]:
     """A converter for skl2onnx, from a function of a fitted step and its input."""
 
-    def add_nodes(scope: Any, operator: Any, container: Any) -> None:
+    def add_nodes(scope: Scope, operator: Operator, container: Container) -> None:
         step, graph = operator.raw_operator, Graph(scope.get_unique_variable_name("mercer") + "_")
         X = Tensor(graph, operator.inputs[0].full_name, np.zeros((1, step.n_features_in_)))
         _attach(graph, [convert(step, X)], operator, container)
@@ -185,24 +189,24 @@ def _step(convert: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Any], None]
 
 
 @_step
-def _impute(imputer: SimpleImputer, X: Any) -> Any:
+def _impute(imputer: SimpleImputer, X: Tensor) -> Array:
     """skl2onnx's own converter uses an operator that onnxruntime has only in float32."""
     if imputer.add_indicator:
         raise NotExportable("add_indicator=True has no converter")
     fills, mark = imputer.statistics_.astype(float), imputer.missing_values
-    filled: Any = np.where(np.isnan(X) if mark != mark else mark == X, fills, X)
+    filled = np.where(np.isnan(X) if mark != mark else mark == X, fills, X)
     return filled.take(np.flatnonzero(~np.isnan(fills)), axis=1)
 
 
 @_step
-def _scale(scaler: MaxAbsScaler, X: Any) -> Any:
+def _scale(scaler: MaxAbsScaler, X: Tensor) -> Array:
     """skl2onnx's own converter ignores `clip`."""
     scaled = X / scaler.scale_
     return np.maximum(np.minimum(scaled, 1.0), -1.0) if getattr(scaler, "clip", False) else scaled
 
 
 @_step
-def _normalize(normalizer: Normalizer, X: Any) -> Any:
+def _normalize(normalizer: Normalizer, X: Tensor) -> Array:
     """skl2onnx's own converter divides a row of zeros by zero."""
     if normalizer.norm == "l2":
         norms = np.sqrt((X * X).sum(axis=1))

@@ -6,14 +6,14 @@ tensor carries a sample of one row, from which NumPy itself works out shapes and
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper
 
 from mercer._data.patterns import Symbolic
-from mercer.onnx._composites import COMPOSITES
 from mercer.onnx._graph import Graph, NotExportable, declared
 
 # The ufuncs that are operators. These are computed in float64, and the logical ones on flags.
@@ -28,6 +28,7 @@ _NUMERIC = {
     "matmul": "Gemm",
 }
 _LOGICAL = {"bitwise_and": "And", "bitwise_or": "Or", "invert": "Not"}
+_Axes = int | tuple[int, ...] | None
 _COMPARISONS = {"Less", "LessOrEqual", "Equal", "IsNaN", "Greater", "GreaterOrEqual"}
 
 
@@ -36,7 +37,7 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
 
     __hash__ = object.__hash__
 
-    def __init__(self, graph: Graph, name: str, sample: Any) -> None:
+    def __init__(self, graph: Graph, name: str, sample: ArrayLike) -> None:
         self.graph, self.name, self.sample = graph, name, np.asarray(sample)
         self.shape, self.ndim, self.dtype = self.sample.shape, self.sample.ndim, self.sample.dtype
 
@@ -45,23 +46,27 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
         graph.inputs.append(declared(name, sample))
         return cls(graph, name, sample)
 
-    def apply(self, operator: str, sample: Any, *inputs: Any, **attributes: Any) -> "Tensor":
+    def apply(
+        self, operator: str, sample: ArrayLike, *inputs: ArrayLike, **attributes: Any
+    ) -> "Tensor":
         """An operator's result, which is like the `sample`. Inputs are tensors or constants."""
         names = (x.name if isinstance(x, Tensor) else self.graph.constant(x) for x in inputs)
         return Tensor(self.graph, self.graph.node(operator, *names, **attributes), sample)
 
-    def astype(self, dtype: Any) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> "Tensor":
         if self.dtype == dtype:
             return self
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self.apply("Cast", np.nan_to_num(self.sample).astype(dtype), self, to=kind)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: ArrayLike, **options: object
+    ) -> "Array":
         name = ufunc.__name__
         if method != "__call__" or options:
             raise NotExportable(f"{name} is used in place, or with options")
-        if name in COMPOSITES:
-            return COMPOSITES[name](*inputs)
+        if name in _COMPOSITES:
+            return _COMPOSITES[name](*inputs)
         if name not in _NUMERIC | _LOGICAL:
             raise NotExportable(f"ONNX has no operator in float64 for the function {name}")
         sample = _sampled(ufunc, *inputs)
@@ -72,17 +77,17 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
         own = sample if _NUMERIC[name] in _COMPARISONS else sample.astype(float)
         return self.apply(_NUMERIC[name], own, *map(_as, inputs)).astype(sample.dtype)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        name = function.__name__
-        own: Any = COMPOSITES.get(name) or _FUNCTIONS.get(name)
-        if own is None:
+    def __array_function__(
+        self, function: Callable, types: object, arguments: tuple, options: dict[str, object]
+    ) -> "Array":
+        if (name := function.__name__) not in _COMPOSITES:
             raise NotExportable(f"ONNX has no operator in float64 for the function {name}")
-        return own(*arguments, **options)
+        return _COMPOSITES[name](*arguments, **options)
 
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+    def __array__(self, *_: object, **__: object) -> np.ndarray:
         raise NotExportable("it needs its input as an actual array")
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise NotExportable("it calls Python for each row")
 
     def __bool__(self) -> bool:
@@ -107,7 +112,7 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
             axis += not isinstance(index, int | np.integer)
         return found
 
-    def take(self, indices: Any, axis: int) -> "Tensor":
+    def take(self, indices: ArrayLike, axis: int) -> "Tensor":
         indices = np.asarray(indices, np.int64)
         return self.apply("Gather", self.sample.take(indices, axis), self, indices, axis=axis)
 
@@ -115,17 +120,17 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
         """`table[self]`, which NumPy offers no way to record."""
         return self.apply("Gather", table[0 * self.sample], table, self)
 
-    def clip(self, low: Any = None, high: Any = None) -> Any:
+    def clip(self, low: float | None = None, high: float | None = None) -> Any:
         raised = self if low is None else np.maximum(self, low)
         return raised if high is None else np.minimum(raised, high)
 
-    def sum(self, axis: Any = None, keepdims: bool = False) -> "Tensor":
+    def sum(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
         return self._reduced("ReduceSum", np.sum, axis, keepdims)
 
-    def max(self, axis: Any = None, keepdims: bool = False) -> "Tensor":
+    def max(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
         return self._reduced("ReduceMax", np.max, axis, keepdims)
 
-    def min(self, axis: Any = None, keepdims: bool = False) -> "Tensor":
+    def min(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
         return self._reduced("ReduceMin", np.min, axis, keepdims)
 
     def any(self) -> "Tensor":
@@ -134,7 +139,7 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
     def all(self) -> "Tensor":
         return ~(~self).any()
 
-    def _reduced(self, operator: str, function: Any, axis: Any, keepdims: bool) -> "Tensor":
+    def _reduced(self, operator: str, function: Callable, axis: _Axes, keepdims: bool) -> "Tensor":
         if axis is None:
             raise NotExportable(f"it takes a {function.__name__} over all the queries at once")
         values, axes = self.astype(float), np.ravel(axis).tolist()
@@ -147,7 +152,7 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
         return self.apply("ArgMax", self.sample.argmax(axis), _as(self), axis=axis, keepdims=0)
 
     def cumsum(self, axis: int) -> "Tensor":
-        return self.apply("CumSum", _as(self).sample, _as(self), np.int64(axis))
+        return self.apply("CumSum", self.sample.astype(float), _as(self), np.int64(axis))
 
     def least(self, count: int) -> tuple["Tensor", "Tensor"]:
         """The smallest values of each row in order, and their places. Of equals the first wins."""
@@ -156,21 +161,57 @@ class Tensor(Symbolic, NDArrayOperatorsMixin):
         return Tensor(graph, values, like), Tensor(graph, places, np.zeros(like.shape, np.int64))
 
 
-def _as(value: Any, dtype: Any = float) -> Any:
+#: What NumPy code makes of a `Tensor`. It is one too, but a type checker takes it for an array.
+Array = Tensor | np.ndarray
+
+
+# NumPy's functions that ONNX lacks, or that onnxruntime lacks in float64, in terms of others.
+
+
+def _logaddexp(a: Array, b: Array) -> Array:
+    return np.maximum(a, b) + np.log(1 + np.exp(-np.abs(a - b)))
+
+
+def _stack(parts: list[Array], axis: int) -> Array:
+    place = axis % (parts[0].ndim + 1)
+    return np.concatenate([part[(slice(None),) * place + (None,)] for part in parts], place)
+
+
+def _column_stack(parts: list[Array]) -> Array:
+    return np.concatenate([part[:, None] if part.ndim == 1 else part for part in parts], 1)
+
+
+def _interp(x: Tensor, knots: np.ndarray, values: np.ndarray) -> Array:
+    x, slopes = x.clip(knots[0], knots[-1]), np.append(np.diff(values) / np.diff(knots), 0.0)
+    before = ((x[:, None] >= knots).sum(axis=1) - 1).astype(np.int64)
+    return before.pick(values) + before.pick(slopes) * (x - before.pick(knots))
+
+
+def _solve(systems: Array, right: np.ndarray) -> Array:
+    """Gauss-Jordan elimination. The systems are positive definite, so it needs no pivoting."""
+    count = systems.shape[1]
+    both = np.concatenate([systems, 0 * systems[:, :, :1] + right], 2)
+    for j, unit in enumerate(np.eye(count)[:, :, None]):
+        row = both[:, [j]]
+        both = both - (both[:, :, [j]] - unit) * (row / row[:, :, [j]])
+    return both[:, :, count:]
+
+
+def _as(value: ArrayLike, dtype: DTypeLike = float) -> Array:
     return value.astype(dtype) if isinstance(value, Tensor) else np.asarray(value, dtype)
 
 
-def _sampled(function: Callable[..., Any], *inputs: Any, **options: Any) -> np.ndarray:
+def _sampled(function: Callable[..., ArrayLike], *inputs: object, **options: object) -> np.ndarray:
     with np.errstate(all="ignore"):
         samples = (x.sample if isinstance(x, Tensor) else x for x in inputs)
         return np.asarray(function(*samples, **options))
 
 
-def _first(values: Iterable[Any]) -> Tensor:
+def _first(values: Iterable[object]) -> Tensor:
     return next(value for value in values if isinstance(value, Tensor))
 
 
-def _where(flags: Any, chosen: Any, other: Any) -> Tensor:
+def _where(flags: ArrayLike, chosen: ArrayLike, other: ArrayLike) -> Tensor:
     inputs, sample = (flags, chosen, other), _sampled(np.where, flags, chosen, other)
     typed = _as(flags, bool), _as(chosen), _as(other)
     return _first(inputs).apply("Where", sample.astype(float), *typed).astype(sample.dtype)
@@ -181,9 +222,35 @@ def _concatenate(parts: list[Tensor], axis: int) -> Tensor:
     return parts[0].apply("Concat", sample, *(_as(x, sample.dtype) for x in parts), axis=axis)
 
 
-def _einsum(equation: str, *operands: Any) -> Tensor:
+def _einsum(equation: str, *operands: ArrayLike) -> Tensor:
     sample = _sampled(np.einsum, equation, *operands)
     return _first(operands).apply("Einsum", sample, *map(_as, operands), equation=equation)
 
 
-_FUNCTIONS = {"where": _where, "concatenate": _concatenate, "einsum": _einsum}
+_COMPOSITES: dict[str, Callable[..., Array]] = {
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "not_equal": lambda a, b: ~(a == b),
+    "isfinite": lambda x: np.abs(x) < np.inf,
+    "isinf": lambda x: np.abs(x) == np.inf,
+    "nan_to_num": lambda x, nan=0.0: _where(np.isnan(x), nan, x),
+    "clip": lambda x, low, high: x.clip(low, high),
+    "exp2": lambda x: 2.0**x,
+    "log2": lambda x: np.log(x) / np.log(2),
+    "expm1": lambda x: np.exp(x) - 1,
+    "log1p": lambda x: np.log(1 + x),
+    "expit": lambda x: 1 / (1 + np.exp(-x)),
+    "logaddexp": _logaddexp,
+    "cos": lambda x: np.sin(x + np.pi / 2),
+    "sinh": lambda x: (np.exp(x) - np.exp(-x)) / 2,
+    "cosh": lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    "arcsinh": lambda x: np.sign(x) * np.log(np.abs(x) + np.sqrt(x * x + 1)),
+    "hstack": _column_stack,
+    "column_stack": _column_stack,
+    "stack": _stack,
+    "interp": _interp,
+    "solve": _solve,
+    "where": _where,
+    "concatenate": _concatenate,
+    "einsum": _einsum,
+}

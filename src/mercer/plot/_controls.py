@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from matplotlib.figure import Figure
 from matplotlib.widgets import Button, RadioButtons, Slider
 
 from mercer.plot import _style
@@ -29,7 +30,7 @@ class Controls:
     """`changed` is called after any of them moves. They never draw the figure themselves."""
 
     def __init__(
-        self, figure: Any, classes: list[str], is_curve: bool, changed: Callable[[], None]
+        self, figure: Figure, classes: list[str], is_curve: bool, changed: Callable[[], None]
     ) -> None:
         self._figure, self._top, self._changed = figure, 0.92, changed
         self.choices = {
@@ -87,8 +88,9 @@ class Controls:
     def refresh(self) -> None:
         """Show the sliders' values, and grey out whatever has no effect."""
         settings = self.settings
-        adds_classes = not settings.is_curve and self.chosen("action") == ADD
-        live = {"task", "method", "action", *settings.in_effect, *["class"] * adds_classes}
+        live = {"task", "method", "action", *settings.in_effect}
+        if not settings.is_curve and self.chosen("action") == ADD:
+            live.add("class")
         for name, slider in self.sliders.items():
             slider.active, rounded = name in live, float(f"{getattr(settings, name):.3g}")
             slider.valtext.set_text(f"{rounded:,g}")

@@ -1,6 +1,6 @@
 """The part of the report that shows where the held-out predictions were wrong."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _PERCENTS = [(share / 4, f"{25 * share}%") for share in range(5)]
 LEVEL = 0.9
 
 
-def scatters(held: HeldOut, name: str) -> dict[str, Any]:
+def scatters(held: HeldOut, name: str) -> dict[str, object]:
     """The predictions against the truth, and the errors against the predictions."""
     shown = np.random.RandomState(0).permutation(len(held.truth))[:_DOTS]
     truth, said = held.truth[shown], held.model.values[shown]
@@ -69,7 +69,7 @@ class Class(NamedTuple):
     rival: object
 
 
-def confusion(held: HeldOut, labels: np.ndarray) -> dict[str, Any]:
+def confusion(held: HeldOut, labels: np.ndarray) -> dict[str, object]:
     counts, known = np.zeros((len(labels),) * 2, int), held.truth >= 0
     np.add.at(counts, (held.truth[known].astype(int), held.model.values[known].astype(int)), 1)
     wrong = counts - np.diag(counts.diagonal())

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import MouseButton
+from matplotlib.backend_bases import KeyEvent, LocationEvent, MouseButton, MouseEvent, RendererBase
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from mercer._data.patterns import PatternsLike
 from mercer.plot import _style, _trials
 from mercer.plot._controls import CURVE, REMOVE, Controls
 from mercer.plot._points import Points, examples, points_of
@@ -22,7 +24,7 @@ _REACH = 7
 _UNDO_KEYS, _REMOVE_KEYS = ("u", "ctrl+z", "cmd+z", "super+z"), ("delete", "backspace")
 
 
-def explore(X: Any = None, y: Any = None) -> Axes:
+def explore(X: PatternsLike | None = None, y: ArrayLike | None = None) -> Axes:
     """Place points, and watch an SVM, nearest neighbours or Nadaraya-Watson respond.
 
     X has two features and y their classes, or X has one and y the heights of a curve. Models see
@@ -39,16 +41,16 @@ def explore(X: Any = None, y: Any = None) -> Axes:
         given = points_of(X, y)
         is_curve, curve = not given.classes, given.as_curve()
         classes = examples()[0] if is_curve else given
-    figure = pyplot.figure(figsize=(9, 7), FigureClass=Window, layout="none")
+    figure = pyplot.figure(figsize=(9, 7), FigureClass=LazyFigure, layout="none")
     return Explorer(figure, classes, curve, is_curve).ax
 
 
-class Window(Figure):
+class LazyFigure(Figure):
     """A figure that is brought up to date just before it is drawn, and at no other time."""
 
     explorer: "Explorer | None" = None
 
-    def draw(self, renderer: Any) -> None:
+    def draw(self, renderer: RendererBase) -> None:
         if self.explorer:
             self.explorer.update()
         super().draw(renderer)
@@ -62,7 +64,7 @@ class Explorer:
         self.ax = figure.add_axes((0.11, 0.31, 0.6, 0.61))
         self.controls = Controls(figure, classes.classes, is_curve, self._request)
         self.status = figure.text(0.02, 0.235, "", va="top", size=10, wrap=True)
-        self.trial = _trials.Trial(None, "")
+        self.trial = _trials.Attempt(None, "")
         self._tried: tuple | None = None  # The points and the settings of that trial.
         self._shown: tuple | None = None  # The limits of the picture.
         self._dragged: tuple[int, Points] | None = None  # A point, and all before it moved.
@@ -77,7 +79,7 @@ class Explorer:
         if canvas.manager:
             canvas.manager.set_window_title("mercer explore")
             canvas.mpl_disconnect(canvas.manager.key_press_handler_id)  # There q would close it.
-        handlers: dict[str, Callable[[Any], None]] = {
+        handlers: dict[str, Callable[..., None]] = {
             "button_press_event": self._press,
             "motion_notify_event": self._move,
             "button_release_event": self._release,
@@ -113,7 +115,7 @@ class Explorer:
             self._dragged = None
             self._request()
 
-    def _under(self, event: Any) -> int | None:
+    def _under(self, event: LocationEvent) -> int | None:
         """The number of the point under the pointer."""
         gaps = np.hypot(*(self.ax.transData.transform(self.points.places) - [event.x, event.y]).T)
         reach = _REACH * self.figure.canvas.device_pixel_ratio
@@ -123,7 +125,7 @@ class Explorer:
         if number is not None:
             self._edit(self.points.only(np.arange(len(self.points.codes)) != number))
 
-    def _press(self, event: Any) -> None:
+    def _press(self, event: MouseEvent) -> None:
         is_zooming = self.figure.canvas.widgetlock.locked()
         if event.inaxes is not self.ax or is_zooming or event.dblclick:
             return
@@ -138,7 +140,7 @@ class Explorer:
             place = np.array([event.xdata, event.ydata])
             self._edit(points.added(place, code % max(len(points.classes), 1)))
 
-    def _move(self, event: Any) -> None:
+    def _move(self, event: MouseEvent) -> None:
         if self._dragged and event.inaxes is self.ax:
             number, before = self._dragged
             if self.points is not before:  # A whole drag is one step to undo.
@@ -146,10 +148,10 @@ class Explorer:
             self._history.append(before.moved(number, np.array([event.xdata, event.ydata])))
             self._request()
 
-    def _release(self, _: Any) -> None:
+    def _release(self, _: MouseEvent) -> None:
         self._dragged = None
 
-    def _key(self, event: Any) -> None:
+    def _key(self, event: KeyEvent) -> None:
         if event.key in _UNDO_KEYS:
             self._undo()
         elif event.key in _REMOVE_KEYS and event.inaxes is self.ax:

@@ -1,13 +1,13 @@
 """Pictures of what a model does to its patterns."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from mercer._data.frames import as_frame
-from mercer._data.patterns import Patterns, dense
+from mercer._data.patterns import Patterns, PatternsLike, dense, named_like
 from mercer._estimators.base import last_input, last_step
 from mercer._estimators.svm.nu_svr import NuSVR
 from mercer._records.storable import record_of
@@ -20,12 +20,12 @@ def _best(model: BaseEstimator) -> BaseEstimator:
     return getattr(model, "best_estimator_", model)
 
 
-def _final(model: BaseEstimator) -> Any:
+def _final(model: BaseEstimator) -> BaseEstimator:
     return last_step(_best(model))[1]
 
 
 def _half_width(machine: BaseEstimator) -> float | None:
-    """That of the machine's tube, if it has one."""
+    """The half width of the machine's tube, if it has one."""
     if isinstance(machine, NuSVR):
         return record_of(machine).half_width
     return getattr(machine, "epsilon", None)
@@ -36,10 +36,6 @@ def _points(X: Patterns, width: int, what: str) -> np.ndarray:
     if points.ndim != 2 or points.shape[1] != width:
         raise ValueError(f"{what} needs X with {width} feature(s), got the shape {points.shape}.")
     return points
-
-
-def _like(X: Patterns, points: np.ndarray) -> Any:
-    return type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
 
 
 def _span(values: np.ndarray, room: float) -> np.ndarray:
@@ -63,7 +59,9 @@ def _is_support(model: BaseEstimator, X: Patterns) -> np.ndarray:
     return KDTree(vectors).query(seen)[0] <= rounding
 
 
-def boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def boundary(
+    model: BaseEstimator, X: PatternsLike, y: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """A classifier's regions over two features, with an SVM's margin and support vectors.
 
     `model` may be a pipeline or a search. Those rows of X that are support vectors are ringed.
@@ -78,11 +76,11 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     if not ax.get_autoscale_on():
         spans = [np.linspace(low, high, _GRID) for low, high in (ax.get_xlim(), ax.get_ylim())]
     mesh, classes = np.meshgrid(*spans), getattr(machine, "classes_", np.array([-1, 1]))
-    grid, entries = _like(X, np.column_stack([axis.ravel() for axis in mesh])), dict[str, Any]()
+    grid = named_like(X, np.column_stack([axis.ravel() for axis in mesh]))
     _style.shade_classes(ax, mesh, np.searchsorted(classes, model.predict(grid)), len(classes))
     labels = np.asarray(model.predict(X) if y is None else y)
     unknown = [label for label in dict.fromkeys(labels.tolist()) if label not in list(classes)]
-    entries |= _style.scatter_classes(ax, points, labels, [*classes, *unknown])
+    entries = _style.scatter_classes(ax, points, labels, [*classes, *unknown])
     if len(classes) == 2 and hasattr(model, "decision_function"):
         values = model.decision_function(grid)
         entries |= _style.level_lines(ax, mesh, values, margin=hasattr(machine, "pairs_"))
@@ -93,14 +91,21 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     return ax
 
 
-def regression(model: Any, X: Any, y: Any, *, level: float = 0.95, ax: Any = None) -> Any:
+def regression(
+    model: BaseEstimator,
+    X: PatternsLike,
+    y: ArrayLike,
+    *,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
     """A regressor's curve over one feature, with an SVR's tube or else its prediction band."""
     X = as_frame(X)
     ax, x, machine = _style.axes(ax), _points(X, 1, "A curve")[:, 0], _final(model)
     line = _span(x, 0.03)
-    grid, points = _like(X, line[:, None]), np.column_stack([x, y])
+    grid, points = named_like(X, line[:, None]), np.column_stack([x, y])
     curve = model.predict(grid)
-    entries = {"data": ax.scatter(x, y, s=14, color=_style.GREY, zorder=2)}
+    entries: _style.Entries = {"data": ax.scatter(x, y, s=14, color=_style.GREY, zorder=2)}
     (entries["prediction"],) = ax.plot(line, curve, color=_style.colour(0), linewidth=2)
     if (epsilon := _half_width(machine)) is not None:
         entries["tube"] = ax.fill_between(line, curve - epsilon, curve + epsilon, **_style.BAND)
@@ -116,14 +121,16 @@ def regression(model: Any, X: Any, y: Any, *, level: float = 0.95, ax: Any = Non
     return ax
 
 
-def components(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def components(
+    model: BaseEstimator, X: PatternsLike, y: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """The patterns on the first two components of a fitted `KernelPCA`, coloured by y."""
     points, ratios = np.asarray(model.transform(X))[:, :2], _final(model).explained_variance_ratio_
     if points.shape[1] < 2:
         raise ValueError("A scatter needs two components, but the model has fewer.")
     ax, values = _style.axes(ax), np.zeros(len(points), int) if y is None else np.asarray(y)
     if values.dtype.kind in "iuf" and len(np.unique(values)) > 12:
-        ax.figure.colorbar(ax.scatter(*points.T, c=values, s=14), ax=ax)
+        ax.figure.colorbar(ax.scatter(points[:, 0], points[:, 1], c=values, s=14), ax=ax)
     else:
         entries = _style.scatter_classes(ax, points, values, np.unique(values))
         _style.legend(ax, {} if y is None else entries)

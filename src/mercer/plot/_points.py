@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import dense
@@ -62,7 +63,7 @@ def examples() -> tuple[Points, Points]:
     )
 
 
-def points_of(X: Any, y: Any) -> Points:
+def points_of(X: Any, y: ArrayLike | None) -> Points:
     """Two features and their classes, or one feature and its targets."""
     if X is None or y is None:
         raise ValueError("explore needs both X and y, or neither.")
@@ -101,7 +102,8 @@ def _classes(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
         raise ValueError("y holds quantities, not classes. To fit a curve, give X one feature.")
     codes, classes = pd.factorize(labels, sort=True)
     if len(classes) <= MOST_CLASSES:
-        return codes, [*map(str, classes), *["other"] * (len(classes) == 1)]
+        names = [*map(str, classes)]
+        return codes, [*names, "other"] if len(names) == 1 else names
     common = np.sort(np.argsort(-np.bincount(codes), kind="stable")[: MOST_CLASSES - 1])
     codes = np.where(np.isin(codes, common), common.searchsorted(codes), len(common))
     return codes, [*map(str, classes[common]), f"{len(classes) - len(common)} others"]

@@ -1,10 +1,14 @@
 """The explorer's models: what each one is, what it makes of the points, and its picture."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from mercer._data.patterns import PatternsLike
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
 from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from mercer._estimators.svm.svc import SVC
@@ -48,25 +52,27 @@ class Settings(NamedTuple):
         return {"kernel", *filter(used.get, used)}
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """A fitted model, or None if there can be none, and a few words on it."""
 
-    model: Any
+    model: BaseEstimator | None
     words: str
 
 
 class _LocalShares(NadarayaWatson):
-    """It averages the classes' indicators, and so estimates their probabilities."""
+    """A classifier that smooths the classes' indicators, and so estimates their probabilities."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "_LocalShares":
+    def fit(
+        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> "_LocalShares":
         self.codes = np.unique(y)
-        return super().fit(X, 1.0 * (y[:, None] == self.codes))
+        return super().fit(X, 1.0 * np.equal.outer(y, self.codes))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         return self.codes[super().predict(X).argmax(axis=1)]
 
 
-def _model(settings: Settings, count: int) -> Any:
+def _model(settings: Settings, count: int) -> BaseEstimator:
     is_curve, method, kernel, C, gamma, epsilon, k, bandwidth = settings
     if method == NEIGHBOURS:
         return (KNeighborsRegressor if is_curve else KNeighborsClassifier)(min(k, count))
@@ -77,15 +83,15 @@ def _model(settings: Settings, count: int) -> Any:
     return model.set_params(kernel=kernel, C=C, gamma=gamma, coef0=1.0, max_iter=_STEPS)
 
 
-def tried(points: Points, settings: Settings) -> Trial:
+def tried(points: Points, settings: Settings) -> Attempt:
     Z = points.standard(points.places)
     X, y = (Z[:, :1], Z[:, 1]) if settings.is_curve else (Z, points.codes)
     if not len(y) or not (settings.is_curve or np.ptp(y)):
-        return Trial(
+        return Attempt(
             None, "Add a point." if settings.is_curve else "Add a point of each of two classes."
         )
     if (settings.method, settings.kernel) == (HARD, "sigmoid"):
-        return Trial(None, "The sigmoid is no inner product, so it has no hard margin.")
+        return Attempt(None, "The sigmoid is no inner product, so it has no hard margin.")
     try:
         with warnings.catch_warnings(action="ignore"):  # The words say whether it converged.
             model = _model(settings, len(y)).fit(X, y)
@@ -95,29 +101,31 @@ def tried(points: Points, settings: Settings) -> Trial:
             if settings.is_curve
             else "The classes cannot be separated"
         )
-        return Trial(None, f"{cause} with this kernel. Try another, or the soft margin.")
+        return Attempt(None, f"{cause} with this kernel. Try another, or the soft margin.")
     errors = model.predict(X) - y
     fit = f"{np.count_nonzero(errors)} of {len(y)} points wrong"
     if settings.is_curve:
         fit = f"root mean squared error {np.mean(errors**2) ** 0.5 * points.unit[1]:.3g}"
-    return Trial(model, _of_machine(model, fit) if hasattr(model, "support_") else fit)
+    return Attempt(model, _of_machine(model, fit) if hasattr(model, "support_") else fit)
 
 
-def _of_machine(model: Any, fit: str) -> str:
+def _of_machine(model: BaseEstimator, fit: str) -> str:
     certificate, facts = model.certificate_, [fit, f"{len(model.support_)} support vectors"]
     if isinstance(model, SVC) and np.isfinite(margin := np.min(model.margin_)):
-        facts.append("narrowest " * (len(model.classes_) > 2) + f"margin {margin:.3g}")
+        facts.append(f"{'narrowest margin' if len(model.classes_) > 2 else 'margin'} {margin:.3g}")
     proof = "This kernel is no inner product, so it has no margin and no duality gap."
     if (gap := certificate.duality_gap) is not None:
         proof = f"primal {certificate.primal:.5g}, dual {certificate.dual:.5g}, gap {abs(gap):.1e}"
-    return f"{'; '.join(facts)}\n{proof}" + " (not converged)" * (not certificate.converged)
+    if not certificate.converged:
+        proof += " (not converged)"
+    return f"{'; '.join(facts)}\n{proof}"
 
 
-def draw(ax: Any, points: Points, model: Any) -> None:
+def draw(ax: Axes, points: Points, model: BaseEstimator) -> None:
     """The points, and what the model says within the limits that the axes have."""
-    entries: dict[str, Any] = {}
+    entries: _style.Entries = {}
     if not points.classes:
-        ax.scatter(*points.places.T, s=14, color=_style.GREY, zorder=2)
+        ax.scatter(points.places[:, 0], points.places[:, 1], s=14, color=_style.GREY, zorder=2)
     _style.scatter_classes(ax, points.places, points.codes, range(len(points.classes)))
     if model is not None:
         entries = (_regions if points.classes else _curve)(ax, points, model)
@@ -126,7 +134,7 @@ def draw(ax: Any, points: Points, model: Any) -> None:
     _style.legend(ax, entries, loc="upper right")
 
 
-def _regions(ax: Any, points: Points, model: Any) -> dict[str, Any]:
+def _regions(ax: Axes, points: Points, model: BaseEstimator) -> _style.Entries:
     mesh = np.meshgrid(*(np.linspace(a, b, _GRID) for a, b in (ax.get_xlim(), ax.get_ylim())))
     grid = points.standard(np.column_stack([axis.ravel() for axis in mesh]))
     _style.shade_classes(ax, mesh, model.predict(grid), len(points.classes))
@@ -136,11 +144,11 @@ def _regions(ax: Any, points: Points, model: Any) -> dict[str, Any]:
     return _style.level_lines(ax, mesh, model.decision_function(grid), margin=has_margin)
 
 
-def _curve(ax: Any, points: Points, model: Any) -> dict[str, Any]:
+def _curve(ax: Axes, points: Points, model: BaseEstimator) -> _style.Entries:
     left, right = ax.get_xlim()
     line = np.linspace(left, right, 4 * _GRID)
     curve = model.predict(points.standard(line[:, None])[:, :1]) * points.unit[1] + points.centre[1]
-    entries = {"prediction": ax.plot(line, curve, color=_style.colour(0), linewidth=2)[0]}
+    entries = _style.Entries(prediction=ax.plot(line, curve, color=_style.colour(0), lw=2)[0])
     if isinstance(model, SVR):
         half = model.epsilon * points.unit[1]
         entries["tube"] = ax.fill_between(line, curve - half, curve + half, **_style.BAND)

@@ -28,7 +28,7 @@ def learnt_bandwidth(
     window: WindowChoice,
     units: np.ndarray,
 ) -> np.ndarray:
-    """It is learnt for a local mean with a Gaussian window, whose error is smooth and stable."""
+    """Learn the bandwidths for a local mean with a Gaussian window, whose error is smooth."""
     width = X.shape[1]
     smoother = Smoother(X, weights, "gaussian", units)
     Y = (Y - Y[0]) / (np.abs(Y - Y[0]).max() or 1.0)

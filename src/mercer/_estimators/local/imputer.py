@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from mercer._data.held_out import relative
+from mercer._data.patterns import PatternsLike
 from mercer._data.sample import merge_with_gaps
 from mercer._data.validation import check_weights
 from mercer._estimators.base import Estimator, parameters
@@ -115,7 +116,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
     (2001).
     """
 
-    missing_values: Any = np.nan
+    missing_values: object = np.nan
     n_neighbors: int = 5
     weights: Weighting = "uniform"
     metric: str | Callable[..., float] = "nan_euclidean"
@@ -146,7 +147,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
         """The value of a missing cell, once X is floats."""
         return float(self.missing_values) if isinstance(self.missing_values, Real) else math.nan
 
-    def _checked(self, X: Any, *, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _checked(self, X: PatternsLike, *, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         """X in its own precision, and in float64 with NaN for what is missing."""
         finite = "allow-nan" if math.isnan(self._mark) else True
         options = {"copy": self.copy and not reset, "force_writeable": not reset}

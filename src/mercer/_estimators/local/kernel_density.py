@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import special
 from sklearn.utils import Tags, check_random_state
 
 from mercer._data.held_out import LeftOut, sampled
-from mercer._data.patterns import Patterns, dense, is_frame, take
+from mercer._data.patterns import Patterns, PatternsLike, dense, is_frame, is_sparse, take
 from mercer._data.validation import Seed, check_weights
 from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.rows import StoredRows
@@ -28,8 +28,7 @@ from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._spatial.found import Found
 from mercer._spatial.metrics import Metric
 from mercer._spatial.smoothing.density import UNBOUNDED, Masses, log_volume
-from mercer._spatial.smoothing.line_search import coarse_minimum, refined_minimum
-from mercer._spatial.smoothing.smoother import Smoother
+from mercer._spatial.smoothing.smoother import Smoother, coarse_minimum, refined_minimum
 from mercer.kernels import Kernel
 
 # Up to this many features, Euclidean windows are summed over the leaves of a tree.
@@ -113,7 +112,7 @@ class KernelDensity(Estimator[Windows]):
         return with_metric(super().__sklearn_tags__(), self.metric)
 
     @fit_context
-    def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         X = training_patterns(self, X)
         rows = stored_rows(self, X, None, check_weights(sample_weight, X.shape[0]))
@@ -162,7 +161,7 @@ class KernelDensity(Estimator[Windows]):
         return float(h)
 
     def _log_masses(self, fit: StoredRows, h: float, X: Patterns | LeftOut) -> np.ndarray:
-        is_plain = fit.effective_metric_ == "euclidean" and not sparse.issparse(fit.X)
+        is_plain = fit.effective_metric_ == "euclidean" and not is_sparse(fit.X)
         if not (is_plain and _dimensions(fit) <= _TREE_WIDTH):
             return Masses(fit.index(self.algorithm), fit.X, fit.weights, self.kernel).log_masses(
                 h, X, self.rtol
@@ -172,14 +171,14 @@ class KernelDensity(Estimator[Windows]):
             fit._cache[key] = Smoother(fit.X, fit.weights, self.kernel, ones)
         return fit._cache[key].log_masses(h * ones, X, self.rtol)
 
-    def score_samples(self, X: Patterns) -> np.ndarray:
+    def score_samples(self, X: PatternsLike) -> np.ndarray:
         """The logarithm of the density at each row."""
         fit, d = self._learnt, _dimensions(self._learnt)
         volume = log_volume(self.kernel, d) + d * math.log(fit.bandwidth_) if d else 0.0
         masses = self._log_masses(fit, fit.bandwidth_, queries_of(self, X))
         return masses - volume - math.log(fit.total_weight)
 
-    def score(self, X: Patterns, y: None = None) -> float:
+    def score(self, X: PatternsLike, y: None = None) -> float:
         """The sum of `score_samples`."""
         return float(self.score_samples(X).sum())
 

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.held_out import relative
-from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._data.patterns import Matrix, Patterns, PatternsLike, dense
 from mercer._data.sample import merge
 from mercer._data.strays import with_and_without_strays
 from mercer._data.validation import check_interval, check_numbers, check_patterns, check_weights
@@ -132,7 +132,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         return tags
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows, and choose the bandwidth.
 
         A weight counts as copies of its row. If their mean is below 1, it is raised to 1.
@@ -182,7 +182,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
 
     @property
     def loo_error_(self) -> float:
-        """It is computed when first asked for, unless the fit has found it."""
+        """The leave-one-out error. Unless the fit found it, it is computed on first use."""
         fit = self._learnt
         if (error := fit.loo_error) is None:
             if fit.is_one_row:
@@ -202,17 +202,17 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
             warnings.warn(message + "nearest rows' targets.", stacklevel=3)
         return out
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """The local fit."""
         return self._smooth(self._vectors(X)).means.reshape(-1, *self._learnt.y.shape[1:])
 
-    def weights(self, X: Patterns) -> np.ndarray:
+    def weights(self, X: PatternsLike) -> np.ndarray:
         """q_n(x) for each query and training row. They sum to 1; a local line's may be negative."""
         X = self._vectors(X)
         require_memory(16 * X.shape[0] * len(self._learnt.owner), "These weights")
         return self._smooth(X, weights=True).weights[:, self._learnt.owner] * self._learnt.shares
 
-    def density(self, X: Patterns, y: ArrayLike | None = None) -> np.ndarray:
+    def density(self, X: PatternsLike, y: ArrayLike | None = None) -> np.ndarray:
         """The estimate of p(x), or of p(x, y), whose mean given x is the fit of degree 0.
 
         The window on y is Gaussian, and as wide as Silverman's rule says.
@@ -246,7 +246,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         return fit.noise[key]
 
     def predict_interval(
-        self, X: Patterns, level: float = 0.95, *, kind: str = "prediction"
+        self, X: PatternsLike, level: float = 0.95, *, kind: str = "prediction"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends for a new target, or with kind="confidence" for its mean.
 
@@ -266,7 +266,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         shape = -1, *self._learnt.y.shape[1:]
         return (fit.means - half).reshape(shape), (fit.means + half).reshape(shape)
 
-    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each prediction (of the first output) into the terms q_n y_n."""
         X = self._vectors(X)
 

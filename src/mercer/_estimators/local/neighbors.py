@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, PatternsLike
 from mercer._estimators.base import Refit, parameters, positional
 from mercer._estimators.local.neighbourhood import Neighbourhood, Tally, require_enough
 from mercer._estimators.local.rows import S, StoredRows
@@ -77,7 +77,7 @@ class NearestVoting(MultiOutputMixin, Nearest[S]):
     def _k(self) -> int:
         return self.n_neighbors_
 
-    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each prediction into one term for each neighbour.
 
         The score is the (first) predicted value, or the vote's lead: of the second class of two,
@@ -197,13 +197,13 @@ class KNeighborsRegressor(RegressorMixin, NearestVoting[StoredRows]):
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         self._adopt(self._with_k(with_targets(self, X, y, sample_weight)))
         return self
 
-    def predict(self, X: Patterns | None) -> np.ndarray:
-        """The means. For None, each training row's with that row left out."""
+    def predict(self, X: PatternsLike | None) -> np.ndarray:
+        """The neighbours' mean target. If X is None, each training row is left out in turn."""
         return self._poll(X).means()
 
 
@@ -231,18 +231,18 @@ class KNeighborsClassifier(ClassifierMixin, NearestVoting[Labelled]):
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         self._adopt(self._with_k(with_labels(self, X, y, sample_weight)))
         return self
 
-    def predict(self, X: Patterns | None) -> np.ndarray:
-        """The winners. For None, each training row's with that row left out."""
+    def predict(self, X: PatternsLike | None) -> np.ndarray:
+        """The label that wins the vote. If X is None, each training row is left out in turn."""
         rows = self._learnt
         labels = rows.labels(self._poll(X).winners(rows))
         return np.column_stack(labels) if rows.outputs_2d_ else labels[0]
 
-    def predict_proba(self, X: Patterns | None) -> np.ndarray | list[np.ndarray]:
+    def predict_proba(self, X: PatternsLike | None) -> np.ndarray | list[np.ndarray]:
         """Each class's share of the vote. For None, with each training row left out."""
         tables = self._poll(X).shares(self._learnt)
         return tables if self._learnt.outputs_2d_ else tables[0]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mercer._data.held_out import LeftOut
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, PatternsLike, take
 from mercer._estimators.local.rows import StoredRows
 from mercer._operators.operator import Wanted, Within
 from mercer._runtime.batches import BLOCK_VALUES, batches
@@ -196,7 +196,7 @@ class Neighbourhood:
         if len(short := queries[counts < least]):
             self.visit(Z, short, least, among_more)
 
-    def _queries(self, X: Patterns | None) -> Patterns:
+    def _queries(self, X: PatternsLike | None) -> Patterns:
         return take(self.rows.X, self.cases.rows) if X is None else X
 
     def _weights_of(self, found: Found, *, left_out: bool) -> np.ndarray:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from mercer._data.held_out import LeftOut, relative
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, PatternsLike
 from mercer._data.validation import check_weights
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.local.neighbourhood import Neighbourhood
@@ -168,7 +168,7 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find each row's factor. A weight counts as copies, and a mean below 1 is raised to 1."""
         X = training_patterns(self, X)
         weights = check_weights(sample_weight, X.shape[0])
@@ -211,14 +211,14 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
 
     @available_if(_needs_no_novelty)
     def fit_predict(
-        self, X: Patterns, y: None = None, sample_weight: ArrayLike | None = None
+        self, X: PatternsLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """-1 for each outlier among X, and 1 for the other rows."""
         self.fit(X, y, sample_weight)
         return self._verdicts(None)
 
     @available_if(_needs_novelty)
-    def predict(self, X: Patterns | None = None) -> np.ndarray:
+    def predict(self, X: PatternsLike | None = None) -> np.ndarray:
         """-1 for each outlier among new rows, and 1 for the others. None is the training rows."""
         return self._verdicts(X)
 
@@ -228,12 +228,12 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
         return np.where(scores < fit.offset_, -1, 1)
 
     @available_if(_needs_novelty)
-    def decision_function(self, X: Patterns) -> np.ndarray:
+    def decision_function(self, X: PatternsLike) -> np.ndarray:
         """`score_samples` less `offset_`, so outliers are negative."""
         return self.score_samples(X) - self.offset_
 
     @available_if(_needs_novelty)
-    def score_samples(self, X: Patterns) -> np.ndarray:
+    def score_samples(self, X: PatternsLike) -> np.ndarray:
         """Minus the factor of each new row. A training row would count itself as a neighbour."""
         fit = self._learnt
         around = Around(neighbourhood_of(self), queries_of(self, X), fit.n_neighbors_)

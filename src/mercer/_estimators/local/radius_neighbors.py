@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, PatternsLike
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.local.neighbourhood import Tally, no_neighbours
 from mercer._estimators.local.rows import S, StoredRows
@@ -43,7 +43,7 @@ class RadiusVoting(MultiOutputMixin, InRadius[S]):
 
     _parameter_constraints = SEARCH_CONSTRAINTS | {"radius": [RADIUS], "weights": WEIGHTINGS}
 
-    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each prediction into one term for each neighbour.
 
         The score is the (first) predicted value, or the vote's lead: of the second class of two,
@@ -89,13 +89,13 @@ class RadiusNeighborsRegressor(RegressorMixin, RadiusVoting[StoredRows]):
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
         self._adopt(with_targets(self, X, y, sample_weight))
         return self
 
-    def predict(self, X: Patterns | None) -> np.ndarray:
-        """The means. For None, each training row's with that row left out."""
+    def predict(self, X: PatternsLike | None) -> np.ndarray:
+        """The neighbours' mean target. If X is None, each training row is left out in turn."""
         means = self._poll(X).means()
         if np.isnan(means).any():
             message = (
@@ -145,7 +145,7 @@ class RadiusNeighborsClassifier(ClassifierMixin, RadiusVoting[Labelled]):
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike) -> Self:
         """Store the rows. It takes no weights, of which a 0 could leave a query without voters."""
         rows = with_labels(self, X, y, None)
         _outlier_labels(rows, self.outlier_label)  # So that a bad one fails now.
@@ -162,8 +162,8 @@ class RadiusNeighborsClassifier(ClassifierMixin, RadiusVoting[Labelled]):
             raise ValueError(f"{no_neighbours(outliers)}. {advice}")
         return labels
 
-    def predict(self, X: Patterns | None) -> np.ndarray:
-        """The winners. For None, each training row's with that row left out."""
+    def predict(self, X: PatternsLike | None) -> np.ndarray:
+        """The label that wins the vote. If X is None, each training row is left out in turn."""
         rows = self._learnt
         labels = rows.labels(winners := self._poll(X).winners(rows))
         if (outliers := winners[0] < 0).any():
@@ -171,7 +171,7 @@ class RadiusNeighborsClassifier(ClassifierMixin, RadiusVoting[Labelled]):
             labels = [np.where(outliers, np.asarray(label), own) for own, label in pairs]
         return np.column_stack(labels) if rows.outputs_2d_ else labels[0]
 
-    def predict_proba(self, X: Patterns | None) -> np.ndarray | list[np.ndarray]:
+    def predict_proba(self, X: PatternsLike | None) -> np.ndarray | list[np.ndarray]:
         """Each class's share of the vote. For None, with each training row left out."""
         rows = self._learnt
         tables = self._poll(X).shares(rows)

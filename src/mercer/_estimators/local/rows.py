@@ -3,11 +3,10 @@
 from typing import TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from mercer._data.held_out import LeftOut, relative
 from mercer._data.ordering import lexical_order
-from mercer._data.patterns import Patterns, as_matrix, require_finite
+from mercer._data.patterns import Patterns, as_matrix, is_sparse, require_finite
 from mercer._data.sample import Sample
 from mercer._estimators.base import Fitted
 from mercer._estimators.resolve import is_on_vectors
@@ -158,4 +157,4 @@ class StoredRows(DistinctRows):
 
 
 def has_gaps(metric: Metric, X: Patterns) -> bool:
-    return metric == "nan_euclidean" and not sparse.issparse(X)
+    return metric == "nan_euclidean" and not is_sparse(X)

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_non_negative
 
 from mercer._data.held_out import relative
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, PatternsLike, is_sparse, take
 from mercer._data.sample import merge, merge_with_gaps
 from mercer._data.validation import check_patterns
 from mercer._estimators.base import Estimator, parameters
@@ -49,7 +49,7 @@ def with_metric(tags: Tags, metric: Metric) -> Tags:
     return tags
 
 
-def training_patterns(model: Estimator, X: Patterns) -> Patterns:
+def training_patterns(model: Estimator, X: PatternsLike) -> Patterns:
     """Begin a fit, and check its X."""
     model._forget()
     refuse_ambiguous(model, X)
@@ -64,12 +64,12 @@ def training_patterns(model: Estimator, X: Patterns) -> Patterns:
     return only_used(model, X)
 
 
-def queries_of(model: Estimator[S], X: Patterns) -> Patterns:
+def queries_of(model: Estimator[S], X: PatternsLike) -> Patterns:
     """Check the X that a fitted model is asked about."""
     return _checked(model, X, model._learnt.effective_metric_, reset=False)
 
 
-def _checked(model: Estimator, X: Patterns, metric: Metric, *, reset: bool) -> Patterns:
+def _checked(model: Estimator, X: PatternsLike, metric: Metric, *, reset: bool) -> Patterns:
     graph, gaps = metric == "precomputed", has_gaps(metric, X)
     X = check_patterns(model, X, vectors=is_on_vectors(metric), reset=reset, graph=graph, gaps=gaps)
     if graph:
@@ -92,7 +92,7 @@ def stored_rows(
     """
     effective = metrics.effective(adopted(model.metric), model.p, model.metric_params)
     metric, keywords = copy.deepcopy(effective)
-    if metric == "precomputed" and (sparse.issparse(X) or not merges_distances):
+    if metric == "precomputed" and (is_sparse(X) or not merges_distances):
         sample = replace(merge(np.arange(len(weights)), y, relative(weights)), source=X)
     elif has_gaps(metric, X):
         sample = merge_with_gaps(X, y, relative(weights))
@@ -134,7 +134,7 @@ class Nearest(Estimator[S]):
 
     def kneighbors(
         self,
-        X: Patterns | None = None,
+        X: PatternsLike | None = None,
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> Any:
@@ -150,7 +150,10 @@ class Nearest(Estimator[S]):
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
-        self, X: Patterns | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+        self,
+        X: PatternsLike | None = None,
+        n_neighbors: int | None = None,
+        mode: str = "connectivity",
     ) -> sparse.csr_matrix:
         """`kneighbors` as a sparse matrix of ones, or with mode="distance" of distances."""
         _check_mode(mode)
@@ -176,7 +179,7 @@ class InRadius(Estimator[S]):
 
     def radius_neighbors(
         self,
-        X: Patterns | None = None,
+        X: PatternsLike | None = None,
         radius: ArrayLike | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
@@ -198,7 +201,7 @@ class InRadius(Estimator[S]):
 
     def radius_neighbors_graph(
         self,
-        X: Patterns | None = None,
+        X: PatternsLike | None = None,
         radius: ArrayLike | None = None,
         mode: str = "connectivity",
         sort_results: bool = False,
@@ -207,7 +210,7 @@ class InRadius(Estimator[S]):
         _check_mode(mode)
         return _graph(self._within(X, radius), self._learnt.n_samples_fit_, mode)
 
-    def _within(self, X: Patterns | None, radius: ArrayLike | None) -> Found:
+    def _within(self, X: PatternsLike | None, radius: ArrayLike | None) -> Found:
         queries = None if X is None else queries_of(self, X)
         return neighbourhood_of(self).within(queries, self.radius if radius is None else radius)
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters
 from mercer._estimators.local.rows import StoredRows
 from mercer._estimators.local.search import (
@@ -59,7 +59,7 @@ class NearestNeighbors(Nearest[StoredRows], InRadius[StoredRows]):
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: None = None) -> Self:
+    def fit(self, X: PatternsLike, y: None = None) -> Self:
         """Store the rows."""
         X = training_patterns(self, X)
         self._adopt(stored_rows(self, X, None, np.ones(X.shape[0])))
@@ -96,7 +96,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: None = None) -> Self:
+    def fit(self, X: PatternsLike, y: None = None) -> Self:
         """Store the rows."""
         X = training_patterns(self, X)
         self._adopt(stored_rows(self, X, None, np.ones(X.shape[0])))
@@ -106,6 +106,6 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     def _n_features_out(self) -> int:
         return self._learnt.n_samples_fit_
 
-    def transform(self, X: Patterns) -> sparse.csr_matrix:
+    def transform(self, X: PatternsLike) -> sparse.csr_matrix:
         """A sparse matrix, with a column for each training row."""
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns, snapshot
 from mercer._data.sample import Sample, merge
 from mercer._data.validation import check_numbers, check_weights
+from mercer._estimators.functions import Training
 from mercer._estimators.process.record import Process, blocks_of
 from mercer._estimators.process.tuning import is_degenerate
-from mercer._estimators.training import Training
+from mercer._operators.operator import Operator
 from mercer._runtime.memory import physical_memory
 from mercer._solvers.evidence.likelihood import Evidence, as_ridge
 from mercer._solvers.evidence.process import Likelihood, log_likelihood
@@ -24,7 +26,7 @@ from mercer.kernels._process import unwrapped, white_noise
 from mercer.kernels._space import Space
 
 
-class Problem(NamedTuple):
+class Regression(NamedTuple):
     """`y` is the caller's targets less `mean`, over `scale`. `noise` is for each of those rows.
 
     `sample` holds the distinct patterns, whatever their targets.
@@ -38,7 +40,9 @@ class Problem(NamedTuple):
     noise: np.ndarray
 
     @classmethod
-    def of(cls, model: Any, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
+    def of(
+        cls, model: BaseEstimator, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> Self:
         count = X.shape[0]
         y, weights = check_numbers(model, y, count), check_weights(sample_weight, count)
         Y, noise = y.reshape(count, -1), np.asarray(model.alpha, np.float64)
@@ -66,7 +70,7 @@ class Problem(NamedTuple):
         return cls(sample, readings, ((Y - mean) / scale).reshape(y.shape), mean, scale, noise)
 
     def coefficients(self, kernel: Kernel, pool: Pool, coef: np.ndarray) -> np.ndarray:
-        """Those of the caller's rows: a share of their place's, and a term for their scatter."""
+        """Each given row's coefficient: a share of its place's, plus a term for its scatter."""
         owner, rows = self.sample.owner, pool.rows
         white = white_noise(kernel, rows.X)
         least, variances = (rows.noise + white)[owner, None], (self.noise + white[owner])[:, None]
@@ -76,7 +80,7 @@ class Problem(NamedTuple):
         return (self.sample.row_weights[:, None] * each).reshape(self.y.shape)
 
 
-def conditioned(problem: Problem, kernel: Kernel, seed: int, report: Report | None) -> Process:
+def conditioned(problem: Regression, kernel: Kernel, seed: int, report: Report | None) -> Process:
     """The posterior. Its mean is a ridge fit, which shares the likelihood's factor."""
     blocks, training = blocks_of(problem.readings, kernel, seed), Training(problem.sample, kernel)
     try:  # With blocks, so that an indefinite kernel fails before the long solve.
@@ -96,7 +100,7 @@ def conditioned(problem: Problem, kernel: Kernel, seed: int, report: Report | No
             stacklevel=4,
         )
 
-    def solve(K: Any, **options: Any) -> Fit:
+    def solve(K: Operator, **options: Any) -> Fit:
         return ridge.solve(K, rows.Y, weights, alpha, intercept=False, report=report, **options)
 
     if evidence:

@@ -1,9 +1,9 @@
 """What a Gaussian process keeps of a fit."""
 
 import math
-from typing import Any
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Kernel as Theirs
 
 from mercer._data.patterns import Patterns, take
 from mercer._estimators.functions import MachineWithRows
@@ -37,7 +37,7 @@ class Process(MachineWithRows):
     `noise` and `row_weights` are those of the caller's rows, and `weights` of the centres.
     """
 
-    prior: Any = stored("any")
+    prior: Kernel | Theirs = stored("any")
     y_train_: np.ndarray = stored("dense[fitted, *_]")
     alpha_: np.ndarray = stored("dense[fitted, *_]")
     log_marginal_likelihood_value_: float = stored("floats[]")
@@ -48,7 +48,7 @@ class Process(MachineWithRows):
     seed: int = stored("int")
 
     @property
-    def kernel_(self) -> Any:
+    def kernel_(self) -> Kernel | Theirs:
         return self.prior
 
     @property
@@ -73,7 +73,7 @@ class Process(MachineWithRows):
         return finite(np.concatenate(values) + self.function_.intercept)
 
     def posterior(self, queries: int, system: System | None = None) -> Posterior:
-        """It is made when first asked for, from the fit's own `system` if that is given."""
+        """The posterior, made on first use. It reuses the fit's own `system` if that is given."""
         if "posterior" not in self._cache:
             rows = Pool(self.readings, kernel := self.function_.kernel).rows
             ridge = as_ridge(rows.noise + white_noise(kernel, rows.X), rows.weights)

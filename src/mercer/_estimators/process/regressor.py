@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,11 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import Tags, check_random_state
 
-from mercer._data.patterns import Patterns, as_matrix, column_spreads, take
+from mercer._data.patterns import Patterns, PatternsLike, as_matrix, column_spreads, take
 from mercer._data.validation import Seed, check_interval, check_patterns, seed_of
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.machine import KernelMachine
-from mercer._estimators.process.conditioning import Problem, conditioned
+from mercer._estimators.process.conditioning import Regression, conditioned
 from mercer._estimators.process.record import Process, blocks_of
 from mercer._estimators.process.tuning import tuned
 from mercer._estimators.progress import monitored, stepping
@@ -91,9 +91,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
     Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), algorithm 2.1.
     """
 
-    kernel: Any = positional(None)
+    kernel: Kernel | Theirs | None = positional(None)  # type: ignore[assignment]
     alpha: ArrayLike = 1e-10
-    optimizer: str | Callable[..., Any] | None = "fmin_l_bfgs_b"
+    optimizer: str | Callable[..., tuple] | None = "fmin_l_bfgs_b"
     n_restarts_optimizer: int = 0
     normalize_y: bool = False
     copy_X_train: bool = True
@@ -125,9 +125,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
         return adopted(ConstantKernel() * RBF() if self.kernel is None else self.kernel)
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the kernel, and condition on the rows. A weight counts as copies of its row."""
-        problem = Problem.of(self, self._patterns(X), y, sample_weight)
+        problem = Regression.of(self, self._patterns(X), y, sample_weight)
         places = problem.readings.X
         prior = _default_kernel(problem.readings) if self.kernel is None else self._prior
         kernel = copy.deepcopy(prior)._settled(places)
@@ -185,11 +185,15 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
         """scikit-learn's private name, which optimisers built on its class read."""
         return self._learnt.y_scale
 
-    def _queries(self, X: Patterns) -> Patterns:
+    def _queries(self, X: PatternsLike) -> Patterns:
         kernel = self._record.function_.kernel if self._record else self._prior
         return kernel._patterns(check_patterns(self, X, vectors=kernel._on_vectors, reset=False))
 
-    def predict(self, X: Patterns, return_std: bool = False, return_cov: bool = False) -> Any:
+    @overload
+    def predict(self, X: PatternsLike) -> np.ndarray: ...
+    @overload
+    def predict(self, X: PatternsLike, return_std: bool = ..., return_cov: bool = ...) -> Any: ...
+    def predict(self, X: PatternsLike, return_std: bool = False, return_cov: bool = False) -> Any:
         """The mean, with its standard deviation or covariance if asked. Before a fit, the prior's.
 
         Those include the kernel's white noise, but not `alpha`. Outputs are along the last axis.
@@ -213,7 +217,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
         return mean
 
     def predict_interval(
-        self, X: Patterns, level: float = 0.95, *, kind: str = "prediction"
+        self, X: PatternsLike, level: float = 0.95, *, kind: str = "prediction"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends for a new target, or with kind="confidence" for its mean.
 
@@ -227,8 +231,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
         half = quantile * np.outer(np.sqrt(variance), fit.y_scale).reshape(mean.shape)
         return mean - half, mean + half
 
-    def sample_y(self, X: Patterns, n_samples: int = 1, random_state: Seed = 0) -> np.ndarray:
-        """Draws of the function at X, along the last axis. Any outputs are on the one before."""
+    def sample_y(self, X: PatternsLike, n_samples: int = 1, random_state: Seed = 0) -> np.ndarray:
+        """Draws of the function at X, on the last axis. Several outputs go on the one before."""
         random = check_random_state(random_state)
         mean, covariance = self.predict(X, return_cov=True)
         if mean.ndim == 1:

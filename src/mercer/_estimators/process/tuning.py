@@ -39,7 +39,7 @@ class _Optimum(NamedTuple):
 
 def tuned(
     likelihood: Likelihood,
-    optimizer: str | Callable[..., Any],
+    optimizer: str | Callable[..., tuple],
     restarts: int,
     random: np.random.RandomState,
     tell: Progress,
@@ -96,14 +96,16 @@ def tuned(
 
 
 def _means(readings: Readings, kernel: Kernel) -> Readings:
-    """The same readings, but with each one moved to the mean of its place."""
+    """A copy of the readings in which each is replaced by the mean of its place."""
     try:
         return readings._replace(Y=Pool(readings, kernel).rows.Y[readings.place])
     except np.linalg.LinAlgError:  # The fit will say what is wrong.
         return readings
 
 
-def _lbfgs(objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress) -> Any:
+def _lbfgs(
+    objective: Objective, start: np.ndarray, bounds: np.ndarray, tell: Progress
+) -> optimize.OptimizeResult:
     """With SciPy's tolerances, as in scikit-learn. `descend` would stop short of its optimum."""
     return optimize.minimize(
         objective,
@@ -121,7 +123,7 @@ def _found_nothing(likelihood: Likelihood, found: _Optimum) -> bool:
     kernel = likelihood.space.at(found.theta)
     if not np.isfinite(found.loss):
         return True
-    # Only the places count. Any kernel explains why readings at one place agree.
+    # Only the places count, since every kernel explains why readings at one place agree.
     pools = [Pool(readings, kernel) for readings in likelihood.blocks]
     Y = np.concatenate([pool.rows.Y for pool in pools])
     if not (variance := Y.var(axis=0).mean()):

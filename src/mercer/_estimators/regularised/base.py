@@ -8,14 +8,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import validate_data
 
 from mercer._data import stream as streams
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, PatternsLike
 from mercer._data.stream import Stream
 from mercer._data.survey import Survey, chunks_of, draw, draw_with_targets, survey
 from mercer._data.validation import seed_of
 from mercer._estimators import resolve
+from mercer._estimators.functions import Centres
 from mercer._estimators.learning import learnable, learns_widths, learnt_widths
 from mercer._estimators.machine import KERNEL_CONSTRAINTS, KernelMachine, M
-from mercer._estimators.training import Centres
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval
 from mercer._solvers.evidence.shapes import BLOCK_ROWS, MOST_BLOCKS
@@ -41,14 +41,14 @@ class StreamedMachine(KernelMachine[M], Generic[M, Targets]):
         """The record for chunks of class numbers, or of targets with a column for each output."""
         raise NotImplementedError
 
-    def _patterns(self, X: Patterns) -> Patterns:
+    def _patterns(self, X: PatternsLike) -> Patterns:
         if self.n_centers and self._precomputed:
             raise ValueError(
                 "n_centers avoids the Gram matrix, so it cannot use a precomputed one."
             )
-        plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix | np.ma.MaskedArray)
-        plain = plain and X.ndim == 2 and X.size > streams.CHUNK_VALUES and X.dtype.kind in "biuf"
-        if not (self.n_centers and plain):
+        large = isinstance(X, np.ndarray) and X.ndim == 2 and X.size > streams.CHUNK_VALUES
+        plain = large and not isinstance(X, np.matrix | np.ma.MaskedArray)
+        if not (self.n_centers and plain and np.asarray(X).dtype.kind in "biuf"):
             return super()._patterns(X)
         self._forget()
         resolve.refuse_ambiguous(self, X)

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, PatternsLike, take
 from mercer._data.stream import Stream
 from mercer._data.validation import Seed, check_interval, check_numbers, check_weights
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import MachineWithRows
+from mercer._estimators.functions import MachineWithRows, Training
 from mercer._estimators.machine import PAIRWISE_CONSTRAINTS
 from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.base import CENTER_CONSTRAINTS, StreamedMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, stored
 from mercer._rkhs.posterior import Posterior
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
@@ -148,7 +147,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
         return not self.n_centers
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each column of y. A weight counts as copies of its row."""
         patterns = self._patterns(X)
         count = patterns.shape[0]
@@ -199,8 +198,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
 
         fit = _by_alpha(solve, alphas)
         fields = centres.machine(*fit.shaped(targets), fit.certificate)
-        rows = {"owner": np.arange(len(centres.rows)), "others": take(centres.X, slice(0))}
-        return Ridge(**fields, **rows, dual_coef_=fields["function_"].coef, alphas=alphas)
+        fields |= {"owner": np.arange(len(centres.rows)), "others": take(centres.X, slice(0))}
+        return Ridge(**fields, dual_coef_=fields["function_"].coef, alphas=alphas)
 
     def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(np.mean(np.asarray(self.alpha)))
@@ -211,9 +210,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
             raise ValueError(f"alpha must be one non-negative number, or one for each of {count}.")
         return alphas + np.zeros(count)
 
-    def predict(
-        self, X: Patterns, return_std: bool = False
-    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    @overload
+    def predict(self, X: PatternsLike) -> np.ndarray: ...
+    @overload
+    def predict(self, X: PatternsLike, return_std: bool) -> Any: ...
+    def predict(self, X: PatternsLike, return_std: bool = False) -> Any:
         """f(x) + b, and with `return_std` its standard deviation, without the noise."""
         fit, X = self._learnt, self._queries(X)
         mean = fit.function_(X)
@@ -222,7 +223,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
         return mean, fit.deviation(X, intercept=self.fit_intercept, noise=False).reshape(mean.shape)
 
     def predict_interval(
-        self, X: Patterns, level: float = 0.95, *, kind: str = "prediction"
+        self, X: PatternsLike, level: float = 0.95, *, kind: str = "prediction"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends for a new target, or with kind="confidence" for its mean.
 

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import PatternsLike
 from mercer._data.stream import Stream, rows_in_memory
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import Scores, outputs_for, require_room_for_scores
+from mercer._estimators.functions import Scores, Training, outputs_for, require_room_for_scores
 from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.base import (
     CENTER_CONSTRAINTS,
@@ -21,7 +21,6 @@ from mercer._estimators.regularised.base import (
     newton_options,
 )
 from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.training import Training
 from mercer._records.record import record
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.result import Fit, Report
@@ -106,7 +105,7 @@ class KernelLogisticRegression(ClassifierMixin, StreamedMachine[Logits, np.ndarr
     }
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the probabilities. A weight counts as copies of its row."""
         patterns = self._patterns(X)
         classes, weights = self._classes(y, sample_weight, patterns.shape[0], self.class_weight)
@@ -146,20 +145,20 @@ class KernelLogisticRegression(ClassifierMixin, StreamedMachine[Logits, np.ndarr
         """The solver's steps."""
         return self._learnt.certificate_.n_iter
 
-    def decision_function(self, X: Patterns) -> np.ndarray:
+    def decision_function(self, X: PatternsLike) -> np.ndarray:
         """One score for two classes, and otherwise one for each."""
         return self._evaluate(X)
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """The class with the highest score."""
         return self._learnt.labels(self._queries(X))
 
-    def predict_log_proba(self, X: Patterns) -> np.ndarray:
+    def predict_log_proba(self, X: PatternsLike) -> np.ndarray:
         """The logarithm of `predict_proba`, which does not underflow."""
         fit = self._learnt
         return fit.expansion.reduced(self._queries(X), fit.log_probabilities, fit.classes_.shape)
 
-    def predict_proba(self, X: Patterns) -> np.ndarray:
+    def predict_proba(self, X: PatternsLike) -> np.ndarray:
         """The probability of each of `classes_`."""
         logarithms = self.predict_log_proba(X)
         return np.exp(logarithms, out=logarithms)

@@ -10,18 +10,23 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
-from mercer._data.patterns import Matrix, Patterns, as_matrix
-from mercer._data.stream import Chunk, Stream, rows_in_memory
+from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_matrix
+from mercer._data.stream import RowChunk, Stream, rows_in_memory
 from mercer._data.survey import Survey, draw, survey
 from mercer._data.validation import Seed, check_numbers, check_weights, seed_of
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import Machine, Scores, outputs_for, require_room_for_scores
-from mercer._estimators.landmarks import kmeans, kmeans_rows
+from mercer._estimators.functions import (
+    Centres,
+    Machine,
+    Scores,
+    outputs_for,
+    require_room_for_scores,
+)
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.machine import KERNEL_CONSTRAINTS
 from mercer._estimators.regularised.base import StreamedMachine
 from mercer._estimators.resolve import Gamma, resolve_gamma
-from mercer._estimators.training import Centres
+from mercer._estimators.spectral.nystroem import kmeans, kmeans_rows
 from mercer._records.record import Fields, record
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import least_squares
@@ -118,7 +123,7 @@ class RBFNetworkRegressor(
     _parameter_constraints = _CONSTRAINTS
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and fit each column of y. A weight counts as copies of its row."""
         X = self._patterns(X)
         y, weights = check_numbers(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
@@ -131,7 +136,7 @@ class RBFNetworkRegressor(
     ) -> Network:
         return Network(**_fit_network(self, stream, np.asarray, targets))
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """f(x)."""
         return self._evaluate(X)
 
@@ -159,7 +164,7 @@ class RBFNetworkClassifier(ClassifierMixin, StreamedMachine[NetworkScores, np.nd
     _parameter_constraints = _CONSTRAINTS
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and fit the scores. A weight counts as copies of its row."""
         X = self._patterns(X)
         classes = self._classes(y, sample_weight, X.shape[0])[0]
@@ -178,11 +183,11 @@ class RBFNetworkClassifier(ClassifierMixin, StreamedMachine[NetworkScores, np.nd
         fields = _fit_network(self, stream, signs_of, outputs_for(targets))
         return NetworkScores(**fields, classes_=targets)
 
-    def decision_function(self, X: Patterns) -> np.ndarray:
+    def decision_function(self, X: PatternsLike) -> np.ndarray:
         """One score for two classes, and otherwise one for each."""
         return self._evaluate(X)
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """The class with the highest score."""
         return self._learnt.labels(self._queries(X))
 
@@ -236,7 +241,7 @@ def nearest_rows(stream: Stream, kernel: Kernel, centres: Patterns) -> np.ndarra
     return stream.reduce(functools.partial(_nearest, kernel, centres), _nearer)[1]
 
 
-def _nearest(kernel: Kernel, centres: Patterns, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(kernel: Kernel, centres: Patterns, chunk: RowChunk) -> tuple[np.ndarray, np.ndarray]:
     D = kernel._ranking_operator(centres).against(chunk.X)
     found = []
     for rows in np.array_split(np.arange(D.shape[0]), D.shape[0] // 1024 + 1):

@@ -8,22 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import PatternsLike
 from mercer._data.sample import moments
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import Machine
+from mercer._estimators.functions import Machine, Training
 from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.base import CONVEX_CONSTRAINTS, newton_options
 from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import ridge
 from mercer._solvers.linear.conjugate import IndefiniteError
 from mercer._solvers.qp.batch import Batch
 from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Settings
+from mercer._solvers.qp.solution import QPSettings
 from mercer._solvers.qp.solve import solve
 from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Watcher, rescaled
 from mercer._solvers.smooth import newton
@@ -112,7 +111,7 @@ class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
     }
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the function. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
@@ -141,7 +140,7 @@ class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
             return newton.solve(K, y, weights, self._loss(spread), median, **options)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
         problem = Dual(sample.y - median, (self.quantile - 1) * weights, self.quantile * weights)
-        settings = Settings(self.tol * spread, is_psd=is_psd, gap=GAP_PER_TOL * self.tol)
+        settings = QPSettings(self.tol * spread, is_psd=is_psd, gap=GAP_PER_TOL * self.tol)
         solution = solve(K, Batch.of_one(problem), settings, watcher)[0]
         return Fit(solution.coef[:, None], solution.intercepts + median, solution.certificate)
 
@@ -161,6 +160,6 @@ class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
             return Secant(lambda y, f: np.maximum(q * (y - f), (q - 1) * (y - f)), spread / 10)
         return _SMOOTH[self.loss](self)
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """f(x) + b."""
         return self._evaluate(X)

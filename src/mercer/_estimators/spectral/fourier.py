@@ -5,12 +5,11 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 from sklearn.utils import Tags
 
-from mercer._data.patterns import Patterns, typical_row
+from mercer._data.patterns import PatternsLike, is_sparse, typical_row
 from mercer._data.sample import merge
 from mercer._data.validation import Seed, check_patterns, seed_of
 from mercer._estimators import resolve
@@ -93,7 +92,7 @@ class RandomFourierFeatures(
         return tags
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike | None = None) -> Self:
         """Draw the frequencies. y is ignored."""
         self._forget()
         X = check_patterns(self, X, vectors=True, reset=True)
@@ -122,12 +121,12 @@ class RandomFourierFeatures(
     def _n_features_out(self) -> int:
         return len(self.random_offset_)
 
-    def transform(self, X: Patterns) -> np.ndarray:
+    def transform(self, X: PatternsLike) -> np.ndarray:
         """The features. Angles are measured from amid the training rows, to keep their digits."""
         fit = self._learnt
         X, W = check_patterns(self, X, vectors=True, reset=False), fit.random_weights_
         require_memory(8 * X.shape[0] * W.shape[1], "These features")
-        angles = X @ W - fit.origin @ W if sparse.issparse(X) else (X - fit.origin) @ W
+        angles = X @ W - fit.origin @ W if is_sparse(X) else (X - fit.origin) @ W
         angles += fit.random_offset_
         np.cos(angles, out=angles)
         angles *= np.sqrt(2 / W.shape[1])

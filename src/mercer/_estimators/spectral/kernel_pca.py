@@ -10,17 +10,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError, PositiveSpectrumWarning
 from sklearn.utils import check_array
 
-from mercer._data.patterns import Patterns, dense
+from mercer._data.patterns import PatternsLike, dense, typical_row
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import MachineWithRows
+from mercer._estimators.functions import MachineWithRows, Training
 from mercer._estimators.machine import PAIRWISE_CONSTRAINTS, KernelMachine
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, stored
 from mercer._rkhs.expansion import KernelExpansion, expansion_of
-from mercer._rkhs.preimage import gaussian_preimages
+from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, RealNotInt, StrOptions, fit_context
 from mercer._runtime.threads import limited, within_n_jobs
@@ -31,6 +30,10 @@ from mercer.kernels import Gaussian, Linear
 
 # What tol=0 and max_iter=None stand for.
 _TOL, _MOST_STEPS = 1e-6, 300
+
+
+# A pre-image takes at most this many steps, and stops at one below this share of the data's size.
+_STEPS, _SETTLED = 200, 1e-8
 
 
 @record
@@ -148,7 +151,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
     @fit_context
     @within_n_jobs
     def fit(
-        self, X: Patterns, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: PatternsLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Find the components. A weight counts as copies of its row, and y is ignored."""
         training = self._unlabelled(X, sample_weight)
@@ -161,7 +164,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         return self
 
     def fit_transform(
-        self, X: Patterns, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: PatternsLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Fit, and return the components of the training rows."""
         self.fit(X, y, sample_weight)
@@ -208,7 +211,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
             shares=shares,
         )._with(X_fit_=sample.source.copy() if self.copy_X else sample.source)
 
-    def _kept(self, found: eigen.Spectrum, A: eigen.Centred, rows: int) -> np.ndarray:
+    def _kept(self, found: eigen.Eigenpairs, A: eigen.Centred, rows: int) -> np.ndarray:
         """The eigenvectors of the positive part, with fixed signs, padded with zeros."""
         count = np.count_nonzero(found.values > max(A.noise, 1e-12 * found.values.max(initial=0)))
         padded = isinstance(self.n_components, Integral) and not self.remove_zero_eig
@@ -235,13 +238,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
     def _n_features_out(self) -> int:
         return len(self.eigenvalues_)
 
-    def transform(self, X: Patterns) -> np.ndarray:
+    def transform(self, X: PatternsLike) -> np.ndarray:
         """The projections on the components."""
         with limited(self.n_jobs):
             return self._evaluate(X)
 
     @within_n_jobs
-    def inverse_transform(self, X: Patterns) -> np.ndarray:
+    def inverse_transform(self, X: PatternsLike) -> np.ndarray:
         """Vectors with the components X: exact for a linear kernel, and otherwise learnt."""
         fit, scores = self._learnt, check_array(X, dtype=np.float64)
         if scores.shape[1] != self._n_features_out:
@@ -254,7 +257,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         return fit.inverse(scores)
 
     @within_n_jobs
-    def denoise(self, X: Patterns) -> np.ndarray:
+    def denoise(self, X: PatternsLike) -> np.ndarray:
         """The vectors whose features are closest to the projections of X.
 
         A Gaussian kernel finds them by fixed-point steps, and any other by `inverse_transform`.
@@ -262,7 +265,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         X = self._queries(X)
         if not self.kernel_._acts_as(Gaussian):
             return self.inverse_transform(self.function_(X))
-        return gaussian_preimages(self.function_, self.function_(X), self._learnt.shares, dense(X))
+        return _gaussian_preimages(self.function_, self.function_(X), self._learnt.shares, dense(X))
 
 
 def _certificate(
@@ -273,3 +276,32 @@ def _certificate(
     gap = np.linalg.norm(residuals, axis=0).sum()
     failure = "the eigenvalues lie too close. Raise max_iter, or use eigen_solver='dense'"
     return certified(-values.sum(), gap, violation, tol, steps, failure, 10 * A.noise * len(values))
+
+
+def _gaussian_preimages(
+    f: KernelExpansion, scores: np.ndarray, shares: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """For each row of scores, the z whose features best match sum_i c_i phi(x_i).
+
+    Here c = shares + f.coef @ scores, and the x_i are the centres of f. At the best z,
+    z = sum_i c_i k(z, x_i) x_i / sum_i c_i k(z, x_i), which is iterated from `start` (Mika et al.,
+    Kernel PCA and de-noising in feature spaces, NIPS 1998).
+    """
+    origin, metric = typical_row(f.centers), f.kernel._ranking_operator(f.centers)
+    X, Z = dense(f.centers) - origin, start - origin
+    gamma = float(f.kernel.gamma) if np.ndim(f.kernel.gamma) == 0 else 1.0
+    size = np.abs(X).max()
+    for part in batches(len(Z), BLOCK_VALUES // len(X)):
+        c, moving = shares + scores[part] @ f.coef.T, np.arange(part.start, part.stop)
+        for _ in range(_STEPS):
+            r2 = metric.against(Z[moving] + origin).block()
+            terms = c * np.exp(-gamma * (r2 - r2.min(axis=1, keepdims=True)))
+            # Where negative terms cancel the rest the step is wild, so only positive ones pull.
+            cancels = terms.sum(axis=1) < 1e-3 * np.abs(terms).sum(axis=1)
+            terms[cancels] = np.maximum(terms[cancels], 1e-300 * (c[cancels] > 0))
+            before, Z[moving] = Z[moving], terms @ X / terms.sum(axis=1, keepdims=True)
+            still = np.abs(Z[moving] - before).max(axis=1) > _SETTLED * size
+            c, moving = c[still], moving[still]
+            if not len(moving):
+                break
+    return Z + origin

@@ -11,14 +11,22 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import PositiveSpectrumWarning
 from sklearn.utils import check_random_state
 
-from mercer._data.patterns import Patterns, snapshot, take
+from mercer._data.patterns import (
+    Matrix,
+    Patterns,
+    PatternsLike,
+    as_matrix,
+    dense,
+    is_too_large_dense,
+    narrow_indices,
+    snapshot,
+    take,
+)
 from mercer._data.validation import Seed, seed_of
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import Function
-from mercer._estimators.landmarks import kmeans, kmeans_rows
+from mercer._estimators.functions import Function, Training
 from mercer._estimators.machine import PAIRWISE_CONSTRAINTS, KernelMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.training import Training
 from mercer._operators.operator import finite
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.expansion import expansion_of
@@ -122,7 +130,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine[
 
     @fit_context
     @within_n_jobs
-    def fit(self, X: Patterns, y: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike | None = None) -> Self:
         """Choose the landmarks. y is ignored."""
         training = self._unlabelled(X, None)
         X, kernel = training.sample.source, training.kernel
@@ -174,7 +182,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine[
     def _n_features_out(self) -> int:
         return len(self.normalization_)
 
-    def transform(self, X: Patterns) -> np.ndarray:
+    def transform(self, X: PatternsLike) -> np.ndarray:
         """The features."""
         with limited(self.n_jobs):
             return self._evaluate(X)
@@ -188,3 +196,23 @@ def _inverse_root(K: np.ndarray) -> np.ndarray:
         warnings.warn(message, PositiveSpectrumWarning, stacklevel=2)
     sound = values > max(1e-13 * values[-1], 0.0)
     return vectors[:, sound] / np.sqrt(values[sound]) @ vectors[:, sound].T
+
+
+def kmeans_rows(count: int) -> int:
+    """More rows than this move `count` centres too little to repay the time."""
+    return max(20_000, 10 * count)
+
+
+def kmeans(X: Matrix, weights: np.ndarray, count: int, seed: int) -> Matrix:
+    """`count` centres for distinct rows, or the rows themselves if there are no more."""
+    from sklearn.cluster import KMeans
+
+    if X.shape[0] <= count:
+        return X
+    # Its dense and sparse code break ties differently, so the form must not follow the caller's.
+    X = X if is_too_large_dense(X) else dense(X)
+    clusters = KMeans(count, n_init=1, max_iter=50, random_state=seed)
+    # OpenMP's threads do not survive a fork, and a child that waits for them would never end.
+    with limited(1):
+        clusters.fit(narrow_indices(X), sample_weight=weights)
+    return as_matrix(clusters.cluster_centers_)

@@ -13,7 +13,7 @@ from mercer._operators.operator import Operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.dual import soft_margin
-from mercer._solvers.qp.solution import Settings
+from mercer._solvers.qp.solution import QPSettings
 from mercer._solvers.qp.solve import solve
 
 _FOLDS = 5
@@ -90,7 +90,7 @@ def _hold_out(
     pairs: Batch,
     can_spare: np.ndarray,
     dealt: np.ndarray,
-    settings: Settings,
+    settings: QPSettings,
     values: np.ndarray,
 ) -> None:
     """Write for each fold the values of the machines that the other folds' rows train.

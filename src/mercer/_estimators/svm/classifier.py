@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from mercer._data.patterns import Matrix, Patterns
+from mercer._data.patterns import Matrix, PatternsLike
+from mercer._estimators.functions import Training
 from mercer._estimators.machine import KernelMachine
 from mercer._estimators.svm.one_vs_one import is_probabilistic, require_room
 from mercer._estimators.svm.support import SVM_CONSTRAINTS
 from mercer._estimators.svm.votes import Votes
-from mercer._estimators.training import Training
 from mercer._rkhs.explain import Explanation, explain_expansion
 from mercer._runtime.sklearn_private import Hidden, StrOptions, available_if
 
@@ -35,21 +35,23 @@ def _has_probabilities(model: object) -> bool:
 class SupportVectorClassifier(ClassifierMixin, KernelMachine[Votes]):
     _record_type = Votes
 
-    def _with_labels(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None) -> Training:
+    def _with_labels(
+        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> Training:
         """Begin a fit."""
         X = self._patterns(X)
         classes, weights = self._classes(y, sample_weight, X.shape[0], self.class_weight)
         require_room(len(classes.labels), len(weights), is_probabilistic(self))
         return self._training(X, classes.codes, weights, classes)
 
-    def decision_function(self, X: Patterns) -> np.ndarray:
+    def decision_function(self, X: PatternsLike) -> np.ndarray:
         """One value for two classes; otherwise one for each class ("ovr") or pair ("ovo")."""
         fit, X = self._learnt, self._queries(X)
         if len(fit.classes_) == 2 or self.decision_function_shape == "ovo":
             return fit.function_(X)
         return fit.expansion.reduced(X, fit.scores, fit.classes_.shape)
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """The class with the most votes, or else the largest `class_weight_ * predict_proba`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
@@ -60,7 +62,7 @@ class SupportVectorClassifier(ClassifierMixin, KernelMachine[Votes]):
         return fit.classes_[fit.expansion.reduced(self._queries(X), winners, (), is_clear)]
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Patterns) -> np.ndarray:
+    def predict_proba(self, X: PatternsLike) -> np.ndarray:
         """Calibrated probabilities of `classes_`. Class weights are costs, and do not tilt them."""
         fit, X = self._learnt, self._queries(X)
         if fit.sigmoids is None:
@@ -70,11 +72,11 @@ class SupportVectorClassifier(ClassifierMixin, KernelMachine[Votes]):
         return fit.expansion.reduced(X, fit.probabilities, fit.classes_.shape)
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Patterns) -> np.ndarray:
+    def predict_log_proba(self, X: PatternsLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
 
-    def explain(self, X: Patterns, top: int = 5) -> Explanation:
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each decision into one term for each support vector.
 
         The score is the binary decision value, or the winner's lead over its closest rival.

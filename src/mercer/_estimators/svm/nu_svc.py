@@ -4,7 +4,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import PatternsLike
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters
 from mercer._estimators.progress import monitored
@@ -65,7 +65,7 @@ class NuSVC(SupportVectorClassifier):
     _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **NU_CONSTRAINT}
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
         pairs = all_pairs(training.sample.y, training.sample.weights)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
@@ -72,7 +72,7 @@ class NuSVR(RegressorMixin, SupportVectorMachine):
     }
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
         tube, bounds = Tube(training), self.C * training.sample.weights
@@ -83,7 +83,7 @@ class NuSVR(RegressorMixin, SupportVectorMachine):
             self._finish(tube.fitted(_by_row(solution), bounds, (top - bottom) / 2))
         return self
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """The centre of the tube."""
         return self._evaluate(X)
 
@@ -105,7 +105,7 @@ class NuSVR(RegressorMixin, SupportVectorMachine):
 
 
 def _by_row(solution: Solution) -> Solution:
-    """The same solution, with each row's two variables made one."""
+    """Add up the two variables that each row has in a solution."""
     up, down = np.split(solution.coef, 2)
     return solution._replace(
         coef=up + down,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
@@ -90,7 +90,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     @fit_context
     def fit(
-        self, X: Patterns, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: PatternsLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Find the region. A weight counts as copies of its row, and y is ignored."""
         training = self._unlabelled(X, sample_weight)
@@ -114,14 +114,14 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
             self._finish(Region(**fields).indexed_as(training))
         return self
 
-    def decision_function(self, X: Patterns) -> np.ndarray:
+    def decision_function(self, X: PatternsLike) -> np.ndarray:
         """Negative for an outlier."""
         return self._evaluate(X)
 
-    def score_samples(self, X: Patterns) -> np.ndarray:
+    def score_samples(self, X: PatternsLike) -> np.ndarray:
         """<w, phi(x)>: the decision value without the offset."""
         return self._evaluate(X) + self.offset_
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """1 for an inlier and -1 for an outlier."""
         return np.where(self._evaluate(X) >= 0, 1, -1)

@@ -10,10 +10,10 @@ from scipy import sparse
 from mercer._data.classes import pair_numbers, pairs_of
 from mercer._data.folds import projection
 from mercer._data.validation import Seed, seed_of
+from mercer._estimators.functions import Training
 from mercer._estimators.svm.calibration import calibrate
 from mercer._estimators.svm.support import SolverParameters, margin, support_fields
 from mercer._estimators.svm.votes import Votes
-from mercer._estimators.training import Training
 from mercer._runtime.memory import require_memory
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.dual import soft_margin

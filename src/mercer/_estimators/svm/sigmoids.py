@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from mercer._data.classes import pair_numbers
 from mercer._data.patterns import Symbolic
-from mercer._runtime import costs
+from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.loops import cholesky, dot, solve_transposed
@@ -114,7 +114,7 @@ def _coupled(logits: np.ndarray, count: int) -> np.ndarray:
 
 
 def _coupled_plainly(logits: np.ndarray, count: int) -> np.ndarray:
-    """The same in NumPy: the solution of (Q + 11') p = 1."""
+    """Couple the pairs' probabilities in NumPy, by solving (Q + 11') p = 1."""
     later, same = np.triu(np.ones((count, count)), 1), np.eye(count)
     r = expit(logits).clip(_LEAST, 1 - _LEAST).take(pair_numbers(count), axis=1)
     against = later * (1 - r) + later.T * r  # r_ji at (i, j).

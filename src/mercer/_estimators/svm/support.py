@@ -8,17 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take
+from mercer._data.patterns import Matrix, Patterns, dense, is_frame, is_sparse, take
 from mercer._data.sample import moments
 from mercer._estimators.base import Refit
-from mercer._estimators.functions import Machine
+from mercer._estimators.functions import Machine, Training
 from mercer._estimators.machine import KERNEL_CONSTRAINTS, KernelMachine
-from mercer._estimators.training import Training
 from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, aligned_sparse
 from mercer._solvers.qp.batch import Batch, Solutions
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.qp.solve import solve
 from mercer._solvers.result import GAP_PER_TOL, Certificate
 from mercer.kernels import Linear
@@ -64,7 +63,7 @@ class SupportVectors(Machine):
             return np.empty((0, 0))
         require((self.support_owner >= 0).all(), "a support vector is none of the centres")
         vectors = take(self.function_.centers, self.support_owner)
-        return type(self.dual_coef_)(vectors) if sparse.issparse(self.dual_coef_) else vectors
+        return type(self.dual_coef_)(vectors) if is_sparse(self.dual_coef_) else vectors
 
     def indexed_as(self, training: Training) -> Self:
         """Copies of a row share a centre, but in a table each has an index of its own."""
@@ -81,9 +80,9 @@ class SupportVectors(Machine):
             raise AttributeError("coef_ is only available when using a linear kernel")
         operator, coef = self.expansion.operator, self.expansion.coef
         w = operator.weight_vector(coef[:, None] if coef.ndim == 1 else coef).T
-        is_sparse = sparse.issparse(self.function_.centers)
-        w = aligned_sparse(sparse.csr_array(w)) if is_sparse else dense(w)
-        np.asarray(w.data if is_sparse else w).flags.writeable = False
+        stays_sparse = is_sparse(self.function_.centers)
+        w = aligned_sparse(sparse.csr_array(w)) if stays_sparse else dense(w)
+        np.asarray(w.data if stays_sparse else w).flags.writeable = False
         return w
 
     @property
@@ -118,20 +117,20 @@ class SupportVectorMachine(KernelMachine[SupportVectors]):
         return self._learnt.weight_vectors()
 
 
-def settings_of(model: SolverParameters, training: Training, scale: float = 1.0) -> Settings:
+def settings_of(model: SolverParameters, training: Training, scale: float = 1.0) -> QPSettings:
     """The solver's settings, with `tol` tightened for a function smaller than 1 in `scale`."""
     tol = model.tol * (scale if 0 < scale < 1 else 1.0)
     options = model.max_iter, model.cache_size, model.shrinking, training.kernel.is_psd
-    return Settings(tol, *options, gap=GAP_PER_TOL * model.tol)
+    return QPSettings(tol, *options, gap=GAP_PER_TOL * model.tol)
 
 
 def only_weights(sample_weight: ArrayLike | None = None) -> ArrayLike | None:
-    """The weights among a fit's keywords. Any other is an error, as it is in `fit`."""
+    """The weights among a fit's keywords. Other keywords are errors, as they are in `fit`."""
     return sample_weight
 
 
 def warm_path(
-    problem: Callable[[], tuple[Batch, Settings]],
+    problem: Callable[[], tuple[Batch, QPSettings]],
     training: Training,
     finish: Callable[[Solutions], None],
 ) -> Refit:
@@ -156,12 +155,12 @@ def support_fields(
     """The caller's rows `support` and their `dual` coefficients. `used` are distinct rows."""
     sample, places = training.sample, np.full(len(training.sample.y), -1)
     places[used] = np.arange(len(used))
-    is_sparse = sparse.issparse(sample.source)
+    stays_sparse = is_sparse(sample.source)
     return {
         "shape_fit_": tuple(sample.source.shape),
         "support_": support.astype(np.int32),
         "support_owner": places[sample.owner[support]],
-        "dual_coef_": aligned_sparse(sparse.csr_array(dual)) if is_sparse else dual.copy(),
+        "dual_coef_": aligned_sparse(sparse.csr_array(dual)) if stays_sparse else dual.copy(),
         "n_support_": np.asarray(counts, np.int32),
     }
 
@@ -196,7 +195,7 @@ class Tube:
         self._offset = np.sort(y)[len(y) // 2]
         self.targets = y - self._offset
 
-    def settings(self, model: SolverParameters) -> Settings:
+    def settings(self, model: SolverParameters) -> QPSettings:
         variance = moments(self.targets[:, None], self._training.sample.weights)[1]
         return settings_of(model, self._training, variance**0.5)
 

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, PatternsLike
 from mercer._data.validation import Seed
 from mercer._estimators.base import Refit, parameters
+from mercer._estimators.functions import Training
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
 from mercer._estimators.svm.one_vs_one import all_pairs, votes_of
 from mercer._estimators.svm.support import C_CONSTRAINT, only_weights, settings_of, warm_path
-from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import fit_context
 from mercer._solvers.qp.batch import Batch
@@ -114,7 +114,7 @@ class SVC(SupportVectorClassifier):
     _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **C_CONSTRAINT}
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from mercer._data.patterns import Patterns
+from mercer._data.patterns import Patterns, PatternsLike
 from mercer._estimators.base import Refit, parameters
+from mercer._estimators.functions import Training
 from mercer._estimators.progress import monitored
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.support import (
@@ -21,7 +22,6 @@ from mercer._estimators.svm.support import (
     tube_penalty,
     warm_path,
 )
-from mercer._estimators.training import Training
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, fit_context
 from mercer._solvers.qp.batch import Batch
@@ -81,7 +81,7 @@ class SVR(RegressorMixin, SupportVectorMachine):
     }
 
     @fit_context
-    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
         tube = Tube(training)
@@ -90,7 +90,7 @@ class SVR(RegressorMixin, SupportVectorMachine):
             self._finish(tube.fitted(found[0], found.batch.dual.upper, self.epsilon))
         return self
 
-    def predict(self, X: Patterns) -> np.ndarray:
+    def predict(self, X: PatternsLike) -> np.ndarray:
         """The centre of the tube."""
         return self._evaluate(X)
 

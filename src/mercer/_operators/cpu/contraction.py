@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mercer._operators import costs
 from mercer._operators.cpu.program import translate_all
 from mercer._operators.cpu.quantities import METHOD, STRIP_AT, WIDTH, Stored, add_feature
 from mercer._operators.cpu.tiled import TiledOperator
@@ -9,7 +10,6 @@ from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, un
 from mercer._operators.derivatives import Sums
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Call, Quantity
-from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.simd import (

@@ -5,14 +5,12 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns, dense
+from mercer._data.patterns import Matrix, Patterns, dense, is_sparse
 from mercer._operators.cpu.layout import Side
 from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.tiled import TiledOperator
-from mercer._operators.embedded import Embedded
-from mercer._operators.features import centre_of, minus, weight_vector
+from mercer._operators.embedded import Embedded, centre_of, minus, weight_vector
 from mercer._operators.formula import Quantity
 from mercer._runtime.batches import BLOCK_VALUES
 
@@ -40,7 +38,7 @@ class ExplicitOperator(TiledOperator):
         X, Z = self.row_side.matrices[0], self.col_side.matrices[0]
         used = None
         size = Z.shape[1] * math.prod(coef.shape[1:])
-        if sparse.issparse(Z) and Z.shape[1] > Z.nnz and size > BLOCK_VALUES:
+        if is_sparse(Z) and Z.shape[1] > Z.nnz and size > BLOCK_VALUES:
             used = np.unique(Z.indices)  # Most features have no weight in any output.
             X = X[:, used]
         w = self._weight_vector(coef, cols, used)

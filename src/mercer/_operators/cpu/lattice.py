@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._runtime import costs
+from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled
 from mercer._runtime.signatures import In1, In2, Out1, Out2

@@ -12,11 +12,13 @@ from mercer._data.patterns import (
     dense,
     density,
     is_better_sparse,
+    is_sparse,
     is_too_large_dense,
     spaced_rows,
     squared_norms,
     typical_row,
 )
+from mercer._operators import costs
 from mercer._operators.cpu import lattice
 from mercer._operators.cpu.lattice import Lattice, OffLattice
 from mercer._operators.cpu.program import Program
@@ -30,7 +32,6 @@ from mercer._operators.cpu.quantities import (
 )
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
-from mercer._runtime import costs
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.signatures import In2, Out1
 from mercer._runtime.simd import peek, store
@@ -101,7 +102,7 @@ def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
         return Term(EXPANDED, is_better_sparse(X))
     if manhattan and is_very_sparse(X) and _manhattan_slope(quantity, X) <= _EXPAND_64:
         return Term(OVERLAPS, True)
-    merged = is_too_large_dense(X) or (sparse.issparse(X) and _is_nearly_empty(X))
+    merged = is_too_large_dense(X) or (is_sparse(X) and _is_nearly_empty(X))
     return Term(ABSOLUTES if manhattan else SQUARES, merged)
 
 
@@ -120,7 +121,7 @@ def _manhattan_slope(quantity: Quantity, X: Matrix) -> float:
     return _amplification(quantity, np.square(_manhattan_lengths(X).max(initial=0.0)))[1]
 
 
-def _is_nearly_empty(X: Matrix) -> bool:
+def _is_nearly_empty(X: sparse.csr_array) -> bool:
     return costs.MERGE * max(X.nnz, X.shape[0]) < X.shape[0] * X.shape[1]
 
 
@@ -177,7 +178,7 @@ def arrange(X: Matrix, term: Term) -> Matrix:
     """X as a dense or a sparse matrix, whichever `term` computes with."""
     if not term.is_sparse:
         return dense(X)
-    if sparse.issparse(X):
+    if is_sparse(X):
         return X
     # Room for the worst case is only address space until it is written.
     values, columns = np.empty(X.size), np.empty(X.size, np.int32)
@@ -195,7 +196,8 @@ def stack(
     terms: list[Term], matrices: list[Matrix], norms: list[np.ndarray], dtype: type
 ) -> Stored:
     """Put one arranged matrix per term end to end. A single float64 matrix is not copied."""
-    values, columns, starts, lengths = [], [], [], []
+    values: list[np.ndarray] = []
+    columns, starts, lengths = [], [], []
     used = 0
     for term, X, norm in zip(terms, matrices, norms, strict=True):
         if term.lattice:
@@ -206,10 +208,10 @@ def stack(
         elif term.centre is not None:
             X = np.subtract(X, term.centre, out=np.empty(X.shape, dtype), casting="same_kind")
             norm = squared_norms(X)
-        if term.is_sparse:
+        if is_sparse(X):
             columns.append((used, X.indices))
-        values.append((X.data if term.is_sparse else X.reshape(-1)).astype(dtype, copy=False))
-        row_starts = X.indptr if term.is_sparse else X.shape[1] * np.arange(len(X) + 1)
+        values.append((X.data if is_sparse(X) else X.reshape(-1)).astype(dtype, copy=False))
+        row_starts = X.indptr if is_sparse(X) else X.shape[1] * np.arange(len(X) + 1)
         starts.append(row_starts + np.int64(used))
         lengths.append(norm)
         used += len(values[-1])
@@ -244,7 +246,7 @@ class Side:
         self.matrices: list[Matrix] = []
         self.norms: list[np.ndarray] = []
         for t, (leaf, term) in enumerate(zip(program.leaves, terms, strict=True)):
-            if like and sparse.issparse(like.matrices[t]) == term.is_sparse:
+            if like and is_sparse(like.matrices[t]) == term.is_sparse:
                 self.matrices.append(like.matrices[t])
                 self.norms.append(like.norms[t])
             elif isinstance(leaf, Diagonal):
@@ -258,8 +260,8 @@ class Side:
         self.stored = stack(terms, self.matrices, self.norms, dtype)
         # For each term, the most values that any row stores.
         self.longest = [
-            int(np.diff(X.indptr).max(initial=0)) if term.is_sparse else X.shape[1]
-            for term, X in zip(terms, self.matrices, strict=True)
+            int(np.diff(X.indptr).max(initial=0)) if is_sparse(X) else X.shape[1]
+            for X in self.matrices
         ]
 
 

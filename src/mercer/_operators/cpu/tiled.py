@@ -7,9 +7,9 @@ import operator
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Matrix, Patterns
+from mercer._data.patterns import Matrix, Patterns, is_sparse
+from mercer._operators import costs
 from mercer._operators.cpu import bounds, layout, quantities
 from mercer._operators.cpu.lattice import OffLattice
 from mercer._operators.cpu.layout import Side, Term, laid_out
@@ -19,7 +19,7 @@ from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
 from mercer._operators.operator import Operator
-from mercer._runtime import costs, crew
+from mercer._runtime import crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
 from mercer._runtime.memory import aligned
@@ -131,7 +131,7 @@ class TiledOperator(Operator):
         return twin if twin.error < 1e-3 * np.abs(exact).max() else None
 
     def bounded(self, coef: Matrix, queries: Patterns) -> tuple[np.ndarray, np.ndarray] | None:
-        many = coef.ndim > 1 and coef.shape[1] > _MANY_OUTPUTS and not sparse.issparse(coef)
+        many = coef.ndim > 1 and coef.shape[1] > _MANY_OUTPUTS and not is_sparse(coef)
         if many or self.terms[0].lattice or not bounds.gaussian_gamma(self.program, self.terms):
             return None  # BLAS sums in its own way, and integers are as quick in float64.
         twin = self.rough()
@@ -165,7 +165,7 @@ class TiledOperator(Operator):
         )
 
     def _threads(self, streamed: int, packed: int) -> int:
-        """As many as a job of this size can keep busy."""
+        """How many threads a job of this size can keep busy."""
         work = (streamed + costs.PACK) * packed * self._tile_cost
         return crew.size(min(-(-packed // self.lanes), work / costs.MEMBER))
 
@@ -174,7 +174,7 @@ class TiledOperator(Operator):
         return max(int(costs.CALL / (max(others, 1) * max(self._tile_cost, 1))), 1)
 
     def _strips_size(self, others: int) -> int:
-        """The same in whole strips, and enough of them for all threads."""
+        """The size of a batch in whole strips, with enough of them for all threads."""
         return max(self._batch_size(others) // self.lanes, _STRIPS_PER_CALL) * self.lanes
 
     def _diag(self) -> np.ndarray:
@@ -200,7 +200,7 @@ class TiledOperator(Operator):
             crew.run(reduce_tiles, (*job, np.zeros(1, int), *jobs, mirrored), threads)
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        if not sparse.issparse(coef):
+        if not is_sparse(coef):
             if coef.size > _MANY_OUTPUTS * len(coef):
                 return super()._matmul(coef.astype(self.dtype, copy=False), rows, cols)
             if coef.size <= _MIRROR_OUTPUTS * len(coef) and self._is_symmetric(rows, cols):
@@ -262,7 +262,7 @@ def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:
 
 def _compress(coef: Matrix, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The `starts`, `rows` and `values` of a `Multiply`."""
-    if sparse.issparse(coef):
+    if is_sparse(coef):
         coef = coef.tocsc()
         coef.sort_indices()
         starts, rows, values = coef.indptr, coef.indices, coef.data

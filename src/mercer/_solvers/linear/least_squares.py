@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._data.patterns import Patterns
-from mercer._data.stream import Chunk, Stream
+from mercer._data.stream import RowChunk, Stream
 from mercer._operators.operator import finite
 from mercer._runtime.batches import batches
 from mercer._runtime.memory import require_memory
@@ -33,7 +33,7 @@ def _stacked(*parts: np.ndarray) -> np.ndarray:
 
 
 def _triangle(
-    kernel: Kernel, centres: Patterns, targets: Targets, constants: int, chunk: Chunk
+    kernel: Kernel, centres: Patterns, targets: Targets, constants: int, chunk: RowChunk
 ) -> np.ndarray:
     """One chunk's R, with `constants` columns of ones: 1 for an intercept, or else 0."""
     K = kernel._operator(centres).against(chunk.X)

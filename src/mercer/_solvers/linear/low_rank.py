@@ -5,14 +5,14 @@ Tropp and Webber, Randomly pivoted Cholesky, 2022).
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from mercer._operators.operator import Operator
 from mercer._runtime.batches import batches
-from mercer._runtime.threads import allowance, in_parallel
+from mercer._runtime.threads import Result, allowance, in_parallel
 
 # Pivots drawn together: enough for matrix products to run at full speed.
 DRAW = 96
@@ -28,7 +28,7 @@ class Factor(NamedTuple):
     missing: float
 
 
-def by_rows(function: Callable[[slice], Any], count: int) -> list[Any]:
+def by_rows(function: Callable[[slice], Result], count: int) -> list[Result]:
     """`function` on slices of the rows, in parallel. Use it with BLAS held at one thread."""
     return in_parallel(function, list(batches(count, _ROWS)))
 
@@ -42,7 +42,11 @@ def cholesky_of_rank(A: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarra
 
 
 def factorise(
-    K: Operator, weights: np.ndarray, rank: int, enough: float = 0.0, seed: Any = 0
+    K: Operator,
+    weights: np.ndarray,
+    rank: int,
+    enough: float = 0.0,
+    seed: int = 0,
 ) -> Factor:
     """A factor of at most `rank` columns, or fewer once no more than `enough` is missing."""
     count, random = K.shape[0], np.random.RandomState(seed)

@@ -66,11 +66,11 @@ class Factored:
         return whitened, whitened
 
     def log_determinant(self) -> float:
-        """That of a definite system."""
+        """The logarithm of the determinant. The system must be definite."""
         return 2 * float(np.log(self._triangle().diagonal()).sum())
 
     def into_inverse_diagonal(self) -> np.ndarray:
-        """That of a definite system's inverse, for leave-one-out. It uses up the factor."""
+        """The diagonal of a definite system's inverse, for leave-one-out. It uses up the factor."""
         columns = linalg.lapack.dtrtri(self._triangle(), overwrite_c=True)[0].T
         del self._factor
         total = np.zeros(len(columns))

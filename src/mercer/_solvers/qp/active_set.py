@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._runtime import costs
+from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.loops import add_multiple, dot, solve_transposed

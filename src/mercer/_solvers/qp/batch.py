@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mercer._solvers.qp.certify import ADVICE
 from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.result import Certificate, Status, combined
 
 
@@ -67,7 +67,7 @@ class Solutions:
     violation: np.ndarray
     steps: np.ndarray
     out_of_steps: np.ndarray
-    settings: Settings
+    settings: QPSettings
     #: The solutions that the block solver found.
     singles: dict[int, Solution] = field(default_factory=dict)
 

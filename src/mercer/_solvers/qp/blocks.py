@@ -12,14 +12,14 @@ gap is about C times the violation, so with a large C it goes on below the toler
 
 import numpy as np
 
+from mercer._operators import costs
 from mercer._operators.operator import Operator, finite
-from mercer._runtime import costs
 from mercer._runtime.threads import checkpoint, serial_blas
 from mercer._solvers.qp import active_set, smo
 from mercer._solvers.qp.certify import certify, next_tolerance, rounding_error
 from mercer._solvers.qp.dual import Dual, NotSeparableError, Slopes
 from mercer._solvers.qp.iterate import Iterate, Square
-from mercer._solvers.qp.solution import Settings, Solution, stretched
+from mercer._solvers.qp.solution import QPSettings, Solution, stretched
 from mercer._solvers.result import Status
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
@@ -55,7 +55,7 @@ _INSEPARABLE = (
 )
 
 
-def solve(K: Operator, problem: Dual, settings: Settings) -> Solution:
+def solve(K: Operator, problem: Dual, settings: QPSettings) -> Solution:
     """Solve the dual programme with the Gram matrix K, and certify the result."""
     with serial_blas():
         exact = K.translated() if problem.balanced else K
@@ -88,7 +88,7 @@ def _first_block_size(count: int, cost: float) -> int:
 
 
 class _Solver:
-    def __init__(self, exact: Operator, problem: Dual, settings: Settings) -> None:
+    def __init__(self, exact: Operator, problem: Dual, settings: QPSettings) -> None:
         self.exact, self.problem, self.settings = exact, problem, settings
         self.diag = np.abs(exact.diag)
         count = len(self.diag)

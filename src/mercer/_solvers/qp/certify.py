@@ -7,7 +7,7 @@ import numpy as np
 from mercer._operators.operator import Operator
 from mercer._solvers.qp.dual import Dual, Slopes, objectives
 from mercer._solvers.qp.iterate import Iterate
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.result import Certificate, Status, is_close
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -35,7 +35,7 @@ def rounding_error(diag: np.ndarray, coef: np.ndarray, rows: np.ndarray) -> floa
 
 
 def certify(
-    K: Operator, problem: Dual, settings: Settings, point: Iterate, steps: int, status: Status
+    K: Operator, problem: Dual, settings: QPSettings, point: Iterate, steps: int, status: Status
 ) -> Solution:
     """The solution at a point whose gradient has just been verified."""
     slopes, coef, gradient = point.slopes(), point.coef, point.gradient
@@ -70,7 +70,7 @@ def certify(
 
 def _measure(
     problem: Dual,
-    settings: Settings,
+    settings: QPSettings,
     coef: np.ndarray,
     gradient: np.ndarray,
     intercepts: np.ndarray,
@@ -94,7 +94,9 @@ def _separates(problem: Dual, coef: np.ndarray, tol: float) -> bool:
     return bool(is_classifier and (np.abs(coef) * (1 + tol) < np.abs(bounds)).all())
 
 
-def has_converged(found: Certificate, noise: float, settings: Settings, size: float = 1.0) -> bool:
+def has_converged(
+    found: Certificate, noise: float, settings: QPSettings, size: float = 1.0
+) -> bool:
     """Whether the violation and the gap are small. `size` is that of the largest target."""
     gap, violation = found.duality_gap, found.kkt_violation
     rounding = violation <= _ROUNDING * max(noise, _EPSILON * size)
@@ -102,7 +104,7 @@ def has_converged(found: Certificate, noise: float, settings: Settings, size: fl
     return bool(close and max(violation, noise) <= settings.tol)
 
 
-def next_tolerance(solution: Solution, settings: Settings, problem: Dual | None = None) -> float:
+def next_tolerance(solution: Solution, settings: QPSettings, problem: Dual | None = None) -> float:
     """The violation that should close the gap, or infinity if that is not what is amiss."""
     found = solution.certificate
     gap, violation = found.duality_gap, found.kkt_violation

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer._operators import costs
 from mercer._operators.operator import Operator
 from mercer._operators.stored import RowCache
-from mercer._runtime import costs
 from mercer._runtime.memory import aligned
 from mercer._solvers.qp import smo
 from mercer._solvers.qp.dual import Dual, Slopes

@@ -17,7 +17,7 @@ from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.blocks import solve
 from mercer._solvers.qp.certify import ADVICE, has_converged, next_tolerance
 from mercer._solvers.qp.dual import filled, soft_margin
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.qp.solve import by_chunking, complete
 from mercer._solvers.result import Status, Watcher
 
@@ -36,7 +36,7 @@ _LOOK, _COLLAPSE, _LEAST_WORK = 3, 10, 2e7
 
 
 def solve_nu_pairs(
-    K: Operator, pairs: Batch, nu: float, settings: Settings, watcher: Watcher, *, leans: bool
+    K: Operator, pairs: Batch, nu: float, settings: QPSettings, watcher: Watcher, *, leans: bool
 ) -> Solutions:
     """Solve the nu form of some `soft_margin` problems, whose bounds are the rows' weights.
 
@@ -70,7 +70,12 @@ def solve_nu_pairs(
 
 
 def _solve_pair(
-    K: Operator, signs: np.ndarray, weights: np.ndarray, nu: float, settings: Settings, leans: bool
+    K: Operator,
+    signs: np.ndarray,
+    weights: np.ndarray,
+    nu: float,
+    settings: QPSettings,
+    leans: bool,
 ) -> tuple[np.ndarray, Solution]:
     """One pair's `soft_margin` bounds and solution, by the block solver."""
     smaller = min(weights[signs > 0].sum(), weights[signs < 0].sum())
@@ -134,7 +139,7 @@ def _all_divided(found: Solutions, pairs: Batch, half: np.ndarray) -> Solutions:
 
 
 def _divided(
-    fit: Solution, signs: np.ndarray, weights: np.ndarray, r: float, settings: Settings
+    fit: Solution, signs: np.ndarray, weights: np.ndarray, r: float, settings: QPSettings
 ) -> tuple[np.ndarray, Solution]:
     """The `soft_margin` bounds and solution that `fit` amounts to, judged in their units."""
     found, has_margin = fit.certificate, r > fit.noise

@@ -6,7 +6,7 @@ the exact second-order formula (Fan, Chen and Lin, JMLR 6, 2005). Both searches 
 
 import numpy as np
 
-from mercer._runtime import costs
+from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined, precisions
 from mercer._runtime.memory import aligned

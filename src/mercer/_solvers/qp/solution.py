@@ -10,7 +10,7 @@ from mercer._solvers.result import GAP_PER_TOL, Certificate, Report, Status
 
 
 @dataclass(frozen=True)
-class Settings:
+class QPSettings:
     """`report(violation)` is called after each block, and stops the fit by returning True.
 
     `warm` solves the same problem within smaller bounds, and is the place to start from. `gap` is

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from mercer._operators import costs
 from mercer._operators.operator import Operator
 from mercer._operators.source import has_source, source_of
 from mercer._operators.stored import MatrixOperator
-from mercer._runtime import costs
 from mercer._runtime.threads import checkpoint, in_parallel, together
 from mercer._solvers.qp import blocks, chunking
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.chunking import Chunk, Goal, Problems
 from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import Settings, Solution
+from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.result import UNWATCHED, Watcher
 
 # The most variables for chunking: of a lone problem, which could use all threads and float32, and
@@ -38,7 +38,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 def solve(
     K: Operator,
     batch: Batch,
-    settings: Settings,
+    settings: QPSettings,
     watcher: Watcher = UNWATCHED,
     previous: Solutions | None = None,
 ) -> Solutions:
@@ -74,7 +74,9 @@ def complete(
     watcher.finish(np.arange(len(found.batch)))
 
 
-def _without_idle(K: Operator, problem: Dual, settings: Settings, has_room: np.ndarray) -> Solution:
+def _without_idle(
+    K: Operator, problem: Dual, settings: QPSettings, has_room: np.ndarray
+) -> Solution:
     """Leave out the variables that are fixed at 0, and then compute their gradients."""
     used, idle = np.flatnonzero(has_room), np.flatnonzero(~has_room)
     solution = blocks.solve(K.take(used), problem.take(used), settings)
@@ -99,7 +101,7 @@ def _warmed(batch: Batch, previous: Solutions) -> Batch:
 def by_chunking(
     K: Operator,
     batch: Batch,
-    settings: Settings,
+    settings: QPSettings,
     watcher: Watcher,
     *,
     relative: bool = False,

@@ -1,8 +1,8 @@
 """Convex losses. Each takes targets y, and values f with one column for each output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp, softmax
@@ -59,7 +59,7 @@ class Loss:
 class Squared(Loss):
     """(y - f)^2 for some `columns` of y. Its one column of curvature serves every output."""
 
-    columns: Any = (0,)
+    columns: Sequence[int] | np.ndarray = (0,)
 
     def value(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         return ((f - y[:, self.columns]) ** 2).sum(axis=1)
@@ -121,7 +121,7 @@ class Softmax(Loss):
 
 @dataclass(frozen=True)
 class Secant(Loss):
-    """Any convex `function(y, f)`, known only by its values.
+    """A convex `function(y, f)`, known only by its values.
 
     The slope of the chord over f +- width is the exact slope of the function's moving average,
     which has no kinks. By convexity the function falls no further below its value at f than the

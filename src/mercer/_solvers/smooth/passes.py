@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._data.patterns import Patterns
-from mercer._data.stream import Chunk
+from mercer._data.stream import RowChunk
 from mercer._operators.operator import finite
 from mercer._runtime.batches import batches
 from mercer._solvers.smooth.losses import Loss
@@ -36,7 +36,7 @@ class Pass(NamedTuple):
     whitener: Any = None
     thinning: float = 1.0
 
-    def sums(self, chunk: Chunk) -> tuple:
+    def sums(self, chunk: RowChunk) -> tuple:
         """The loss, its gradient, the total curvature, and a Hessian for each column of that."""
         if self.thinning > 1:
             taken, weights = _sampled(chunk.weights, self.thinning * np.median(chunk.weights))

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._data.patterns import Patterns, take
-from mercer._data.stream import Chunk, Stream, added
+from mercer._data.stream import RowChunk, Stream, added
 from mercer._operators.operator import finite
 from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import serial_blas
@@ -49,7 +49,7 @@ _ADVICE = {
 }
 
 
-class _Point(NamedTuple):
+class _Evaluated(NamedTuple):
     """`x` is theta above a last row of intercepts."""
 
     x: np.ndarray
@@ -81,7 +81,7 @@ class _Objective:
     def coef(self, x: np.ndarray) -> np.ndarray:
         return linalg.solve_triangular(self.L, x[:-1], lower=True, trans="T", check_finite=False)
 
-    def at(self, x: np.ndarray, least: float | None = None) -> _Point:
+    def at(self, x: np.ndarray, least: float | None = None) -> _Evaluated:
         """One pass over the rows. `least` samples them for the Hessians, as in `Pass`."""
         job = self.job._replace(coef=self.coef(x), intercept=x[-1], least=least)
         if least is None:  # There is less to send to a worker.
@@ -93,9 +93,9 @@ class _Objective:
             gradient[-1] = 0.0
         if least is not None:
             hessians = [self._rest @ H @ self._rest.T for H in hessians]
-        return _Point(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, curvature, hessians)
+        return _Evaluated(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, curvature, hessians)
 
-    def falkon(self, point: _Point) -> Map:
+    def falkon(self, point: _Evaluated) -> Map:
         """The preconditioner in which the centres stand for all the rows."""
         features = np.column_stack([self.L, np.ones(len(self.L))])
         return self.inverse([features.T @ features * (point.curvature.mean() / len(self.L))])
@@ -175,7 +175,7 @@ def solve(
     return Fit(coef, point.x[-1], certificate)
 
 
-def _sizes(chunk: Chunk) -> tuple:
+def _sizes(chunk: RowChunk) -> tuple:
     """Once `_pooled`: the total weight, the rows, and the rows of the smallest chunk."""
     return chunk.weights.sum(), len(chunk.rows), len(chunk.rows)
 
@@ -193,7 +193,7 @@ def _descend(
     tol: float,
     most: int,
     report: Report | None,
-) -> tuple[_Point, float, Status]:
+) -> tuple[_Evaluated, float, Status]:
     """L-BFGS from x, given a guess at the total curvature. Also returns why it stopped."""
     squared = isinstance(objective.job.loss, Squared)
     if falkon:
@@ -231,7 +231,7 @@ def _descend(
     return point, violation, Status.CONVERGED
 
 
-def _violation(point: _Point, inverse_hessian: Map | None) -> float:
+def _violation(point: _Evaluated, inverse_hessian: Map | None) -> float:
     """The root of the relative duality gap. A quadratic's own Hessian gives the tightest one."""
     slope = point.gradient
     if inverse_hessian:
@@ -258,8 +258,8 @@ def _direction(gradient: np.ndarray, history: list, precondition: Map, rescale: 
 
 
 def _search(
-    at: Callable[[np.ndarray], _Point], point: _Point, step: np.ndarray, passes: int
-) -> _Point | None:
+    at: Callable[[np.ndarray], _Evaluated], point: _Evaluated, step: np.ndarray, passes: int
+) -> _Evaluated | None:
     """Shorten the step, by the secant of the slopes, until the objective falls."""
     slope, length = np.vdot(point.gradient, step), 1.0
     for _ in range(min(12, passes) if slope < 0 else 0):

@@ -186,7 +186,7 @@ class IntegerScreen:
         )
 
     def shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
-        """Those of the queries X. One that is far outside the stored rows gets none."""
+        """The shortlist of each query in X. A query far outside the stored rows gets none."""
         queries, errors, floors = self._queries(X)
         is_near, sums = queries.norms <= _LONGEST, np.empty(MICRO_ROWS * _LANES, np.int32)
         floors[: len(X)][is_near] = _ALWAYS

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
-from mercer._data.patterns import Patterns, dense, take
+from mercer._data.patterns import Patterns, dense, is_sparse, take
+from mercer._operators import costs
 from mercer._operators.cpu import layout
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Wanted, Within, within
-from mercer._runtime import costs
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.target import HAS_PAIR_PRODUCTS
@@ -109,7 +108,7 @@ class VectorIndex(Index):
     @lazy
     def _is_dense_euclidean(self) -> bool:
         """Whether these are Euclidean distances among dense rows, of a size that float32 holds."""
-        if not self._exact.is_euclidean or sparse.issparse(self._X):
+        if not self._exact.is_euclidean or is_sparse(self._X):
             return False
         return bool(self._exact.stored_norms.max() < layout.LARGEST_SCREENED / 4)
 
@@ -146,7 +145,7 @@ class VectorIndex(Index):
     def _allows(self, route: Route) -> bool:
         match route:
             case Route.TREE:
-                return not sparse.issparse(self._X)
+                return not is_sparse(self._X)
             case Route.PROJECTIONS:
                 return self._is_dense_euclidean and self._projected[0] is not None
             case Route.INTEGERS:

@@ -1,20 +1,23 @@
 """Local fits with a window, and the bandwidth that predicts left-out rows best."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from scipy import optimize
 
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns
 from mercer._runtime.lazy import lazy
 from mercer._spatial import kd_tree
 from mercer._spatial.smoothing import plain_windows, window_slopes, windows
-from mercer._spatial.smoothing.line_search import RATIO, coarse_minimum, refined_minimum
 from mercer._spatial.smoothing.plain_windows import WindowChoice
 from mercer._spatial.smoothing.windows import Smoothed
 
 # The coarse grid of bandwidths is scored on this many left-out rows.
 _GRID_CASES = 1000
+#: The ratio between neighbouring bandwidths of the grid.
+RATIO = 2**0.5
 
 # A local line needs wider bandwidths than those learnt for a mean. Among few rows it can go wild,
 # too rarely for left-out rows to show. So it gets the widest factor with nearly the least error.
@@ -24,6 +27,11 @@ _LINE_FACTORS, _NEARLY = np.log(RATIO) * np.arange(-1, 13), 1.1
 _WINDOW_FACTORS = np.log(RATIO) * np.arange(8, -9, -1)
 
 _Job = tuple[kd_tree.Tree, windows.Window, np.ndarray, Patterns, np.ndarray, np.ndarray]
+# In units of the data's spread: the widest bandwidth, which is as good as flat, and the narrowest.
+_WIDEST, _NARROWEST = 64.0, 1e-9
+# An error counts as lower if it is below this share of the least so far. The rest may be rounding,
+# which reaches 1e-7 where a local line rests on rows of very unequal weight.
+_LOWER = 1 - 1e-6
 
 
 class Smoother:
@@ -189,3 +197,28 @@ def spreads(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     X -= np.einsum("i,ij->j", shares, X)
     spread = np.sqrt(np.einsum("i,ij,ij->j", shares, X, X))
     return np.where(spread > 0, spread, 1.0)
+
+
+def coarse_minimum(error: Callable[[float], float], spacing: float) -> float:
+    """Descend past the rows' `spacing`, and on for as long as that helps. Ties go to the widest."""
+    log = best = math.log(_WIDEST)
+    least = error(log)
+    while log > math.log(_NARROWEST) and (log > spacing or log == best):
+        log -= math.log(RATIO if log < 1 else 4.0)
+        if (value := error(log)) < least * _LOWER:
+            best, least = log, value
+    return best
+
+
+def refined_minimum(error: Callable[[float], float], log: float) -> tuple[float, float]:
+    """The best logarithm about `log`, and its error. It moves on while that lies at an edge."""
+    step, least = math.log(RATIO), error(log)
+    while True:
+        bounds = log - step, log + step
+        found = optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4})
+        if not found.fun < least * _LOWER:
+            return log, least
+        at_edge = abs(found.x - log) > 0.99 * step
+        log, least = found.x, found.fun
+        if not (at_edge and _NARROWEST < math.exp(log) < _WIDEST):
+            return log, least
