@@ -1,11 +1,10 @@
 """A streamed fit whose chunks stay on the workers."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import dask
 import numpy as np
-from dask.typing import DaskCollection
 from sklearn.base import BaseEstimator, clone, is_classifier
 
 from mercer._data.classes import Classes, encode
@@ -17,15 +16,17 @@ from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.base import can_stream, checked_patterns, fit_stream
 from mercer._estimators.resolve import takes_vectors
 from mercer._solvers.linear.system import TOL
-from mercer.dask._partitions import ClusterStream, aligned, shared, task
+from mercer.dask._partitions import ClusterStream, Collection, aligned, shared, task
+
+Model = TypeVar("Model", bound=BaseEstimator)
 
 
 def fit(
-    estimator: BaseEstimator,
-    X: DaskCollection,
-    y: DaskCollection,
-    sample_weight: DaskCollection | None = None,
-) -> BaseEstimator:
+    estimator: Model,
+    X: Collection,
+    y: Collection,
+    sample_weight: Collection | None = None,
+) -> Model:
     """Fit `estimator` in place to Dask arrays or DataFrames, and return it.
 
     It takes `KernelRidge` and `KernelLogisticRegression` with `n_centers`, and RBF networks. They

@@ -3,13 +3,12 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import dask
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from dask.typing import DaskCollection
 
 from mercer._data.patterns import Patterns
 from mercer._data.stream import Result, RowChunk, Stream
@@ -22,6 +21,12 @@ _APART = (
     "Dask repeats a shuffle for each part that it takes from a DataFrame. Pass columns of one "
     "DataFrame, or persist() the whole of it before you take them."
 )
+
+
+class Collection(Protocol):
+    """A Dask array, DataFrame or Series. These do not meet Dask's own, stricter protocol."""
+
+    def __dask_graph__(self) -> object: ...
 
 
 def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Delayed]:
@@ -54,7 +59,7 @@ def _name(key: object) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-def aligned(**collections: DaskCollection) -> list[tuple]:
+def aligned(**collections: Collection) -> list[tuple]:
     """For each partition of X, its rows of every collection, persisted where they lie.
 
     Optimised apart, the columns of one DataFrame would each get a shuffle and a reader of their
