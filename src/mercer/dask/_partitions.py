@@ -122,7 +122,7 @@ def _recut(blocks: list[Delayed], lengths: list[int], wanted: list[int]) -> list
     return recut
 
 
-class Sealed:
+class _Sealed:
     """Hides a function from Dask, which would search it for tasks."""
 
     def __init__(self, value: Callable[..., object]) -> None:
@@ -131,10 +131,10 @@ class Sealed:
 
 def shared(function: Callable[..., object]) -> Delayed:
     """A function, with all that it holds, as one node: so each worker fetches it once."""
-    return dask.delayed(Sealed(function), traverse=False)
+    return dask.delayed(_Sealed(function), traverse=False)
 
 
-def run(sealed: Sealed, *arguments: object) -> object:
+def run(sealed: _Sealed, *arguments: object) -> object:
     """Call a `shared` function. Dask runs one task on each of a worker's threads."""
     with limited(1):
         return sealed.value(*arguments)

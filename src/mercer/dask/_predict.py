@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns, take
-from mercer.dask._partitions import Sealed, is_reordered, partitions, run, shared, task
+from mercer.dask._partitions import _Sealed, is_reordered, partitions, run, shared, task
 
 _REORDERED = (
     "X comes from a shuffle, a merge or a sort. Dask may order its rows differently each time that "
@@ -49,7 +49,7 @@ def _first_row(X: Patterns) -> Patterns:
     return take(X, slice(1)).copy()
 
 
-def _run_on(X: pd.DataFrame, sealed: Sealed) -> pd.Series | pd.DataFrame:
+def _run_on(X: pd.DataFrame, sealed: _Sealed) -> pd.Series | pd.DataFrame:
     return run(sealed, X)
 
 
