@@ -1,14 +1,14 @@
 """A streamed fit whose chunks stay on the workers."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import dask
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 
-from mercer._data.classes import encode
-from mercer._data.patterns import take
+from mercer._data.classes import Classes, encode
+from mercer._data.patterns import Patterns, take
 from mercer._data.survey import chunks_of
 from mercer._data.validation import check_labels, check_numbers, check_weights
 from mercer._estimators.base import overridden
@@ -16,10 +16,17 @@ from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.base import can_stream, checked_patterns, fit_stream
 from mercer._estimators.resolve import takes_vectors
 from mercer._solvers.linear.system import TOL
-from mercer.dask._partitions import ClusterStream, aligned, shared, task
+from mercer.dask._partitions import ClusterStream, Collection, aligned, shared, task
+
+Model = TypeVar("Model", bound=BaseEstimator)
 
 
-def fit(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> Any:
+def fit(
+    estimator: Model,
+    X: Collection,
+    y: Collection,
+    sample_weight: Collection | None = None,
+) -> Model:
     """Fit `estimator` in place to Dask arrays or DataFrames, and return it.
 
     It takes `KernelRidge` and `KernelLogisticRegression` with `n_centers`, and RBF networks. They
@@ -76,11 +83,13 @@ class _Facts(NamedTuple):
     """
 
     rows: int
-    head: Any = None
+    head: Patterns | None = None
     targets: Any = None
 
 
-def _describe(estimator: BaseEstimator, X: Any, y: Any, weights: Any = None) -> _Facts:
+def _describe(
+    estimator: BaseEstimator, X: Patterns, y: np.ndarray, weights: np.ndarray | None = None
+) -> _Facts:
     count = X.shape[0]
     if not count or (weights is not None and not np.any(weights)):
         return _Facts(count)
@@ -93,7 +102,12 @@ def _describe(estimator: BaseEstimator, X: Any, y: Any, weights: Any = None) -> 
 
 
 def _split(
-    estimator: BaseEstimator, classes: Any, offset: int, X: Any, y: Any, weights: Any = None
+    estimator: BaseEstimator,
+    classes: Classes | None,
+    offset: int,
+    X: Patterns,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> list:
     """A partition, whose first row is number `offset` of the whole, as the chunks of a stream."""
     X, count = checked_patterns(estimator, X), X.shape[0]
