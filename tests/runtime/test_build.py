@@ -17,7 +17,7 @@ FUNCTIONS = """
 import math
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.signatures import In1
-from mercer._runtime.simd import peek
+from mercer._runtime.intrinsics.simd import peek
 STEP = 1.0
 
 @inlined

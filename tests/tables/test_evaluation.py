@@ -114,7 +114,7 @@ def test_a_threshold(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metric": "rmse"}, "--metric must be one of accuracy"),
+        ({"metric": "rmse"}, "`metric` must be one of accuracy"),
         ({"metric": "auc", "model": "rbf"}, "has probabilities"),
         ({"group": "colour", "time": "weight"}, "not by both"),
         ({"time": "colour"}, "holds numbers, but row 0"),

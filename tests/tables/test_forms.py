@@ -68,7 +68,7 @@ def test_far_dates_zones_and_times():
 
 
 def test_a_format_settles_dates():
-    with pytest.raises(ValueError, match=r"row 1 has '01/02/1970'.*--date-format"):
+    with pytest.raises(ValueError, match=r"row 1 has '01/02/1970'.*`date_format="):
         read(["01/01/1970", "01/02/1970"])
     assert list(read(["01/01/1970", "01/02/1970 12:00"], date_format="%d/%m/%Y")) == [0, 31.5]
     assert list(read([19700105, 19700201], date_format="%Y%m%d")) == [4, 31]
@@ -214,7 +214,7 @@ def test_folders_and_archives():
 
 
 def test_a_count_is_not_silently_a_class():
-    with pytest.warns(UserWarning, match="--task regression"):
+    with pytest.warns(UserWarning, match="`task='regression'`"):
         mercer.fit_table(FRAME.assign(sold=np.arange(60) % 9), "sold", model="knn")
 
 

@@ -66,8 +66,8 @@ def explore(
 def _table(path: Path, layout: Layout, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
     from mercer._tables.fit import separate
 
-    table, labels, *_ = inputs.all_rows(path, layout, target)
-    if labels is not None:
+    table = inputs.all_rows(path, layout, target).table
+    if not hasattr(table, "columns"):
         raise ValueError("explore needs a table with named columns.")
     return separate(table, target or table.columns[-1])
 

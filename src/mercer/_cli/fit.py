@@ -16,7 +16,7 @@ from mercer._cli import inputs, terminal
 from mercer._runtime.outputs import MODEL, REPORT
 from mercer._tables import figures
 from mercer._tables.figures import number
-from mercer._tables.read.layout import Layout, Source
+from mercer._tables.read.layout import Layout, Origin
 
 if TYPE_CHECKING:
     from typer.models import OptionInfo
@@ -145,7 +145,7 @@ def fit(
         terminal.say_it_holds_rows(path)
 
 
-def _test_table(path: Path, layout: Layout, source: Source, target: str | None) -> inputs.Loaded:
+def _test_table(path: Path, layout: Layout, source: Origin, target: str | None) -> inputs.Loaded:
     """It is read as the training table was, wherever it leaves that in doubt."""
     from scipy import sparse
 
@@ -204,8 +204,9 @@ def _fit_on_cluster(estimator: object, X: object, y: object, weights: object) ->
 
     from mercer.dask import fit
 
-    columns = (None if part is None else da.from_array(part, 1 << 16) for part in (y, weights))
-    return fit(estimator, da.from_array(X, (1 << 16, -1)), *columns)
+    size = 1 << 16
+    shares = None if weights is None else da.from_array(weights, size)
+    return fit(estimator, da.from_array(X, (size, -1)), da.from_array(y, size), shares)
 
 
 def _run(fitting: Fitting, *, quiet: bool) -> Outcome:

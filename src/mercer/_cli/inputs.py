@@ -11,8 +11,8 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Option
 
-from mercer._runtime.outputs import Kind, Output
-from mercer._tables.read.layout import Layout, Source
+from mercer._runtime.outputs import FileKind, Output
+from mercer._tables.read.layout import Layout, Origin
 
 if TYPE_CHECKING:
     import numpy as np
@@ -84,7 +84,7 @@ class Loaded(NamedTuple):
     table: Patterns
     labels: pd.Series | None
     numbers: np.ndarray
-    source: Source
+    source: Origin
 
 
 def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
@@ -101,7 +101,7 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
         width = max(X.shape[1] for X in tables)
         X = sparse.vstack([widened(X, width) for X in tables], "csr")
         first = 0 if X[:, :1].count_nonzero() or width == 1 else 1
-        source = Source(layout, first_index=first)
+        source = Origin(layout, first_index=first)
         return Loaded(X[:, first:], pd.concat(labels), np.arange(X.shape[0]), source)
     frame = pd.concat(tables)
     cells.require_distinct_names(frame, ", or remove that row if the true header is below it")
@@ -110,7 +110,7 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
     if _ends_in_a_total(frame := frame.iloc[numbers]):
         raise ValueError(f"The last row of {path} looks like a total, not like data. Remove it.")
     settled = tables[-1].attrs.get("layout", layout)
-    return Loaded(frame, None, numbers, Source(settled, tuple(map(str, frame.columns))))
+    return Loaded(frame, None, numbers, Origin(settled, tuple(map(str, frame.columns))))
 
 
 def _ends_in_a_total(frame: pd.DataFrame) -> bool:
@@ -137,7 +137,7 @@ def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:
     return loaded._replace(table=table, labels=labels)
 
 
-def columns(table: Patterns, given: list[str] | None) -> list[str]:
+def columns(table: pd.DataFrame, given: list[str] | None) -> list[str]:
     """The columns that a flag names, each apart or several with commas between them."""
     if not given:
         return []
@@ -155,7 +155,7 @@ def _identity(path: Path) -> object:
     return (found := os.stat(path)).st_dev, found.st_ino
 
 
-def outputs(inputs: list, *wanted: tuple[Path | str | None, Kind]) -> list[Any]:
+def outputs(inputs: list, *wanted: tuple[Path | str | None, FileKind]) -> list[Any]:
     """An `Output` for each path and kind, or None for no path. Faults show before any work."""
     sources = [Path(path) for path in inputs if path]
     taken = [_identity(path) for path in sources]

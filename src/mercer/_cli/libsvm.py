@@ -104,7 +104,7 @@ def svm_predict(words: Words = None) -> None:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
     if model.has_probabilities and not flags["b"]:
         lines.append("Model supports probability estimates, but disabled in prediction.")
-    elif flags["b"] and model.svm_type.endswith("svr"):
+    elif flags["b"] and model.probA is not None and model.svm_type.endswith("svr"):
         lines.append("Prob. model for test data: target value = predicted value + z,")
         lines.append(f"z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={model.probA[0]:g}")
     predicted, chances = _tools.predict(model, data.X, bool(flags["b"]))

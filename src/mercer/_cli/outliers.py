@@ -14,8 +14,8 @@ from mercer._tables.read.layout import Layout
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
-    from mercer._data.patterns import Patterns
     from mercer._tables.outliers import Oddity, Screening
 
 
@@ -89,7 +89,11 @@ def outliers(
 
 
 def _lines(
-    table: Patterns, numbers: np.ndarray, first_index: int, oddity: Oddity, identifier: str | None
+    table: pd.DataFrame,
+    numbers: np.ndarray,
+    first_index: int,
+    oddity: Oddity,
+    identifier: str | None,
 ) -> list[tuple]:
     """A line for each odd column. Only the first has the row, its factor and its neighbours."""
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mercer._data.patterns import Symbolic
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In2, Out2
-from mercer._runtime.simd import peek, store
 
 
 class Classes(NamedTuple):

@@ -5,8 +5,8 @@ import numpy as np
 from mercer._data.ordering import Flattened, first_difference, flattened
 from mercer._data.patterns import Matrix
 from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.intrinsics.simd import peek
 from mercer._runtime.signatures import In1, Out1
-from mercer._runtime.simd import peek
 
 # Two odd multipliers that mix bits, and shifts that are unsigned so that Numba keeps the type.
 _GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)

@@ -11,8 +11,8 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, is_sparse
 from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.intrinsics.simd import bitmask, load_panel, panel_lanes, peek
 from mercer._runtime.signatures import In1, Out1
-from mercer._runtime.simd import bitmask, load_panel, panel_lanes, peek
 from mercer._runtime.threads import checkpoint
 
 # For so few values, NumPy's own sort on several keys is quicker than preparing any other.

@@ -12,8 +12,8 @@ from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.operator import Operator
 from mercer._operators.stored import MatrixOperator
 from mercer._runtime.compiler import frozen, inlined
+from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In1, In2, Out1
-from mercer._runtime.simd import peek, store
 from mercer._runtime.target import PANEL_BYTES
 
 #: Columns cost as much as if their number were rounded up to a multiple of this.

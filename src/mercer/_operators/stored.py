@@ -11,8 +11,16 @@ from mercer._operators.operator import Operator
 from mercer._runtime import crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen, precisions
+from mercer._runtime.intrinsics.simd import (
+    accumulate,
+    claim,
+    fill_strip,
+    fma,
+    load_strip,
+    peek,
+    strip_lanes,
+)
 from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
-from mercer._runtime.simd import accumulate, claim, fill_strip, fma, load_strip, peek, strip_lanes
 from mercer._runtime.threads import in_parallel
 
 # Rows summed in registers before the sum is widened: few enough for the prefetcher to follow.

@@ -95,7 +95,7 @@ class Compiled(Step):
         """The entry checks the arguments, and then runs without the GIL."""
         try:
             return self._entry(*arguments)
-        except library.Mismatch:
+        except library.BadArgument:
             return self._entry(*self._conformed(arguments))
 
     def _conformed(self, arguments: tuple) -> Any:

@@ -8,8 +8,8 @@ import ctypes
 import sys
 from typing import NamedTuple
 
-from mercer._runtime.atomics import add, call, exchange
 from mercer._runtime.compiler import Compiled, Function, compiled
+from mercer._runtime.intrinsics.atomics import add, call, exchange
 from mercer._runtime.signatures import Out1
 from mercer._runtime.threads import DISMISSALS, allowance, watchers
 

@@ -20,12 +20,12 @@ _REBUILD = (
 )
 
 
-class Mismatch(TypeError):
+class BadArgument(TypeError):
     """The arguments of a call are not as any of its signatures declares."""
 
 
 #: What an entry needs of Python. It is given their addresses, so one library serves every Python.
-OBJECTS = {"ndarray": np.ndarray, "Mismatch": Mismatch, "IndexError": IndexError}
+OBJECTS = {"ndarray": np.ndarray, "BadArgument": BadArgument, "IndexError": IndexError}
 FUNCTIONS = (
     *("PyTuple_Size", "PyTuple_GetItem", "PyType_IsSubtype", "PyObject_IsTrue"),
     *("PyLong_AsLongLong", "PyFloat_AsDouble", "PyErr_Occurred", "PyErr_Clear", "PyErr_SetString"),

@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple
 from mercer._runtime.files import OPENERS, StrPath
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     """A kind of file. Its first bytes match `start`, and it may have any of the `suffixes`."""
 
     name: str
@@ -31,28 +31,30 @@ class Kind(NamedTuple):
 
 
 _TABLES = ".csv", ".tsv"
-MODEL = Kind("a mercer model", rb"PK\x03\x04.{26}model\.json", (".mercer", ".zip"), is_text=False)
-GRAPH = Kind("an ONNX graph", rb"\x08.\x12", (".onnx",), is_text=False)
-PICTURE = Kind(
+MODEL = FileKind(
+    "a mercer model", rb"PK\x03\x04.{26}model\.json", (".mercer", ".zip"), is_text=False
+)
+GRAPH = FileKind("an ONNX graph", rb"\x08.\x12", (".onnx",), is_text=False)
+PICTURE = FileKind(
     "a picture",
     rb"\x89PNG|\xff\xd8|%PDF|%!PS|RIFF|II\*|<\?xml[^>]*>\s*<!DOCTYPE svg",
     (".png", ".jpg", ".pdf", ".svg"),
     is_text=False,
 )
-REPORT = Kind(
+REPORT = FileKind(
     "a report by mercer",
     rb"""\s*<!doctype html>.{,200}content="default-src 'none'; style-src 'unsafe-inline'">""",
     (".html", ".htm"),
 )
-PREDICTIONS = Kind(
+PREDICTIONS = FileKind(
     "a CSV file of predictions",
     rb'prediction([,\t]("probability_([^"]|"")*"|probability_[^,\t\n]*|lower|upper))*\r?\n',
     _TABLES,
 )
-RANKING = Kind("a CSV file of outliers", rb"row[,\t]outlier_factor", _TABLES)
-LIBSVM_MODEL = Kind("a LIBSVM model", rb"svm_type ")
-LIBSVM_RANGES = Kind("a LIBSVM file of ranges", rb"[xy]\r?\n")
-LIBSVM_OUTPUT = Kind(
+RANKING = FileKind("a CSV file of outliers", rb"row[,\t]outlier_factor", _TABLES)
+LIBSVM_MODEL = FileKind("a LIBSVM model", rb"svm_type ")
+LIBSVM_RANGES = FileKind("a LIBSVM file of ranges", rb"[xy]\r?\n")
+LIBSVM_OUTPUT = FileKind(
     "a LIBSVM file of predictions", rb"(labels?( [-+.\de]+)+|[-+.\de]+)\r?\n", _TABLES
 )
 
@@ -75,7 +77,7 @@ class Output:
     """A file to write. It will be no more widely readable than the `sources` of its contents."""
 
     path: StrPath
-    kind: Kind
+    kind: FileKind
     sources: Iterable[StrPath] = ()
 
     @property

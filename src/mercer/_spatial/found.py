@@ -8,8 +8,8 @@ import numpy as np
 
 from mercer._operators.operator import Wanted, Within
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In1, Out1, Out2
-from mercer._runtime.simd import peek, store
 from mercer._spatial.sorting import Buckets, keep_nearest, shell_sort, sort
 
 

@@ -14,9 +14,7 @@ import numpy as np
 from mercer._data.patterns import Matrix, dense
 from mercer._operators.operator import Wanted
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.lazy import lazy
-from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     bitmask,
     fill_panel,
     fill_strip,
@@ -29,6 +27,8 @@ from mercer._runtime.simd import (
     store,
     where,
 )
+from mercer._runtime.lazy import lazy
+from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
 from mercer._spatial import kd_tree
 from mercer._spatial.found import Found
 from mercer._spatial.kd_tree import LANES

@@ -10,10 +10,9 @@ import numpy as np
 
 from mercer._operators.operator import Wanted
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.elementary import exp2, log2
-from mercer._runtime.loops import select
-from mercer._runtime.signatures import In1, In2, In3, In4, Out1, Out2
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.elementary import exp2, log2
+from mercer._runtime.intrinsics.loops import select
+from mercer._runtime.intrinsics.simd import (
     Vector,
     absolute,
     at_least,
@@ -28,6 +27,7 @@ from mercer._runtime.simd import (
     strip_lanes,
     where,
 )
+from mercer._runtime.signatures import In1, In2, In3, In4, Out1, Out2
 from mercer._runtime.target import STRIP_BYTES
 from mercer._spatial.shortlists import Shortlists, finish, float64_stretch, offer
 

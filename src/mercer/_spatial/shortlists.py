@@ -9,8 +9,15 @@ import numpy as np
 
 from mercer._operators.operator import Wanted, Within
 from mercer._runtime.compiler import inlined
+from mercer._runtime.intrinsics.simd import (
+    at_least,
+    at_most,
+    load_register,
+    peek,
+    register_lanes,
+    store,
+)
 from mercer._runtime.signatures import In1, Out1, Out2
-from mercer._runtime.simd import at_least, at_most, load_register, peek, register_lanes, store
 from mercer._runtime.target import REGISTER_BYTES
 
 # A heap of up to this many values is kept sorted, which SIMD does without a branch.

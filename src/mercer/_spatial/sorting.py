@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import inlined
-from mercer._runtime.loops import select
+from mercer._runtime.intrinsics.loops import select
+from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import Out1
-from mercer._runtime.simd import peek, store
 from mercer._spatial.shortlists import keep_within
 
 # A longer run is first dealt into buckets.

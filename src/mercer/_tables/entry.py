@@ -11,7 +11,7 @@ from mercer._data.patterns import is_frame
 from mercer._tables.fit import Fitting, separate
 from mercer._tables.model import TableModel
 from mercer._tables.options import Options, TableOptions
-from mercer._tables.read.layout import Source
+from mercer._tables.read.layout import Origin
 
 Keywords = ParamSpec("Keywords")
 
@@ -105,7 +105,7 @@ def fit_table(frame: object, target: str, **options: object) -> TableModel:
     """
     table = _table(frame, "frame")
     given = inspect.signature(fit_table).bind(frame, target, **options).kwargs
-    chosen = Options(**given, source=Source(header=tuple(map(str, table.columns))))
+    chosen = Options(**given, source=Origin(header=tuple(map(str, table.columns))))
     tested = None if chosen.test is None else separate(_table(chosen.test, "test"), str(target))
     return Fitting(*separate(table, str(target)), chosen, tested).run().model
 

@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from mercer._data.validation import Seed
-from mercer._tables.read.layout import Source
+from mercer._tables.read.layout import Origin
 from mercer._tables.read.quantities import Kind
 from mercer.kernels import Kernel
 
@@ -67,7 +67,7 @@ class Options(TableOptions):
     random_state: int = 0
     #: Fits an estimator that can stream to arrays X and y, on other machines.
     on_cluster: Callable[..., object] | None = None
-    source: Source = field(default_factory=Source)
+    source: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:
         self.missing, self.params = _names(self.missing), dict(self.params or {})

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from mercer._data.patterns import Matrix, Patterns, dense, is_frame, take
 from mercer._estimators.local.outlier_factor import THRESHOLD, Around, LocalOutlierFactor
@@ -66,7 +65,7 @@ class Screening:
         self._X, self._observed = self._patterns()
         metric = "euclidean"
         if self._kernels:
-            names = list(self._X.columns[: -len(self._kernels)])
+            names = self.coder.numeric_names if isinstance(self.coder, ColumnCoder) else []
             linear = [Linear().on(names)] if names else []
             metric = functools.reduce(operator.add, self._kernels + linear)
         self._search = NearestNeighbors(metric=metric)
@@ -81,7 +80,7 @@ class Screening:
         if not isinstance(self.coder, ColumnCoder) or not self.coder.numeric_names:
             return X, None
         numbers, observed = robust.rescaled(self._parsed, self.coder, self._numbers(X))
-        if not self._kernels:
+        if not is_frame(X):
             return numbers, observed
         X.iloc[:, : numbers.shape[1]] = numbers
         return X, observed
@@ -139,5 +138,5 @@ class Screening:
             gaps *= self._observed[rows]
         return np.column_stack([gaps**2, *strings])
 
-    def _numbers(self, X: pd.DataFrame | Matrix) -> Matrix:
-        return X.iloc[:, : -len(self._kernels)].to_numpy(float) if self._kernels else X
+    def _numbers(self, X: Patterns) -> Matrix:
+        return X.iloc[:, : -len(self._kernels)].to_numpy(float) if is_frame(X) else X

@@ -11,9 +11,17 @@ import numpy as np
 
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.intrinsics.simd import (
+    Vector,
+    fill_panel,
+    fma,
+    load_panel,
+    panel_lanes,
+    store,
+    where,
+)
 from mercer._runtime.memory import require_memory
 from mercer._runtime.signatures import In1, In2, Out2
-from mercer._runtime.simd import Vector, fill_panel, fma, load_panel, panel_lanes, store, where
 from mercer._runtime.target import PANEL_BYTES
 from mercer._runtime.threads import in_parallel
 

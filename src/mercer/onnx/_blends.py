@@ -9,6 +9,7 @@ from mercer._rkhs.additive import Additive
 from mercer._spatial.cells import Piecewise
 from mercer.onnx._kernels import Rows, gram
 from mercer.onnx._machines import Chosen, Outputs, softmax
+from mercer.onnx._tensor import Tensor
 
 
 def _values(function: Piecewise, K: np.ndarray) -> np.ndarray:
@@ -24,7 +25,7 @@ def _scores(function: Additive, rows: Rows) -> np.ndarray:
     base, trained, answers = function.base(rows.X), function.trained_base, []
     for term in function.terms:
         queries, stored = term.patterns(base, rows.X), term.patterns(trained, function.X)
-        K = gram(term.kernel, Rows(queries), stored, term.function.coef)
+        K = gram(term.kernel, Rows(cast(Tensor, queries)), stored, term.function.coef)
         answers.append(_values(term.function, cast(np.ndarray, K)))
     return function.combined(base, answers)
 

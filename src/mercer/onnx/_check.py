@@ -119,7 +119,8 @@ def _of_table(model: TableModel) -> _Probe:
         X[:, coder.used] = dense(table.typical) / coder.scales
         return sparse.csr_array(X), {"X": X}
     assert isinstance(coder, ColumnCoder)
-    rows, inputs = spaced_rows(table.examples, _ROWS), {}
+    rows: pd.DataFrame = spaced_rows(table.examples, _ROWS)
+    inputs = {}
     for column in coder.used:
         own = rows[column.name]
         values = own.to_numpy(object)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -48,7 +48,7 @@ def outputs_of(model: Any, rows: Rows) -> Outputs:
         check_is_fitted(model)
         if own := sorted(set(overridden(model)) - {"fit"}):
             raise NotExportable(f"its class defines {', '.join(own)} in Python")
-    rows.X.graph.refuse_if((~np.isfinite(rows.X)).any().name, "The input has NaN or infinity")
+    rows.X.graph.refuse_if((~(abs(rows.X) < np.inf)).any().name, "The input has NaN or infinity")
     match fit := record_of(model):
         case Votes():
             return _machines.of_votes(model, fit, rows)
@@ -82,4 +82,4 @@ def concluded(output: Any, X: Tensor) -> Tensor:
     labels = np.array(output.labels.tolist())
     if labels.dtype.kind not in "biuf":
         labels = output.labels.astype(str).astype(object)
-    return (output.places + passed).astype(np.int64).pick(labels)
+    return cast(Tensor, output.places + passed).astype(np.int64).pick(labels)

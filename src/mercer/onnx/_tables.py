@@ -1,6 +1,6 @@
 """A table model as a graph, with one input for each column that it uses."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -47,7 +47,7 @@ def _of_columns(graph: Graph, coder: ColumnCoder, examples: pd.DataFrame) -> tup
         features.append(places if column.parts else 1.0 * (places == np.arange(column.encoded)))
         unseen.append(places < 0)
     flags = {"unseen": np.hstack(unseen).sum(axis=1) > 0} if unseen else {}
-    return Rows(np.hstack(features), coder.numeric_names), flags
+    return Rows(cast(Tensor, np.hstack(features)), coder.numeric_names), flags
 
 
 def _of_table(graph: Graph, table: Table) -> tuple[Outputs, Tensor]:

@@ -10,7 +10,7 @@ from mercer._data.patterns import Symbolic
 from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.loops import cholesky, dot, solve_transposed
+from mercer._runtime.intrinsics.loops import cholesky, dot, solve_transposed
 from mercer._runtime.signatures import In1, In2, Out2
 from mercer._runtime.threads import in_parallel
 

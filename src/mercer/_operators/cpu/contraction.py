@@ -11,8 +11,7 @@ from mercer._operators.derivatives import Sums
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Call, Quantity
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.signatures import In1, In2, Out1
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     accumulate,
     fill_panel,
     fma,
@@ -25,6 +24,7 @@ from mercer._runtime.simd import (
     strip_lanes,
     where,
 )
+from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
 from mercer._runtime.threads import in_parallel
 

@@ -11,8 +11,7 @@ import numpy as np
 from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled
-from mercer._runtime.signatures import In1, In2, Out1, Out2
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     at_least,
     at_most,
     fill_panel,
@@ -23,8 +22,9 @@ from mercer._runtime.simd import (
     peek,
     store,
 )
+from mercer._runtime.intrinsics.words import store_integers
+from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.threads import in_parallel
-from mercer._runtime.words import store_integers
 
 #: The largest coordinate, and the largest squared length at which no inner product overflows.
 LARGEST, LONGEST = 2**15 - 1, 2**31 - 1

@@ -33,8 +33,8 @@ from mercer._operators.cpu.quantities import (
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
 from mercer._runtime.compiler import compiled, frozen
+from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In2, Out1
-from mercer._runtime.simd import peek, store
 from mercer._runtime.target import HAS_PAIR_PRODUCTS
 
 # Against integers, or in a Manhattan distance, a sparse entry costs about four dense ones.

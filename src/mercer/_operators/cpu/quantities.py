@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import inlined
-from mercer._runtime.signatures import In1, In2, Real
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     Vector,
     absolute,
     at_least,
@@ -25,8 +24,9 @@ from mercer._runtime.simd import (
     store,
     strip_lanes,
 )
+from mercer._runtime.intrinsics.words import add_products, as_floats
+from mercer._runtime.signatures import In1, In2, Real
 from mercer._runtime.target import MICRO_ROWS
-from mercer._runtime.words import add_products, as_floats
 
 # How a term is computed. EXPANDED is |x|^2 + |z|^2 - 2<x, z>, which is quick but cancels when
 # patterns lie far from the origin. OVERLAPS is its analogue for sparse rows' Manhattan distance:

@@ -13,8 +13,7 @@ from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._runtime import crew
 from mercer._runtime.compiler import frozen, inlined, precisions
-from mercer._runtime.signatures import In1, Out1, Out2, Out3, Real
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     accumulate,
     claim,
     fill_strip,
@@ -26,6 +25,7 @@ from mercer._runtime.simd import (
     store,
     strip_lanes,
 )
+from mercer._runtime.signatures import In1, Out1, Out2, Out3, Real
 from mercer._runtime.target import TILE_ROWS
 
 

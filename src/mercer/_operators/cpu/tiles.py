@@ -30,9 +30,8 @@ from mercer._operators.cpu.quantities import (
     sparse_tile,
 )
 from mercer._runtime.compiler import inlined
-from mercer._runtime.elementary import exp2, log2, sine
-from mercer._runtime.signatures import In1, In2, Out2, Out3, Real
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.elementary import exp2, log2, sine
+from mercer._runtime.intrinsics.simd import (
     Vector,
     bitmask,
     fill_panel,
@@ -50,6 +49,7 @@ from mercer._runtime.simd import (
     store,
     strip_lanes,
 )
+from mercer._runtime.signatures import In1, In2, Out2, Out3, Real
 
 # An instruction is (operation, target, x, y) with constants (a, b), and computes from u = a x + b:
 # u + y, u y, u, 1 / u, sqrt(u), 2^u, log2(u) or sin(2 pi u).

@@ -1,8 +1,8 @@
 """The way from Python into a compiled function: check each argument, and run without the GIL.
 
 An entry is a built-in function of Python. If the arguments do not suit its signature, it passes
-them to the entry of the next one, and the last raises `Mismatch`. It finds Python's own functions
-in the table that `start` was given. It reads arrays by their layout in NumPy 2, which is stable.
+them to the entry of the next one, and the last raises `BadArgument`. It finds Python's own
+functions in the table that `start` was given. It reads arrays by NumPy 2's layout, which is stable.
 """
 
 from typing import Any
@@ -61,7 +61,7 @@ def entry_of(function: Compiled, real: type) -> ir.Module:
         following = ir.Function(module, kind, entry_symbol(function, later[0]))
         builder.ret(builder.call(following, entry.args))
     else:
-        reader.fail("Mismatch", function.symbol)
+        reader.fail("BadArgument", function.symbol)
     return module
 
 

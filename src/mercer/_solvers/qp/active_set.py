@@ -16,7 +16,7 @@ import numpy as np
 from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.loops import add_multiple, dot, solve_transposed
+from mercer._runtime.intrinsics.loops import add_multiple, dot, solve_transposed
 from mercer._runtime.signatures import In2, Out1, Out2
 from mercer._solvers.qp.dual import Box, penalties, stop
 

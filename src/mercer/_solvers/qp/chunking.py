@@ -12,10 +12,10 @@ import numpy as np
 
 from mercer._operators.source import COLUMNS_AT_ONCE, Source, fill
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.loops import dot, select
+from mercer._runtime.intrinsics.loops import dot, select
+from mercer._runtime.intrinsics.simd import as_table, claim, load_panel, peek, store
 from mercer._runtime.memory import aligned
 from mercer._runtime.signatures import In1, Out1, Out2
-from mercer._runtime.simd import as_table, claim, load_panel, peek, store
 from mercer._solvers.qp import smo
 from mercer._solvers.qp.dual import HIGHEST, INTERCEPT, MIDPOINT, Box, evaluate, measure
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import compiled, inlined
+from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In1, Out1, Out2
-from mercer._runtime.simd import peek, store
 
 # A variable that has this share of its bound has reached it. Otherwise one that falls short only by
 # rounding would count as free, and alone would set the intercept.

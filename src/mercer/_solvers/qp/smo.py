@@ -9,9 +9,7 @@ import numpy as np
 from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined, precisions
-from mercer._runtime.memory import aligned
-from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     Vector,
     at_least,
     fill_panel,
@@ -22,6 +20,8 @@ from mercer._runtime.simd import (
     store,
     where,
 )
+from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
 from mercer._runtime.target import PANEL_BYTES
 from mercer._solvers.qp.dual import Box, penalties, stop
 

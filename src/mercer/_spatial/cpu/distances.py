@@ -19,9 +19,8 @@ from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Wanted
 from mercer._runtime.compiler import compiled, precisions
-from mercer._runtime.loops import squared_distance
-from mercer._runtime.signatures import In1, In2, Out1, Real
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.loops import squared_distance
+from mercer._runtime.intrinsics.simd import (
     bitmask,
     claim,
     half_lanes,
@@ -31,6 +30,7 @@ from mercer._runtime.simd import (
     store,
     strip_lanes,
 )
+from mercer._runtime.signatures import In1, In2, Out1, Real
 from mercer._runtime.target import TILE_ROWS
 from mercer._runtime.threads import together
 from mercer._spatial.shortlists import Shortlists, finish, offer

@@ -14,9 +14,7 @@ from mercer._operators.cpu import lattice
 from mercer._operators.operator import Wanted, Within
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.memory import aligned
-from mercer._runtime.signatures import In1, In2, Out1, Out2
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     bitmask,
     fill_panel,
     load_panel,
@@ -25,8 +23,10 @@ from mercer._runtime.simd import (
     peek,
     store,
 )
+from mercer._runtime.intrinsics.words import add_products, larger_sums, reaches
+from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.target import MICRO_ROWS, PANEL_BYTES
-from mercer._runtime.words import add_products, larger_sums, reaches
 from mercer._spatial.cpu.marks import Mark, Pairs, marked
 from mercer._spatial.shortlists import Shortlists, finish, offer
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mercer._runtime.compiler import compiled
+from mercer._runtime.intrinsics.simd import lowest_bit, peek, store
 from mercer._runtime.signatures import In1, In2, Out1
-from mercer._runtime.simd import lowest_bit, peek, store
 from mercer._runtime.target import PANEL_BYTES
 
 if TYPE_CHECKING:

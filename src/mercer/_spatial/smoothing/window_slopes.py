@@ -9,8 +9,15 @@ import numpy as np
 
 from mercer._data.patterns import Matrix
 from mercer._runtime.compiler import compiled
+from mercer._runtime.intrinsics.simd import (
+    fill_panel,
+    fma,
+    lane_sum,
+    load_panel,
+    panel_lanes,
+    store,
+)
 from mercer._runtime.signatures import In1, In2, Out1, Out2
-from mercer._runtime.simd import fill_panel, fma, lane_sum, load_panel, panel_lanes, store
 from mercer._runtime.threads import in_parallel
 from mercer._spatial.kd_tree import LANES, Tree, Walk
 from mercer._spatial.smoothing.windows import (

@@ -11,10 +11,9 @@ import numpy as np
 from mercer._data.patterns import Matrix, dense
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.elementary import exp2, sine
-from mercer._runtime.loops import dot
-from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.elementary import exp2, sine
+from mercer._runtime.intrinsics.loops import dot
+from mercer._runtime.intrinsics.simd import (
     Vector,
     at_least,
     fill_panel,
@@ -28,6 +27,7 @@ from mercer._runtime.simd import (
     store,
     where,
 )
+from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
 from mercer._runtime.threads import in_parallel
 from mercer._spatial import kd_tree
 from mercer._spatial.kd_tree import LANES, Tree, Walk

@@ -209,7 +209,7 @@ class SparseCoder(Coder, Value):
     first: int | None = stored("?int", default=None)
     is_dense: bool = stored("bool", default=False)
 
-    def of_file(self, X: Patterns) -> Patterns:
+    def of_file(self, X: sparse.csr_array) -> sparse.csr_array:
         """The rows as this coder takes them, from those whose column j is the file's index j."""
         if self.first and X[:, :1].count_nonzero():
             raise ValueError("These rows use the index 0, but the fit's were numbered from 1.")
@@ -274,7 +274,7 @@ class SparseCoder(Coder, Value):
     def is_category(self) -> tuple[bool, ...]:
         return (False,) * len(self.used)
 
-    def shown(self, table: Patterns) -> pd.DataFrame:
+    def shown(self, table: sparse.csr_array) -> pd.DataFrame:
         ends = zip(table.indptr, np.minimum(table.indptr[1:], table.indptr[:-1] + 12), strict=False)
         indices = table.indices + (self.first or 0)
         rows = (zip(indices[a:b], table.data[a:b], strict=True) for a, b in ends)

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     is_for_prediction: bool = False
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
     """How the table of a fit was read, which its model remembers.
 
     `header` names all the columns in order. `first_index` is the LIBSVM index of column 0.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mercer._runtime.compiler import inlined
-from mercer._runtime.simd import (
+from mercer._runtime.intrinsics.simd import (
     fill_panel,
     fill_register,
     fma,

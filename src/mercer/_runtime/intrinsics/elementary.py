@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mercer._runtime.compiler import intrinsic, ir, vectors
-from mercer._runtime.simd import Intrinsic, clamp, llvm
+from mercer._runtime.intrinsics.simd import Intrinsic, clamp, llvm
 
 if TYPE_CHECKING:
     from llvmlite.ir import IRBuilder as Builder

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mercer._runtime.compiler import intrinsic, ir, types, vectors
-from mercer._runtime.simd import Intrinsic, address_of
+from mercer._runtime.intrinsics.simd import Intrinsic, address_of
 from mercer._runtime.target import REGISTER_BYTES
 
 if TYPE_CHECKING:

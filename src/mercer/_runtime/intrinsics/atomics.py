@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mercer._runtime.compiler import intrinsic, ir, types
-from mercer._runtime.simd import Intrinsic, address_of
+from mercer._runtime.intrinsics.simd import Intrinsic, address_of
 
 if TYPE_CHECKING:
     from llvmlite.ir import IRBuilder as Builder

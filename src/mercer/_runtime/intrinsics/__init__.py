@@ -1,0 +1,1 @@
+"""What compiled functions are written in: SIMD vectors, words, loops and atomic operations."""
