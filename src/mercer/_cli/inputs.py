@@ -123,17 +123,18 @@ def _ends_in_a_total(frame: pd.DataFrame) -> bool:
 
 def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:
     """As `all_rows`, with the features apart from the target."""
+    from mercer._data.patterns import is_frame
     from mercer._tables import fit
     from mercer._tables.read import cells
 
     loaded = all_rows(path, layout, target)
-    if loaded.labels is not None:
+    if not is_frame(frame := loaded.table):
         return loaded
     if target is None:
         raise ValueError(
-            f"Name the column to predict with --target: {cells.listed(loaded.table.columns)}."
+            f"Name the column to predict with --target: {cells.listed(frame.columns)}."
         )
-    table, labels = fit.separate(loaded.table, target)
+    table, labels = fit.separate(frame, target)
     return loaded._replace(table=table, labels=labels)
 
 
