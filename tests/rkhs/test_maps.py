@@ -36,6 +36,7 @@ def test_broken_lines_and_tables():
         (("add", 0, np.ones(1)), "widths disagree"),
         (("matmul", 0, np.ones((1, 2))), "widths disagree"),
         (("add", 0, np.ones((1, 3))), "widths disagree"),
+        (("take", 0, np.array([3])), "out of range"),
         (("add", 0, np.inf), "not finite"),
         (("exp", np.ones(3)), "each row"),
         (("exp", 0, 0), "widths disagree"),

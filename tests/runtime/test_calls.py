@@ -99,11 +99,14 @@ def test_python_runs_beside_a_call():
 FIT = "import mercer; mercer.SVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1])"
 
 
-@pytest.mark.parametrize("fault", ["missing", "has changed"])
+@pytest.mark.parametrize("fault", ["missing", "damaged", "has changed"])
 def test_a_library_that_is_missing_or_stale_says_how_to_rebuild(fault, tmp_path):
     package = shutil.copytree(library.PACKAGE, tmp_path / "mercer")
     if fault == "missing":
         shutil.rmtree(package / "_runtime" / "machine_code")
+    elif fault == "damaged":
+        for path in (package / "_runtime" / "machine_code").iterdir():
+            path.write_bytes(b"")
     else:
         with (package / "_solvers" / "qp" / "smo.py").open("a") as file:
             file.write("_OVERSHOOT = 1.0\n")

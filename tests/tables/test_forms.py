@@ -32,7 +32,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 def read(texts, **options):
     frame = pd.DataFrame({"x": texts, "other": np.arange(len(texts)) % 2})
     column = kinds.decide(frame, Options(**options))[0]
-    is_number = column.kind in ("numeric", "date", "time")
+    is_number = column.kind in quantities.QUANTITIES
     return quantities.strict_numbers(frame.x, (), column.notation) if is_number else column.kind
 
 
@@ -253,3 +253,14 @@ def test_predict_leaves_out_no_row_unless_the_fit_did():
     Path("t.csv").write_text(CLEAN.replace("\n", "\n1/s,m2,,\n", 1))
     command("fit", "t.csv", "--target", "sold", *FIT)
     assert len(predictions("t.csv").splitlines()) == 61
+
+
+@pytest.mark.parametrize("flags", [(), ("--decimal", ",")])
+def test_a_column_with_decimal_commas_beside_one_with_points_is_predicted(flags):
+    Path("d.csv").write_text("mass,y\n" + "".join(f'"{i},5 kg",{i}.25\n' for i in range(24)))
+    command(
+        "fit", "d.csv", "--target", "y", "--model", "knn", "--param", "n_neighbors=1", "-o", "m"
+    )
+    Path("new.csv").write_text('mass,note\n"3,5 kg",a\n"20,5 kg",b\n')
+    found = command("predict", "m", "new.csv", *flags).out.split()[1:]
+    assert [*map(float, found)] == pytest.approx([3.25, 20.25])

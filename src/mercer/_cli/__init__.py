@@ -48,9 +48,12 @@ def main(arguments: list[str] | None = None) -> None:
         with terminal.notices():
             app(arguments, prog_name="mercer")
     except ImportError as error:
-        if not (name := next((name for name in _EXTRAS if name in str(error)), None)):
+        if error.name == "mercer":  # Its machine code cannot be used.
+            cause = str(error)
+        elif name := next((name for name in _EXTRAS if name in str(error)), None):
+            cause = f"This needs {name}. Install mercer with its extra: mercer[{_EXTRAS[name]}]."
+        else:
             raise
-        cause = f"This needs {name}. Install mercer with its extra: mercer[{_EXTRAS[name]}]."
     except OSError as error:
         cause = f"{error.strerror}: {error.filename}" if error.filename else str(error)
     except (ValueError, MemoryError, LookupError) as error:

@@ -48,10 +48,12 @@ def _batches(
 ) -> Iterator[inputs.Batch]:
     """As `inputs.batches`, for a file that is read as that of the model's fit was."""
     from mercer._records.storable import record_of
-    from mercer._tables.encode.coders import SparseCoder
+    from mercer._tables.encode.coders import ColumnCoder, SparseCoder
 
-    coder = record_of(model).coder
-    told = layout._replace(names=() if no_header else None)
+    coder, target = record_of(model).coder, record_of(model).target
+    columns: list = [*coder.used, target] if isinstance(coder, ColumnCoder) else []
+    apart = tuple(column.name for column in columns if column.reading == ",")
+    told = layout._replace(names=() if no_header else None, apart=apart)
     if (layout := as_fitted(told, model.summary_)).encoding != told.encoding:
         terminal.note(f"Text is read as it was for the fit: --encoding {layout.encoding}.")
     for table, labels in inputs.batches(path, layout, coder.used_names):

@@ -26,6 +26,7 @@ _WIDEST = 2**24
 
 
 def _take(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    require(columns.ndim == 1 and columns.max(initial=-1) < X.shape[1], "a column is out of range")
     return X.take(columns, axis=1)
 
 
@@ -72,7 +73,10 @@ class Traced(NDArrayOperatorsMixin):
         self.operation, self.operands, self.sample = operation, operands, sample
         self.shape = sample.shape
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object) -> np.ndarray:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *operands: object, **options: object
+    ) -> np.ndarray:
+        require(method == "__call__" and not options, "a map takes only plain calls, none in place")
         return _step(ufunc.__name__, *operands)
 
     def __array_function__(
@@ -83,7 +87,8 @@ class Traced(NDArrayOperatorsMixin):
         parts = [part for part in arguments[0] if part.shape[1]] or arguments[0][:1]
         return _step("hstack", *parts) if len(parts) > 1 else parts[0]
 
-    def take(self, columns: Sequence[int] | np.ndarray, axis: int = 1) -> np.ndarray:
+    def take(self, columns: Sequence[int] | np.ndarray, axis: int) -> np.ndarray:
+        require(axis == 1, "a map acts on each row apart")
         return _step("take", self, np.asarray(columns, np.int64))
 
 

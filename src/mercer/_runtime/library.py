@@ -52,16 +52,23 @@ def sources_of(loaded: ctypes.CDLL) -> dict[str, str]:
     return json.loads(loaded.start(_PYTHON))
 
 
+def _unusable(cause: str) -> ImportError:
+    return ImportError(f"{cause}. {_REBUILD}", name="mercer")
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
     path = target.library_path(target.CPU)
     if not path.exists():
-        raise ImportError(f"mercer's machine code is missing: there is no {path}. {_REBUILD}")
-    loaded = ctypes.CDLL(str(path))
+        raise _unusable(f"mercer's machine code is missing: there is no {path}")
+    try:
+        loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise _unusable(f"mercer's machine code is damaged: {error}") from None
     built_from = sources_of(loaded)
     for name, digest in digests(built_from).items():
         if digest != built_from[name]:
-            raise ImportError(f"{name} has changed since {path} was built from it. {_REBUILD}")
+            raise _unusable(f"{name} has changed since {path} was built from it")
     return loaded
 
 
@@ -81,7 +88,7 @@ def entry(symbol: str) -> Callable[..., object]:
     try:
         address = ctypes.cast(_library()[symbol], ctypes.c_void_p)
     except AttributeError:
-        raise ImportError(f"mercer's machine code lacks {symbol}. {_REBUILD}") from None
+        raise _unusable(f"mercer's machine code lacks {symbol}") from None
     method = _Method(symbol.encode(), address, _TAKES_A_TUPLE, None)
     kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     # As the function's `self`, the structure lives as long as the function does.

@@ -28,7 +28,8 @@ def _chosen() -> Cpu:
     cpus = runnable()
     if name := os.environ.get("MERCER_CPU"):
         if name not in (names := [cpu.name for cpu in cpus]):
-            raise ImportError(f"MERCER_CPU is {name!r}, but this CPU can run only {names}.")
+            message = f"MERCER_CPU is {name!r}, but this CPU can run only {names}."
+            raise ImportError(message, name="mercer")
         return CPUS[name]
     return next((cpu for cpu in cpus if library_path(cpu).exists()), cpus[0])
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, is_frame
-from mercer._data.validation import check_labels, check_numbers, seed_of
+from mercer._data.validation import check_labels, check_numbers
 from mercer._estimators.base import Estimator, Fitted, parameters
 from mercer._records.record import Fields, record, require, stored
 from mercer._records.storable import record_of
@@ -75,7 +75,7 @@ class TableEstimator(CommonOptions, Estimator[T]):
         while cells.find(columns, target) is not None:
             target += " (target)"
         table = frame.set_axis(columns, axis=1).assign(**{target: y})
-        options = self.get_params(deep=False) | {"random_state": seed_of(self.random_state)}
+        options = self.get_params(deep=False)
         return {"model_": fit_table(table, target, task=task, **options), "columns": columns}
 
 

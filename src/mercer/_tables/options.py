@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import NamedTuple
 
-from mercer._data.validation import Seed
+from mercer._data.validation import Seed, seed_of
 from mercer._tables.read.layout import Origin
 from mercer._tables.read.quantities import Kind
 from mercer.kernels import Kernel
@@ -70,6 +70,7 @@ class Options(TableOptions):
     source: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:
+        self.random_state = seed_of(self.random_state)
         self.missing, self.params = _names(self.missing), dict(self.params or {})
         self.group, self.time, self.weight = (
             None if name is None else str(name) for name in (self.group, self.time, self.weight)
@@ -92,7 +93,8 @@ class Options(TableOptions):
 def _names(given: Iterable[object] | None) -> tuple[str, ...]:
     if given is None:
         return ()
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    return (str(given),) if is_one else tuple(map(str, given))
 
 
 class Decision(NamedTuple):

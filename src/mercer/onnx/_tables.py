@@ -33,7 +33,7 @@ def _of_columns(graph: Graph, coder: ColumnCoder, examples: pd.DataFrame) -> tup
         raise NotExportable(
             f"a graph takes only numeric and categorical columns, but "
             f"{', '.join(f'{c.name!r} ({c.kind})' for c in others)} would be needed. Fit without "
-            "them (--drop), or as numbers or categories"
+            "them (`drop`), or as numbers or categories"
         )
     features, unseen = [], []
     for column in coder.used:

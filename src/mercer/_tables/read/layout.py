@@ -19,6 +19,8 @@ class Layout(NamedTuple):
     #: How the file of the model's fit was read. That settles what this one leaves in doubt.
     fitted: "Layout | None" = None
     is_for_prediction: bool = False
+    #: The columns that had decimal commas of their own in the fit. No file's marks apply to them.
+    apart: tuple[str, ...] = ()
 
 
 class Origin(NamedTuple):

@@ -147,7 +147,7 @@ class Measure(NamedTuple):
 
     `recognise` gives the notation of a column whose cells are mostly of this kind, or else None.
     `read` gives the value of each distinct text in the `unit`, or NaN. `plural` names such cells in
-    a message, and `remedy` names the options that say how to read them.
+    a message, and `remedy` tells the user what to do about one that cannot be read.
     """
 
     recognise: Callable[[Written], Notation | None]
@@ -159,10 +159,14 @@ class Measure(NamedTuple):
 
 #: The kinds that are read as one number, in the order that they are tried.
 QUANTITIES = {
-    Kind.TIME: Measure(_as_times, _read_times, "hours", "times of day", "`date_format`"),
-    Kind.DATE: Measure(_as_dates, _read_dates, "days", "dates", "`date_format`"),
+    Kind.TIME: Measure(_as_times, _read_times, "hours", "times of day", "Write it as 18:00"),
+    Kind.DATE: Measure(_as_dates, _read_dates, "days", "dates", "Give its `date_format`"),
     Kind.NUMERIC: Measure(
-        _as_numbers, _read_numbers, "", "numbers", "the command line's --decimal, --thousands"
+        _as_numbers,
+        _read_numbers,
+        "",
+        "numbers",
+        "Correct it, or give a file's --decimal or --thousands mark",
     ),
 }
 
@@ -204,7 +208,7 @@ def strict_numbers(
         holds = f"{kind.plural} in {notation.unit!r}" if notation.unit else kind.plural
         raise ValueError(
             f"Column {column.name!r} holds {holds}, but {where(column, int(bad.argmax()))}. "
-            f"Correct it, or use {kind.remedy} or `missing`{advice}."
+            f"{kind.remedy}. If it stands for no value, use `missing`{advice}."
         )
     return values
 
@@ -231,7 +235,7 @@ def settled_amounts(column: pd.Series) -> Notation:
     if doubtful[codes].any():
         raise ValueError(
             f"Column {column.name!r} holds numbers that may be read in two ways: "
-            f"{where(column, int(doubtful[codes].argmax()))}. Say which mark it has, with "
-            "the command line's --thousands or --decimal."
+            f"{where(column, int(doubtful[codes].argmax()))}. Write them with no mark "
+            "between thousands, or give a file's --thousands or --decimal mark."
         )
     return Notation(Kind.NUMERIC, unit, reading)

@@ -207,7 +207,11 @@ def _frames(
     width, top = len(names), head[first - 1][0] if first else 0
     # The marks of a column that a model never reads say nothing about those that it does.
     read = {*map(cells.plain, expected)} if layout.is_for_prediction else None
-    is_used = [read is None or cells.plain(name) in read for name in names]
+    is_marked = [cells.plain(name) not in map(cells.plain, layout.apart) for name in names]
+    is_used = [
+        marked and (read is None or cells.plain(name) in read)
+        for name, marked in zip(names, is_marked, strict=True)
+    ]
     sample = [cell for _, row in head[first:] for cell in itertools.compress(row, is_used)]
     decimal, thousands = marks.settle(sample, layout)
     rows = _of_width(path, itertools.dropwhile(lambda row: row[0] <= top, rows), width)
@@ -216,7 +220,8 @@ def _frames(
         frame = pd.DataFrame([row for _, row in batch], lines, names, dtype=object)
         marks.require_one_reading(frame.loc[:, is_used], decimal, layout)
         if decimal != "." or thousands:
-            frame = frame.apply(marks.with_decimal_points, args=(decimal, thousands))
+            for at in itertools.compress(range(width), is_marked):
+                frame.isetitem(at, marks.with_decimal_points(frame.iloc[:, at], decimal, thousands))
         settled = layout._replace(decimal=decimal, thousands=thousands, headings=headings)
         frame.attrs = {"layout": settled}
         yield frame
