@@ -8,6 +8,7 @@ each difference.
 
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,35 @@ DIFFERENT = {
     "only a Euclidean density is sampled": ["test_kde_sample_weights"],
     "dense rows for a function": ["test_sparse_metric_callable"],
 }
+#: How many cases of a listed test may fail, where that is more than one. Its other cases must pass.
+MOST_FAILURES = {
+    "test_auto_algorithm": 6,
+    "test_bad_input": 2,
+    "test_custom_kernel_not_array_input": 2,
+    "test_k_and_radius_neighbors_duplicates": 4,
+    "test_negative_sample_weights_mask_all_samples": 10,
+    "test_negative_weight_equal_coeffs": 3,
+    "test_negative_weights_svc_leave_just_one_label": 4,
+    "test_negative_weights_svc_leave_two_labels": 2,
+    "test_neigh_predictions_algorithm_agnosticity": 34,
+    "test_neighbors_metrics": 7,
+    "test_neighbors_minkowski_semimetric_algo_error": 16,
+    "test_neighbors_minkowski_semimetric_algo_warn": 16,
+    "test_neighbors_validate_parameters": 8,
+    "test_precomputed_sparse_invalid": 2,
+    "test_predict_sparse_ball_kd_tree": 2,
+    "test_probability_raises_futurewarning": 4,
+    "test_radius_neighbors_classifier_outlier_labeling": 12,
+    "test_radius_neighbors_sort_results": 4,
+    "test_sparse_metric_callable": 2,
+    "test_svc_nusvc_probA_probB_deprecated": 2,
+    "test_svc_ovr_tie_breaking": 2,
+    "test_svm_with_infinite_C": 2,
+    "test_timeout": 2,
+    "test_unsupervised_inputs": 3,
+    "test_unsupervised_kneighbors": 4,
+    "test_valid_brute_metric_for_auto_algorithm": 2,
+}
 FILES = [
     *(f"svm/tests/test_{name}.py" for name in ("svm", "sparse")),
     *(
@@ -105,7 +135,7 @@ LISTED = {name for names in DIFFERENT.values() for name in names}
 
 class Patch:
     def __init__(self):
-        self.failed = set()
+        self.failed = Counter()
 
     def pytest_configure(self):
         for module in sklearn.svm, sklearn.gaussian_process, sklearn.neighbors, sklearn.impute:
@@ -120,7 +150,7 @@ class Patch:
 
     def pytest_runtest_logreport(self, report):
         if report.failed or (report.skipped and hasattr(report, "wasxfail")):
-            self.failed.add(report.nodeid.split("::")[1].split("[")[0])
+            self.failed[report.nodeid.split("::")[1].split("[")[0]] += 1
 
 
 if __name__ == "__main__":
@@ -130,6 +160,9 @@ if __name__ == "__main__":
         options = ["-q", "-c", f"{root}/pytest.ini", "-p", "no:cacheprovider", "--disable-warnings"]
         files = [str(folder / name) for name in FILES]
         status = pytest.main([*options, *(sys.argv[1:] or ["--tb=no"]), *files], [patch])
-    surprises = patch.failed ^ LISTED
+    surprises = set(patch.failed) ^ LISTED
+    surprises |= {
+        name for name, count in patch.failed.items() if count > MOST_FAILURES.get(name, 1)
+    }
     print("Not as listed:", sorted(surprises))
     sys.exit(bool(surprises) or status > 1)

@@ -137,7 +137,9 @@ def test_what_cannot_fit_is_refused_at_once(model, rows, size, monkeypatch):
         with pytest.raises(MemoryError, match=size):
             model.fit(X, np.arange(rows))
 
-    assert peak_megabytes(refusal) < 800
+    # PCA with a definite kernel first grows a factor, since a low rank would make it fit after all.
+    tries_a_factor = isinstance(model, m.KernelPCA) and model.kernel == "rbf"
+    assert peak_megabytes(refusal) < (700 if tries_a_factor else 200)
 
 
 def test_all_linear_components_of_many_rows_are_few():

@@ -20,6 +20,8 @@ mercer.SVC(kernel=Jaccard()).fit([{1}, {2}], y)
 mercer.SVC().fit(sparse.csr_matrix(X), y).predict(pd.DataFrame(X))
 mercer.GaussianProcessRegressor(None).fit(X, y).predict(X, return_std=True)
 assert_type(Gaussian()(X), np.ndarray)
+assert_type(mercer.fit_table(pd.DataFrame(X), target="y", model="svm"), mercer.TableModel)
+assert_type(mercer.fit_table(pd.DataFrame(X), "y").predict(pd.DataFrame(X)), np.ndarray)
 """
 PREDICTS = "assert_type(mercer.{name}().fit(X, y).predict(X), np.ndarray)\n"
 CERTIFIED = """

@@ -73,6 +73,7 @@ class Column(Value):
     def __post_init__(self) -> None:
         require(self.kind in list(Kind), f"column {self.name!r} is of an unknown kind")
         object.__setattr__(self, "kind", Kind(self.kind))
+        object.__setattr__(self, "reason", str(self.reason))  # Older models have other reasons too.
 
     @property
     def notation(self) -> quantities.Notation:

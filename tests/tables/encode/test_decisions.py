@@ -122,7 +122,7 @@ def test_a_kernel_may_name_columns():
             0.845,
         ),
         ("sms_spam.csv", ["label"], 0.98),
-        ("splice.csv", ["class", "--drop", "name"], 0.95),
+        ("splice.csv", ["class", "--drop", "name"], 0.94),  # 0.96, with a standard error of 0.008.
         ("abalone.csv.xz", ["Class_Rings", "--model", "svm"], 2.25),
     ],
 )
