@@ -89,10 +89,8 @@ class _Columns:
         indicators = base.take([j for j, _ in self._indicators], axis=1) == codes
         quantities = base.take([j for j, _ in self._quantities], axis=1)
         ranks, scores = _views(quantities, [scale for _, scale in self._quantities])
-        order = self._order
-        return np.hstack([ranks, indicators]).take(order, axis=1), np.hstack(
-            [scores, indicators]
-        ).take(order)
+        ranks, scores = (np.hstack([view, indicators]) for view in (ranks, scores))
+        return ranks.take(self._order, axis=1), scores.take(self._order, axis=1)
 
 
 def _term(
