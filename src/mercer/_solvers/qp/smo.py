@@ -128,7 +128,8 @@ def steps(
         step = excess / curvature * (_OVERSHOOT if count > len(coef) else 1.0)
         step = min(step, ceiling - coef[i], coef[j] - floor)
         # A variable within rounding of its stop lands on it, and so leaves the free set.
-        reach = step * (1 + 1e-13)
+        # That rounding follows the coefficients' sizes, which may be far above the step's.
+        reach = step * (1 + 1e-13) + 2e-15 * (abs(coef[i]) + abs(coef[j]))
         coef[i] = ceiling if reach >= ceiling - coef[i] else coef[i] + step
         coef[j] = floor if reach >= coef[j] - floor else coef[j] - step
         _place(work, box, coef, i)
