@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mercer._data.patterns import Patterns
-    from mercer._tables.model import Table, TableModel
+    from mercer._tables.model import TableModel
+    from mercer._tables.table import Table
 
 _COLUMNS = 8
 # Terms that add up to this many times the score and its spread cancel too much to mean anything.
@@ -22,25 +23,31 @@ _CANCELLING = 20
 def show_explanation(
     model: TableModel, query: Patterns, row: int, top: int, columns: int = _COLUMNS
 ) -> None:
+    import numpy as np
+
     from mercer._records.storable import record_of
+    from mercer._tables.read.cells import find
 
     fit = record_of(model)
     told = model.explain(query, top)
     predicted = model.predict(query)[0]
     shown = figures.number(predicted, 6) if fit.target.labels is None else predicted
-    terminal.say(f"Row {row} is predicted as {fit.target.name} = {shown}.")
-    main = _show_columns(model.contributions(query).iloc[0], fit, query, shown, columns)
+    naming = fit.summary.get("id")
+    at = find(query.columns, naming) if naming else None
+    whose = "" if at is None else f" ({naming} {query.iloc[0, at]})"
+    terminal.say(f"Row {row}{whose} is predicted as {fit.target.name} = {shown}.")
+    main = _show_columns(told.columns.iloc[0], fit, query, shown, columns)
 
-    def example(number: int) -> tuple[str, str]:
-        cells = fit.examples.iloc[fit.cited.searchsorted(number)]
-        target, cells = cells.iloc[0], cells.iloc[1:]
+    def example(number: int) -> tuple[object, str, str]:
+        found = fit.examples_of(np.array([number])).iloc[0]
+        target, cells = found.iloc[0], found.iloc[1:]
         names = [name for name in main if name in cells] or cells.index[:columns]
-        return target, ", ".join(f"{name}={figures.cell(cells[name])}" for name in names)
+        return found.name, target, ", ".join(f"{n}={figures.cell(cells[n])}" for n in names)
 
-    header = ["Training row", fit.target.name, "Its cells"]
+    header = [naming or "Training row", fit.target.name, "Its cells"]
     terminal.say()
     terminal.table(
-        ["Nearest", *header], [(k, n, *example(n)) for k, n in enumerate(told.nearest[0], 1)]
+        ["Nearest", *header], [(k, *example(n)) for k, n in enumerate(told.nearest[0], 1)]
     )
     if told.total_for[0] > _CANCELLING * (abs(told.score[0] - fit.target.mean) + fit.target.scale):
         return
@@ -51,7 +58,7 @@ def show_explanation(
         terminal.say(f"  {name:<18}{figures.number(value[0], 5, '+'):>12}")
     terminal.say()
     terms = zip(told.contributions[0], told.indices[0], strict=True)
-    lines = [(figures.number(term, 4, "+"), n, *example(n)) for term, n in terms]
+    lines = [(figures.number(term, 4, "+"), *example(n)) for term, n in terms]
     terminal.table(["Largest terms", *header], lines)
 
 

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Context, Option
 
 from mercer._cli import inputs, terminal
 from mercer._runtime.outputs import MODEL, REPORT
 from mercer._tables import figures
 from mercer._tables.figures import number
-from mercer._tables.read.layout import Layout, Origin
+from mercer._tables.read.layout import Layout, Origin, like_the_fit
 
 if TYPE_CHECKING:
     from typer.models import OptionInfo
@@ -25,11 +25,15 @@ if TYPE_CHECKING:
     from mercer._tables.fit import Fitting, Outcome
 
 
+_ForClasses = Literal["accuracy", "balanced_accuracy", "f1", "average_precision", "auc", "log_loss"]
+
+
 def _column(help: str) -> OptionInfo:
     return Option(metavar="COLUMN", help=help)
 
 
 def fit(
+    context: Context,
     data: inputs.Data,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
     output: Annotated[
@@ -62,12 +66,15 @@ def fit(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the folds and centres.")] = 0,
     metric: Annotated[
-        Literal["accuracy", "balanced_accuracy", "auc", "log_loss", "rmse", "mae", "r2"] | None,
-        Option(help="What tuning aims at."),
+        Literal[_ForClasses, "rmse", "mae", "r2"] | None, Option(help="What tuning aims at.")
     ] = None,
     group: Annotated[str | None, _column("Rows that share it are held out together.")] = None,
     time: Annotated[str | None, _column("The latest rows by it are held out.")] = None,
     weight: Annotated[str | None, _column("How much each row counts.")] = None,
+    id: Annotated[str | None, _column("It names the rows, and predict copies it.")] = None,
+    like: Annotated[
+        Path | None, Option(metavar="MODEL", help="Use its target, column types and choices.")
+    ] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="Score on these rows.")] = None,
     log_target: Annotated[bool, Option("--log-target", help="Fit the target's logarithm.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")] = None,
@@ -83,43 +90,28 @@ def fit(
 ) -> None:
     """Tune and fit a model to a table, and score it on held-out rows."""
     saved, page = inputs.outputs([data, test], (output, MODEL), (report, REPORT))
+    from mercer._tables.entry import resolved
     from mercer._tables.fit import Fitting
-    from mercer._tables.options import Options
+    from mercer._tables.read.arff import WEIGHT
 
     if report:
         from mercer.plot import _report  # Now, so that a missing extra costs no fit.
-    layout = Layout(
-        format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
-    )
+    layout = inputs.layout_of(context)._replace(apart=(id,) if id else ())
+    earlier = inputs.table_model(like) if like else None
+    if earlier:
+        layout = like_the_fit(layout, earlier.summary_)
+        target = target or earlier.summary_["target"]
     table, labels, numbers, source = inputs.whole_table(data, layout, target)
-    options = Options(
-        model=model,
-        task=task,
-        drop=inputs.columns(table, drop),
-        numeric=inputs.columns(table, numeric),
-        categorical=inputs.columns(table, categorical),
-        text=inputs.columns(table, text),
-        sequence=inputs.columns(table, sequence),
-        missing=tuple(missing or ()),
-        impute=impute,
-        max_categories=max_categories,
-        scale=scale,
-        scale_target=scale_target,
-        kernel=kernel,
-        params=dict(map(_parameter, param or ())),
-        tune_rows=tune_rows,
-        centers=centers,
-        exact=exact,
-        on_cluster=None if scheduler is None else _fit_on_cluster,
-        random_state=seed,
-        date_format=date_format,
-        metric=metric,
-        group=group,
-        time=time,
-        weight=weight,
-        log_target=log_target,
-        source=source,
-    )
+    given = inputs.options_of(context, table) | {"like": earlier}
+    if WEIGHT in source.header:
+        given.setdefault("weight", WEIGHT)
+    if param:
+        given["params"] = dict(map(_parameter, param))
+    if "seed" in inputs.given_in(context):
+        given["random_state"] = seed
+    if scheduler:
+        given["on_cluster"] = _fit_on_cluster
+    options = resolved(target, given, source)[1]
     tested = _test_table(test, layout, source, target) if test else None
     fitting = Fitting(table, labels, options, tested and tested[:2], numbers)
     if tested:
@@ -222,18 +214,22 @@ def _run(fitting: Fitting, *, quiet: bool) -> Outcome:
 
 def _results(summary: Fields) -> None:
     from mercer._tables.evaluate.metrics import METRICS
+    from mercer._tables.model import held_out_lines
 
     score = summary["score"]
-    metric = METRICS[score["metric"]].title
     tuning = summary["decisions"][-1]
     support = summary["support_vectors"]
     size = f"{summary['rows']:,} rows" + (f", {support:,} support vectors" if support else "")
     baseline = number(score["baseline"])
-    basis = f"on {score['rows']:,} rows by {score['method']}"
     terminal.say()
     terminal.say(f"Tuning: {tuning['decision']} ({tuning['flag']}).")
-    terminal.say(f"Held-out {metric}: {number(score['value'])}, {basis}.")
-    terminal.say(f"Baseline: {baseline}, by always predicting {score['baseline_is']}.")
+    leading, *others = held_out_lines(summary)
+    for line in (
+        leading,
+        f"Baseline: {baseline}, by always predicting {score['baseline_is']}.",
+        *others,
+    ):
+        terminal.say(line)
     terminal.say()
     lines = [
         (
@@ -246,6 +242,10 @@ def _results(summary: Fields) -> None:
     ]
     terminal.table(["", "Held out", "Standard error", "Baseline"], lines)
     terminal.say()
+    if summary["thresholds"]:
+        header = [f"{summary['focus']} from", "Rows flagged", "Precision", "Recall", "F1"]
+        terminal.table(header, ([number(v, 3) for v in t.values()] for t in summary["thresholds"]))
+        terminal.say()
     terminal.say(f"Final model: {size}. In all it took {summary['seconds']:.1f} s.")
     if summary["certificate"]:
         terminal.say(

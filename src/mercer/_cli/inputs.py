@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from mercer._runtime.outputs import FileKind, Output
 from mercer._tables.read.layout import Layout, Origin
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mercer._data.patterns import Patterns
+    from mercer._tables.model import TableModel
 
     #: Some rows, and their labels if the file is in LIBSVM's format.
     Batch = tuple[Patterns, pd.Series | None]
@@ -53,12 +54,49 @@ def _columns(help: str) -> OptionInfo:
 
 
 Drop = Annotated[list[str] | None, _columns("Ignore a column.")]
+Keep = Annotated[list[str] | None, _columns("Copy a column to the output.")]
 Numeric = Annotated[list[str] | None, _columns("Read a column as numbers.")]
 Categorical = Annotated[list[str] | None, _columns("Read a column as categories.")]
 Text = Annotated[list[str] | None, _columns("Compare a column as text.")]
 Sequence = Annotated[list[str] | None, _columns("Compare a column as DNA or protein.")]
 
+_OF_LAYOUT = "format", "encoding", "delimiter", "decimal", "thousands", "sheet"
 _TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
+
+
+def given_in(context: Context) -> dict[str, Any]:
+    """The options that the user gave, by their Python names."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    given = (name for name, source in sources.items() if source and source.name != "DEFAULT")
+    return {name: context.params[name] for name in given}
+
+
+def layout_of(context: Context) -> Layout:
+    """What the user's flags say about a file."""
+    given = given_in(context)
+    said = {name: given[name] for name in _OF_LAYOUT if name in given}
+    return Layout(**said, names=() if given.get("no_header") else None)
+
+
+def options_of(context: Context, table: Patterns) -> dict[str, Any]:
+    """Those of the user's flags that are options of a table's fit."""
+    from mercer._tables.options import KINDS, TableOptions
+
+    known = TableOptions.__dataclass_fields__
+    given = {name: value for name, value in given_in(context).items() if name in known}
+    return given | {name: columns(table, given[name]) for name in KINDS if name in given}
+
+
+def table_model(path: Path) -> TableModel:
+    from mercer._store.archive import load
+    from mercer._tables.model import TableModel
+
+    if not isinstance(model := load(path), TableModel):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, which knows nothing of columns. Use it from "
+            "Python, or make a model with mercer fit or fit_table."
+        )
+    return model
 
 
 def batches(path: Path, layout: Layout, expected: list[str]) -> Iterator[Batch]:
@@ -138,12 +176,12 @@ def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:
     return loaded._replace(table=table, labels=labels)
 
 
-def columns(table: pd.DataFrame, given: list[str] | None) -> list[str]:
+def columns(table: pd.DataFrame, given: list[str]) -> list[str]:
     """The columns that a flag names, each apart or several with commas between them."""
-    if not given:
-        return []
     if not hasattr(table, "columns"):
-        raise ValueError("A file in LIBSVM's format has no named columns to drop or to type.")
+        raise ValueError(
+            "A file in LIBSVM's format has no named columns to drop, to type or to keep."
+        )
     return [
         name for text in given for name in ([text] if text in table.columns else text.split(","))
     ]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from mercer._cli import inputs, terminal
 from mercer._runtime.outputs import RANKING, Output
 from mercer._tables import figures
-from mercer._tables.read.layout import Layout
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def outliers(
+    context: Context,
     data: inputs.Data,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write all the rows as CSV, the oddest first.")
@@ -49,20 +49,8 @@ def outliers(
     from mercer._tables.options import Options, grouped
     from mercer._tables.outliers import Screening
 
-    layout = Layout(
-        format, encoding, delimiter, decimal, thousands, sheet, () if no_header else None
-    )
-    table, _, numbers, source = inputs.all_rows(data, layout)
-    options = Options(
-        drop=inputs.columns(table, drop),
-        numeric=inputs.columns(table, numeric),
-        categorical=inputs.columns(table, categorical),
-        text=inputs.columns(table, text),
-        sequence=inputs.columns(table, sequence),
-        missing=tuple(missing or ()),
-        date_format=date_format,
-        source=source,
-    )
+    table, _, numbers, source = inputs.all_rows(data, inputs.layout_of(context))
+    options = Options(**inputs.options_of(context, table), source=source)
     with terminal.progress() as show:
         show("Comparing the rows", 0.0)
         screening = Screening(table, options, neighbors)

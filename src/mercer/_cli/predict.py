@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from mercer._cli import inputs, terminal
 from mercer._cli.explanation import show_explanation
@@ -22,21 +23,16 @@ if TYPE_CHECKING:
 
     from mercer._data.patterns import Patterns
     from mercer._tables.encode.target import Target
-    from mercer._tables.model import Table, TableModel
+    from mercer._tables.model import TableModel
+    from mercer._tables.table import Table
 
 
 def _load(path: Path, date_format: str | None) -> TableModel:
     from mercer._records.storable import record_of
-    from mercer._store.archive import load
     from mercer._tables.encode.coders import ColumnCoder
     from mercer._tables.model import TableModel
 
-    model = load(path)
-    if not isinstance(model, TableModel):
-        raise ValueError(
-            f"{path} holds a {type(model).__name__}, which knows nothing of columns. Use it from "
-            "Python, or make a model with mercer fit or fit_table."
-        )
+    model = inputs.table_model(path)
     coder = record_of(model).coder
     if date_format and isinstance(coder, ColumnCoder):
         model = TableModel(replace(record_of(model), coder=coder.with_dates(date_format)))
@@ -44,16 +40,18 @@ def _load(path: Path, date_format: str | None) -> TableModel:
 
 
 def _batches(
-    model: TableModel, path: Path, layout: Layout, no_header: bool
+    model: TableModel, path: Path, layout: Layout, copied: Sequence[str] = ()
 ) -> Iterator[inputs.Batch]:
     """As `inputs.batches`, for a file that is read as that of the model's fit was."""
     from mercer._records.storable import record_of
     from mercer._tables.encode.coders import ColumnCoder, SparseCoder
+    from mercer._tables.read.cells import plain
 
     coder, target = record_of(model).coder, record_of(model).target
     columns: list = [*coder.used, target] if isinstance(coder, ColumnCoder) else []
-    apart = tuple(column.name for column in columns if column.reading == ",")
-    told = layout._replace(names=() if no_header else None, apart=apart)
+    apart = [column.name for column in columns if column.reading == ","]
+    read = {plain(column.name) for column in columns}
+    told = layout._replace(apart=(*apart, *(name for name in copied if plain(name) not in read)))
     if (layout := as_fitted(told, model.summary_)).encoding != told.encoding:
         terminal.note(f"Text is read as it was for the fit: --encoding {layout.encoding}.")
     for table, labels in inputs.batches(path, layout, coder.used_names):
@@ -64,7 +62,7 @@ def _batches(
 
 def _unless_lost(model: Table, batches: Iterator[inputs.Batch]) -> Iterator[inputs.Batch]:
     """The same batches. A column that is blank in all of them is refused before the last one."""
-    from mercer._tables.model import refuse_lost
+    from mercer._tables.table import refuse_lost
 
     lost, rows = set(model.coder.used_names), 0
     for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
@@ -78,6 +76,7 @@ def _unless_lost(model: Table, batches: Iterator[inputs.Batch]) -> Iterator[inpu
 
 
 def predict(
+    context: Context,
     model: inputs.ModelFile,
     data: inputs.Data,
     output: Annotated[Path | None, Option("--output", "-o", help="Else standard output.")] = None,
@@ -92,6 +91,10 @@ def predict(
             help="Predict that class of two, or the second, from this probability up.",
         ),
     ] = None,
+    keep: inputs.Keep = None,
+    reasons: Annotated[
+        int, Option(min=0, metavar="N", help="Add the N columns that moved each row most.")
+    ] = 0,
     format: inputs.Format = None,
     encoding: inputs.Encoding = None,
     delimiter: inputs.Delimiter = None,
@@ -107,21 +110,63 @@ def predict(
     from mercer._tables.evaluate.scoring import RunningScore
 
     fit = record_of(fitted := _load(model, date_format))
-    score = RunningScore(fit.target, fit.coder.owners()[0])
-    layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
-    batches = _unless_lost(fit, _batches(fitted, data, layout, no_header))
+    score, name = RunningScore(fit), fit.summary.get("id")
+    wanted = [name or "", *(keep or ()), *",".join(keep or ()).split(",")]
+    batches = _unless_lost(fit, _batches(fitted, data, inputs.layout_of(context), wanted))
     cut = _threshold(fit.target, threshold)
     cell = terminal.visible if not output and sys.stdout.isatty() else str
     with written.open() if written else contextlib.nullcontext(sys.stdout) as file:
         writer = inputs.csv_writer(file, written)
-        for number, (table, labels) in enumerate(batches):
-            values, columns = _answers(fit, table, proba, interval, cut, cell)
+        for number, batch in enumerate(batches):
+            copied = _copied(batch[0], name, keep, cell)
+            X = fit.encoded(parsed := fit.coder.parse_new(fit.prepared(batch[0])))
+            values, columns = _answers(fit, X, proba, interval, cut, cell)
+            columns |= _reasons(fit, X, values, reasons, cell) if reasons else {}
+            if clash := copied.keys() & columns.keys():
+                raise ValueError(
+                    f"The output has a column {min(clash)!r} of its own. Rename yours."
+                )
+            columns = copied | columns
             if number == 0:
-                writer.writerow(map(cell, columns))
+                writer.writerow(cell(terminal.inert(title)) for title in columns)
             writer.writerows(zip(*columns.values(), strict=True))
-            score.add(table, labels, values)
-    if score.rows:
-        (terminal.say if output else terminal.note)(score)
+            score.add(batch, parsed, X, values)
+    for line in score.lines():
+        (terminal.say if output else terminal.note)(line)
+
+
+def _copied(
+    table: Patterns, name: str | None, keep: list[str] | None, cell: Callable[[object], str]
+) -> dict[str, list]:
+    """The column that names the rows and those to `keep`, as they are written."""
+    from mercer._tables.read import cells
+
+    names = inputs.columns(table, keep) if keep else []
+    if name and cells.find(table.columns, name) is None:
+        warnings.warn(f"There is no column {name!r}, so the rows have no names.", stacklevel=2)
+    elif name:
+        names.insert(0, name)
+    found = (cells.column_of(table, name) for name in names)
+    return {
+        str(column.name): [cell(terminal.inert(v)) for v in column.astype(object).fillna("")]
+        for column in found
+    }
+
+
+def _reasons(
+    model: Table, X: Patterns, values: np.ndarray, count: int, cell: Callable[[object], str]
+) -> dict[str, list]:
+    """The columns with the largest contributions to the predicted `values`, and those."""
+    import numpy as np
+
+    shares, columns = model.contributions(X, values)[:, :-1], {}
+    names = np.array([cell(terminal.inert(name)) for name in model.coder.owners()[0]], object)
+    largest = np.argsort(-np.abs(shares), axis=1, kind="stable")[:, :count]
+    for rank, places in enumerate(largest.T[: len(set(model.coder.owners()[1]))], 1):
+        effects = shares[np.arange(len(shares)), places]
+        columns[f"reason_{rank}"] = np.where(effects != 0, names[places], "").tolist()
+        columns[f"effect_{rank}"] = [f"{effect:.4g}" for effect in effects]
+    return columns
 
 
 def _threshold(target: Target, text: str | None) -> tuple[int, float] | None:
@@ -145,7 +190,7 @@ def _threshold(target: Target, text: str | None) -> tuple[int, float] | None:
 
 def _answers(
     model: Table,
-    table: Patterns,
+    X: Patterns,
     proba: bool,
     level: float | None,
     cut: tuple[int, float] | None,
@@ -154,8 +199,7 @@ def _answers(
     """The predictions as numbers, and the columns to write. `cell` makes a label safe to show."""
     import numpy as np
 
-    X, labels = model.patterns(table, is_whole=False), model.target.labels
-    values = model.values(X)
+    values, labels = model.values(X), model.target.labels
     if cut:
         values = np.where(model.probabilities(X)[:, cut[0]] >= cut[1], cut[0], 1 - cut[0])
     columns = {"prediction": values.tolist()}
@@ -172,6 +216,7 @@ def _answers(
 
 
 def explain(
+    context: Context,
     model: inputs.ModelFile,
     data: inputs.Data,
     row: Annotated[
@@ -191,9 +236,10 @@ def explain(
     from mercer._records.storable import record_of
 
     fitted = _load(model, date_format)
-    layout = Layout(format, encoding, delimiter, decimal, thousands, sheet)
     passed = 0
-    for table, _ in _batches(fitted, data, layout, no_header):
+    for table, _ in _batches(
+        fitted, data, inputs.layout_of(context), [fitted.summary_.get("id") or ""]
+    ):
         if not passed:  # A row of units would silently shift the count.
             record_of(fitted).coder.parse(table[:1])
         if row < passed + table.shape[0]:

@@ -19,6 +19,7 @@ HOMES = {
     **dict.fromkeys(("Precomputed", "GramFunction"), "kernels._functions"),
     **dict.fromkeys(("ColumnCoder", "SparseCoder"), "_tables.encode.coders"),
     "ProcessKernel": "kernels._process",
+    "TableExplanation": "_tables.model",
     "Column": "_tables.encode.columns",
     "Target": "_tables.encode.target",
 }

@@ -3,6 +3,10 @@
 A typical row is turned into the query one column at a time, and each column is credited with the
 change that it makes. Those changes add up to the whole difference. They are averaged over several
 typical rows, each with an order of its own (Strumbelj and Kononenko, JMLR 11, 2010).
+
+Many queries get fewer of these paths. Each column's shares are then shifted, so that they average
+to nothing over the typical rows. That leaves no error in a sum of the columns' effects, and only
+the split of an interaction is rougher.
 """
 
 from collections.abc import Callable
@@ -16,6 +20,10 @@ from mercer._runtime.batches import BLOCK_VALUES, batches
 
 #: How many typical rows there are.
 TYPICAL = 32
+# The cells that may be predicted before paths are spared. That takes some seconds.
+_CELLS = 3e7
+# With fewer paths than this, two from one central row are as good and quicker.
+_FEWEST_PATHS = 8
 
 
 def typical_rows(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -38,34 +46,70 @@ def shapley(
     `score` has a column for each output, and `outputs` names each query's. `owners` gives each
     feature of the patterns its column.
     """
-    random = np.random.RandomState(0)
-    paths = typical.shape[0]
-    # On the path from typical row p, column c takes the query's value at step turns[p, c]. An
-    # order and its reverse together share every interaction of two columns evenly.
-    orders = [random.permutation(count) for _ in range(-(-paths // 2))]
-    turns = np.array([turn for order in orders for turn in (order, count - 1 - order)])[:paths]
-    starts = score(typical)
-    origins = cells_of(typical)
-    shares = np.zeros((X.shape[0], count + 1))
-    for row in range(X.shape[0]):
-        query = cells_of(take(X, slice(row, row + 1)))
-        # List the steps that change anything, path by path and in their turns.
-        differs = np.zeros((paths, count), bool)
-        path, feature = np.nonzero(origins != query)
-        differs[path, owners[feature]] = True
-        path, column = np.nonzero(differs)
-        order = np.lexsort((turns[path, column], path))
-        path, column = path[order], column[order]
-        after = np.empty(len(path))
-        for part in batches(len(path), BLOCK_VALUES // len(owners)):
-            taken = turns[path[part]][:, owners] <= turns[path[part], column[part]][:, None]
-            mixed = np.where(taken, query, origins[path[part]])
-            after[part] = score(patterns_like(mixed, X))[:, outputs[row]]
-        is_first = np.diff(path, prepend=-1) > 0
-        before = np.where(is_first, starts[path, outputs[row]], np.roll(after, 1))
-        shares[row, :-1] = np.bincount(column, after - before, count) / paths
-    shares[:, -1] = starts.mean(axis=0)[outputs]
+    origins, paths = cells_of(typical), typical.shape[0]
+    while paths >= _FEWEST_PATHS and X.shape[0] * paths * count * len(owners) > _CELLS:
+        paths //= 2
+    if paths == typical.shape[0]:
+        return _along_paths(score, outputs, X, origins, owners, count)
+    if paths >= _FEWEST_PATHS:
+        origins = origins[np.linspace(0, len(origins) - 1, 2 * paths + 1)[1::2].astype(int)]
+    else:
+        origins = np.sort(origins, axis=0)[[len(origins) // 2] * 2]
+    shares = _along_paths(score, outputs, X, origins, owners, count)
+    if X.shape[0] >= TYPICAL:  # Or else the shift would cost more than the queries.
+        usual = _steps(score, typical, origins, owners, count).mean(axis=0)[:, outputs].T
+        shares += np.column_stack([-usual, usual.sum(axis=1)])
     return shares
+
+
+def _along_paths(
+    score: Callable[[Patterns], np.ndarray],
+    outputs: np.ndarray,
+    X: Patterns,
+    origins: np.ndarray,
+    owners: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    starts = score(patterns_like(origins, X)).mean(axis=0)
+    shares = np.empty((X.shape[0], count + 1))
+    for part in batches(X.shape[0], BLOCK_VALUES // (len(origins) * len(owners) * len(starts))):
+        steps = _steps(score, take(X, part), origins, owners, count)
+        shares[part, :-1] = steps[np.arange(len(steps)), :, outputs[part]]
+    shares[:, -1] = starts[outputs]
+    return shares
+
+
+def _steps(
+    score: Callable[[Patterns], np.ndarray],
+    X: Patterns,
+    origins: np.ndarray,
+    owners: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """The mean change in each output that each column makes, on the way from the origins to X."""
+    # On the path from origin p, column c takes the query's value at step turns[p, c]. An order and
+    # its reverse together share every interaction of two columns evenly.
+    random, queries = np.random.RandomState(0), cells_of(X)
+    orders = [random.permutation(count) for _ in range(-(-len(origins) // 2))]
+    turns = np.array([turn for order in orders for turn in (order, count - 1 - order)])
+    # List the steps that change anything, path by path and in their turns.
+    differs = np.zeros((len(queries), len(origins), count), bool)
+    row, path, feature = np.nonzero(origins != queries[:, None])
+    differs[row, path, owners[feature]] = True
+    row, path, column = np.nonzero(differs)
+    order = np.lexsort((turns[path, column], path, row))
+    row, path, column = row[order], path[order], column[order]
+    starts = score(patterns_like(origins, X))
+    after = np.empty((len(path), starts.shape[1]))
+    for part in batches(len(path), BLOCK_VALUES // len(owners)):
+        taken = turns[path[part]][:, owners] <= turns[path[part], column[part]][:, None]
+        mixed = np.where(taken, queries[row[part]], origins[path[part]])
+        after[part] = score(patterns_like(mixed, X))
+    is_first = np.diff(row * len(origins) + path, prepend=-1) > 0
+    before = np.where(is_first[:, None], starts[path], np.roll(after, 1, axis=0))
+    steps = np.zeros((len(queries), count, starts.shape[1]))
+    np.add.at(steps, (row, column), after - before)
+    return steps / len(origins)
 
 
 def cells_of(X: Patterns) -> np.ndarray:

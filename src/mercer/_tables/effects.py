@@ -12,8 +12,8 @@ from mercer._data.patterns import Patterns
 from mercer._tables.contributions import cells_of, patterns_like
 from mercer._tables.encode.coders import ColumnCoder, SparseCoder
 from mercer._tables.encode.columns import Column
-from mercer._tables.model import Table
 from mercer._tables.read.quantities import QUANTITIES, Kind
+from mercer._tables.table import Table
 
 # The values that are tried of a number, and of a category.
 _STEPS, _CATEGORIES = 25, 10

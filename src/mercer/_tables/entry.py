@@ -8,6 +8,8 @@ import pandas as pd
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import is_frame
+from mercer._records.record import Fields
+from mercer._records.storable import record_of
 from mercer._tables.fit import Fitting, separate
 from mercer._tables.model import TableModel
 from mercer._tables.options import Options, TableOptions
@@ -18,7 +20,11 @@ Keywords = ParamSpec("Keywords")
 
 class _Entry(Protocol[Keywords]):
     def __call__(
-        self, frame: object, target: str, *args: Keywords.args, **options: Keywords.kwargs
+        self,
+        frame: object,
+        target: str | None = None,
+        *args: Keywords.args,
+        **options: Keywords.kwargs,
     ) -> TableModel: ...
 
 
@@ -36,7 +42,7 @@ def _taking(options: Callable[Keywords, object]) -> Callable[[Callable], _Entry[
 
 
 @_taking(TableOptions)
-def fit_table(frame: object, target: str, **options: object) -> TableModel:
+def fit_table(frame: object, target: str | None = None, **options: object) -> TableModel:
     """Type, impute, encode and scale the columns; tune a model; score it on rows it never saw.
 
     Parameters
@@ -44,7 +50,8 @@ def fit_table(frame: object, target: str, **options: object) -> TableModel:
     frame : DataFrame of pandas or polars, or a list of dicts
         The raw table, with its target.
     target : str
-        The column to predict. Rows where it is missing are left out.
+        The column to predict. Rows where it is missing are left out. With `like`, it is that
+        model's.
 
     Other Parameters
     ----------------
@@ -62,12 +69,18 @@ def fit_table(frame: object, target: str, **options: object) -> TableModel:
         that is not on vectors gets the whole encoded table, and can name columns with `on`.
     random_state : int
         Seeds the folds, and all else that is drawn at random.
-    metric : "accuracy", "balanced_accuracy", "auc", "log_loss", "rmse", "mae" or "r2"
-        What tuning aims at, and the first of the scores.
+    metric : str
+        What tuning aims at, and the first of the scores. For classes it is "accuracy",
+        "balanced_accuracy", "f1", "average_precision", "auc" or "log_loss". For numbers it is
+        "rmse", "mae" or "r2".
     group : column name
         Rows that share its value are held out together.
     time : column name
-        The latest rows by it are held out.
+        The latest rows by it are held out. With `group`, they are of groups that were not learnt.
+    id : column name
+        It is no feature, and names the rows in explanations.
+    like : TableModel
+        Its target, column types and choices are used again. Other options overrule them.
     weight : column name
         How much each row counts, relative to the others.
     test : a table like `frame`
@@ -105,9 +118,30 @@ def fit_table(frame: object, target: str, **options: object) -> TableModel:
     """
     table = _table(frame, "frame")
     given = inspect.signature(fit_table).bind(frame, target, **options).kwargs
-    chosen = Options(**given, source=Origin(header=tuple(map(str, table.columns))))
+    target, chosen = resolved(target, given, Origin(header=tuple(map(str, table.columns))))
+    if target is None:
+        raise TypeError("fit_table needs a target, or a model to be `like`.")
     tested = None if chosen.test is None else separate(_table(chosen.test, "test"), str(target))
     return Fitting(*separate(table, str(target)), chosen, tested).run().model
+
+
+def resolved(target: str | None, given: Fields, source: Origin) -> tuple[str | None, Options]:
+    """The target and the options: those that are `given`, and then those of any model `like`."""
+    like = getattr(given.get("like"), "model_", given.get("like"))
+    if like is None:
+        return target, Options(**given, source=source)
+    if not isinstance(like, TableModel):
+        raise ValueError(f"`like` takes a table model, and not a {type(like).__name__}.")
+    table = record_of(like)
+    if table.choices is None:
+        raise ValueError(
+            "The model given as `like` was made before mercer 0.3, and did not keep its choices. "
+            "Give its options once more, and later fits can be like the new model."
+        )
+    choices, columns = dict(table.choices), getattr(table.coder, "columns", ())
+    if target not in (None, table.target.name):
+        choices["task"], choices["metric"], choices["log_target"] = "auto", None, False
+    return target or table.target.name, Options(**choices | given, source=source, earlier=columns)
 
 
 def _table(frame: object, name: str) -> pd.DataFrame:

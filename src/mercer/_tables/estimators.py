@@ -12,13 +12,13 @@ from sklearn.utils.validation import validate_data
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, is_frame
-from mercer._data.validation import check_labels, check_numbers
+from mercer._data.validation import check_labels, check_numbers, check_weights
 from mercer._estimators.base import Estimator, Fitted, parameters
 from mercer._records.record import Fields, record, require, stored
 from mercer._records.storable import record_of
 from mercer._tables.entry import fit_table
 from mercer._tables.fit import FEWEST_ROWS
-from mercer._tables.model import TableModel
+from mercer._tables.model import TableExplanation, TableModel
 from mercer._tables.options import CommonOptions
 from mercer._tables.read import cells
 
@@ -67,15 +67,28 @@ class TableEstimator(CommonOptions, Estimator[T]):
         names = [f"x{j}" for j in range(X.shape[1])] if reset else self._learnt.columns
         return pd.DataFrame(X, columns=names)
 
-    def _fitted(self, frame: pd.DataFrame, y: np.ndarray, name: object, task: str) -> Fields:
+    def explain(self, X: Patterns, top: int = 5) -> TableExplanation:
+        """The columns that made each prediction, and the `top` nearest training rows."""
+        return self._learnt.model_.explain(self._frame(X, reset=False), top)
+
+    def _fitted(
+        self, frame: pd.DataFrame, y: pd.Series, sample_weight: ArrayLike | None, task: str
+    ) -> Fields:
         """The fields of `Tabled`."""
         if len(y) < FEWEST_ROWS:
             raise ValueError(f"A table needs {FEWEST_ROWS} rows, but n_samples = {len(y)}.")
-        columns, target = [*map(str, frame.columns)], "y" if name is None else str(name)
-        while cells.find(columns, target) is not None:
-            target += " (target)"
-        table = frame.set_axis(columns, axis=1).assign(**{target: y})
-        options = self.get_params(deep=False)
+        columns, options = [*map(str, frame.columns)], self.get_params(deep=False)
+
+        def unused(name: str, role: str) -> str:
+            return name if cells.find(columns, name) is None else unused(f"{name} ({role})", role)
+
+        target = unused("y" if y.name is None else str(y.name), "target")
+        table = frame.set_axis(columns, axis=1).assign(**{target: y.to_numpy()})
+        if sample_weight is not None:
+            if self.weight is not None:
+                raise ValueError("Give the weights as `weight` or as sample_weight, but not both.")
+            options["weight"] = unused("sample_weight", "weights")
+            table[options["weight"]] = check_weights(sample_weight, len(y))
         return {"model_": fit_table(table, target, task=task, **options), "columns": columns}
 
 
@@ -86,7 +99,8 @@ def _has_text(rows: list) -> bool:
 class TableClassifier(ClassifierMixin, TableEstimator[Classified]):
     """`fit_table` for classes, as an estimator that takes raw columns.
 
-    The parameters are those of `fit_table`. Any `group`, `time` or `weight` is a column of X.
+    The parameters are those of `fit_table`. Any `group`, `time`, `weight` or `id` is a column of
+    X.
 
     Attributes
     ----------
@@ -105,12 +119,13 @@ class TableClassifier(ClassifierMixin, TableEstimator[Classified]):
 
     _record_type = Classified
 
-    def fit(self, X: Patterns, y: ArrayLike) -> Self:
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """X is a DataFrame of pandas or polars, a list of dicts, or an array."""
         self._forget()
         frame = self._frame(X, reset=True)
         labels = check_labels(self, y, len(frame))
-        fields = self._fitted(frame, labels, getattr(y, "name", None), "classification")
+        named = pd.Series(labels, name=getattr(y, "name", None))
+        fields = self._fitted(frame, named, sample_weight, "classification")
         classes, known = np.unique(labels), fields["model_"].classes_
         if len(known) != len(classes):
             raise ValueError(
@@ -136,7 +151,8 @@ class TableClassifier(ClassifierMixin, TableEstimator[Classified]):
 class TableRegressor(RegressorMixin, TableEstimator[Tabled]):
     """`fit_table` for numbers, as an estimator that takes raw columns.
 
-    The parameters are those of `fit_table`. Any `group`, `time` or `weight` is a column of X.
+    The parameters are those of `fit_table`. Any `group`, `time`, `weight` or `id` is a column of
+    X.
 
     Attributes
     ----------
@@ -156,12 +172,12 @@ class TableRegressor(RegressorMixin, TableEstimator[Tabled]):
 
     _record_type = Tabled
 
-    def fit(self, X: Patterns, y: ArrayLike) -> Self:
+    def fit(self, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """X is a DataFrame of pandas or polars, a list of dicts, or an array."""
         self._forget()
         frame = self._frame(X, reset=True)
-        targets = check_numbers(self, y, len(frame))
-        self._adopt(Tabled(**self._fitted(frame, targets, getattr(y, "name", None), "regression")))
+        named = pd.Series(check_numbers(self, y, len(frame)), name=getattr(y, "name", None))
+        self._adopt(Tabled(**self._fitted(frame, named, sample_weight, "regression")))
         return self
 
     def predict(self, X: Patterns) -> np.ndarray:

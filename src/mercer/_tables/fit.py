@@ -1,9 +1,9 @@
 """From a raw table to a tuned model, with an honest score."""
 
+import contextlib
 import dataclasses
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,17 +18,26 @@ from mercer._records.record import Fields
 from mercer._tables.contributions import typical_rows
 from mercer._tables.encode import target as targets
 from mercer._tables.encode.coders import Coder, ColumnCoder, blank_coder
+from mercer._tables.encode.evidence import Targets
 from mercer._tables.encode.target import Target
-from mercer._tables.evaluate import metrics, verdict
+from mercer._tables.evaluate import leaks, metrics, verdict, wild
+from mercer._tables.evaluate.drift import histograms
 from mercer._tables.evaluate.metrics import Guesses, HeldOut
-from mercer._tables.evaluate.splits import Splitter, groups_in, named, weights_of
+from mercer._tables.evaluate.splits import Splitter, Turn, groups_in, named, weights_of
+from mercer._tables.evaluate.verdict import Trial
 from mercer._tables.learners import Blending, Examples, Learner, Tuning
 from mercer._tables.machines import SingleMachine
-from mercer._tables.model import Table, TableModel, chances_of, citable, error_sizes, refuse_lost
+from mercer._tables.model import TableModel
 from mercer._tables.options import Decision, Options
+from mercer._tables.reach import variance_map
 from mercer._tables.read import cells
+from mercer._tables.table import Table, chances_of, citable, error_sizes, refuse_lost
 
 FEWEST_ROWS = 10
+# The periods that are held out in turn, by a time that the user did not name.
+_PERIODS = 3
+# If under this share of the rows are distinct, and none are copies, new rows will repeat them too.
+_DISTINCT = 0.9
 
 
 def separate(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.Series]:
@@ -89,24 +98,31 @@ class Fitting:
         self.started = time.perf_counter()
         self.target = targets.decide(labels, options)
         self.classifies = self.target.labels is not None
+        self.metric = metrics.chosen(options.metric, self.classifies)
+        self._has_tail = options.log_target or self.metric == "mae"
         y, weights = self.target.read(labels), weights_of(table, options)
         rows = np.flatnonzero(~np.isnan(y) & (weights > 0))
-        self._settle_target(y[rows])
-        self.metric = metrics.chosen(options.metric, self.classifies)
+        self._require_enough(y[rows])
         splitter = Splitter.of(table, y if self.classifies else None, options)
         kind = Blending if options.model == "auto" else SingleMachine
         self.learner: Learner = kind(options, self.classifies, len(rows))
-        if self.learner.floors_counts and not self.classifies and not np.sort(y[rows])[:2].any():
-            self.target = dataclasses.replace(self.target, has_floor=True)
 
-        blank = blank_coder(table, options)
+        blank = blank_coder(table, options, Targets(y, self.classifies))
         parsed = blank.parse(take(table, rows))
+        is_wild = self._are_wild(y[rows], parsed)
+        self._wild, rows = rows[is_wild], rows[~is_wild]
+        parsed = take(parsed, np.flatnonzero(~is_wild))
+        self._settle_target(y[rows])
         keys = [own[rows] for own in (y, weights, splitter.times) if own is not None]
         groups = rows if splitter.groups is None else splitter.groups[rows]
         order = np.lexsort((groups, _ranks_by_contents(parsed, keys)))
         self.rows, self._parsed = rows[order], take(parsed, order)
         self.y, self.weights = y[self.rows], weights[self.rows]
+        self.focus = metrics.focus_of(self.y, self.target.labels)
         self.splitter = splitter.take(self.rows)
+        self._copies = leaks.copies(blank, self._parsed, self.y)
+        if not options.group:
+            self.splitter = self.splitter._replace(groups=self._copies)
         self.coder = blank.learn(self._parsed, options, self.learner.encoding)
         self.estimator = self._untuned(self.coder)
         self.learner.refuse_if_too_large(self._count_distinct)
@@ -121,13 +137,22 @@ class Fitting:
                 raise ValueError("No row of the test table has a target.")
             self.target.check(truth[~np.isnan(truth)])
 
-    def _settle_target(self, y: np.ndarray) -> None:
+    def _require_enough(self, y: np.ndarray) -> None:
         if len(y) < FEWEST_ROWS:
             raise ValueError(f"{len(y)} rows have a target, but {FEWEST_ROWS} are needed.")
         if self.classifies and (np.bincount(y.astype(int)) >= 2).sum() < 2:
             raise ValueError("Two classes need two rows each, so that one can be held out.")
+
+    def _are_wild(self, y: np.ndarray, parsed: Patterns) -> np.ndarray:
+        if self.classifies:
+            return np.zeros(len(y), bool)
+        return wild.wild(y, parsed, has_tail=self._has_tail)
+
+    def _settle_target(self, y: np.ndarray) -> None:
         if self.options.log_target:
             self.target = self.target.logarithmic(y)
+        if self.learner.floors_counts and not self.classifies and not np.sort(y)[:2].any():
+            self.target = dataclasses.replace(self.target, has_floor=True)
         self.target.check(y)
 
     def _untuned(self, coder: Coder) -> BaseEstimator:
@@ -141,21 +166,30 @@ class Fitting:
             estimator.class_weight = dict(zip(map(int, numbers), weights.values(), strict=True))
         return estimator
 
-    def _patterns(self, coder: Coder, places: np.ndarray | slice) -> Patterns:
-        return coder.encode(take(self._parsed, places), vectors=takes_vectors(self.estimator))
+    def _patterns(self, trained: _Trained, places: np.ndarray | slice) -> Patterns:
+        parsed = take(self._parsed, places)
+        return trained.coder.encode(parsed, vectors=takes_vectors(trained.estimator))
 
     def _count_distinct(self) -> int:
-        return len(merge(self._patterns(self.coder, slice(None)), self.y, self.weights).y)
+        X = self.coder.encode(self._parsed, vectors=takes_vectors(self.estimator))
+        return len(merge(X, self.y, self.weights).y)
 
     def decisions(self) -> list[Decision]:
         """All that is settled before any fitting."""
         said = [self.target.decision(self.options)]
-        if left := len(self.labels) - len(self.rows):
+        if left := len(self.labels) - len(self.rows) - len(self._wild):
             lack = "target or weight" if self.options.weight else "target"
             said.append(Decision("rows", f"{left:,} have no {lack}, and are left out", "--missing"))
+        if len(self._wild):
+            far = f"{len(self._wild):,} lie far from all the others, and are left out"
+            said.append(Decision("wild targets", far, "--metric mae, --log-target"))
+        if self._copies is not None:
+            count = len(self.rows) - self._copies.max() - 1
+            repeats = f"{count:,} rows repeat another, and are held out together with it"
+            said.append(Decision("copies", repeats, "--group"))
         said += self.coder.decisions(self._parsed, self.options, self.learner.encoding)
         model, kernel = self.learner.described(self.estimator, self.coder)
-        said.append(Decision("model", model, "--model, --centers"))
+        said.append(Decision("model", model, "--model"))
         if kernel is not None:
             said.append(Decision("kernel", " ".join(str(kernel).split())[:200], "--kernel, --text"))
         return said
@@ -163,45 +197,73 @@ class Fitting:
     def _train(self, places: np.ndarray, earlier: Tuning | None) -> _Trained:
         """Everything is learnt from those rows alone, unless an `earlier` tuning is given."""
         options, groups, coder = self.options, self.splitter.groups, self.coder
+        parsed, y = take(self._parsed, places), self.y[places]
         if len(places) < len(self.rows):
-            coder = coder.learn(take(self._parsed, places), options, self.learner.encoding)
-        y = self.y[places]
+            coder = coder.learn(parsed, options, self.learner.encoding)
         target = self.target.standardised(y) if options.scale_target else self.target
         examples = Examples(
-            X=self._patterns(coder, places),
+            X=coder.encode(parsed, vectors=takes_vectors(self.estimator)),
             y=target.encode(y),
             weights=self.weights[places] if options.weight else None,
             groups=None if groups is None else groups[places],
             folds_of=lambda some: self.splitter.folds(places[some]),
+            focus=self.focus,
         )
-        return _Trained(coder, target, *self.learner.train(self._untuned(coder), examples, earlier))
+        estimator, tuning = self.learner.train(self._untuned(coder), examples, earlier)
+        if isinstance(coder, ColumnCoder) and takes_vectors(estimator):  # It found no use for them.
+            coder = coder.without_strings()
+        return _Trained(coder, target, estimator, tuning)
+
+    def _plans(self) -> list[tuple[Splitter, list[Turn], str]]:
+        """Each way in which rows are held out: as the user asked, or else all that may matter."""
+        if self.test:
+            return []
+        plans = [(self.splitter, *self.splitter.turns(len(self.rows)))]
+        if not (self.options.group or self.options.time):
+            table, known = take(self.table, self.rows), Targets(self.y, self.classifies)
+            for other in leaks.other_splits(self.splitter, table, self._parsed, self.coder, known):
+                with contextlib.suppress(ValueError):  # Nobody asked for it.
+                    plans.append((other, *other.turns(len(self.rows), _PERIODS)))
+        return plans
 
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
         """Score on held-out rows, and then fit all. `progress` gets a step and the share done."""
-        places = np.arange(len(self.rows))
-        turns, method = ([], "the test table") if self.test else self.splitter.turns(len(places))
-        if self.classifies and any(np.ptp(self.y[~out]) == 0 for out in turns):
-            raise ValueError(
-                "Holding rows out by `group` or `time` would leave only one class to learn from."
-            )
-        judged, first = [], None
-        for turn, out in enumerate(turns):
-            progress(f"fitting {np.sum(~out):,} rows", turn / (len(turns) + 1))
-            trained = self._train(places[~out], None)
-            judged.append(self._held_out(trained, places[~out], places[out]))
-            first = trained if len(turns) == 1 else None  # A large table is tuned only once.
-        progress(f"fitting {len(places):,} rows", len(turns) / (len(turns) + 1))
-        final = self._train(places, first.tuning if first else None)
-        held = metrics.joined(judged) if judged else self._tested(final)
-        unit = (first or final).target.scale
-        return Outcome(self._model(final, held, method), held, final.tuning, unit)
+        plans, trials, first = self._plans(), [], None
+        fits = 1 + sum(len(turns) for _, turns, _ in plans)
+        shares = (done / fits for done in range(fits))
+        for splitter, turns, method in plans:
+            parts = []
+            for turn in turns:
+                progress(f"fitting {len(turn.train):,} rows", next(shares))
+                trained = self._train(turn.train, first and first.tuning)
+                parts.append(self._held_out(trained, turn))
+                if len(plans[0][1]) == 1:  # A large table is tuned only once.
+                    first = first or trained
+            units = splitter.units(np.concatenate([turn.test for turn in turns]))
+            trials.append(Trial(metrics.joined(parts)._replace(groups=units), method, splitter))
+        progress(f"fitting {len(self.rows):,} rows", next(shares))
+        final = self._train(np.arange(len(self.rows)), first and first.tuning)
+        said = list(self._of_targets())
+        if self.test:
+            trials.append(Trial(self._tested(final, said), "the test table", None))
+        held, judgement = verdict.judged(trials, self.metric, self._parsed, self.y, said)
+        model = self._model(final, held, judgement)
+        return Outcome(model, held, final.tuning, (first or final).target.scale)
 
-    def _held_out(self, trained: _Trained, train: np.ndarray, test: np.ndarray) -> HeldOut:
-        groups = test if self.splitter.groups is None else self.splitter.groups[test]
-        said = self._guesses(trained, train, self._patterns(trained.coder, test))
-        return HeldOut(self.rows[test], self.y[test], *said, self.weights[test], groups)
+    def _of_targets(self) -> Iterator[str]:
+        if len(self._wild):
+            advice = "" if self._has_tail else " If they are no mistakes, use `metric='mae'`."
+            yield f"{wild.said_of(self.labels, self._wild)} They are left out.{advice}"
+        if not (self.classifies or self._has_tail):
+            yield from verdict.stray(self.labels, self.rows, self.y)
 
-    def _tested(self, trained: _Trained) -> HeldOut:
+    def _held_out(self, trained: _Trained, turn: Turn) -> HeldOut:
+        train, test = turn
+        said = self._guesses(trained, train, self._patterns(trained, test))
+        return HeldOut(self.rows[test], self.y[test], *said, self.weights[test], test)
+
+    def _tested(self, trained: _Trained, said: list[str]) -> HeldOut:
+        """The answers for the test table. Anything that is to be `said` of it is added to that."""
         assert self.test is not None
         table, labels = self.test
         options = self.options
@@ -212,11 +274,23 @@ class Fitting:
         truth, groups = self.target.read(labels), np.arange(len(labels))
         weights = weights_of(table, options) if has(options.weight) else np.ones(len(labels))
         if options.group and has(options.group):
-            groups = groups_in(named(table, options.group), options)
+            groups = groups_in(named(table, options.group), options.missing)
         rows = np.flatnonzero(~np.isnan(truth) & (weights > 0))
-        X = trained.coder.transform(take(table, rows), vectors=takes_vectors(self.estimator))
-        said = self._guesses(trained, slice(None), X)
-        return HeldOut(rows, truth[rows], *said, weights[rows], groups[rows])
+        parsed = trained.coder.parse_new(take(table, rows))
+        if (is_wild := self._are_wild(truth[rows], parsed)).any():
+            said.append(f"{wild.said_of(labels, rows[is_wild])} They are not scored.")
+            rows, parsed = rows[~is_wild], take(parsed, np.flatnonzero(~is_wild))
+        seen = np.isin(trained.coder.fingerprints(parsed), self._seen(trained.coder))
+        said += verdict.of_training_rows(seen.sum(), len(rows), "test rows")
+        X = trained.coder.encode(parsed, vectors=takes_vectors(trained.estimator))
+        guesses = self._guesses(trained, slice(None), X)
+        return HeldOut(rows, truth[rows], *guesses, weights[rows], groups[rows])
+
+    def _seen(self, coder: Coder) -> np.ndarray:
+        """The training rows' fingerprints, or none if new rows would often have them by chance."""
+        seen = np.unique(coder.fingerprints(self._parsed))
+        are_chance = self._copies is None and len(seen) < _DISTINCT * len(self.rows)
+        return seen[:0] if are_chance else seen
 
     def _guesses(
         self, trained: _Trained, train: np.ndarray | slice, X: Patterns
@@ -229,72 +303,58 @@ class Fitting:
             mean = np.full(len(values), np.average(y, weights=weights))
             return Guesses(values, sizes=error_sizes(estimator, X)), Guesses(mean)
         shares = np.bincount(y.astype(int), weights, len(self.target.labels)) / weights.sum()
-        baseline = Guesses(np.full(len(values), shares.argmax()), np.tile(shares, (len(values), 1)))
-        if not hasattr(estimator, "predict_proba"):
-            return Guesses(values), baseline
-        return Guesses(values, chances_of(estimator, X, len(shares))), baseline
+        usual = np.full(len(values), shares.argmax())
+        baseline = Guesses(usual, np.tile(shares, (len(values), 1)), focus=self.focus)
+        has_chances = hasattr(estimator, "predict_proba")
+        chances = chances_of(estimator, X, len(shares)) if has_chances else None
+        return Guesses(values, chances, focus=self.focus), baseline
 
-    def _judgement(self, held: HeldOut, method: str) -> Fields:
-        """The scores, and what must be said beside them."""
-        scores = metrics.scores(held, self.metric)
-        said = list(verdict.of_scores(scores))
-        if isinstance(self.coder, ColumnCoder):
-            said += verdict.giveaways(self._parsed, self.y, self.classifies)
-            tested = None
-            if self.test:
-                tested = self._whole_rows(
-                    self.coder.parse(take(self.test[0], held.rows)), held.truth
-                )
-            said += verdict.copies(self._whole_rows(self._parsed, self.y), tested)
-        if not (self.classifies or self.options.log_target or self.metric == "mae"):
-            said += verdict.stray(self.labels, self.rows, self.y)
-        for message in said:
-            warnings.warn(message, stacklevel=5)
-        baseline = "the commonest class" if self.classifies else "the mean"
-        baseline = "the classes' shares" if metrics.METRICS[self.metric].needs_chances else baseline
-        basis = {"baseline_is": baseline, "method": method, "rows": len(held.rows)}
-        return {"score": scores[0] | basis, "scores": scores, "warnings": said}
-
-    def _whole_rows(self, parsed: Patterns, y: np.ndarray) -> pd.DataFrame:
-        X = self.coder.encode(parsed, vectors=False)
-        return pd.concat([X, pd.Series(y)], axis=1, ignore_index=True)
-
-    def _model(self, final: _Trained, held: HeldOut, method: str) -> TableModel:
-        estimator, cited = final.estimator, np.sort(self.rows[citable(final.estimator)])
-        examples = final.coder.shown(take(self.table, cited))
+    def _model(self, final: _Trained, held: HeldOut, judgement: Fields) -> TableModel:
+        coder, estimator, options = final.coder, final.estimator, self.options
+        cited = np.sort(self.rows[citable(estimator)])
+        examples = coder.shown(rows := take(self.table, cited))
         examples.insert(0, self.target.name, self.labels.iloc[cited].astype(str).to_numpy(object))
-        certificate = getattr(estimator, "certificate_", None)
+        names = named(rows, options.id) if options.id else None
+        if names is not None and names.name not in examples:
+            examples[names.name] = cells.written(names.to_frame()).iloc[:, 0]
+        self.coder = coder  # The decisions are to show any text that was of no use.
+        certificate, labels = getattr(estimator, "certificate_", None), self.target.labels
         summary = {
             "target": self.target.name,
             "task": "classification" if self.classifies else "regression",
             "model": type(estimator).__name__,
             "rows": len(self.rows),
-            **self.options.source.summary(),
+            "id": None if names is None else names.name,
+            **options.source.summary(),
             "decisions": [said.summary() for said in [*self.decisions(), final.tuning.decision]],
-            "parameters": {
-                **getattr(final.tuning.search, "best_params_", {}),
-                **self.options.params,
-            },
-            **self._judgement(held, method),
+            "parameters": {**getattr(final.tuning.search, "best_params_", {}), **options.params},
+            **judgement,
+            "focus": None if labels is None or self.focus is None else str(labels[self.focus]),
             "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
             "certificate": dataclasses.asdict(certificate) if certificate else None,
-            "seconds": time.perf_counter() - self.started,
         }
-        errors = np.zeros(0)
+        errors, reach = np.zeros(0), None
         if not self.classifies:  # On the estimator's scale, where they are most alike.
             truth, said = map(final.target.warped, (held.truth, held.model.values))
             errors = metrics.kept_errors(np.abs(truth - said) / held.model.sizes, held.weights)
-        typical = typical_rows(self.y, self.weights)
-        return TableModel(
-            Table(
-                coder=final.coder,
-                target=final.target,
-                estimator=estimator,
-                summary=summary,
-                rows=self.numbers[self.rows],
-                cited=self.numbers[cited],
-                examples=examples,
-                errors=errors,
-                background=self._patterns(final.coder, typical),
-            )
+            curve = getattr(estimator, "bends", estimator.predict)
+            noise = np.abs(truth - said).mean() / final.target.scale
+            X = self._patterns(final, slice(None))
+            reach = variance_map(curve, X, coder.is_quantity(), noise)
+        table = Table(
+            coder=coder,
+            target=final.target,
+            estimator=estimator,
+            summary=summary,
+            rows=self.numbers[self.rows],
+            cited=self.numbers[cited],
+            examples=examples,
+            errors=errors,
+            background=self._patterns(final, typical_rows(self.y, self.weights)),
+            reach=reach,
+            seen=self._seen(coder),
+            histograms=histograms(coder, self._parsed),
+            choices=options.choices() | {"task": summary["task"]},
         )
+        summary["seconds"] = time.perf_counter() - self.started
+        return TableModel(table)

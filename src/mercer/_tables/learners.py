@@ -27,6 +27,8 @@ class Examples(NamedTuple):
     weights: np.ndarray | None
     groups: np.ndarray | None
     folds_of: Callable[[np.ndarray], np.ndarray]
+    #: Of two classes, the one whose F1 or average precision counts.
+    focus: int | None
 
 
 class Tuning(NamedTuple):
@@ -113,6 +115,10 @@ class Blending:
         mix = ", ".join(f"{term.share / total:.0%} {term.name}" for term in terms)
         learnt = f"widths learnt from {rows:,} rows" if rows else "no widths learnt"
         said = f"{learnt}; machines mixed by leave-one-out: {mix}"
+        if record_of(blend).function.trend:
+            said += "; and a linear part"
         if blend.goal == "balanced_accuracy":
             said += "; a class wins by its probability over its share of the rows"
+        if blend.goal == "f1":
+            said += "; a class wins from the probability that gave the best F1"
         return blend, Tuning(Decision("tuning", said, "--tune-rows"))

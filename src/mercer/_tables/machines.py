@@ -127,7 +127,7 @@ class SingleMachine:
             centers = trial.n_centers if name == "rbf" else None
             lighter = {"probability": False, "n_centers": centers}
             trial.set_params(**{key: lighter[key] for key in lighter if hasattr(trial, key)})
-            scoring = _scorer(metrics.chosen(options.metric, self._classifies))
+            scoring = _scorer(metrics.chosen(options.metric, self._classifies), examples.focus)
             search = automatic_search(trial, X, y, splits, scoring, options.params)
         if search is None:
             said = "too few rows" if scarce and most else "none"
@@ -168,7 +168,7 @@ def _too_few(y: np.ndarray, splits: list[tuple[np.ndarray, np.ndarray]], classif
     return (np.bincount(y) >= 2).sum() < 2 or any(np.ptp(y[train]) == 0 for train, _ in splits)
 
 
-def _scorer(metric: str) -> Callable[..., float]:
+def _scorer(metric: str, focus: int | None) -> Callable[..., float]:
     """scikit-learn's own take longer to check their input than a small fit takes.
 
     Candidates are not calibrated, so for the log loss they are judged by how they rank.
@@ -179,14 +179,15 @@ def _scorer(metric: str) -> Callable[..., float]:
     ) -> float:
         if metric in ("rmse", "r2"):  # A mean over folds should be of squares.
             return -(metrics.measured("rmse", truth, Guesses(said), sample_weight) ** 2)
-        value = metrics.measured(metric, truth, Guesses(said), sample_weight)
-        return metrics.METRICS[metric].sign * value
+        value = metrics.measured(metric, truth, Guesses(said, focus=focus), sample_weight)
+        return metrics.METRICS[metric].sign * float(np.nan_to_num(value))
 
     def by_ranks(
         truth: np.ndarray, said: np.ndarray, sample_weight: np.ndarray | None = None
     ) -> float:
-        ranks = Guesses(truth, np.c_[-said, said] if said.ndim == 1 else said)
-        return float(np.nan_to_num(metrics.measured("auc", truth, ranks, sample_weight), nan=0.5))
+        ranks = Guesses(truth, np.c_[-said, said] if said.ndim == 1 else said, focus=focus)
+        name = "auc" if metric == "log_loss" else metric
+        return float(np.nan_to_num(metrics.measured(name, truth, ranks, sample_weight), nan=0.5))
 
     if metrics.METRICS[metric].needs_chances:
         return make_scorer(by_ranks, response_method=("decision_function", "predict_proba"))

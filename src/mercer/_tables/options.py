@@ -4,18 +4,24 @@ A message names an option in backticks, as Python spells it: `drop` or `task="re
 command line turns those into its flags.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mercer._data.validation import Seed, seed_of
 from mercer._tables.read.layout import Origin
 from mercer._tables.read.quantities import Kind
 from mercer.kernels import Kernel
 
+if TYPE_CHECKING:
+    from mercer._tables.encode.columns import Column
+
 # With more categorical columns than this, their values are not listed.
 _MOST_LISTED = 8
+#: The options that name columns of a kind.
+KINDS = {"numeric": Kind.NUMERIC, "categorical": Kind.CATEGORICAL, "text": Kind.TEXT}
+KINDS |= {"sequence": Kind.SEQUENCE, "drop": Kind.DROPPED}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -45,6 +51,7 @@ class CommonOptions:
     group: str | None = None
     time: str | None = None
     weight: str | None = None
+    id: str | None = None
     random_state: Seed = 0
 
 
@@ -56,6 +63,7 @@ class TableOptions(CommonOptions):
     scale_target: bool = True
     log_target: bool = False
     test: object = None
+    like: object = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -68,17 +76,21 @@ class Options(TableOptions):
     #: Fits an estimator that can stream to arrays X and y, on other machines.
     on_cluster: Callable[..., object] | None = None
     source: Origin = field(default_factory=Origin)
+    #: The columns of the model that this one is to be `like`.
+    earlier: "Sequence[Column]" = ()
 
     def __post_init__(self) -> None:
         self.random_state = seed_of(self.random_state)
         self.missing, self.params = _names(self.missing), dict(self.params or {})
-        self.group, self.time, self.weight = (
-            None if name is None else str(name) for name in (self.group, self.time, self.weight)
-        )
-        told = {Kind.NUMERIC: self.numeric, Kind.CATEGORICAL: self.categorical}
-        told |= {Kind.TEXT: self.text, Kind.SEQUENCE: self.sequence, Kind.DROPPED: self.drop}
+        for role in "group", "time", "weight", "id":
+            if getattr(self, role) is not None:
+                setattr(self, role, str(getattr(self, role)))
         #: The kind of each column that the user has named.
-        self.kinds = {name: kind for kind, names in told.items() for name in _names(names)}
+        self.kinds: dict[str, Kind] = {}
+        for option, kind in KINDS.items():
+            for name in _names(getattr(self, option)):
+                if self.kinds.setdefault(name, kind) != kind:
+                    raise ValueError(f"Column {name!r} cannot be {self.kinds[name]} and {kind}.")
         if self.task not in ("auto", "classification", "regression"):
             raise ValueError(f"`task` must be auto, classification or regression: {self.task!r}.")
         if self.impute not in ("median", "mean"):
@@ -88,6 +100,11 @@ class Options(TableOptions):
             is_unset = value is None and name != "max_categories"
             if not (is_unset or (isinstance(value, Integral) and int(value) >= least)):
                 raise ValueError(f"`{name}` must be a whole number from {least} up: {value!r}.")
+
+    def choices(self) -> dict[str, object]:
+        """Those that a model keeps for a later fit `like` it. Its columns keep the rest."""
+        kept = {*TableOptions.__dataclass_fields__} - {"test", "like", *KINDS}
+        return {name: getattr(self, name) for name in sorted(kept)}
 
 
 def _names(given: Iterable[object] | None) -> tuple[str, ...]:

@@ -9,9 +9,11 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from mercer._tables.encode.columns import Column
 from mercer._tables.read import cells
 from mercer.onnx._tensor import Tensor
 
@@ -34,7 +36,9 @@ def _spelt(text: str) -> str:
     return f"{_SPACE}+".join("".join(map(_letter, word)) for word in text.split())
 
 
-def _patterns(categories: list[str], written: Iterable[str], missing: tuple[str, ...]) -> list[str]:
+def _patterns(
+    categories: Iterable[str], written: Iterable[str], missing: tuple[str, ...]
+) -> list[str]:
     """One for each category. Spellings beyond ASCII, such as ß for ss, are those `written`."""
     others = defaultdict(set)
     for text in written:
@@ -46,22 +50,39 @@ def _patterns(categories: list[str], written: Iterable[str], missing: tuple[str,
             words = "|".join(map(_spelt, sorted(cells.MISSING)))
             return "|".join([f"(?i:{words})", *map(_spelt, missing)])
         words = "|".join(map(_spelt, [name, *sorted(others[name])]))
-        return f"(?i:{words})" + r"(\.0+)?" * bool(re.fullmatch(r"-?\d+", name))
+        return f"(?i:{words})" + (r"(\.0+)?" if re.fullmatch(r"-?\d+", name) else "")
 
     return [*map(pattern, categories)]
 
 
 def places(
-    texts: Tensor, categories: list[str], written: Iterable[str], missing: tuple[str, ...]
-) -> Tensor:
-    """Each text's place among the categories, or -1."""
+    texts: Tensor, column: Column, written: Iterable[str], missing: tuple[str, ...]
+) -> np.ndarray:
+    """Each text's place among the column's categories, or -1."""
     texts.graph.opset = max(texts.graph.opset, OPSET)
-    patterns, found = _patterns(categories, written, missing), -1.0
-    for bit in range(len(patterns).bit_length()):
-        own = [pattern for number, pattern in enumerate(patterns, 1) if number >> bit & 1]
+    names = dict(enumerate(column.categories))
+    # A spelling that is kept apart matches only as it is, unless it is the folded one too.
+    folded = {
+        at: name
+        for at, name in names.items()
+        if name not in column.apart or cells.category(name, missing) == name
+    }
+    found = _matched(
+        texts, dict(zip(folded, _patterns(folded.values(), written, missing), strict=True))
+    )
+    if exact := {at: _spelt(name) for at, name in names.items() if name in column.apart}:
+        own = _matched(texts, exact)
+        found = np.where(own < 0, found, own)
+    return found
+
+
+def _matched(texts: Tensor, patterns: dict[int, str]) -> np.ndarray:
+    """The number of the one pattern that each text matches, or -1."""
+    found: Any = -1.0
+    for bit in range((max(patterns, default=0) + 1).bit_length()):
+        own = [pattern for number, pattern in patterns.items() if (number + 1) >> bit & 1]
         for start in range(0, len(own), _ALTERNATIVES):
             pattern = f"{_SPACE}*({'|'.join(own[start : start + _ALTERNATIVES])}){_SPACE}*"
             matches = texts.apply("RegexFullMatch", np.zeros((1, 1), bool), texts, pattern=pattern)
             found = found + 2.0**bit * matches
-    assert isinstance(found, Tensor)
     return found

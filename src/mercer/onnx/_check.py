@@ -21,7 +21,6 @@ from mercer._runtime.batches import batches
 from mercer._tables.encode.coders import ColumnCoder, SparseCoder
 from mercer._tables.model import TableModel
 from mercer._tables.read import quantities
-from mercer._tables.read.quantities import Kind
 from mercer.onnx._graph import NotExportable
 
 # The rows that are tried, and those in one run, which holds numbers for each stored row too.
@@ -75,7 +74,9 @@ def _answers(model: Any, rows: Any, names: list[str]) -> dict[str, np.ndarray]:
         return _answers(model[-1], model[:-1].transform(rows) if len(model) > 1 else rows, names)
     else:
         answers = {names[0]: model.kneighbors(rows)[0]}
-    has_chances = is_classifier(model) if hasattr(model, "fit") else "probabilities" in names
+    has_chances = (
+        "probabilities" in names if isinstance(model, TableModel) else is_classifier(model)
+    )
     if has_chances and hasattr(model, "predict_proba") and names[1].startswith("probabilities"):
         answers[names[1]] = model.predict_proba(rows)
     return answers
@@ -124,7 +125,7 @@ def _of_table(model: TableModel) -> _Probe:
     for column in coder.used:
         own = rows[column.name]
         values = own.to_numpy(object)
-        if column.kind == Kind.NUMERIC:
+        if column.kind in quantities.QUANTITIES:
             values = quantities.numbers(own, coder.missing, column.notation)[0]
         inputs[column.name] = values[:, None]
     rows = rows.copy()

@@ -9,8 +9,9 @@ from mercer._records.storable import record_of
 from mercer._tables.encode.coders import ColumnCoder, SparseCoder
 from mercer._tables.encode.columns import Column
 from mercer._tables.estimators import TableClassifier, TableEstimator
-from mercer._tables.model import Table, TableModel
-from mercer._tables.read.quantities import Kind
+from mercer._tables.model import TableModel
+from mercer._tables.read.quantities import QUANTITIES, Kind
+from mercer._tables.table import Table
 from mercer.onnx import _categories
 from mercer.onnx._estimators import outputs_of
 from mercer.onnx._graph import Graph, NotExportable
@@ -22,28 +23,29 @@ from mercer.onnx._tensor import Tensor
 def _numbers(graph: Graph, column: Column, missing: tuple[str, ...]) -> Any:
     values: Any = Tensor.input(graph, column.name, np.full((1, 1), column.fill))[:, 0]
     graph.refuse_if(np.isinf(values).any().name, f"Column {column.name!r} has infinity")
-    for placeholder in pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna():
+    placeholders = pd.Series(missing if column.kind == Kind.NUMERIC else (), dtype=object)
+    for placeholder in pd.to_numeric(placeholders, errors="coerce").dropna():
         values = np.where(values == placeholder, np.nan, values)
     return column.quantities(values)
 
 
 def _of_columns(graph: Graph, coder: ColumnCoder, examples: pd.DataFrame) -> tuple[Rows, Outputs]:
     """The estimator's input, and for a table with categories, which rows have a new one."""
-    if others := [c for c in coder.used if c.kind not in (Kind.NUMERIC, Kind.CATEGORICAL)]:
+    if others := [c for c in coder.used if c.kind not in (*QUANTITIES, Kind.CATEGORICAL)]:
         raise NotExportable(
-            f"a graph takes only numeric and categorical columns, but "
+            f"a graph takes no text or sequences, but "
             f"{', '.join(f'{c.name!r} ({c.kind})' for c in others)} would be needed. Fit without "
             "them (`drop`), or as numbers or categories"
         )
     features, unseen = [], []
     for column in coder.used:
-        if column.kind == Kind.NUMERIC:
+        if column.kind in QUANTITIES:
             features.append(_numbers(graph, column, coder.missing))
             continue
         texts = Tensor.input(graph, column.name, np.full((1, 1), "", object))
         shown = examples[column.name].unique() if column.name in examples else ()
         written = column.spellings or [text for text in shown if text.lower() != text.casefold()]
-        places = _categories.places(texts, column.categories, written, coder.missing)
+        places = _categories.places(texts, column, written, coder.missing)
         features.append(places if column.parts else 1.0 * (places == np.arange(column.encoded)))
         unseen.append(places < 0)
     flags = {"unseen": np.hstack(unseen).sum(axis=1) > 0} if unseen else {}

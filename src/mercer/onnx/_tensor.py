@@ -229,6 +229,7 @@ def _einsum(equation: str, *operands: ArrayLike) -> Tensor:
 
 _COMPOSITES: dict[str, Callable[..., Array]] = {
     "square": lambda x: x * x,
+    "remainder": lambda x, y: x - y * np.floor(x / y),
     "reciprocal": lambda x: 1 / x,
     "not_equal": lambda a, b: ~(a == b),
     "isfinite": lambda x: np.abs(x) < np.inf,

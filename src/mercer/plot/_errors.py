@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._tables.evaluate.metrics import HeldOut
-from mercer._tables.model import Table
+from mercer._tables.table import Table
 from mercer.plot._charts import Axis, Chart, chart
 
 # The most dots in a scatter, classes in a confusion matrix, and bins of a calibration curve.

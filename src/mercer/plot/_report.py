@@ -37,8 +37,7 @@ class _Page:
         self._labels, sizes = self._table.target.labels, outcome.model.importances_
         self._sizes = sizes[sizes > 0]
         self._sample = np.random.RandomState(0).permutation(np.sort(fitting.rows))[:_SAMPLE]
-        #: Of two classes, the rarer is the one that people ask about.
-        self._focus = int(np.mean(fitting.y == 1) <= 0.5)
+        self._focus = fitting.focus or 0
         has_chances = hasattr(self._table.estimator, "predict_proba")
         self.explained = "probability" if has_chances else "score"
 
@@ -77,7 +76,8 @@ class _Page:
     def _spellings(self, name: str) -> dict[str, str]:
         """Each category as the table first writes it."""
         written, missing = cells.texts(self._fitting.table[name])[1], self._fitting.options.missing
-        return {cells.category(text, missing): text for text in written[::-1]} | {"": ""}
+        apart = [c.apart for c in getattr(self._table.coder, "columns", ()) if c.name == name]
+        return {cells.category(text, missing, *apart): text for text in written[::-1]} | {"": ""}
 
     def errors(self) -> Fields:
         held, labels = self._held, self._labels
@@ -92,8 +92,8 @@ class _Page:
         table, labels = fitting.test or (fitting.table, fitting.labels)
         for place in _errors.worst(held, self._labels is not None, _ROWS):
             row, said = held.rows[place], held.model.values[place]
-            shown = self._row(table, labels, row) | {"predicted": self._value(said)}
-            shown["row"] = fitting.test_numbers[row]
+            shown = self._row(table, labels, row, fitting.test_numbers)
+            shown["predicted"] = self._value(said)
             if held.model.chances is not None:
                 shown["chance"] = held.model.chances[place, int(said)]
             yield shown
@@ -102,12 +102,13 @@ class _Page:
         """One training row's prediction, by its columns and beside the rows most like it."""
         table, labels, row = self._fitting.table, self._fitting.labels, self._sample[0]
         query = take(table, np.array([row]))
-        shares = self._model.contributions(query).iloc[0]
+        told = self._model.explain(query, _ROWS)
+        shares = told.columns.iloc[0]
         own = shares.iloc[:-1][shares.iloc[:-1] != 0].sort_values(key=abs, ascending=False)
         numbers = self._fitting.numbers
-        nearest = numbers.searchsorted(self._model.explain(query, _ROWS).nearest[0])
+        nearest = numbers.searchsorted(told.nearest[0])
         rows = [row, *nearest[nearest != row][: _ROWS - 1]]
-        first, *others = (self._row(table, labels, at) | {"row": numbers[at]} for at in rows)
+        first, *others = (self._row(table, labels, at, numbers) for at in rows)
         return first | {
             "predicted": self._value(self._table.values(self._table.patterns(query))[0]),
             "baseline": shares.iloc[-1],
@@ -129,12 +130,14 @@ class _Page:
             for name, at in zip(names, places, strict=True)
         ]
 
-    def _row(self, table: Patterns, labels: pd.Series, row: int) -> Fields:
-        one = take(table, np.array([row]))
+    def _row(self, table: Patterns, labels: pd.Series, row: int, numbers: np.ndarray) -> Fields:
+        one, naming = take(table, np.array([row])), self._fitting.options.id
+        at = cells.find(one.columns, naming) if naming else None
         has = self._table.coder.shown(one).columns
         names = [name for name in self._sizes.index if cells.find(has, name) is not None]
         truth = self._table.target.read(labels.iloc[[row]])[0]
         return {
+            "row": numbers[row] if at is None else figures.cell(str(one.iloc[0, at])),
             "truth": labels.iloc[row]
             if truth < 0 and self._labels is not None
             else self._value(truth),
@@ -156,7 +159,7 @@ class _Page:
         if not self._outcome.tuning.search:
             return None
         grid, metric = _results.grid_of(self._outcome.tuning.search), METRICS[self._fitting.metric]
-        title, scores = "AUC" if metric.needs_chances else metric.title, grid.cells
+        title, scores = "AUC" if self._fitting.metric == "log_loss" else metric.title, grid.cells
         if self._labels is None:
             title = "MAE" if title == "MAE" else "RMSE"
             scores = (-scores) ** (1 if title == "MAE" else 0.5) * self._outcome.search_unit

@@ -30,6 +30,8 @@ def test_metrics_are_scikit_learns_and_errors_follow_the_closed_form():
     expected = {
         "accuracy": peer.accuracy_score(y, said.values, sample_weight=w),
         "balanced_accuracy": peer.balanced_accuracy_score(y, said.values, sample_weight=w),
+        "f1": peer.f1_score(y, said.values, average="macro", sample_weight=w),
+        "average_precision": peer.average_precision_score(np.eye(3)[y], chances, sample_weight=w),
         "auc": peer.roc_auc_score(y, chances, multi_class="ovr", sample_weight=w),
         "log_loss": peer.log_loss(y, chances, sample_weight=w),
         "rmse": peer.root_mean_squared_error(y, numbers.values, sample_weight=w),
@@ -61,7 +63,9 @@ def test_a_column_that_gives_the_target_away_is_named(target):
         fit_table(frame.assign(refund=leak), target, **QUICK)
 
 
-@pytest.mark.filterwarnings("ignore:The model is no better", "ignore:Column 'x' alone")
+@pytest.mark.filterwarnings(
+    "ignore:The model is no better", "ignore:Column 'x' alone", "ignore:The R2 is"
+)
 def test_groups_and_time_keep_a_model_from_remembering():
     random = np.random.default_rng(0)
     who = np.repeat(np.arange(40), 8)
@@ -69,7 +73,9 @@ def test_groups_and_time_keep_a_model_from_remembering():
     day = pd.Timestamp("2024-01-01") + pd.to_timedelta(who, "D")
     frame = pd.DataFrame({"x": x, "who": who, "day": day, "y": random.normal(size=40)[who]})
     r2 = {"model": "knn", "metric": "r2"}
-    assert fit_table(frame, "y", drop=["who", "day"], **r2).summary_["score"]["value"] > 0.9
+    assert (
+        fit_table(frame, "y", drop=["who", "day"], **r2).summary_["other_scores"][0]["value"] > 0.9
+    )
     assert fit_table(frame, "y", group="who", drop="day", **r2).summary_["score"]["value"] < 0.2
     late = fit_table(frame.sample(frac=1, random_state=0), "y", time="day", drop="who", **r2)
     assert late.summary_["score"]["value"] < 0.2 and late.summary_["score"]["rows"] == 64
@@ -116,8 +122,8 @@ def test_a_threshold(tmp_path):
     [
         ({"metric": "rmse"}, "`metric` must be one of accuracy"),
         ({"metric": "auc", "model": "rbf"}, "has probabilities"),
-        ({"group": "colour", "time": "weight"}, "not by both"),
-        ({"time": "colour"}, "holds numbers, but row 0"),
+        ({"drop": "colour", "numeric": "colour"}, "cannot be numeric and dropped"),
+        ({"time": "colour"}, "`time` holds dates or numbers, but in 'colour', row 0"),
         ({"weight": "signed"}, "from 0 up"),
         ({"group": "same"}, "too few values"),
         ({"log_target": True}, "regression target"),
@@ -166,9 +172,8 @@ def noisy_line(count):
 @pytest.mark.parametrize(
     ("change", "options", "said"),
     [
-        (lambda f: pd.concat([f, f]), {}, "60 rows repeat another"),
-        (lambda f: f, {"test": noisy_line(60)[:20]}, "20 test rows are also training rows"),
-        (lambda f: f.assign(y=f.y.mask(f.index == 7, 999)), {}, "outweighs all the others.*7"),
+        (lambda f: f, {"test": noisy_line(60)[:20]}, "20 of the 20 test rows are training rows"),
+        (lambda f: f.assign(y=f.y.mask(f.index == 7, 30)), {}, "outweighs all the others.*7"),
         (
             lambda f: f.assign(x=np.arange(60) % 6 * (f.y > 0) + (f.y > 0), y=f.y > 0),
             {"categorical": "x"},

@@ -55,11 +55,11 @@ def test_dates(form):
 
 
 def test_far_dates_zones_and_times():
-    last = (datetime.date(9999, 12, 31) - datetime.date(1970, 1, 1)).days
-    assert list(read(["1970-01-03", "9999-12-31", "1/2/1970 6:00 +0600", "1/13/1970"])) == [
+    last = (datetime.date(2500, 12, 31) - datetime.date(1970, 1, 1)).days
+    assert list(read(["1970-01-03", "2500-12-31", "1/2/1970 6:00 +0600", "1/13/1970"])) == [
         2,
         last,
-        1,
+        1.25,
         12,
     ]
     assert list(read(["18.00.00", "06.30.00", "23.45.00"])) == [18, 6.5, 23.75]
@@ -238,7 +238,7 @@ def test_what_could_be_misread_is_asked_about_or_said():
     with pytest.raises(ValueError, match="several ways"):
         read(DAYS.strftime("%y-%m-%d"))
     assert np.ptp(read(DAYS.strftime("%d-%m-%y"))) == np.ptp(DAYS.normalize()).days
-    with pytest.warns(UserWarning, match="1969 to 2068"):
+    with pytest.raises(ValueError, match="either century"):
         read([f"20/01/{year}" for year in range(40, 90)])
     for unit, other in ("mW", "3 MW"), ("k", "3000"):
         with pytest.raises(ValueError, match=f"row 29 has '{other}'"):

@@ -1,5 +1,6 @@
 """The estimators behind `fit_table(model="auto")`. Their input has been coded and checked."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Self
 
@@ -12,6 +13,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from mercer._data.patterns import Patterns, take
 from mercer._data.validation import check_weights
 from mercer._estimators.base import Estimator, Fitted, parameters
+from mercer._estimators.blend.line import Line, fitted_line
 from mercer._estimators.blend.members import Study
 from mercer._estimators.blend.mixes import ClassTargets, Mix, NumberTargets
 from mercer._estimators.blend.noise import noise_model
@@ -26,6 +28,10 @@ from mercer.kernels import Kernel
 
 # A category is encoded by the shares of at most this many classes.
 _ENCODED = 3
+# The share of the loss that strings must save, and of the variance that a line must explain.
+_LEAST_GAIN, _LEAST_EXPLAINED = 0.002, 0.05
+# The rows on which a line is put to the test.
+_TRIAL_ROWS = 1400
 
 
 @record
@@ -33,8 +39,9 @@ class Blended(Fitted):
     """The `function` gives the prediction, or the log odds of each class.
 
     Its training rows are in random order, and `rows` holds their places among the caller's. A
-    classifier has the classes' `shares` of the rows. A regressor has a `noise`, which gives the
-    logarithm of an error's relative size from a row's base and its prediction.
+    classifier has the classes' `shares` of the rows, or for F1 their handicaps. A regressor has a
+    `noise`, which gives the logarithm of an error's relative size from a row's base and its
+    prediction.
     """
 
     function: Additive = stored("Additive")
@@ -98,26 +105,48 @@ class Blend(Estimator[Blended]):
         units = np.arange(len(y)) if groups is None else pd.factorize(groups[rows])[0]
         return rows, y[rows], weights / weights.mean(), units
 
-    def _study(self, X: Patterns, trainer: Trainer, encoded: np.ndarray) -> Study:
-        """Learn and solve every member. Categories stand for their means of `encoded`."""
+    def _views(self, X: Patterns, Y: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Views:
+        """Categories stand for their means of Y."""
         is_category = np.array(self.is_category, bool)
-        numbers, most = numbers_of(X, len(is_category)), self.max_categories
-        views = Views(numbers, is_category, most, encoded, trainer.weights, trainer.units)
-        return Study(X, views, trainer, self.kernel)
+        numbers = numbers_of(X, len(is_category))
+        return Views(numbers, is_category, self.max_categories, Y, weights, units)
+
+    def _mixed(
+        self, study: Study, targets: NumberTargets | ClassTargets, further: list[np.ndarray]
+    ) -> Mix:
+        """The mix of the members, and then of some `further` left-out answers.
+
+        Strings that gain less than a standard error are taken out of the study, and so are needed
+        neither to predict nor to export.
+        """
+
+        def mix_of(names: Iterable[str]) -> Mix:
+            return targets.mix([study.solved[name][1].left_out for name in names] + further)
+
+        mix, others = mix_of(study.solved), [name for name in study.solved if name != "strings"]
+        if 0 < len(others) < len(study.solved):
+            gains = (without := mix_of(others)).losses - mix.losses
+            if gains.sum() <= max(gains.std() * len(gains) ** 0.5, _LEAST_GAIN * mix.losses.sum()):
+                del study.solved["strings"]
+                self.kernel, study.X = None, numbers_of(study.X, study.views.numbers)
+                return without
+        return mix
 
 
-def _record(study: Study, mix: Mix, rows: np.ndarray) -> Blended:
-    terms = []
-    for name, link, share in zip(study.solved, mix.links, mix.shares.tolist(), strict=True):
-        (features, learnt), solution = study.solved[name]
-        own = None if features is None else ColumnMap.of(features)
-        terms.append(Summand(name, own, learnt.kernel, solution.function, link, share))
-    views = study.views
+def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) -> Blended:
+    """A member that has no share is left out, unless none has any."""
+    terms, certificates, shares = [], [], mix.shares[: len(study.solved)]
+    for at, (name, ((features, learnt), solution)) in enumerate(study.solved.items()):
+        if shares[at] or at == shares.argmax():
+            own = None if features is None else ColumnMap.of(features)
+            link, share = mix.links[at], float(shares[at])
+            terms.append(Summand(name, own, learnt.kernel, solution.function, link, share))
+            certificates.append(solution.certificate)
+    views, line = study.views, None if trend is None else ColumnMap.of(trend)
     function = Additive(
-        study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered
+        study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered, line
     )
-    certificate = combined([solution.certificate for _, solution in study.solved.values()])
-    return Blended(function=function, rows=rows, certificate_=certificate)
+    return Blended(function=function, rows=rows, certificate_=combined(certificates))
 
 
 class BlendRegressor(RegressorMixin, Blend):
@@ -130,13 +159,45 @@ class BlendRegressor(RegressorMixin, Blend):
     ) -> Self:
         rows, y, weights, units = self._shuffled(y, sample_weight, groups)
         y = _winsorised(y) if self.goal == "mae" else y
-        targets = NumberTargets(y, weights)
+        X, targets = take(X, rows), NumberTargets(y, weights, absolute=self.goal == "mae")
+        views = self._views(X, targets.Y[:, -1:], weights, units)
+        line = fitted_line(views, y[:, None], weights, units)
+        if line and not self._gains_by(line, views, y, weights, units):
+            line = None
+        straight = line.left_out[:, 0] if line else 0.0
+        targets = NumberTargets(y - straight, weights, absolute=self.goal == "mae")
         trainer = Trainer(targets.Y, weights, units, slice(None), self.tune_rows)
-        study = self._study(take(X, rows), trainer, targets.Y[:, -1:])
-        mix, predicted = targets.mix(study.left_out, absolute=self.goal == "mae")
-        noise = noise_model(study.views, predicted, y - predicted, trainer)
-        self._adopt(_record(study, mix, rows)._with(noise=noise))
+        study = Study(X, views, trainer, self.kernel)
+        mix = self._mixed(study, targets, [])
+        predicted = straight + mix.scores
+        noise = noise_model(views, predicted, y - predicted, trainer)
+        self._adopt(_record(study, mix, rows, line and line.answers)._with(noise=noise))
         return self
+
+    def _gains_by(
+        self, line: Line, views: Views, y: np.ndarray, weights: np.ndarray, units: np.ndarray
+    ) -> bool:
+        """Whether a rough machine does as well on what the line leaves as on y itself."""
+        left = y - line.left_out[:, 0]
+        if weights @ left**2 >= (1 - _LEAST_EXPLAINED) * (
+            weights @ (y - weights @ y / len(y)) ** 2
+        ):
+            return False
+        rows = slice(_TRIAL_ROWS)
+        X = views.values(views.ranks)[rows]
+
+        def loss(values: np.ndarray) -> float:
+            targets = NumberTargets(values[rows], weights[rows], absolute=self.goal == "mae")
+            trainer = Trainer(targets.Y, weights[rows], units[rows], slice(None), self.tune_rows)
+            solution = trainer.solve(trainer.learn_roughly(views.groups, X), X)
+            return targets.mix([solution.left_out]).losses.sum()
+
+        return loss(left) <= loss(y)
+
+    def bends(self, X: Patterns) -> np.ndarray:
+        """The predictions without their straight line."""
+        function = self._learnt.function
+        return self.predict(X) - (function.trend(function.base(X))[:, 0] if function.trend else 0.0)
 
     def predict(self, X: Patterns) -> np.ndarray:
         return self._learnt.function.scores(X)[:, 0]
@@ -175,16 +236,20 @@ class BlendClassifier(ClassifierMixin, Blend):
         outputs, independent = slice(1 if two else 0, None), max(len(classes) - 1, 1)
         trainer = Trainer(targets.Y, weights, units, outputs, self.tune_rows, independent)
         commonest = np.argsort(-targets.shares, kind="stable")[: 1 if two else _ENCODED]
-        study = self._study(take(X, rows), trainer, targets.Y[:, commonest])
-        fit = _record(study, targets.mix(study.left_out), rows)
-        self._adopt(fit._with(classes_=classes, shares=targets.shares))
+        views = self._views(X := take(X, rows), targets.Y[:, commonest], weights, units)
+        study = Study(X, views, trainer, self.kernel)
+        line = fitted_line(views, targets.Y, weights, units)
+        mix = self._mixed(study, targets, [line.left_out] if line else [])
+        trend = mix.links[-1](line.answers) if line and mix.shares[-1] else None
+        shares = targets.handicaps_for_f1(mix.scores) if self.goal == "f1" else targets.shares
+        self._adopt(_record(study, mix, rows, trend)._with(classes_=classes, shares=shares))
         return self
 
     def merits(self, odds: np.ndarray) -> np.ndarray:
-        """The log odds that decide: for balanced accuracy, as if classes were equally common."""
+        """The log odds that decide. For balanced accuracy and F1, they favour the rare classes."""
         shares = self._learnt.shares
         assert shares is not None
-        return odds - np.log(shares) if self.goal == "balanced_accuracy" else odds
+        return odds - np.log(shares) if self.goal in ("balanced_accuracy", "f1") else odds
 
     def predict(self, X: Patterns) -> np.ndarray:
         return self.classes_[self.merits(self._learnt.function.scores(X)).argmax(axis=1)]

@@ -14,7 +14,6 @@ from mercer._data.patterns import Patterns
 from mercer._estimators.blend.scales import Views
 from mercer._estimators.blend.trainer import Trainer
 from mercer._rkhs.expansion import expansion_of
-from mercer._rkhs.maps import ColumnMap
 from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.lazy import lazy
 from mercer._solvers.evidence.groups import Learnt
@@ -50,14 +49,9 @@ class Study:
                 solution = trainer.solve(design.learnt, self.values(design.features))
                 self.solved[member.__name__] = design, solution
 
-    @property
-    def left_out(self) -> list[np.ndarray]:
-        """What each member predicts of each row from all the others."""
-        return [solution.left_out for _, solution in self.solved.values()]
-
     def values(self, features: np.ndarray | None) -> Patterns:
         """Those features of the training rows."""
-        return self.X if features is None else ColumnMap.of(features)(self.views.base)
+        return self.X if features is None else self.views.values(features)
 
     @lazy
     def coarse(self) -> Learnt:

@@ -21,12 +21,17 @@ _CALIBRATED = 2_000_000
 
 
 class Mix(NamedTuple):
-    """Each member's link and share, and how their outputs add up. See `Additive`."""
+    """Each member's link and share, and how their outputs add up. See `Additive`.
+
+    `scores` are what the mix makes of the left-out answers, and `losses` what each row then costs.
+    """
 
     links: list[ColumnMap]
     shares: np.ndarray
     combine: np.ndarray
     bias: np.ndarray
+    scores: np.ndarray
+    losses: np.ndarray
 
 
 class NumberTargets:
@@ -35,8 +40,8 @@ class NumberTargets:
     The prediction is a weighted sum of their answers, each taken back to the target's scale.
     """
 
-    def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
-        self._y, self._weights = y, weights
+    def __init__(self, y: np.ndarray, weights: np.ndarray, *, absolute: bool) -> None:
+        self._y, self._weights, self._absolute = y, weights, absolute
         unit = float((y - y[0]).std())
         skew, Y = stats.skew((y - y[0]) / unit) if unit else 0.0, y[:, None]
         self._sign = sign = float(np.sign(skew))
@@ -58,8 +63,9 @@ class NumberTargets:
             [values.take([0], axis=1), self._sign * (np.exp(logarithms) - self._shift)]
         )
 
-    def mix(self, left_out: list[np.ndarray], *, absolute: bool) -> tuple[Mix, np.ndarray]:
-        """The mix with the least squared or `absolute` error, and its left-out predictions."""
+    def mix(self, left_out: list[np.ndarray]) -> Mix:
+        """The mix with the least squared or `absolute` error."""
+        absolute = self._absolute
         A, y, weights = np.hstack([*map(self._restored, left_out)]), self._y, self._weights
         for _ in range(20 if absolute else 1):  # Reweighting turns squares into absolute values.
             mixture, bias = _non_negative(A, y, weights / weights.mean())
@@ -68,7 +74,9 @@ class NumberTargets:
         outputs = len(self._units)
         each, restored = mixture.reshape(-1, outputs), self._restored(traced(outputs))
         links = [ColumnMap.of(restored * own) for own in each]
-        return Mix(links, each.sum(axis=1), np.ones((outputs, 1)), np.array([bias])), predicted
+        losses = self._weights * np.abs(y - predicted) ** (1 if absolute else 2)
+        combine = np.ones((outputs, 1))
+        return Mix(links, each.sum(axis=1), combine, np.array([bias]), predicted, losses)
 
 
 def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -108,9 +116,12 @@ class ClassTargets:
         A = np.array([self._evidence(own[rows]) - neutral for own in left_out]).reshape(count, -1)
         truth, weights, prior = self._truth[rows], self._weights[rows, None], np.log(self.shares)
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        def log_chances(point: np.ndarray) -> np.ndarray:
             odds = (point[:count] @ A).reshape(truth.shape) + prior + point[count:]
-            logs = special.log_softmax(odds, axis=1)
+            return special.log_softmax(odds, axis=1)
+
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = log_chances(point)
             slopes = weights * (np.exp(logs) - truth)
             # The penalty keeps the odds finite where the classes are separable.
             value = 0.05 * point @ point - (weights * logs * truth).sum()
@@ -121,4 +132,26 @@ class ClassTargets:
         each, (p, logarithm) = point[:count].reshape(-1, 2), self._evidence(traced(classes))
         links = [ColumnMap.of(a * p + b * logarithm) for a, b in each.tolist()]
         bias = prior + point[count:] - each.sum(axis=0) @ neutral[:, 0]
-        return Mix(links, each.sum(axis=1), np.eye(classes), bias)
+        logs = log_chances(point)
+        losses = -(weights * logs * truth).sum(axis=1)
+        return Mix(links, each.sum(axis=1), np.eye(classes), bias, logs, losses)
+
+    def handicaps_for_f1(self, odds: np.ndarray) -> np.ndarray:
+        """What to divide the classes' probabilities by, so that the largest has the best F1.
+
+        That is the F1 of the rarer of two classes, or else the mean of all. It is the F1 that the
+        calibrated log `odds` expect, which is steadier than that of the labels themselves.
+        """
+        truth, weights = np.exp(odds), self._weights[: len(odds)]
+        classes = np.arange(len(self.shares))
+        counted = (
+            classes == (self.shares[1] <= self.shares[0]) if len(classes) == 2 else classes >= 0
+        )
+        steps = -4.0 * counted if len(classes) == 2 else np.log(self.shares)
+
+        def f1(strength: float) -> float:
+            said = (odds - strength * steps).argmax(axis=1)[:, None] == classes
+            each = 2 * weights @ (said * truth) / (weights @ said + weights @ truth + 1e-300)
+            return each[counted].mean()
+
+        return np.exp(max(np.linspace(0, 1, 41), key=f1) * steps)

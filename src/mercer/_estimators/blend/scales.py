@@ -1,7 +1,8 @@
 """Each column of a table on scales where a distance means something.
 
 There are two views. *Ranks* are even whatever a column's skew, and suit a kernel that follows steps
-as a tree does. *Scores* keep straight lines straight, and suit a smooth one.
+as a tree does. *Scores* keep straight lines straight, and suit a smooth one. The linear part
+has a third, which runs *straight* on for some way beyond the data.
 """
 
 from typing import NamedTuple
@@ -15,6 +16,9 @@ from mercer._runtime.memory import require_memory
 _KNOTS = 512
 # A category's mean target is shrunk as if it had this many more rows of the overall mean.
 _PRIOR_ROWS = 5
+# A line goes on for so many times the width of most of a column's values. A wild value cannot pull
+# it further.
+_REACH = 4
 
 
 def _softened(z: np.ndarray) -> np.ndarray:
@@ -56,6 +60,16 @@ def ranks_and_scores(x: np.ndarray, trained: np.ndarray) -> tuple[np.ndarray, np
     low, high = trained.min(axis=0), trained.max(axis=0)
     scores = (np.minimum(np.maximum(x, 2 * low - high), 2 * high - low) - centre) / unit
     return (interpolated(x, knots, ranks) + _softened(scores) / softened_unit) / 2, scores
+
+
+def _straight(x: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    if not x.shape[1]:
+        return x
+    low, high = np.quantile(trained, [0.05, 0.95], axis=0)
+    reach = np.where(high > low, _REACH * (high - low), np.ptp(trained, axis=0))
+    low, high = low - reach, high + reach
+    unit = trained.clip(low, high).std(axis=0)
+    return np.minimum(np.maximum(x, low), high) / np.where(unit > 0, unit, 1.0)
 
 
 def mean_targets(
@@ -112,7 +126,18 @@ class Views:
         self.groups = np.arange(self.base.shape[1]).repeat([1] * len(quantities) + [*counts])
         self._quantities, self._coded = quantities, categories.repeat(counts)
         self._codes = np.concatenate([[], *map(np.arange, counts)])
-        self.ranks, self.scores = self.of(traced(self.base.shape[1]))
+        self.ranks, self.scores = self.of(base := traced(self.base.shape[1]))
+        straight = _straight(base.take(quantities, axis=1), self.base[:, quantities])
+        self.straight = np.hstack([straight, base.take(self._coded, axis=1) == self._codes])
+        self._values: dict[int, np.ndarray] = {}
+
+    def values(self, features: np.ndarray) -> np.ndarray:
+        """Some traced features of the training rows. The ranks and the scores are kept."""
+        if features is not self.ranks and features is not self.scores:
+            return ColumnMap.of(features)(self.base)
+        if id(features) not in self._values:
+            self._values[id(features)] = ColumnMap.of(features)(self.base)
+        return self._values[id(features)]
 
     def of(self, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ranks and the scores, from a matrix whose first columns are a base."""

@@ -11,10 +11,12 @@ from sklearn.preprocessing import MinMaxScaler
 
 from mercer._data.frames import as_frame
 from mercer._data.patterns import Patterns, as_matrix, dense, is_frame
+from mercer._data.sample import scrambled
 from mercer._records.record import stored
 from mercer._records.storable import Value
 from mercer._tables.encode import kinds
 from mercer._tables.encode.columns import Column, Encoding, Reason
+from mercer._tables.encode.evidence import Targets
 from mercer._tables.encode.parts import CODE
 from mercer._tables.options import Decision, Options
 from mercer._tables.read import cells, quantities
@@ -43,8 +45,12 @@ class Coder:
         """A matrix if the kernel takes `vectors`, and otherwise a frame with named columns."""
         raise NotImplementedError
 
-    def transform(self, table: Patterns, *, vectors: bool) -> Patterns:
-        """Parse and encode new rows, and warn of anything that training never showed."""
+    def parse_new(self, table: Patterns) -> Patterns:
+        """Parse rows that are not those of the fit, and warn of anything that it never showed."""
+        raise NotImplementedError
+
+    def fingerprints(self, parsed: Patterns) -> np.ndarray:
+        """A hash of each row, which is the same in every process."""
         raise NotImplementedError
 
     def decisions(self, parsed: Patterns, options: Options, encoding: Encoding) -> list[Decision]:
@@ -74,6 +80,10 @@ class Coder:
     def is_category(self) -> tuple[bool, ...]:
         """For each feature that is a number, whether it numbers categories."""
         raise NotImplementedError
+
+    def is_quantity(self) -> np.ndarray:
+        """For each feature that is a number, whether it is the value of a named column."""
+        return np.zeros(0, bool)
 
 
 @dataclass(frozen=True)
@@ -113,51 +123,45 @@ class ColumnCoder(Coder, Value):
         return ColumnCoder([learnt.get(c.name, c) for c in self.columns], self.missing)
 
     def encode(self, parsed: pd.DataFrame, *, vectors: bool) -> Patterns:
-        return self._joined([parsed[name] for name in self.used_names], vectors)
-
-    def _joined(self, parsed: list[pd.Series], vectors: bool) -> Patterns:
-        pairs = zip(self.used, parsed, strict=True)
-        encoded = {column.name: column.encode(own, self.missing) for column, own in pairs}
+        encoded = {c.name: c.encode(parsed[c.name], self.missing) for c in self.used}
         strings = {name: own for name, own in encoded.items() if own.ndim == 1}
         numbers = (own for own in encoded.values() if own.ndim == 2)
-        X = np.hstack([np.empty((len(parsed[0]), 0)), *numbers])
+        X = np.hstack([np.empty((len(parsed), 0)), *numbers])
         if vectors:
             return X
         return pd.concat(
             [pd.DataFrame(X, columns=self.numeric_names), pd.DataFrame(strings)], axis=1
         )
 
-    def transform(self, table: Patterns, *, vectors: bool) -> Patterns:
-        parsed = []
+    def fingerprints(self, parsed: pd.DataFrame) -> np.ndarray:
+        return pd.util.hash_pandas_object(parsed[self.used_names], index=False).to_numpy()
+
+    def without_strings(self) -> "ColumnCoder":
+        idle = {c.name: Column(c.name, Kind.DROPPED, Reason.IDLE) for c in self._strings}
+        return ColumnCoder([idle.get(c.name, c) for c in self.columns], self.missing)
+
+    @property
+    def _strings(self) -> list[Column]:
+        return [column for column in self.columns if column.kind in (Kind.TEXT, Kind.SEQUENCE)]
+
+    def parse_new(self, table: Patterns) -> pd.DataFrame:
+        parsed = {}
         for column, found in zip(self.used, self._found(table), strict=True):
-            parsed.append(own := pd.Series(column.parse(found, self.missing), copy=False))
-            if column.kind in QUANTITIES and (far := column.is_far(own.to_numpy())).any():
-                warnings.warn(
-                    f"Column {column.name!r} goes far beyond its training values: "
-                    f"{cells.where(found, int(far.argmax()))}. The model cannot know what "
-                    "happens there, and an interval does not allow for that.",
-                    stacklevel=2,
-                )
-            if (
-                column.kind == Kind.CATEGORICAL
-                and (new := column.places(own, self.missing) < 0).any()
-            ):
-                warnings.warn(
-                    f"Column {column.name!r} has {cells.listed(own[new].unique(), 5)}, unseen in "
-                    "training and so read as none of the known values: "
-                    f"{cells.listed(column.categories)}.",
-                    stacklevel=2,
-                )
-        return self._joined(parsed, vectors)
+            parsed[column.name] = own = column.parse(found, self.missing)
+            column.warn_of_the_unseen(found, own, self.missing)
+        return pd.DataFrame(parsed)
 
     def _found(self, table: Patterns) -> list[pd.Series]:
         """Each used column. A name that differs from another only in case must match exactly."""
         if not is_frame(table := as_frame(table, records=True)):
             raise ValueError("This model needs a table with named columns, such as a DataFrame.")
         alike = collections.Counter(cells.plain(column.name) for column in self.columns)
+        names, columns = self.used_names, [column for _, column in table.items()]
         return [
-            cells.column_of(table, column.name, exactly=alike[cells.plain(column.name)] > 1)
-            for column in self.used
+            columns[at]
+            if at is not None and alike[cells.plain(name)] == 1
+            else cells.column_of(table, name, exactly=True)
+            for name, at in zip(names, cells.places(table.columns, names), strict=True)
         ]
 
     def lost(self, table: Patterns) -> set[str]:
@@ -188,14 +192,16 @@ class ColumnCoder(Coder, Value):
     def is_category(self) -> tuple[bool, ...]:
         return tuple(CODE in column.parts for column in self.used for _ in column.features)
 
+    def is_quantity(self) -> np.ndarray:
+        return np.array([name == c.name for c in self.used for name in c.features], bool)
+
     def string_kernels(self) -> list[Kernel]:
         def kernel(column: Column) -> Kernel:
             if column.kind == Kind.TEXT:
                 return Spectrum(3)
             return WeightedDegree(5) if column.reason == Reason.ALIGNED else Spectrum(4)
 
-        strings = (column for column in self.used if column.kind in (Kind.TEXT, Kind.SEQUENCE))
-        return [kernel(column).normalized().on(column.name) for column in strings]
+        return [kernel(column).normalized().on(column.name) for column in self._strings]
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,13 +262,20 @@ class SparseCoder(Coder, Value):
         X = as_matrix(X[:, self.used] * self.scales)
         return dense(X) if self.is_dense or len(self.used) <= _NARROW else X
 
-    def transform(self, table: Patterns, *, vectors: bool) -> Patterns:
+    def fingerprints(self, parsed: sparse.csr_array) -> np.ndarray:
+        X = parsed.tocoo()
+        terms = scrambled(scrambled(X.col.astype(np.uint64)) ^ X.data.astype(float).view(np.uint64))
+        sums = np.zeros(X.shape[0], np.uint64)
+        np.add.at(sums, X.row[X.data != 0], terms[X.data != 0])
+        return sums
+
+    def parse_new(self, table: Patterns) -> sparse.csr_array:
         X = self._aligned(self.parse(table))
         if (strange := np.setdiff1d(X.indices[X.data != 0], self.used)).size:
             listed = cells.listed(strange + (self.first or 0), 5)
             message = f"The features {listed} never occurred in training. They are ignored."
             warnings.warn(message, stacklevel=2)
-        return self.encode(X, vectors=vectors)
+        return X
 
     def decisions(self, parsed: Patterns, options: Options, encoding: Encoding) -> list[Decision]:
         scaled = ", each divided by its range" if options.scale else ""
@@ -282,8 +295,8 @@ class SparseCoder(Coder, Value):
         return pd.DataFrame({"first features": lines}, dtype=object)
 
 
-def blank_coder(table: Patterns, options: Options) -> Coder:
+def blank_coder(table: Patterns, options: Options, targets: Targets | None = None) -> Coder:
     """One that knows the kinds of the table's columns, and has yet to `learn`."""
     if is_frame(table):
-        return ColumnCoder(kinds.decide(table, options), options.missing)
+        return ColumnCoder(kinds.decide(table, options, targets), options.missing)
     return SparseCoder(0, np.empty(0, int), np.empty(0))

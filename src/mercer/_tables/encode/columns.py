@@ -1,6 +1,8 @@
 """A column of a table, with what is learnt of it."""
 
+import collections
 import enum
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -22,6 +24,11 @@ class Reason(enum.StrEnum):
     ASKED = "as asked"
     GROUPS = "the groups"
     WEIGHTS = "the weights"
+    ID = "the rows' names"
+    NEW = "not in the earlier model"
+    IDLE = "text that does not help"
+    COORDINATES = "coordinates, which need a column each"
+    PREDICTS = "mostly distinct, but it predicts"
     EMPTY = "empty"
     CONSTANT = "constant"
     ONE_VALUE = "one value"
@@ -69,6 +76,15 @@ class Column(Value):
     limits: np.ndarray | None = field(
         default=None, compare=False, metadata={"declaration": "?dense[2]"}
     )
+    #: The spellings that are categories of their own, whatever their case.
+    apart: tuple[str, ...] = stored("tuple", default=())
+    #: Models of mercer 0.2 and before count times in UTC.
+    is_utc: bool = stored("bool", default=True)
+
+    @classmethod
+    def written_in(cls, notation: quantities.Notation, column: pd.Series) -> "Column":
+        kind, unit, reading, is_utc = notation
+        return cls(str(column.name), kind, unit=unit, reading=reading, is_utc=is_utc)
 
     def __post_init__(self) -> None:
         require(self.kind in list(Kind), f"column {self.name!r} is of an unknown kind")
@@ -77,7 +93,7 @@ class Column(Value):
 
     @property
     def notation(self) -> quantities.Notation:
-        return quantities.Notation(self.kind, self.unit, self.reading)
+        return quantities.Notation(self.kind, self.unit, self.reading, self.is_utc)
 
     def _check(self) -> None:
         if not 0 <= self.encoded <= len(self.categories):
@@ -87,7 +103,9 @@ class Column(Value):
         known = {CODE} if self.kind == Kind.CATEGORICAL else {MISSING, *PARTS}
         if not all(isinstance(part, str) and part in known for part in self.parts):
             raise ValueError(f"column {self.name!r} has an unknown part")
-        if not all(isinstance(text, str) for text in (*self.categories, *self.spellings)):
+        if not all(
+            isinstance(text, str) for text in (*self.categories, *self.spellings, *self.apart)
+        ):
             raise ValueError(f"column {self.name!r} has a category that is no text")
 
     @property
@@ -119,7 +137,7 @@ class Column(Value):
     def places(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
         """Each cell's place among the categories, or -1."""
         known = {name: place for place, name in enumerate(self.categories)}
-        return _each(parsed, lambda text: known.get(cells.category(text, missing), -1), int)
+        return _each(parsed, lambda t: known.get(cells.category(t, missing, self.apart), -1), int)
 
     def encode(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
         """A matrix of its `features`, or else its tidied strings."""
@@ -144,10 +162,10 @@ class Column(Value):
             return learnt
         counts = parsed.value_counts()
         counts = counts[counts > 0]
-        names = {text: cells.category(text, options.missing) for text in counts.index}
+        names = {text: cells.category(text, options.missing, self.apart) for text in counts.index}
         totals = counts.groupby(np.array(list(names.values()), object)).sum()
         known = totals.sort_values(ascending=False, kind="stable").index.tolist()
-        folded = (t for t, name in names.items() if not t.isascii() and t.lower() != name)
+        folded = (t for t, name in names.items() if not t.isascii() and name not in (t, t.lower()))
         return replace(
             learnt,
             categories=known,
@@ -180,10 +198,26 @@ class Column(Value):
             limits=limits,
         )
 
-    def is_far(self, values: np.ndarray) -> np.ndarray:
-        """Which values lie outside the training range by more than its width."""
-        low, high = (-np.inf, np.inf) if self.span is None else self.span
-        return (values < 2 * low - high) | (values > 2 * high - low)
+    def warn_of_the_unseen(
+        self, column: pd.Series, parsed: np.ndarray | pd.Categorical, missing: tuple[str, ...]
+    ) -> None:
+        """That is a new category, or a value beyond the training range by more than its width."""
+        if self.kind in QUANTITIES and self.span is not None:
+            low, high = self.span
+            if (far := (parsed < 2 * low - high) | (parsed > 2 * high - low)).any():
+                warnings.warn(
+                    f"Column {self.name!r} goes far beyond its training values: "
+                    f"{cells.where(column, int(far.argmax()))}. The model cannot know what happens "
+                    "there.",
+                    stacklevel=2,
+                )
+        if self.kind == Kind.CATEGORICAL and (new := self.places(parsed, missing) < 0).any():
+            warnings.warn(
+                f"Column {self.name!r} has {cells.listed(pd.unique(parsed[new]), 5)}, unseen in "
+                "training and so read as none of the known values: "
+                f"{cells.listed(self.categories)}.",
+                stacklevel=2,
+            )
 
     @property
     def description(self) -> str:
@@ -201,10 +235,14 @@ class Column(Value):
             if rare := len(self.categories) - self.encoded:
                 how = "known only by their mean targets" if self.parts else "all zeros"
                 rest = f"; the {rare:,} rarest are {how}"
+            rest += self._spellings_said(parsed[self.name], options.missing)
             whole, brief = f"{said}, one-hot: {values}{rest}", f"{said}, one-hot{rest}"
             return Decision(self.name, whole, "--drop, --max-categories", brief)
         if self.kind not in QUANTITIES:
             return Decision(self.name, said, "--drop")
+        if self.kind == Kind.DATE and self.span is not None:
+            first, last = np.floor(self.span).astype(int).astype("datetime64[D]")
+            said += f", from {first} to {last}"
         said, flags = said + described(self.parts), "--categorical"
         if encoding == Encoding.READY:
             said += ", standardised" if options.scale else ""
@@ -216,6 +254,15 @@ class Column(Value):
         if self.limits is not None:
             said += "; values far from all the others are drawn in"
         return Decision(self.name, said, flags)
+
+    def _spellings_said(self, parsed: pd.Series, missing: tuple[str, ...]) -> str:
+        said = f"; {cells.listed(self.apart, 4)} are kept apart" if self.apart else ""
+        alike = collections.defaultdict(list)
+        for text in sorted(parsed.unique()):
+            alike[cells.category(text, missing, self.apart)].append(text)
+        if merged := [texts for name, texts in alike.items() if name and len(texts) > 1]:
+            said += f"; spellings such as {cells.listed(merged[0], 3)} are merged"
+        return said
 
 
 def _each(parsed: pd.Series, function: Callable[[str], object], dtype: type) -> np.ndarray:

@@ -10,12 +10,20 @@ _YEAR = 365.2425
 
 
 def _hour(days: np.ndarray) -> np.ndarray:
-    return (24 * (days % 1)).round(5) % 24
+    return np.rint(24 * (days % 1) * 1e5) / 1e5 % 24
 
 
 def _day_of_month(days: np.ndarray) -> np.ndarray:
-    dates = np.floor(days).astype(np.int64).astype("datetime64[D]")
-    return (dates - dates.astype("datetime64[M]")).astype(float)
+    """From 0. This is arithmetic, so that an ONNX graph can do it too.
+
+    Years begin in March, which puts a leap day last (Hinnant, chrono-compatible low-level date
+    algorithms). 146,097 days are 400 years, and 153 days are five months.
+    """
+    day = (np.floor(days) + 719_468) % 146_097
+    leaps = np.floor(day / 1460) - np.floor(day / 36_524) + np.floor(day / 146_096)
+    year = np.floor((day - leaps) / 365)
+    day = day - (365 * year + np.floor(year / 4) - np.floor(year / 100))
+    return day - np.floor((153 * np.floor((5 * day + 2) / 153) + 2) / 5)
 
 
 #: Each part of a date, which counts in days from Thursday, 1 January 1970.

@@ -165,7 +165,9 @@ def decide(column: pd.Series, options: Options) -> Target:
     units = {amount.unit if amount else None for amount in found} - {""}
     in_one_unit = bad.any() and None not in units and len(units) <= 1
     many_amounts = in_one_unit and len(found) > _MOST_NUMBERED_CLASSES / 2
-    guessed = (quantity and mostly_numbers) or many_amounts
+    is_typed = isinstance(column.dtype, pd.CategoricalDtype)
+    is_declared = name in options.source.layout.numeric
+    guessed = not is_typed and ((quantity and mostly_numbers) or many_amounts or is_declared)
     if options.task == "regression" or (options.task == "auto" and guessed):
         notation = (
             quantities.settled_amounts(column) if bad.any() and any(found) else quantities.PLAIN
@@ -173,7 +175,12 @@ def decide(column: pd.Series, options: Options) -> Target:
         if quantities.numbers(column, missing, notation)[1].sum() >= bad.sum():
             notation = quantities.PLAIN  # Reading it will say what is wrong.
         return Target(name, None, missing=missing, unit=notation.unit, reading=notation.reading)
-    if options.task == "auto" and mostly_numbers and len(distinct) >= _FEWEST_COUNTS:
+    if (
+        options.task == "auto"
+        and mostly_numbers
+        and not is_typed
+        and len(distinct) >= _FEWEST_COUNTS
+    ):
         warnings.warn(
             f"The target {name!r} has {len(distinct)} whole numbers, from {distinct[0]:g} to "
             f"{distinct[-1]:g}, which are taken as classes. If they are counts or ratings, use "

@@ -24,13 +24,17 @@ _MOST_ERRORS = 10_000
 
 
 class Guesses(NamedTuple):
-    """Predicted numbers or class numbers. A model may add `chances`, a column of probabilities for
-    each class, or the relative `sizes` that it expects of its errors.
+    """Predicted numbers or class numbers.
+
+    A model may add `chances`, a column of probabilities for each class, or the relative `sizes`
+    that it expects of its errors. Of two classes, F1 and average precision are those of the
+    `focus`. With None, they are averaged over the classes.
     """
 
     values: np.ndarray
     chances: np.ndarray | None = None
     sizes: np.ndarray | None = None
+    focus: int | None = None
 
 
 class HeldOut(NamedTuple):
@@ -53,21 +57,50 @@ def _balanced_accuracy(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.nd
     return _over_classes([_mean(right[truth == c], W[:, truth == c]) for c in np.unique(truth)])
 
 
+def _ranked(truth: np.ndarray, said: Guesses, W: np.ndarray, c: int) -> list[np.ndarray]:
+    """The weight of class c, and of the others, at each of its probabilities in falling order."""
+    assert said.chances is not None
+    order = np.argsort(-said.chances[:, c])
+    ties = np.unique(-said.chances[order, c], return_index=True)[1]
+    return [np.add.reduceat(W[:, order] * own[order], ties, 1) for own in (truth == c, truth != c)]
+
+
 def _auc(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
     """The chance that a class's row is ranked above another's, averaged over the classes."""
-    assert said.chances is not None
 
     def of_class(c: int) -> np.ndarray:
-        assert said.chances is not None
-        order = np.argsort(said.chances[:, c])
-        ties = np.unique(said.chances[order, c], return_index=True)[1]
-        hits, misses = (
-            np.add.reduceat(W[:, order] * side[order], ties, 1) for side in (truth == c, truth != c)
-        )
-        below = np.cumsum(misses, axis=1) - misses / 2
-        return (hits * below).sum(axis=1) / (hits.sum(axis=1) * misses.sum(axis=1))
+        hits, misses = _ranked(truth, said, W, c)
+        above = np.cumsum(hits, axis=1) - hits / 2
+        return (misses * above).sum(axis=1) / (hits.sum(axis=1) * misses.sum(axis=1))
 
-    return _over_classes([of_class(c) for c in range(said.chances.shape[1])])
+    return _over_classes([*map(of_class, _asked_about(truth, said))])
+
+
+def _average_precision(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    def of_class(c: int) -> np.ndarray:
+        hits, misses = _ranked(truth, said, W, c)
+        precisions = np.nan_to_num(hits.cumsum(axis=1) / (hits + misses).cumsum(axis=1))
+        return (hits * precisions).sum(axis=1) / hits.sum(axis=1)
+
+    return _over_classes([*map(of_class, _asked_about(truth, said))])
+
+
+def _f1(truth: np.ndarray, said: Guesses, W: np.ndarray) -> np.ndarray:
+    def of_class(c: int) -> np.ndarray:
+        is_so, is_said = 1.0 * (truth == c), 1.0 * (said.values == c)
+        return 2 * W @ (is_so * is_said) / (W @ (is_so + is_said))
+
+    return _over_classes([*map(of_class, _asked_about(truth, said))])
+
+
+def _asked_about(truth: np.ndarray, said: Guesses) -> list[int]:
+    present = np.unique(truth.clip(0)).astype(int).tolist()
+    return present if said.focus is None else [said.focus]
+
+
+def focus_of(y: np.ndarray, labels: np.ndarray | None) -> int | None:
+    """Of two classes, the rarer is the one that people ask about."""
+    return int(np.mean(y == 1) <= 0.5) if labels is not None and len(labels) == 2 else None
 
 
 def _over_classes(scores: list[np.ndarray]) -> np.ndarray:
@@ -100,6 +133,8 @@ class Metric(NamedTuple):
 METRICS = {
     "accuracy": Metric("accuracy", lambda y, said, W: _mean(said.values == y, W), 1, True),
     "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy, 1, True),
+    "f1": Metric("F1", _f1, 1, True),
+    "average_precision": Metric("average precision", _average_precision, 1, True, True),
     "auc": Metric("AUC", _auc, 1, True, True),
     "log_loss": Metric("log loss", _log_loss, -1, True, True),
     "rmse": Metric("RMSE", lambda y, said, W: _mean((y - said.values) ** 2, W) ** 0.5, -1, False),
@@ -162,6 +197,14 @@ def scores(held: HeldOut, first: str) -> list[Fields]:
 def _both(name: str, held: HeldOut, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The model's score and the baseline's, for each row of weights."""
     function = METRICS[name].function
+    if name == "f1":  # Never to predict a class would be too easy to beat.
+        focus, classes = held.model.focus, len(np.unique(held.truth))
+        always = held.baseline._replace(values=np.full(len(held.truth), focus))
+        theirs = np.full(len(W), 1 / classes) if focus is None else function(held.truth, always, W)
+        return function(held.truth, held.model, W), theirs
+    if name == "average_precision":  # As below, the baseline is one constant.
+        flat = held.baseline._replace(chances=np.zeros(np.shape(held.model.chances)))
+        return function(held.truth, held.model, W), function(held.truth, flat, W)
     if name != "auc":
         return function(held.truth, held.model, W), function(held.truth, held.baseline, W)
     # A class that training never showed cannot be ranked, and would count as much as any other.
@@ -179,6 +222,33 @@ def _deviation(values: np.ndarray, groups: int) -> float:
     return float(values.std() * (groups / (groups - 1)) ** 0.5)
 
 
+def thresholds(held: HeldOut) -> list[Fields]:
+    """For two classes, what comes of predicting the focus from each of a few probabilities up.
+
+    Those are a half, the one with the best F1, and those that reach some recalls.
+    """
+    said, focus = held.model, held.model.focus
+    if said.chances is None or focus is None or not (is_so := held.truth == focus).any():
+        return []
+    chances, weights = said.chances[:, focus], held.weights
+
+    def at(threshold: float) -> Fields:
+        is_flagged = chances >= threshold
+        hits, flagged, wanted = (weights @ own for own in (is_flagged & is_so, is_flagged, is_so))
+        return {
+            "threshold": threshold,
+            "flagged": float(flagged / weights.sum()),
+            "precision": float(hits / flagged) if flagged else 0.0,
+            "recall": float(hits / wanted),
+            "f1": float(2 * hits / (flagged + wanted)),
+        }
+
+    tried = [float(f"{p:.2g}") for p in np.quantile(chances[is_so], np.linspace(0, 1, 41)[1:-1])]
+    best = max(tried, key=lambda threshold: at(threshold)["f1"])
+    chosen = {0.5, best, *(tried[place] for place in (1, 7, 19, 29))}
+    return [at(threshold) for threshold in sorted(chosen, reverse=True)]
+
+
 def kept_errors(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Evenly spaced quantiles of the errors, as many as Kish's effective sample size."""
     order = np.argsort(errors)
@@ -189,8 +259,8 @@ def kept_errors(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def joined(parts: list[Any]) -> Any:
     """Arrays end to end, within any named tuples."""
-    if parts[0] is None:
-        return None
+    if parts[0] is None or isinstance(parts[0], int):
+        return parts[0]
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
     return type(parts[0])(*(joined(list(fields)) for fields in zip(*parts, strict=True)))

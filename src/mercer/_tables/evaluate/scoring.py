@@ -1,49 +1,99 @@
-"""The score of a file that is predicted a batch at a time."""
+"""What is said of a file that is predicted a batch at a time: its score, and what has changed."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from mercer._data.patterns import Patterns
-from mercer._tables.encode.target import Target
+from mercer._tables.evaluate import metrics, verdict, wild
+from mercer._tables.evaluate.drift import Drift
+from mercer._tables.evaluate.metrics import METRICS, Guesses
+from mercer._tables.figures import number
 from mercer._tables.read import cells, quantities
+from mercer._tables.table import Table
 
 
 class RunningScore:
-    """Counts right answers, or sums squared errors, over the rows that have a target."""
+    """Keeps the answers for the rows that have a target, and counts the rest of what it needs."""
 
-    def __init__(self, target: Target, others: list[str]) -> None:
-        """`others` names the table's other columns, none of which may be taken for the target."""
-        self._target, self._others = target, others
-        self.rows = 0
-        self._total = 0.0
+    def __init__(self, model: Table) -> None:
+        self._model, self._target = model, model.target
+        self._drift = Drift(model.coder, model.histograms or {})
+        self._held = {s["metric"]: s for s in model.summary.get("scores", [model.summary["score"]])}
+        self._metric = model.summary["score"]["metric"]
+        self._scored: list[tuple[np.ndarray, Guesses]] = []
+        self._seen, self._focus = 0, None
+        if self._target.labels is not None and (label := model.summary.get("focus")):
+            self._focus = [*map(str, self._target.labels)].index(label)
 
-    def add(self, table: Patterns, labels: pd.Series | None, predicted: np.ndarray) -> None:
-        """`labels` may be None, and are then looked for among the table's columns."""
+    def add(
+        self,
+        batch: tuple[Patterns, pd.Series | None],
+        parsed: Patterns,
+        X: Patterns,
+        values: np.ndarray,
+    ) -> None:
+        """The `batch` is a table and its labels, or None if those may be among its columns."""
+        model, (table, labels) = self._model, batch
+        self._drift.add(parsed)
         if labels is None:
-            table = cells.without(table, self._others)
+            table = cells.without(table, model.coder.owners()[0])
             if (at := cells.find(table.columns, self._target.name)) is None:
                 return
             labels = table.iloc[:, at]
-        if self._target.labels is None:
-            truth, bad = quantities.numbers(labels, self._target.missing, self._target.notation)
+        truth = self._truth(labels)
+        if not (known := ~np.isnan(truth)).any():
+            return
+        chances = model.probabilities(X)[known] if METRICS[self._metric].needs_chances else None
+        said = Guesses(values[known], chances, focus=self._focus)
+        self._scored.append((truth[known], said))
+        if model.seen is not None:
+            self._seen += np.isin(model.coder.fingerprints(parsed)[known], model.seen).sum()
+
+    def _truth(self, labels: pd.Series) -> np.ndarray:
+        target = self._target
+        if target.labels is None:
+            truth, bad = quantities.numbers(labels, target.missing, target.notation)
             if bad.any():
                 place = cells.where(labels, int(bad.argmax()))
                 warnings.warn(f"The target's {place}. Such rows are not scored.", stacklevel=2)
-        else:
-            truth = self._target.read(labels)
-            if (unknown := truth < 0).any():
-                warnings.warn(
-                    f"The target's {cells.where(labels, int(unknown.argmax()))}, which is none of "
-                    f"{cells.listed(self._target.labels)}. Such rows count as wrong.",
-                    stacklevel=2,
-                )
-        errors = (truth - predicted)[~np.isnan(truth)]
-        self.rows += len(errors)
-        self._total += (errors**2 if self._target.labels is None else errors == 0).sum()
+            known = np.flatnonzero(~np.isnan(truth))
+            has_tail = target.log_shift is not None or self._metric == "mae"
+            if len(rows := known[wild.wild(truth[known], has_tail=has_tail)]):
+                warnings.warn(f"{wild.said_of(labels, rows)} They are not scored.", stacklevel=2)
+                truth[rows] = np.nan
+            return truth
+        truth = target.read(labels)
+        if (unknown := truth < 0).any():
+            warnings.warn(
+                f"The target's {cells.where(labels, int(unknown.argmax()))}, which is none of "
+                f"{cells.listed(target.labels)}. Such rows count as wrong.",
+                stacklevel=2,
+            )
+        return truth
 
-    def __str__(self) -> str:
-        if self._target.labels is None:
-            return f"RMSE: {(self._total / self.rows) ** 0.5:.6g} on {self.rows:,} rows"
-        return f"Accuracy: {self._total / self.rows:.4f} ({self._total:,.0f} of {self.rows:,} rows)"
+    def lines(self) -> Iterator[str]:
+        """The scores beside the held-out ones, and then any columns that have drifted."""
+        if self._scored:
+            truth, said = (metrics.joined(list(parts)) for parts in zip(*self._scored, strict=True))
+            usual = "rmse" if self._target.labels is None else "accuracy"
+            for name in dict.fromkeys([usual, self._metric]):
+                yield self._score(name, metrics.measured(name, truth, said), len(truth))
+            yield from verdict.of_training_rows(self._seen, len(truth), "rows")
+        if moved := self._drift.moved():
+            shown = [f"{name!r} ({share:.0%})" for name, share in moved.items()]
+            more = f" and {len(shown) - 8:,} more" if len(shown) > 8 else ""
+            yield f"Drifted, with the share of rows that moved: {', '.join(shown[:8])}{more}."
+
+    def _score(self, name: str, value: float, rows: int) -> str:
+        title = METRICS[name].title
+        said = f"{title[0].upper()}{title[1:]}: {value:.6g} on {rows:,} rows"
+        if name == "accuracy":
+            said = f"Accuracy: {value:.4f} ({value * rows:,.0f} of {rows:,} rows)"
+        if name not in self._held:
+            return said
+        held, error = self._held[name]["value"], self._held[name].get("error")
+        doubt = f", with a standard error of {number(error, 2)}" if error else ""
+        return f"{said}. Held out in the fit, it was {number(held)}{doubt}."

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from mercer._data.folds import shuffled_folds
 from mercer._data.held_out import with_mean_one
@@ -11,68 +12,123 @@ from mercer._data.patterns import Patterns, is_frame
 from mercer._tables.encode import kinds
 from mercer._tables.options import Options
 from mercer._tables.read import cells, quantities
-from mercer._tables.read.quantities import QUANTITIES
+from mercer._tables.read.quantities import QUANTITIES, Notation
 
 FOLDS = 5
 # Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
 _NESTED_UP_TO = 1500
 # The same for groups.
 _FEW_GROUPS = 50
+# The stretches of time whose errors are taken to be independent.
+_PERIODS = 6
+
+
+class Turn(NamedTuple):
+    """The places of the rows to learn from, and of those to score."""
+
+    train: np.ndarray
+    test: np.ndarray
 
 
 class Splitter(NamedTuple):
-    """For each training row, its class if there are any, and its group or time if asked for."""
+    """For each training row, its class, its group and its time, as far as it has them.
 
+    `group` and `time` name their columns. Groups that have no column are copies of a row.
+    """
+
+    seed: int
     classes: np.ndarray | None
-    groups: np.ndarray | None
-    times: np.ndarray | None
-    options: Options
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    group: str | None = None
+    time: str | None = None
 
     @classmethod
     def of(cls, table: Patterns, classes: np.ndarray | None, options: Options) -> "Splitter":
-        if options.group and options.time:
-            raise ValueError("Rows are held out by `group` or by `time`, but not by both.")
-        groups = groups_in(named(table, options.group), options) if options.group else None
+        groups = groups_in(named(table, options.group), options.missing) if options.group else None
         times = _times(named(table, options.time), options) if options.time else None
-        return cls(classes, groups, times, options)
+        return cls(options.random_state, classes, groups, times, options.group, options.time)
 
     def take(self, rows: np.ndarray) -> "Splitter":
         """That of some rows. Their groups are numbered anew, as they now first come."""
-        classes, groups, times = (None if own is None else own[rows] for own in self[:3])
+        classes, groups, times = (None if own is None else own[rows] for own in self[1:4])
         groups = None if groups is None else pd.factorize(groups)[0]
-        return Splitter(classes, groups, times, self.options)
+        return self._replace(classes=classes, groups=groups, times=times)
 
     def folds(self, rows: np.ndarray) -> np.ndarray:
         """The fold of each of some rows. Fold 0 has the latest. Ties and groups are never split."""
         keys = self.groups if self.times is None else -self.times
-        seed = self.options.random_state
-        if keys is None:
-            y = rows if self.classes is None else self.classes[rows]
-            return shuffled_folds(y, FOLDS, seed, stratified=self.classes is not None)
-        _, units, sizes = np.unique(keys[rows], return_inverse=True, return_counts=True)
+        _, firsts, units, sizes = np.unique(
+            rows if keys is None else keys[rows],
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
+        )
+        if not (self.group or self.time):
+            y = firsts if self.classes is None else self.classes[rows[firsts]]
+            return shuffled_folds(y, FOLDS, self.seed, stratified=self.classes is not None)[units]
         order = np.arange(len(sizes))
         if self.times is None:
-            order = np.random.RandomState(seed).permutation(order)
+            order = np.random.RandomState(self.seed).permutation(order)
         folds = np.empty(len(sizes), int)
         folds[order] = (np.cumsum(sizes[order]) - sizes[order]) * FOLDS // len(rows)
         return np.unique(folds, return_inverse=True)[1][units]
 
-    def turns(self, count: int) -> tuple[list[np.ndarray], str]:
-        """For each turn, which of the `count` rows it holds out; and the method in words."""
-        folds = self.folds(np.arange(count))
+    def turns(self, count: int, periods: int = 1) -> tuple[list[Turn], str]:
+        """The turns for `count` rows, and the method in words.
+
+        By time, so many of the latest `periods` are held out in a small table.
+        """
+        rows = np.arange(count)
+        folds = self.folds(rows)
         if count - np.bincount(folds).max() < 2 or (folds == 0).mean() > 0.9:
-            name = self.options.group or self.options.time
+            name = self.time or self.group
             raise ValueError(
                 f"Column {name!r} has too few values to hold rows out by, or most share one."
             )
-        if self.times is not None:
-            return [folds == 0], f"holding out the latest {self.options.time!r}"
-        how = "" if self.groups is None else f", keeping each {self.options.group!r} whole"
-        few = self.groups is not None and self.groups.max() < _FEW_GROUPS
-        if count > _NESTED_UP_TO and not few:
-            return [folds == 0], "a held-out fifth" + how
-        turns = [folds == fold for fold in range(folds.max() + 1)]
-        return turns, f"nested {len(turns)}-fold cross-validation" + how
+        whole = f", keeping each {self.group!r} whole" if self.group else ""
+        if self.time and self.group:
+            others = self._replace(times=None, time=None).folds(rows)
+            is_late = folds == 0
+            masks = [(~is_late & (others != k), is_late & (others == k)) for k in range(FOLDS)]
+            masks = [(train, test) for train, test in masks if train.sum() > 1 and test.any()]
+            masks = masks[: 1 if count > FOLDS * _NESTED_UP_TO else None]
+            method = f"holding out the latest {self.time!r}{whole}"
+        elif self.time:
+            latest = range(min(periods, folds.max()) if count <= _NESTED_UP_TO else 1)
+            masks = [(folds > k, folds == k) for k in latest]
+            method = f"holding out the latest {self.time!r}"
+            method += f", in {len(masks)} periods" if len(masks) > 1 else ""
+        else:
+            few = self.group and self.groups is not None and self.groups.max() < _FEW_GROUPS
+            each = range(folds.max() + 1 if count <= _NESTED_UP_TO or few else 1)
+            masks = [(folds != k, folds == k) for k in each]
+            method = (
+                f"nested {len(masks)}-fold cross-validation" if each[1:] else "a held-out fifth"
+            )
+            method += whole or ("" if self.groups is None else ", keeping copies together")
+        turns = [Turn(rows[train], rows[test]) for train, test in masks]
+        if self.classes is not None and not all(np.ptp(self.classes[t.train]) for t in turns):
+            turns = []
+        if not turns:
+            raise ValueError(
+                "Holding rows out would leave only one class to learn from, or no rows. Copies of "
+                "a row are held out together, as are the rows of a `group` or a `time`."
+            )
+        return turns, method
+
+    def units(self, test: np.ndarray) -> np.ndarray:
+        """For held-out rows, which of them err together, and so count as one piece of evidence."""
+        if self.times is None or self.group:
+            return test if self.groups is None else self.groups[test]
+        return (stats.rankdata(self.times[test], "min") - 1) * _PERIODS // len(test)
+
+    @property
+    def purpose(self) -> str:
+        """The new rows that its score is for."""
+        new = f"a new {self.group!r}" if self.group else ""
+        later = f"a later {self.time!r}" if self.time else ""
+        return " at ".join(filter(None, [new, later])) or "rows like those of the table"
 
 
 def named(table: Patterns, name: str) -> pd.Series:
@@ -81,18 +137,19 @@ def named(table: Patterns, name: str) -> pd.Series:
     return cells.column_of(table, name)
 
 
-def groups_in(column: pd.Series, options: Options) -> np.ndarray:
+def groups_in(column: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
     """A row with no group is one of its own."""
     codes, distinct = cells.texts(column)
-    names = np.array([cells.category(text, options.missing) for text in distinct], object)
+    names = np.array([cells.category(text, missing) for text in distinct], object)
     numbers = np.unique(names, return_inverse=True)[1][codes]
     return np.where(names[codes] == "", len(names) + np.arange(len(codes)), numbers)
 
 
 def _times(column: pd.Series, options: Options) -> np.ndarray:
-    notation = kinds.guess(column, options).notation
-    notation = notation if notation.kind in QUANTITIES else quantities.PLAIN
-    times = quantities.strict_numbers(column, options.missing, notation)
+    earlier = [c for c in options.earlier if c.name == column.name and c.kind in QUANTITIES]
+    notation = (earlier or [kinds.guess(column, options)])[0].notation
+    notation = notation._replace(is_utc=True) if notation.kind in QUANTITIES else quantities.PLAIN
+    times = _numbers(column, options, notation, "A `time` holds dates or numbers")
     if np.isnan(times).any():
         place = cells.where(column, int(np.isnan(times).argmax()))
         raise ValueError(f"Every row needs a time in {column.name!r}, but {place}.")
@@ -103,10 +160,18 @@ def weights_of(table: Patterns, options: Options) -> np.ndarray:
     """Each row's weight over their mean, since only their ratios mean anything."""
     if not options.weight:
         return np.ones(table.shape[0])
-    weights = quantities.strict_numbers(column := named(table, options.weight), options.missing)
+    column = named(table, options.weight)
+    weights = _numbers(column, options, quantities.PLAIN, "A `weight` holds numbers")
     if not (weights >= 0).all() or not weights.any():
         place = cells.where(column, int((weights >= 0).argmin()))
         raise ValueError(
             f"Weights must be numbers from 0 up, and not all 0. In {column.name!r}, {place}."
         )
     return with_mean_one(weights)
+
+
+def _numbers(column: pd.Series, options: Options, notation: Notation, rule: str) -> np.ndarray:
+    values, bad = quantities.numbers(column, options.missing, notation)
+    if bad.any():
+        raise ValueError(f"{rule}, but in {column.name!r}, {cells.where(column, bad.argmax())}.")
+    return values

@@ -1,24 +1,80 @@
 """What a score alone does not say: that it is no better than guessing, or too good to be true."""
 
+import warnings
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from mercer._data.patterns import Patterns, is_frame
 from mercer._records.record import Fields
-from mercer._tables.evaluate.metrics import METRICS
+from mercer._tables.evaluate import metrics
+from mercer._tables.evaluate.metrics import METRICS, HeldOut
+from mercer._tables.evaluate.splits import Splitter
+from mercer._tables.figures import number
 from mercer._tables.read import cells
 
 # A column gives the target away if it leaves under this share of its variation unexplained.
 _LEFT = 0.02
 # With fewer rows than this, any of these signs may be chance.
 _FEWEST = 30
-# Copies are worth a warning from this share of the rows.
+# Training rows are worth a warning from this share of those that are scored.
 _COPIED = 0.1
 
 
-def of_scores(scores: list[Fields]) -> Iterator[str]:
+class Trial(NamedTuple):
+    """The answers for rows that were held out by some `method`. A test table has no `splitter`."""
+
+    held: HeldOut
+    method: str
+    splitter: Splitter | None
+
+
+def judged(
+    trials: list[Trial], metric: str, parsed: Patterns, y: np.ndarray, said: list[str]
+) -> tuple[HeldOut, Fields]:
+    """The answers of the trial that leads, and the summary of all. It warns of what is `said`.
+
+    The first trial leads, unless another is clearly worse.
+    """
+    scores = [metrics.scores(trial.held, metric) for trial in trials]
+    firsts = [own[0] | _basis(trial, metric) for own, trial in zip(scores, trials, strict=True)]
+    worse = [at for at in range(1, len(trials)) if _is_clearly_worse(firsts[at], firsts[0])]
+    lead = min(worse, key=lambda at: METRICS[metric].sign * firsts[at]["value"], default=0)
+    held, _, splitter = trials[lead]
+    said = [*_of_scores(scores[lead]), *said]
+    if lead and splitter:
+        said.insert(0, _of_a_leak(firsts[lead], firsts[0], splitter))
+    if is_frame(parsed):  # A subject or a time that tells the target has a score of its own.
+        splitters = [trials[at].splitter for at in worse]
+        explained = [name for own in splitters if own for name in (own.group, own.time)]
+        rest = parsed.drop(columns=explained, errors="ignore")
+        said += _giveaways(rest, y, METRICS[metric].classifies)
+    for message in said:
+        warnings.warn(message, stacklevel=4)
+    return held, {
+        "score": firsts[lead],
+        "scores": scores[lead],
+        "other_scores": firsts[:lead] + firsts[lead + 1 :],
+        "thresholds": metrics.thresholds(held),
+        "warnings": said,
+    }
+
+
+def _basis(trial: Trial, metric: str) -> Fields:
+    baseline = "the commonest class" if METRICS[metric].classifies else "the mean"
+    if METRICS[metric].needs_chances:
+        baseline = "the classes' shares"
+    if metric == "f1":
+        baseline = "a class at random" if trial.held.model.focus is None else "the rarer class"
+    purpose = trial.splitter.purpose if trial.splitter else "rows like those of the test table"
+    rows = len(trial.held.rows)
+    return {"baseline_is": baseline, "method": trial.method, "for": purpose, "rows": rows}
+
+
+def _of_scores(scores: list[Fields]) -> Iterator[str]:
     """Is the first score no better than its baseline?"""
     first = scores[0]
     if first["beats_baseline"]:
@@ -48,26 +104,29 @@ def stray(labels: pd.Series, rows: np.ndarray, y: np.ndarray) -> Iterator[str]:
         )
 
 
-def copies(trained: pd.DataFrame, tested: pd.DataFrame | None) -> Iterator[str]:
-    """Do whole rows recur, although some column is too fine for that to be chance?
-
-    The rows hold the features and the target.
-    """
-    owner = pd.util.hash_pandas_object(pd.concat([trained, tested]), index=False).to_numpy()
-    known = np.unique(owner[: len(trained)])
-    if trained.nunique().max() < max(len(known) / 2, _FEWEST):
-        return
-    is_known = np.isin(owner[len(trained) :], known)
-    if (count := is_known.sum()) > _COPIED * len(is_known):
-        yield f"{count:,} test rows are also training rows, so the score flatters the model."
-    if (count := len(trained) - len(known)) > _COPIED * len(trained):
-        yield (
-            f"{count:,} rows repeat another in every column that is used. Unless new rows will do "
-            "so too, remove them: they flatter the score and narrow the intervals."
-        )
+def _is_clearly_worse(other: Fields, plain: Fields) -> bool:
+    """Whether one score is worse than a `plain` one, by more than the draw of its rows explains."""
+    error = plain["error"] * (1 + plain["rows"] / other["rows"]) ** 0.5
+    loss = METRICS[plain["metric"]].sign * (plain["value"] - other["value"])
+    return bool(loss > max(2.5 * error, 0.03 * abs(plain["value"])))
 
 
-def giveaways(parsed: pd.DataFrame, y: np.ndarray, classifies: bool) -> Iterator[str]:
+def _of_a_leak(leading: Fields, plain: Fields, splitter: Splitter) -> str:
+    option = f"group={splitter.group!r}" if splitter.group else f"time={splitter.time!r}"
+    return (
+        f"The {METRICS[plain['metric']].title} is {number(plain['value'])} for {plain['for']}, but "
+        f"{number(leading['value'])} for {leading['for']}. The worse one leads, and sets any "
+        f"intervals. If new rows will be of that kind, say so with `{option}`."
+    )
+
+
+def of_training_rows(count: int, rows: int, which: str) -> Iterator[str]:
+    """Are so many of some `rows` also training rows that their score means little?"""
+    if count > _COPIED * rows:
+        yield f"{count:,} of the {rows:,} {which} are training rows, which flatters the score."
+
+
+def _giveaways(parsed: pd.DataFrame, y: np.ndarray, classifies: bool) -> Iterator[str]:
     """With the rows in a column's order, does each target all but repeat the last?
 
     This is the idea of Chatterjee's coefficient (JASA 116, 2021), and needs no fit.

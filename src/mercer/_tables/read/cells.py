@@ -1,5 +1,6 @@
 """The cells of a column as text, whatever type they came in; and columns by name."""
 
+import collections
 import re
 import unicodedata
 from collections.abc import Collection
@@ -57,13 +58,17 @@ def is_missing(text: str, more: tuple[str, ...]) -> bool:
     return text.lower() in MISSING or text in more
 
 
-def category(text: str, missing: tuple[str, ...]) -> str:
-    """One spelling for all that differ only in case, spaces or a trailing ".0"."""
+def category(text: str, missing: tuple[str, ...], apart: tuple[str, ...] = ()) -> str:
+    """One spelling for all that differ only in case, spaces or a trailing ".0".
+
+    The spellings that are kept `apart` stand for themselves.
+    """
+    if text in apart:
+        return text
     if is_missing(text, missing):
         return ""
-    return re.sub(
-        r"^(-?\d+)\.0+$", r"\1", " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    )
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 
 
 def is_padded(column: pd.Series) -> bool:
@@ -73,6 +78,20 @@ def is_padded(column: pd.Series) -> bool:
 
 def plain(name: object) -> str:
     return re.sub(r"[\s_]+", "", str(name)).casefold()
+
+
+def places(names: Collection[object], wanted: Collection[str]) -> list[int | None]:
+    """As `find` for each wanted name, in time that is linear in the columns."""
+    known = collections.defaultdict(list)
+    for at, name in enumerate(names):
+        known[plain(name)].append((at, name))
+
+    def place(name: str) -> int | None:
+        alike = known[plain(name)]
+        at = find([own for _, own in alike], name)
+        return None if at is None else alike[at][0]
+
+    return [*map(place, wanted)]
 
 
 def find(names: Collection[object], wanted: str, *, exactly: bool = False) -> int | None:

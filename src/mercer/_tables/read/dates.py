@@ -1,118 +1,160 @@
-"""Dates and times of day, as people write them.
+"""Dates, times of day and durations, as people write them.
 
 A date's *reading* is "dmy" or "mdy", where only that tells the day from the month; or a user's
 `strptime` format; or empty. A year that comes first, and a month's name, need none.
+
+Dates go to `strptime`, and not to dateutil. That would swap a day and a month without a word, and
+its century for a year of two digits moves with today's date.
 """
 
-import contextlib
+import functools
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
-_CLOCK = (
-    r"\d{1,2}(?::\d\d(?::\d\d(?:[.,]\d+)?)?|\.\d\d\.\d\d|(?= ?[ap]\.?m))(?: ?[ap]\.?m\.?)?"
-    r"(?: ?(?:z|utc|gmt))?(?: ?[-+]\d\d:?\d\d)?"
-)
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = (
-    r"\d{4}(?P<a>[-/.])\d\d?(?P=a)\d\d?|\d\d?(?P<b>[-/.]) ?\d\d?(?P=b) ?(?:\d\d){1,2}"
-    rf"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH},?[-/ ]?(?:\d\d){{1,2}}"
-    rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
-)
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-#: What looks like a date, with or without a time; and like a time alone.
-DATE = re.compile(rf"{_WEEKDAY}(?P<day>{_DAY})(?:(?:t|,? +)(?P<clock>{_CLOCK}))?", re.IGNORECASE)
-TIME = re.compile(_CLOCK, re.IGNORECASE)
 ORDERS = "dmy", "mdy"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# No text of this length is tried as a date or a time.
-_LONGEST = 60
+_CLOCK = re.compile(
+    r"(?<![\d.:])(?P<time>\d\d?(:[0-5]\d(:[0-5]\d([.,]\d+)?)?|(?= ?[ap]\.?m\b))"
+    r"|\d\d?\.[0-5]\d\.[0-5]\d$)( ?(?P<half>[ap])\.?m\b\.?)?( ?(z|utc|gmt|(?-i:[A-Z]{2,4}T))\b)?"
+    r"( ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?( ?[(\[][\w/ ]+[)\]])?",
+    re.IGNORECASE,
+)
+_COMPACT = re.compile(r"^(\d{8})[T:_ ]?(\d\d)(\d\d)(\d\d)?(?!\d)")
+# Weekdays, the endings of ordinals, and the letter between a date and its time.
+_FILLERS = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|t$)|\b(of|at)\b")
+# What a day may look like, and the format of its numbers and words. A year may have two digits.
+_YEAR, _MONTH = r"(1[89]|2[01])\d\d", r"[a-z]{3,9}\.?"
+_FORMS = {
+    r"\d{4}([-/.])\d\d?\1\d\d?": "%Y %m %d",
+    r"\d\d?([-/.]) ?\d\d?\1 ?(\d\d){1,2}": "",
+    rf"\d\d?\.?[-/ ]*{_MONTH}[-/, ]*(\d\d){{1,2}}": "%d %b %Y",
+    rf"{_MONTH}[-/ ]\d\d?[-/, ]+(\d\d){{1,2}}": "%b %d %Y",
+    rf"\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?": "%Y %b %d",
+    rf"{_YEAR}\d{{4}}|99991231": "%Y%m%d",
+    rf"{_YEAR}([-/m]\d\d?|\.\d\d)": "%Y %m",
+    rf"{_YEAR}(0[1-9]|1[0-2])": "%Y%m",
+    rf"\d\d?[-/.]{_YEAR}": "%m %Y",
+    rf"{_MONTH}([-/, ]*{_YEAR}|(-| ?')\d\d)": "%b %Y",
+    rf"{_YEAR}[-/ ]{_MONTH}": "%Y %b",
+}
+_DURATION = re.compile(r"-?(\d+(\.\d+)? ?[a-z]+,? ?)*(\+?\d+(:[0-5]\d){1,2}(\.\d+)?)?|P\w+[DHMS]")
+_EPOCH = datetime(1970, 1, 1)
+# No text of this length is tried.
+_LONGEST = 80
+# A year of two digits that falls further ahead than this may well be of the last century.
+_YEARS_AHEAD = 5
 
 
-def hours(texts: list[str]) -> np.ndarray:
-    """Times of day as hours since midnight, in UTC if a zone is given. NaN is no time."""
-
-    def tidy(text: str) -> str:
-        text = re.sub(r"([ap])\.m\.?", r"\1m", text.lower()).replace(",", ".")
-        text = re.sub(r"^(\d+)\.(\d\d)\.", r"\1:\2:", re.sub(r" ?(z|utc|gmt)", "", text))
-        return f"1970-01-01 {text}"
-
-    stamps = [
-        tidy(text) if len(text) < _LONGEST and TIME.fullmatch(text) else None for text in texts
-    ]
-    return 24 * _since_epoch(stamps, "mixed")
+def _hours(clock: re.Match[str], is_utc: bool) -> float:
+    time = clock["time"].replace(",", ".")
+    hours, minutes, seconds = map(float, [*time.split(":" if ":" in time else "."), 0, 0][:3])
+    if clock["half"] and hours <= 12:
+        hours = hours % 12 + (12 if clock["half"] in "pP" else 0)
+    if is_utc and clock["sign"]:
+        offset = int(clock["hours"]) + int(clock["minutes"] or 0) / 60
+        hours += offset if clock["sign"] == "-" else -offset
+    return hours + minutes / 60 + seconds / 3600
 
 
-def _since_epoch(stamps: list[str | None], form: str) -> np.ndarray:
-    times = pd.to_datetime(pd.Series(stamps, dtype=object), format=form, errors="coerce", utc=True)
-    naive = times.dt.tz_localize(None).to_numpy()  # NumPy keeps their unit, and so their range.
-    return (naive - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+def hours(texts: list[str], is_utc: bool = False) -> np.ndarray:
+    """Times of day as hours since midnight, on their own clocks or in UTC. NaN is no time."""
+    clocks = (_CLOCK.fullmatch(text[:_LONGEST]) for text in texts)
+    return np.array([_hours(clock, is_utc) if clock else np.nan for clock in clocks])
 
 
-def _parsed(text: str, form: str) -> float:
-    with contextlib.suppress(ValueError):
+def seconds(texts: list[str]) -> np.ndarray:
+    """Durations in seconds. 59:07 is in minutes, and NaN is no duration."""
+
+    def tidy(text: str) -> str | None:
+        if len(text) > _LONGEST or not _DURATION.fullmatch(text) or not text.strip("-"):
+            return None
+        text = re.sub(r"^(-?)(\d+:\d\d(\.\d+)?)$", r"\g<1>0:\2", text)
+        return re.sub(r"(hr|min|sec)s", r"\1", re.sub(r"(?<=\d) ?d\b", " days", text))
+
+    found = pd.to_timedelta(pd.Series(map(tidy, texts), dtype=object), errors="coerce")
+    return np.array(found.dt.total_seconds(), float)
+
+
+def _parsed(text: str, form: str, is_utc: bool = False) -> float:
+    try:
         time = datetime.strptime(text, form)
-        return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
-    return np.nan
+    except ValueError:
+        return np.nan
+    offset = (time.utcoffset() if is_utc else None) or timedelta()
+    return (time.replace(tzinfo=None) - _EPOCH - offset) / timedelta(days=1)
 
 
+@functools.lru_cache(1 << 16)
 def _day(text: str, order: str) -> float:
-    parts = [part[:3] if part.isalpha() else part for part in re.findall(r"\d+|[A-Za-z]{3,}", text)]
-    if parts[0].isalpha() or parts[1].isalpha():
-        order = "bdy" if parts[0].isalpha() else "dby"
-    order = "ymd" if len(parts[0]) == 4 else order
-    year = "Y" if len(parts[order.index("y")]) == 4 else "y"
-    return _parsed(" ".join(parts), " ".join(f"%{letter}" for letter in order.replace("y", year)))
+    text = " ".join(_FILLERS.sub("", text.lower().strip()).split()).strip(" ,")
+    if found := re.fullmatch(rf"(?=.*({_YEAR}))(\d{{4}}[- ]?q([1-4])|q([1-4])[-/ ]\d{{4}})", text):
+        return _parsed(f"{found[1]} {3 * int(found[4] or found[5]) - 2}", "%Y %m")
+    if re.fullmatch(rf"{_YEAR}-w\d\d", text):
+        return _parsed(f"{text} 1", "%G-w%V %u")
+    form = next((form for look, form in _FORMS.items() if re.fullmatch(look, text)), None)
+    if form is None:
+        return np.nan
+    form = form or " ".join(f"%{letter}" for letter in order.replace("y", "Y"))
+    form = form if re.search(r"\d{4}", text) else form.replace("Y", "y")
+    words = (word if word.isdigit() else word[:3] for word in re.findall(r"\d+|[a-z]{3,}", text))
+    return _parsed(" ".join(words), form)
 
 
-def days(texts: list[str], reading: str) -> np.ndarray:
+def _stamp(text: str, order: str, is_utc: bool) -> float:
+    text = _COMPACT.sub(lambda m: f"{m[1]} {m[2]}:{m[3]}:{m[4] or '00'}", text[:_LONGEST], 1)
+    clock = _CLOCK.search(text)
+    if not clock or clock[0] == text:  # 13.01.24 looks like a time too.
+        return _day(text, order)
+    rest = text[: clock.start()] + text[clock.end() :]
+    return _day(rest, order) + _hours(clock, is_utc) / 24
+
+
+def days(texts: list[str], reading: str, is_utc: bool = False) -> np.ndarray:
     """Dates as days since 1970, under a reading that is not empty. NaN is no date."""
     values, order = np.full(len(texts), np.nan), reading
     if reading not in ORDERS:
-        values[:] = [_parsed(text, reading) for text in texts]
+        values[:] = [_parsed(text, reading, is_utc) for text in texts]
         order = "".join(re.findall("%([dmy])", reading.lower())[:3])
         order = order if sorted(order) == sorted("dmy") else ORDERS[0]
     left = np.flatnonzero(np.isnan(values))
-    values[left] = _since_epoch(
-        [texts[i] if _ISO.fullmatch(texts[i]) else None for i in left], "ISO8601"
-    )
-    left = np.flatnonzero(np.isnan(values))
-    found = {
-        i: match for i in left if len(texts[i]) < _LONGEST and (match := DATE.fullmatch(texts[i]))
-    }
-    dates = {text: _day(text, order) for text in {match["day"] for match in found.values()}}
-    clocks = list({match["clock"] for match in found.values()} - {None})
-    shares = dict(zip(clocks, hours(clocks) / 24, strict=True)) | {None: 0.0}
-    values[list(found)] = [dates[match["day"]] + shares[match["clock"]] for match in found.values()]
+    values[left] = [_stamp(texts[at], order, is_utc) for at in left]
     return values
 
 
-def has_doubtful_century(text: str) -> bool:
-    """Two digits stand for 1969 to 2068, but from 40 on they more often mean the last century."""
-    found = DATE.fullmatch(text[:_LONGEST])
-    return bool(found and re.fullmatch(r"(?!\d{4}).*\D([45]\d|6[0-8])", found["day"]))
+def is_stamp(text: str) -> bool:
+    """Whether a text is a date or a time of day, under some reading."""
+    return not np.isnan([*hours([text]), *(_stamp(text, order, False) for order in ORDERS)]).all()
 
 
-def settle(texts: list[str]) -> tuple[str, np.ndarray, np.ndarray]:
-    """The reading under which most are dates, their values, and which the other reads otherwise.
+def doubtful_century(texts: list[str], values: np.ndarray) -> np.ndarray:
+    """Which dates lie far ahead only because two digits stand for a year from 1969 to 2068."""
+    doubtful = values > (date.today() - _EPOCH.date()).days + 365 * _YEARS_AHEAD
+    doubtful[doubtful] = [not re.search(r"\d{4}", texts[at]) for at in np.flatnonzero(doubtful)]
+    return doubtful
 
-    Those are in doubt only if both readings do equally well.
-    """
-    first = days(texts, ORDERS[0])
-    if all(_ISO.fullmatch(text) or not text[:1].isdigit() for text in texts):
-        return "", first, np.zeros(len(texts), bool)
-    second = days(texts, ORDERS[1])
-    year_first = days(texts, "%y-%m-%d")
+
+def _is_monthly(values: np.ndarray) -> bool:
+    """Whether the dates fall on one day of the month, over a year or more."""
+    found = pd.to_datetime(np.unique(np.floor(values[~np.isnan(values)])), unit="D")
+    return found.day.nunique() == 1 and found.month.nunique() > 1 and np.ptp(found).days > 330
+
+
+def settle(texts: list[str]) -> tuple[str, np.ndarray]:
+    """The reading under which most are dates, and which are in doubt if another does as well."""
+    none = np.zeros(len(texts), bool)
+    if not any(re.search(r"(?<![\d:])\d\d?([-/.]) ?\d\d?\1 ?\d\d", text) for text in texts):
+        return "", none
+    first, second, year_first = (days(texts, order) for order in (*ORDERS, "%y-%m-%d"))
     for values in first, second:
         # 24-01-31 may start with its year. Days that stand in for years would spread over decades.
         known = ~np.isnan(values)
         is_rival = known.any() and np.array_equal(known, ~np.isnan(year_first))
         if is_rival and np.ptp(year_first[known]) < np.ptp(values[known]):
-            return "", values, known & (year_first != values)
+            return "", known & (year_first != values)
     lead = int(np.isnan(second).sum() - np.isnan(first).sum())
+    lead = lead or int(_is_monthly(first)) - int(_is_monthly(second))
     if not lead and np.array_equal(np.isnan(first), np.isnan(second)):
-        return "", first, (first != second) & ~np.isnan(first)
-    return ORDERS[lead < 0], second if lead < 0 else first, np.zeros(len(texts), bool)
+        return "", (first != second) & ~np.isnan(first)
+    return ORDERS[lead < 0], none

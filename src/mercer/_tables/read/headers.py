@@ -6,6 +6,8 @@ import re
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from mercer._tables.read import amounts, cells, dates
 
 #: A line's number, and its cells.
@@ -29,11 +31,18 @@ def find(
     rows = [row for _, row in head]
     usual = collections.Counter(map(len, rows)).most_common(1)[0][0]
     most = max(sum(map(bool, row)) for row in rows)
-    merits = [
-        (known(r, expected), len(r) == usual, 2 * sum(map(bool, r)) > most) for r in rows[:_TOP]
-    ]
-    top = merits.index(max(merits))
+
+    def merit(at: int) -> tuple[int, bool, bool]:
+        # A header is wider than its rows if those lack their last empty cells.
+        fits = len(rows[at]) >= usual or _lacks_row_names(rows, at)
+        return known(rows[at], expected), fits, 2 * sum(map(bool, rows[at])) > most
+
+    top = max(range(min(len(rows), _TOP)), key=merit)
     names = [name.strip() for name in rows[top][: _width(rows[top:])]]
+    if _lacks_row_names(rows, top):
+        message = f"{path} has a header that is one cell short. Each row is taken to start with"
+        warnings.warn(f"{message} its name, as R writes it.", stacklevel=2)
+        names.insert(0, "rownames")
     if _is_data(names) and top and len(rows[top - 1]) == usual and _is_data(rows[top - 1]):
         raise ValueError(f"{path} seems to have no header. Use --no-header.")
     if _is_data(names):
@@ -54,6 +63,15 @@ def find(
     return first, [name or f"column {at}" for at, name in enumerate(names, 1)], first - top - 1
 
 
+def _lacks_row_names(rows: list[list[str]], at: int) -> bool:
+    """Whether a row of words is one cell short of all below it, whose first cells differ."""
+    header, body = rows[at], rows[at + 1 :]
+    if not (body and all(len(row) == len(header) + 1 for row in body) and all(header)):
+        return False
+    is_header = len(header) > 1 and not _is_data(header) and any(map(is_number, body[0][1:]))
+    return is_header and any(row[-1] for row in body) and len({r[0] for r in body}) == len(body)
+
+
 def supplied(path: Path, head: list[Row], choices: tuple[list[str], ...]) -> list[str]:
     """The names for a file that has none: 1, 2, 3, or those of the `choices` that are as many."""
     width = _width([row for _, row in head])
@@ -72,11 +90,10 @@ def _width(rows: list[list[str]]) -> int:
     return max(at for row in rows for at, cell in enumerate(row, 1) if cell.strip())
 
 
-def _is_number(cell: str) -> bool:
-    found = (
-        amounts.split(cell) or dates.DATE.fullmatch(cell[:60]) or dates.TIME.fullmatch(cell[:60])
-    )
-    return bool(found) or bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", cell))
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number, an amount, a date or a time."""
+    found = re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", cell) or amounts.split(cell)
+    return bool(found) or dates.is_stamp(cell)
 
 
 def _is_data(names: list[str]) -> bool:
@@ -89,22 +106,23 @@ def _is_data(names: list[str]) -> bool:
 
 
 def _is_heading(row: list[str], body: list[list[str]]) -> bool:
-    """Whether each cell that can be judged is unlike its column: a word among numbers, or a value
-    that a column of few values never has again.
+    """Whether each cell that can be judged is unlike its column.
+
+    That is a word among numbers, or a value that a column of few values never has again. A survey's
+    tick box is the exception: its cells repeat its heading.
     """
-    unlike, filled = [], [(at, cell.strip()) for at, cell in enumerate(row[: len(body[0])])]
-    filled = [(at, cell) for at, cell in filled if not cells.is_missing(cell, ("None", "none"))]
-    for at, cell in filled:
-        column = [
-            text
-            for other in body
-            if at < len(other) and not cells.is_missing(text := other[at].strip(), ())
-        ]
+    unlike, ticks, filled = [], [], 0
+    for at, cell in enumerate(map(str.strip, row[: len(body[0])])):
+        column = [other[at].strip() for other in body if at < len(other)]
+        column = [text for text in column if not cells.is_missing(text, ())]
         values = {cells.category(text, ()) for text in set(column)}
-        if column and sum(map(_is_number, column)) >= 0.95 * len(column):
-            unlike.append(not _is_number(cell))
-        elif column and len(values) <= len(column) / 5:
+        is_filled = not cells.is_missing(cell, ("None", "none"))
+        filled += is_filled
+        if len(values) == 1 and len(column) < len(body) and not is_number(column[0]):
+            ticks.append(is_filled)
+        elif is_filled and column and np.mean([*map(is_number, column[:100])]) >= 0.95:
+            unlike.append(not is_number(cell))
+        elif is_filled and column and len(values) <= len(column) / 5:
             unlike.append(cells.category(cell, ()) not in values)
-    return (
-        len(unlike) >= min(2, len(filled)) > 0 and all(unlike) and (len(unlike) > 1 or len(row) > 1)
-    )
+    evidence = len(unlike) + (len(ticks) if all(ticks) else 0)
+    return bool(unlike) and all(unlike) and evidence >= min(2, filled) and len(row) > 1

@@ -19,8 +19,10 @@ class Layout(NamedTuple):
     #: How the file of the model's fit was read. That settles what this one leaves in doubt.
     fitted: "Layout | None" = None
     is_for_prediction: bool = False
-    #: The columns that had decimal commas of their own in the fit. No file's marks apply to them.
+    #: No file's marks apply to these columns. They are copied, or had their own marks in the fit.
     apart: tuple[str, ...] = ()
+    #: The columns that the file declares to be numbers.
+    numeric: tuple[str, ...] = ()
 
 
 class Origin(NamedTuple):
@@ -61,4 +63,16 @@ def as_fitted(given: Layout, summary: dict[str, Any]) -> Layout:
         headings=summary.get("headings", 0),
         fitted=fitted,
         is_for_prediction=True,
+    )
+
+
+def like_the_fit(given: Layout, summary: dict[str, Any]) -> Layout:
+    """The layout of a file to fit, where the user leaves it to the `summary` of an earlier fit."""
+    layout = as_fitted(given, summary)
+    assert layout.fitted
+    return layout._replace(
+        names=layout.names or layout.fitted.names,
+        headings=given.headings,
+        is_for_prediction=False,
+        apart=given.apart or tuple(filter(None, [summary.get("id")])),
     )

@@ -10,6 +10,7 @@ from mercer._tables.read.layout import Layout
 
 # Beside a decimal comma or another point, a point can only group thousands.
 _GROUPED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+(\.\d{3}|,\d+)")
+_WITH_COMMAS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DOUBTFUL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -38,12 +39,11 @@ def settle(sample: list[str], layout: Layout) -> tuple[str, str | None]:
             decimal, thousands = fitted, layout.fitted.thousands
     comma = thousands == "." or (thousands != "," and shown == {","})
     decimal = decimal or ("," if comma else ".")
-    if (
-        decimal == ","
-        and thousands is None
-        and any(map(_GROUPED.fullmatch, map(_digits, set(sample))))
-    ):
+    numbers = [*map(_digits, set(sample))] if thousands is None else []
+    if decimal == "," and any(map(_GROUPED.fullmatch, numbers)):
         thousands = "."
+    elif decimal == "." and shown == {"."} and any(map(_WITH_COMMAS.fullmatch, numbers)):
+        thousands = ","
     return decimal, thousands or None
 
 

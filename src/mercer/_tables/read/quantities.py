@@ -4,8 +4,8 @@ A new kind of quantity is a member of `Kind`, two functions, and an entry in `QU
 """
 
 import enum
+import functools
 import re
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,9 +15,16 @@ import pandas as pd
 from mercer._tables.read import amounts, dates
 from mercer._tables.read.cells import is_missing, texts, where
 
-_DAYS_TO_2040 = 25_566
+#: What stands for no value among numbers and dates, though it may be a category elsewhere.
+NO_VALUE = re.compile(
+    r"[-*#.?_\N{EN DASH}\N{EM DASH}]+|none|nat|99991231"
+    r"|(9999|2999|4712|000[01])([-/]\d\d){2}.*|(\d\d?[-/.]){2}(9999|2999|000[01])\b.*",
+    re.IGNORECASE,
+)
 # With no more distinct values than this, those like 1st or 3A are names and not amounts.
 _FEW = 10
+# A reader that can read none of so many cells is not given the rest.
+_TRIED = 30
 _TRUTHS = {
     case(word): digit
     for word, digit in (("true", "1"), ("false", "0"))
@@ -33,6 +40,7 @@ class Kind(enum.StrEnum):
     NUMERIC = "numeric"
     DATE = "date"
     TIME = "time"
+    DURATION = "duration"
     CATEGORICAL = "categorical"
     TEXT = "text"
     SEQUENCE = "sequence"
@@ -40,11 +48,15 @@ class Kind(enum.StrEnum):
 
 
 class Notation(NamedTuple):
-    """How a column's numbers are written. `dates` and `amounts` say what a `reading` is."""
+    """How a column's numbers are written. `dates` and `amounts` say what a `reading` is.
+
+    A time counts on its own clock, which is what office hours follow, unless it `is_utc`.
+    """
 
     kind: Kind = Kind.NUMERIC
     unit: str = ""
     reading: str = ""
+    is_utc: bool = False
 
 
 PLAIN = Notation()
@@ -65,52 +77,80 @@ class Written(NamedTuple):
 
     def reads(self, read: Callable[[list[str]], np.ndarray]) -> bool:
         """Whether a reader, which gives NaN for what it cannot read, reads most cells."""
-        is_read = ~np.isnan(read(list(self.counts)))
-        return self.mostly(dict(zip(self.counts, is_read, strict=True)).get)
+        texts = sorted(self.counts, key=self.counts.__getitem__)
+        if np.isnan(read(texts[:: len(texts) // _TRIED + 1] + texts[-_TRIED:])).all():
+            return False
+        return self.mostly(dict(zip(texts, ~np.isnan(read(texts)), strict=True)).get)
+
+    @property
+    def is_dated(self) -> bool:
+        return any(self.reads(functools.partial(dates.days, reading=o)) for o in dates.ORDERS)
 
 
 def _as_times(written: Written) -> Notation | None:
-    if not written.mostly(lambda text: dates.TIME.fullmatch(text[:60])):
+    # 11:00-17:00 is a span of hours, and no time with an offset from UTC.
+    if not written.reads(dates.hours) or written.mostly(re.compile(r"\d+:\d\d ?-").match):
         return None
-    is_time, distinct = written.reads(dates.hours), list(written.counts)
-    if is_time and _looks_dated(written):
-        # 13.01.24 is either. The one that reads more of the cells is right.
-        lead = np.isnan(dates.hours(distinct)).sum() - np.isnan(dates.settle(distinct)[1]).sum()
+    distinct = list(written.counts)
+    hours = dates.hours(distinct)
+    if written.is_dated:  # 13.01.24 is either. The one that reads more of the cells is right.
+        days = dates.days(distinct, dates.settle(distinct)[0] or dates.ORDERS[0])
+        lead = np.count_nonzero(hours <= 24) - np.count_nonzero(~np.isnan(days))
         if not (lead or written.date_format):
             raise ValueError(
                 f"Column {written.column.name!r} may hold dates or times, such as {distinct[0]!r}. "
                 "Use `date_format`, or write times as 18:00:00. Codes need `categorical`."
             )
-        is_time = lead < 0
-    return Notation(Kind.TIME) if is_time else None
+        return Notation(Kind.TIME) if lead > 0 else None
+    return Notation(Kind.TIME) if np.nanmax(hours) <= 24 else None
 
 
 def _read_times(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
-    return dates.hours(distinct)
-
-
-def _looks_dated(written: Written) -> bool:
-    looks = written.mostly(lambda text: dates.DATE.fullmatch(text[:60]))
-    return looks and written.reads(lambda distinct: dates.settle(distinct)[1])
+    return dates.hours(distinct, notation.is_utc)
 
 
 def _as_dates(written: Written) -> Notation | None:
     form = written.date_format or ""
     if form and written.reads(lambda distinct: dates.days(distinct, form)):
         return Notation(Kind.DATE, reading=form)
-    if _looks_dated(written):
-        return Notation(Kind.DATE, reading=settled_dates(written.column)[0])
-    return None
+    return Notation(Kind.DATE, reading=_date_reading(written.column)) if written.is_dated else None
 
 
 def _read_dates(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
-    reading = notation.reading
-    values = dates.days(distinct, reading) if reading else settled_dates(column)[1]
-    late = (text for text, day in zip(distinct, values, strict=True) if day > _DAYS_TO_2040)
-    if doubtful := next(filter(dates.has_doubtful_century, late), None):
-        message = f"Column {column.name!r} has years of two digits, as in {doubtful!r}."
-        warnings.warn(f"{message} They are read as 1969 to 2068.", stacklevel=2)
+    reading = notation.reading or _date_reading(column) or dates.ORDERS[0]
+    values = dates.days(distinct, reading, notation.is_utc)
+    if reading in dates.ORDERS and (doubtful := dates.doubtful_century(distinct, values)).any():
+        raise ValueError(
+            f"Column {column.name!r} has years of two digits, and {distinct[doubtful.argmax()]!r} "
+            "may be of either century. Write the years in full. If all are from 1969 to 2068, say "
+            "so with a format such as `date_format='%d/%m/%y'`."
+        )
     return values
+
+
+def _date_reading(column: pd.Series) -> str:
+    codes, distinct = texts(column)
+    reading, doubtful = dates.settle(distinct)
+    if doubtful[codes].any():
+        raise ValueError(
+            f"Column {column.name!r} holds dates that may be read in several ways: "
+            f"{where(column, int(doubtful[codes].argmax()))}. Give their order, as in "
+            "`date_format='%d/%m/%Y'`, or write them as 2024-01-31. Codes need `categorical`."
+        )
+    return reading
+
+
+def _as_durations(written: Written) -> Notation | None:
+    """With one unit throughout, they are amounts: 5m may be in metres."""
+    if not written.reads(dates.seconds):
+        return None
+    found = map(amounts.split, written.counts)
+    units = {amount.unit.removesuffix("s") if amount else None for amount in found}
+    return Notation(Kind.DURATION) if None in units or len(units) > 1 else None
+
+
+def _read_durations(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
+    return dates.seconds(distinct)
 
 
 def _as_numbers(written: Written) -> Notation | None:
@@ -118,9 +158,9 @@ def _as_numbers(written: Written) -> Notation | None:
     unit = amounts.usual_unit(list(found.values()), np.array(list(written.counts.values())))
     if re.search(r"[^\W\d]", unit) and len(found) <= _FEW:
         unit = ""
-    if written.mostly(lambda text: (amount := found[text]) and amount.unit in ("", unit)):
+    if written.mostly(lambda text: (amount := found[text]) and amount.may_be_in(unit)):
         notation = settled_amounts(written.column)._replace(unit=unit)
-        has_amounts = any(a and a.unit == unit and not _is_float(t) for t, a in found.items())
+        has_amounts = any(a and a.may_be_in(unit) and not _is_float(t) for t, a in found.items())
         values = amounts.values(list(found.values()), unit, notation.reading)
         if has_amounts and written.reads(lambda _: values):
             return notation
@@ -161,6 +201,9 @@ class Measure(NamedTuple):
 QUANTITIES = {
     Kind.TIME: Measure(_as_times, _read_times, "hours", "times of day", "Write it as 18:00"),
     Kind.DATE: Measure(_as_dates, _read_dates, "days", "dates", "Give its `date_format`"),
+    Kind.DURATION: Measure(
+        _as_durations, _read_durations, "seconds", "durations", "Write it as 2h 50m"
+    ),
     Kind.NUMERIC: Measure(
         _as_numbers,
         _read_numbers,
@@ -193,8 +236,10 @@ def numbers(
     is_placeholder = np.isin(values, placeholders) & (notation.kind == Kind.NUMERIC)
     cells = pd.Series(distinct, dtype=object)
     values[np.isinf(values) | is_placeholder | cells.isin(missing).to_numpy()] = np.nan
+    if notation.kind == Kind.DATE and not notation.is_utc:
+        values[[bool(NO_VALUE.fullmatch(text)) for text in distinct]] = np.nan
     bad = np.isnan(values) & ~is_placeholder
-    bad[bad] = [not (is_missing(t, missing) or t.lower() == "none") for t in cells[bad]]
+    bad[bad] = [not (is_missing(text, missing) or NO_VALUE.fullmatch(text)) for text in cells[bad]]
     return values[codes], bad[codes]
 
 
@@ -211,19 +256,6 @@ def strict_numbers(
             f"{kind.remedy}. If it stands for no value, use `missing`{advice}."
         )
     return values
-
-
-def settled_dates(column: pd.Series) -> tuple[str, np.ndarray]:
-    """The one reading of a column's dates, and the values of its distinct cells."""
-    codes, distinct = texts(column)
-    reading, values, doubtful = dates.settle(distinct)
-    if doubtful[codes].any():
-        raise ValueError(
-            f"Column {column.name!r} holds dates that may be read in several ways: "
-            f"{where(column, int(doubtful[codes].argmax()))}. Give their order, as in "
-            "`date_format='%d/%m/%Y'`, or write them as 2024-01-31. Codes need `categorical`."
-        )
-    return reading, values
 
 
 def settled_amounts(column: pd.Series) -> Notation:

@@ -15,14 +15,13 @@ from typing import Any
 import pandas as pd
 
 from mercer._runtime.files import OPENERS, reading
-from mercer._tables.read import cells, headers, marks
+from mercer._tables.read import arff, body, cells, headers, marks
 from mercer._tables.read.headers import Row, known
 from mercer._tables.read.layout import Layout
 
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
 _SUFFIXES |= {".libsvm": "libsvm", ".svm": "libsvm", ".svmlight": "libsvm", ".xlsm": "xlsx"}
 _SUFFIXES |= {".arff": "arff"}
-_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:(['"])(.+?)\1|([^\s{]+))""", re.IGNORECASE)
 _LIBSVM_LINE = re.compile(r"[^\s:,;]+([ \t]+\w+:[^\s:,;]+)+\s*(#.*)?\s*")
 # The lines in which the delimiter, the header and the decimal mark are looked for.
 _HEAD = 500
@@ -77,29 +76,7 @@ def _sheet(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataF
 
 
 def _arff(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
-    """Weka's format is a list of attributes, then CSV with comments and either kind of quote."""
-    with reading(path, layout.encoding) as file:
-        names, start = [], 0
-        for start, line in enumerate(file, 1):  # noqa: B007
-            if line.strip().lower() == "@data":
-                break
-            if found := _ATTRIBUTE.match(line):
-                names.append(found[2] or found[3])
-        if not names:
-            raise ValueError(f"{path} is not in ARFF: it has no @attribute.")
-
-        def rows() -> Iterator[Row]:
-            for number, line in enumerate(map(str.strip, file), start + 1):
-                if line.startswith("{"):
-                    raise ValueError(f"{path}, line {number} is sparse ARFF. Save it as CSV.")
-                quote = next(iter(re.findall("['\"]", line)), "'")
-                options: Any = {"quotechar": quote, "escapechar": "\\", "skipinitialspace": True}
-                if line and not line.startswith("%"):
-                    yield number, next(csv.reader([line], **options))
-
-        for frame in _frames(path, rows(), Layout(decimal=".", names=(names,)), expected):
-            frame.attrs["layout"] = layout._replace(headings=0)
-            yield frame
+    yield arff.frame_of(path, layout)
 
 
 def _text(path: Path, layout: Layout, expected: list[str]) -> Iterator[pd.DataFrame]:
@@ -130,10 +107,22 @@ def _delimiter(head: list[str], expected: list[str], fitted: str | None) -> str:
     """Spaces are also found within cells, so they count only where no other mark parts them."""
     candidates = (fitted or "").replace("\\t", "\t") + ",;\t|"
     best = max(candidates, key=lambda mark: _merit(head, mark, expected))
-    named, _, width = _merit(head, best, expected)
-    named_by_spaces, even_rows, _ = _merit([line.strip() for line in head], " ", expected)
-    is_even = even_rows >= 0.9 * sum(bool(line.strip()) for line in head)
-    return " " if is_even and (named_by_spaces > named or (width <= 1 and not named)) else best
+    named, even, width = _merit(head, best, expected)
+    spaced = [line for line in map(_spaced, head) if line.strip()]
+    named_by_spaces, even_by_spaces, _ = _merit(spaced, " ", expected)
+    # One word above them is the header of a column of sentences.
+    is_alone = width <= 1 and not named and any(" " in line for line in spaced[:1])
+    is_padded = sum("  " in line for line in head) > len(head) / 2
+    has_stray_tabs = (
+        best == "\t" and even_by_spaces == len(spaced) and (is_padded or even < len(spaced))
+    )
+    is_even = even_by_spaces >= 0.9 * len(spaced)
+    return " " if is_even and (named_by_spaces > named or is_alone or has_stray_tabs) else best
+
+
+def _spaced(line: str) -> str:
+    """A line whose cells are parted by any run of spaces and tabs."""
+    return line.strip().replace("\t", " ") + "\n"
 
 
 def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -145,7 +134,7 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
             yield line
         pending.append("")  # The reader looks past the last line only from within quotes.
 
-    lines = (line.strip() + "\n" for line in lines) if delimiter == " " else lines
+    lines = map(_spaced, lines) if delimiter == " " else lines
     start, dialect = 1, dict[str, Any](delimiter=delimiter, skipinitialspace=True)
     try:
         for row in csv.reader(watched(), **dialect):
@@ -166,34 +155,12 @@ def _merit(head: list[str], delimiter: str, expected: list[str]) -> tuple[int, f
     return max((known(row, expected) for row in rows[:50]), default=0), count * (width > 1), width
 
 
-def _is_filled(row: Row) -> bool:
-    return any(map(str.strip, row[1]))
-
-
-def _of_width(path: Path, rows: Iterable[Row], width: int) -> Iterator[Row]:
-    """The rows of data. One of empty cells is a row too, or all the later ones would move up.
-
-    An empty line is none, unless it lies above further cells of a table that has one column.
-    """
-    empty: list[Row] = []
-    for line, row in rows:
-        if _is_filled((line, row)):
-            yield from empty
-            yield line, row if len(row) == width else _trimmed(path, line, row, width)
-        elif len(row) >= min(width, 2):
-            yield from (*empty, (line, [""] * width))
-        else:
-            empty += [(line, [""])] if width == 1 else []
-            continue
-        empty = []
-
-
 def _frames(
     path: Path, rows: Iterable[Row], layout: Layout, expected: list[str]
 ) -> Iterator[pd.DataFrame]:
     """Each frame's `attrs` has the "layout" that was settled."""
     rows, ahead = itertools.tee(rows)
-    head = list(itertools.islice(filter(_is_filled, ahead), _HEAD))
+    head = list(itertools.islice(filter(body.is_filled, ahead), _HEAD))
     del ahead  # Or it would keep every row in memory.
     if not head:
         return
@@ -207,14 +174,16 @@ def _frames(
     width, top = len(names), head[first - 1][0] if first else 0
     # The marks of a column that a model never reads say nothing about those that it does.
     read = {*map(cells.plain, expected)} if layout.is_for_prediction else None
-    is_marked = [cells.plain(name) not in map(cells.plain, layout.apart) for name in names]
+    apart = {*map(cells.plain, layout.apart)}
+    is_marked = [cells.plain(name) not in apart for name in names]
     is_used = [
         marked and (read is None or cells.plain(name) in read)
         for name, marked in zip(names, is_marked, strict=True)
     ]
     sample = [cell for _, row in head[first:] for cell in itertools.compress(row, is_used)]
     decimal, thousands = marks.settle(sample, layout)
-    rows = _of_width(path, itertools.dropwhile(lambda row: row[0] <= top, rows), width)
+    shape = body.Shape(path, width, [row for _, row in head[first:]], layout.delimiter == " ")
+    rows = shape.rows(itertools.dropwhile(lambda row: row[0] <= top, rows))
     while batch := list(itertools.islice(rows, max(_BATCH_CELLS // width, 1))):
         lines = pd.Index([line for line, _ in batch], name="line")
         frame = pd.DataFrame([row for _, row in batch], lines, names, dtype=object)
@@ -225,13 +194,3 @@ def _frames(
         settled = layout._replace(decimal=decimal, thousands=thousands, headings=headings)
         frame.attrs = {"layout": settled}
         yield frame
-
-
-def _trimmed(path: Path, line: int, row: list[str], width: int) -> list[str]:
-    """A row without its empty cells beyond the header's. Any other length is an error."""
-    if len(row) < width or "".join(row[width:]).strip():
-        raise ValueError(
-            f"{path}, line {line} has {len(row)} cells, but the header has {width}. Check its "
-            "quotes, remove any notes among the rows, or give the --delimiter."
-        )
-    return row[:width]

@@ -11,6 +11,9 @@ from openpyxl.worksheet.worksheet import Worksheet
 
 from mercer._tables.read.marks import Verbatim
 
+#: A cell's row and column.
+Place = tuple[int, int]
+
 
 def rows_of(path: Path, name: str | None, preferred: str | None = None) -> list[list[str]]:
     """Those of the named sheet, or else of any `preferred` one, or of the first that is visible."""
@@ -20,8 +23,12 @@ def rows_of(path: Path, name: str | None, preferred: str | None = None) -> list[
     # Only the cells that the file holds: a format on a far one would make the rectangle vast.
     values = {place: _text(cell) for place, cell in sheet._cells.items() if cell.value is not None}
     blanks = {place for place, cell in sheet._cells.items() if cell.data_type == "n"} - {*values}
-    if blanks:
-        _refuse_bare_formulas(path, sheet.title, blanks)
+    with zipfile.ZipFile(path) as archive:
+        is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+    # XlsxWriter stores 0 for each formula, and asks the spreadsheet to work it out.
+    zeros = {place for place, text in values.items() if is_stale and text == "0"}
+    if blanks or zeros:
+        _refuse_bare_formulas(path, sheet.title, blanks, zeros)
     height, width = (max((place[axis] for place in values), default=0) for axis in (0, 1))
     rows = [[values.get((r, c), "") for c in range(1, width + 1)] for r in range(1, height + 1)]
     for span in sheet.merged_cells.ranges:
@@ -58,11 +65,13 @@ def _text(cell: Cell) -> str:
     return "" if cell.data_type == "e" else str(value)
 
 
-def _refuse_bare_formulas(path: Path, name: str, blanks: set[tuple[int, int]]) -> None:
+def _refuse_bare_formulas(path: Path, name: str, blanks: set[Place], zeros: set[Place]) -> None:
+    """Refuse a formula among the `blanks`, or a column whose formulas are all among the `zeros`."""
     cells = _sheet(path, name, data_only=False)._cells
-    for place in sorted(blanks):
-        if cells[place].data_type == "f":
-            raise ValueError(
-                f"{path}: cell {cells[place].coordinate} has a formula but no stored value, as in "
-                "a workbook that a program wrote. Open it in a spreadsheet, and save it again."
-            )
+    formulas = {place for place, cell in cells.items() if cell.data_type == "f"}
+    worked_out = {column for _, column in formulas - zeros}
+    if bare := [place for place in formulas if place in blanks or place[1] not in worked_out]:
+        raise ValueError(
+            f"{path}: cell {cells[min(bare)].coordinate} has a formula but no stored value, as in "
+            "a workbook that a program wrote. Open it in a spreadsheet, and save it again."
+        )
