@@ -48,6 +48,7 @@ nav:
       - learning.md
       - neighbours.md
       - tables.md
+      - predicting.md
       - scale.md
       - serving.md
       - migrating.md

@@ -38,8 +38,10 @@ def subjects(random: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _dated(random: np.random.Generator, level: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
-    frame = _plain(random, len(level)).assign(date=pd.date_range("2023-01-01", periods=len(level)))
-    frame["y"] += level
+    """A row for each day, and then ten for each later one, so that their own noise averages out."""
+    days = np.append(np.arange(_ROWS), np.arange(_ROWS, len(level)).repeat(10))
+    frame = _plain(random, len(days)).assign(date=pd.to_datetime(19_358 + days, unit="D"))
+    frame["y"] += level[days]
     return frame[:_ROWS], frame[_ROWS:]
 
 

@@ -47,6 +47,15 @@ METHODS = {
 }
 
 
+def days(text):
+    return pd.to_datetime(text, dayfirst="/" in text).timestamp() / 86400
+
+
+#: How a graph takes the columns of the catalogue that are written as text.
+AS_NUMBERS = {"day": days, "stamp": days, "hour": lambda text: int(text[:-3]) + 0.5}
+AS_NUMBERS["mass"] = lambda text: int(text[:-5]) + 0.5
+
+
 def named(value):
     return type(value).__name__
 
@@ -62,6 +71,8 @@ def run(session, rows):
             return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, float)
         if given.type == "tensor(string)":
             return np.array([[str(cell)] for cell in rows[given.name]], object)
+        if given.name in AS_NUMBERS and rows[given.name].dtype.kind == "O":
+            return np.array([[AS_NUMBERS[given.name](cell)] for cell in rows[given.name]])
         return rows[[given.name]].to_numpy(float)
 
     results = session.run(None, {given.name: fed(given) for given in session.get_inputs()})
@@ -204,14 +215,10 @@ REFUSED = {
         ["KNeighborsTransformer", "LocalOutlierFactor", "KernelDensity", "KNNImputer"],
         "no converter",
     ),
-    "TableModel-dates": "'stamp'",
     "TableModel-text": "'review'",
     "SVC-scaled": "skl2onnx cannot convert it",
     "kernels": "none of mercer's models",
-    **dict.fromkeys(
-        ["TableModel", "TableClassifier", "TableModel-blend"], r"'day' \(date\), 'note' \(text\)"
-    ),
-    **dict.fromkeys(["TableRegressor", "TableModel-regression", "TableModel-dressed"], "'day'"),
+    "TableModel": r"'note' \(text\)",
 }
 
 

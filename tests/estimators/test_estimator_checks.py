@@ -39,8 +39,12 @@ ESTIMATORS = [
 
 
 def expected_failures(estimator):
-    """A default that holds rows out is checked for weights with that choice fixed."""
-    if isinstance(estimator, mercer.NadarayaWatson) and estimator.bandwidth == "loo":
+    """A default that holds rows out is checked for weights with that choice fixed.
+
+    A table model always holds rows out. Its weights are tested in `tables`.
+    """
+    is_table = isinstance(estimator, mercer.TableClassifier | mercer.TableRegressor)
+    if is_table or (isinstance(estimator, mercer.NadarayaWatson) and estimator.bandwidth == "loo"):
         why = "A weighted row is held out whole, but its copies would be held out one by one."
         return {f"check_sample_weight_equivalence_on_{k}_data": why for k in ("dense", "sparse")}
     return {}

@@ -73,12 +73,13 @@ def test_other_formats():
         assert result(path) == expected
 
 
-def test_thousands_marks_must_be_declared():
+def test_thousands_marks_are_settled_by_other_columns_or_declared():
     large = FRAME.assign(weight=(FRAME.weight * 1000).round())
     large.to_csv("plain.csv", index=False)
     large.assign(weight=large.weight.map("{:,.0f}".format)).to_csv("marked.csv", index=False)
+    assert result("marked.csv") == result("marked.csv", "--thousands", ",") == result("plain.csv")
+    pd.read_csv("marked.csv").drop(columns="unit price").to_csv("marked.csv", index=False)
     assert "--thousands" in command("fit", "marked.csv", *FIT, fails=True).err
-    assert result("marked.csv", "--thousands", ",") == result("plain.csv")
 
 
 def test_marks_are_remembered_and_spare_a_workbooks_numbers():
