@@ -33,12 +33,11 @@ class _BuildModule:
 if TYPE_CHECKING:
     from llvmlite import ir as ir
     from numba import types as types
-    from numba.core import cgutils as cgutils
 
     from mercer._runtime.build import frontend as frontend
     from mercer._runtime.build import vectors as vectors
 else:
-    ir, types, cgutils = map(_BuildModule, ("llvmlite.ir", "numba.types", "numba.core.cgutils"))
+    ir, types = _BuildModule("llvmlite.ir"), _BuildModule("numba.types")
     frontend = _BuildModule("mercer._runtime.build.frontend")
     vectors = _BuildModule("mercer._runtime.build.vectors")
 
@@ -47,12 +46,12 @@ class Step:
     """A part of compiled functions. `make` tells Numba of it. Python itself calls the `source`."""
 
     def __init__(self, source: Function, make: Callable[[], object]) -> None:
-        self.source, self._make = source, make
+        self.source, self.make = source, make
         functools.update_wrapper(self, source)
 
     @lazy
     def _made(self) -> object:
-        return self._make()
+        return self.make()
 
     @property
     def _numba_type_(self) -> object:
@@ -128,9 +127,13 @@ def inlined(function: Function) -> Step:
     return Step(function, lambda: frontend.step(function))
 
 
-def intrinsic(definition: Function) -> Step:
-    """A step in LLVM's own terms. From its arguments' types, `definition` gives an `Intrinsic`."""
-    return Step(definition, lambda: frontend.primitive(definition))
+def intrinsic(signature: Function) -> Callable[[Function], Step]:
+    """A step in LLVM's own terms, which is a function of a builder and the arguments' values.
+
+    `signature` is given Numba's types of the arguments. They are then cast to the signature that it
+    returns, which broadcasts a scalar where a vector is wanted.
+    """
+    return lambda emit: Step(emit, lambda: frontend.primitive(signature, emit))
 
 
 def frozen(array: object, dtype: DTypeLike | None = None) -> np.ndarray:

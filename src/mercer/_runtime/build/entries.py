@@ -48,7 +48,7 @@ def entry_of(function: Compiled, real: type) -> ir.Module:
         values = [values[0], *_closure(builder, function, real, kinds[1:], values[1:])]
         kinds = [kinds[0], types.int64, types.int64]
     called = (function.leader, np.float64) if function.leader else (function, real)
-    status, found = call_body(reader.context, builder, *called, kinds, values)
+    status, found = call_body(builder, *called, kinds, values)
     reader.call("PyEval_RestoreThread", _VOID, thread)
     with builder.if_then(status.is_error, likely=False):  # Only a check of bounds raises anything.
         reader.fail("IndexError", f"An index is out of bounds in {function.symbol}.")
@@ -73,8 +73,7 @@ def _closure(
     run = ir.Function(builder.module, ir.FunctionType(_WORD, [_WORD, _WORD]), "run")
     inner = ir.IRBuilder(run.append_basic_block())
     own = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(run.args[0], job.type)))
-    context, given = cpu_target.target_context, [*own, run.args[1]]
-    status, _ = call_body(context, inner, function, real, [*kinds, types.int64], given)
+    status, _ = call_body(inner, function, real, [*kinds, types.int64], [*own, run.args[1]])
     inner.ret(inner.zext(status.is_error, _WORD))
     return [builder.ptrtoint(run, _WORD), builder.ptrtoint(job, _WORD)]
 
@@ -127,9 +126,8 @@ class _Reader:
         if isinstance(kind, ArrayType):
             return self._array(kind, given)
         if kind is bool:
-            found = self.builder.icmp_signed(
-                ">", self.call("PyObject_IsTrue", _INT, given), _INT(0)
-            )
+            truth = self.call("PyObject_IsTrue", _INT, given)
+            found = self.builder.icmp_signed(">", truth, _INT(0))
         elif kind is int:
             found = self.call("PyLong_AsLongLong", _WORD, given)
         else:

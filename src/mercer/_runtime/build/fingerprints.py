@@ -30,7 +30,9 @@ class Fingerprint:
             for annotation in value.source.__annotations__.values():
                 yield from self._of(annotation, "")
             yield value.symbol, value.result, signatures
-        elif isinstance(value, Step) or (callable(value) and hasattr(value, "__wrapped__")):
+        elif isinstance(value, Step):  # `make` refers to its source, and to any signature.
+            yield from self._of_function(value.make)
+        elif callable(value) and hasattr(value, "__wrapped__"):
             yield from self._of(value.__wrapped__, name)
         elif isinstance(value, types.FunctionType) and _is_ours(value.__module__):
             yield from self._of_function(value)

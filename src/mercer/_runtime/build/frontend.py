@@ -1,5 +1,6 @@
 """How Numba turns mercer's functions into LLVM's code, which is the same for every system."""
 
+import functools
 import types as python_types
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from mercer._runtime.build.vectors import Array
 from mercer._runtime.compiler import Compiled
 from mercer._runtime.signatures import ArgumentType, ArrayType, TupleType
 
@@ -57,18 +59,13 @@ def body_of(function: Compiled, real: type) -> binding.ModuleRef:
 
 
 def call_body(
-    context: Target,
-    builder: ir.IRBuilder,
-    function: Compiled,
-    real: type,
-    kinds: list,
-    values: list,
+    builder: ir.IRBuilder, function: Compiled, real: type, kinds: list, values: list
 ) -> tuple[Any, ir.Value]:
     """Emit a call of that code, and return its status and its result."""
-    result = numba_type(function.result)
-    kind = context.call_conv.get_function_type(result, kinds)
+    convention, result = cpu_target.target_context.call_conv, numba_type(function.result)
+    kind = convention.get_function_type(result, kinds)
     body = cgutils.get_or_insert_function(builder.module, kind, body_symbol(function, real))
-    return context.call_conv.call_function(builder, body, result, kinds, values)
+    return convention.call_function(builder, body, result, kinds, values)
 
 
 def link_to(function: Compiled) -> object:
@@ -82,14 +79,14 @@ def link_to(function: Compiled) -> object:
 
         def generate(context: Target, builder: ir.IRBuilder, _: Signature, values: tuple) -> Any:
             own = cgutils.unpack_tuple(builder, values[0])
-            status, result = call_body(context, builder, function, real, kinds, own)
+            status, result = call_body(builder, function, real, kinds, own)
             with cgutils.if_unlikely(builder, status.is_error):
                 context.call_conv.return_status_propagate(builder, status)
             return result
 
         return numba_type(function.result)(types.StarArgTuple.from_types(kinds)), generate
 
-    return primitive(definition)
+    return _registered(definition)
 
 
 def _accepts(kind: ArgumentType, given: Any) -> bool:
@@ -105,7 +102,24 @@ def step(function: Callable[..., Any]) -> object:
     return numba.njit(forceinline=True, pipeline_class=_Compiler, **_OPTIONS)(function)
 
 
-def primitive(definition: Callable[..., Any]) -> object:
+def primitive(signature: Callable[..., Signature], emit: Callable[..., ir.Value]) -> object:
+    """What `compiler.intrinsic` declares."""
+
+    def generate(context: Target, builder: ir.IRBuilder, own: Signature, values: tuple) -> ir.Value:
+        arguments = [
+            Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
+            for kind, value in zip(own.args, values, strict=True)
+        ]
+        return emit(builder, *arguments)
+
+    @functools.wraps(emit)  # Numba reads the parameters' names.
+    def definition(_: object, *kinds: types.Type) -> tuple[Signature, Callable]:
+        return signature(*kinds), generate
+
+    return _registered(definition)
+
+
+def _registered(definition: Callable[..., object]) -> object:
     made = intrinsic(definition)
     cpu_target.typing_context.refresh()  # Numba may be in the midst of a function that uses it.
     return made

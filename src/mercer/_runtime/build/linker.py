@@ -16,13 +16,14 @@ _WINDOWS_IMPORTS = {
 }
 
 
-def link(
-    platform: Platform, objects: list[Path], exports: list[str], scratch: Path, name: str
-) -> Path:
-    """The library, in the `scratch` folder, which holds an object "nothing.o" with no code."""
-    linker = {"linux": _for_linux, "darwin": _for_macos, "win32": _for_windows}[platform.system]
-    linker(platform, objects, exports, scratch, name)
-    return scratch / name
+def link(platform: Platform, objects: list[Path], exports: list[str], library: Path) -> None:
+    """Write a `library`, in a scratch folder. The last object must need none of the others."""
+    if platform.system == "linux":
+        _for_linux(objects, exports, library)
+    elif platform.system == "darwin":
+        _for_macos(objects, platform.machine, library)
+    else:
+        _for_windows(objects, exports, library)
 
 
 def _zig(scratch: Path, *arguments: object) -> None:
@@ -32,44 +33,31 @@ def _zig(scratch: Path, *arguments: object) -> None:
         raise RuntimeError(f"The linker failed:\n{done.stdout}{done.stderr}")
 
 
-def _for_linux(
-    _: Platform, objects: list[Path], exports: list[str], scratch: Path, name: str
-) -> None:
+def _for_linux(objects: list[Path], exports: list[str], library: Path) -> None:
+    scratch, needed = library.parent, ("libm.so.6", "libc.so.6")
     (scratch / "exports").write_text(f"{{ global: {'; '.join(exports)}; local: *; }};")
-    needed = "libm.so.6", "libc.so.6"
-    for library in needed:  # Empty ones, only so that the real ones are asked for by name.
-        _zig(scratch, "ld.lld", "-shared", "-soname", library, "-o", library, "nothing.o")
+    (scratch / "nothing").write_text("{ local: *; };")
+    for name in needed:  # They export nothing, and only make the real ones be asked for by name.
+        empty = "--version-script=nothing", "-soname", name
+        _zig(scratch, "ld.lld", "-shared", *empty, "-o", name, objects[-1])
     options = "--version-script=exports", "--strip-debug", "-z", "now", "--hash-style=both"
-    _zig(scratch, "ld.lld", "-shared", *options, "-o", name, *objects, *needed)
+    _zig(scratch, "ld.lld", "-shared", *options, "-o", library.name, *objects, *needed)
 
 
-def _for_macos(
-    platform: Platform, objects: list[Path], _: list[str], scratch: Path, name: str
-) -> None:
+def _for_macos(objects: list[Path], machine: str, library: Path) -> None:
     """Zig's own linker knows the system's library, and signs the result as Arm Macs require."""
-    options = "-dynamic", "-target", f"{platform.machine}-macos.11.0", "-fno-compiler-rt", "-fstrip"
+    options = "-dynamic", "-target", f"{machine}-macos.11.0", "-fno-compiler-rt", "-fstrip"
     caches = "--cache-dir", "cache", "--global-cache-dir", "cache"
-    _zig(
-        scratch,
-        "build-lib",
-        *options,
-        *caches,
-        "-install_name",
-        f"@rpath/{name}",
-        f"-femit-bin={name}",
-        *objects,
-    )
+    names = "-install_name", f"@rpath/{library.name}", f"-femit-bin={library.name}"
+    _zig(library.parent, "build-lib", *options, *caches, *names, *objects)
 
 
-def _for_windows(
-    _: Platform, objects: list[Path], exports: list[str], scratch: Path, name: str
-) -> None:
-    for library, names in _WINDOWS_IMPORTS.items():
-        lines = [f"LIBRARY {library}.dll", "EXPORTS", *names.split()]
-        (scratch / f"{library}.def").write_text("\n".join(lines))
-        _zig(
-            scratch, "dlltool", "-m", "i386:x86-64", "-d", f"{library}.def", "-l", f"{library}.lib"
-        )
+def _for_windows(objects: list[Path], exports: list[str], library: Path) -> None:
+    scratch, name = library.parent, library.name
+    for dll, functions in _WINDOWS_IMPORTS.items():
+        lines = [f"LIBRARY {dll}.dll", "EXPORTS", *functions.split()]
+        (scratch / f"{dll}.def").write_text("\n".join(lines))
+        _zig(scratch, "dlltool", "-m", "i386:x86-64", "-d", f"{dll}.def", "-l", f"{dll}.lib")
     (scratch / "exports.def").write_text("\n".join(["EXPORTS", *exports]))
     options = "-dll", "-noentry", "-nodefaultlib", "-Brepro", "-def:exports.def", f"-out:{name}"
-    _zig(scratch, "lld-link", *options, *objects, *(f"{own}.lib" for own in _WINDOWS_IMPORTS))
+    _zig(scratch, "lld-link", *options, *objects, *(f"{dll}.lib" for dll in _WINDOWS_IMPORTS))

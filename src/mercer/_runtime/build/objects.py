@@ -37,10 +37,8 @@ def _functions() -> dict[str, Compiled]:
     """All the compiled functions of the package, by their symbols."""
     found: dict[str, Compiled] = {}
     for path in sorted(library.PACKAGE.rglob("*.py")):
-        if (
-            "_runtime.signatures import" in path.read_text("utf-8")
-            and "build" not in path.parent.name
-        ):
+        may_have_some = "_runtime.signatures import" in path.read_text("utf-8")
+        if may_have_some and path.parent.name != "build":
             parts = path.relative_to(library.PACKAGE.parent).with_suffix("").parts
             members = vars(importlib.import_module(".".join(parts))).values()
             found |= {own.symbol: own for own in members if isinstance(own, Compiled)}
@@ -92,10 +90,6 @@ def write_start(digests: dict[str, str], platform: Platform, path: Path) -> None
     if platform.system == "win32":  # Code that uses floats refers to it, and a C runtime has it.
         ir.GlobalVariable(module, byte, "_fltused").initializer = byte(0)
     _emit(binding.parse_assembly(str(module)), platform, path)
-
-
-def write_nothing(platform: Platform, path: Path) -> None:
-    _emit(binding.parse_assembly(""), platform, path)
 
 
 def _emit(module: binding.ModuleRef, platform: Platform, path: Path) -> None:

@@ -2,46 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-from mercer._runtime.compiler import intrinsic, ir, types
-from mercer._runtime.intrinsics.simd import Intrinsic, address_of
-
-if TYPE_CHECKING:
-    from llvmlite.ir import IRBuilder as Builder
-    from llvmlite.ir import Value
-    from numba.core.base import BaseContext as Target
-    from numba.core.types import Type
-    from numba.core.typing import Context, Signature
+from mercer._runtime.compiler import intrinsic, ir, types, vectors
 
 
-@intrinsic
-def call(_: Context, address: Type, first: Type, second: Type) -> Intrinsic:
+@intrinsic(lambda address, a, b: types.int64(types.int64, types.int64, types.int64))
+def call(builder: ir.IRBuilder, address: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
     """Run a C function that takes two integers or fewer, and may return one."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
-
-    return types.int64(types.int64, types.int64, types.int64), generate
+    kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), [a, b])
 
 
-@intrinsic
-def exchange(_: Context, board: Type, offset: Type, value: Type) -> Intrinsic:
-    """Atomically put `value` in an array that threads share, and return what was there."""
-    return types.int64(board, types.intp, types.int64), _atomic("xchg")
+@intrinsic(lambda board, at, new: types.int64(board, types.intp, types.int64))
+def exchange(builder: ir.IRBuilder, board: vectors.Array, at: ir.Value, new: ir.Value) -> ir.Value:
+    """Atomically put a `new` value in an array that threads share, and return what was there."""
+    return builder.atomic_rmw("xchg", board.address(at, new.type), new, "seq_cst")
 
 
-@intrinsic
-def add(_: Context, board: Type, offset: Type, value: Type) -> Intrinsic:
+@intrinsic(lambda board, at, value: types.int64(board, types.intp, types.int64))
+def add(builder: ir.IRBuilder, board: vectors.Array, at: ir.Value, value: ir.Value) -> ir.Value:
     """Atomically add `value` in an array that threads share, and return what was there."""
-    return types.int64(board, types.intp, types.int64), _atomic("add")
-
-
-def _atomic(operation: str) -> Callable[..., Value]:
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        address = address_of(context, builder, signature.args[0], values, ir.IntType(64))
-        return builder.atomic_rmw(operation, address, values[2], "seq_cst")
-
-    return generate
+    return builder.atomic_rmw("add", board.address(at, value.type), value, "seq_cst")

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mercer._runtime.compiler import intrinsic, ir, vectors
-from mercer._runtime.intrinsics.simd import Intrinsic, clamp, llvm
+from mercer._runtime.compiler import ir
+from mercer._runtime.intrinsics.simd import at_least, at_most, bit_width, lanewise, llvm
 
-if TYPE_CHECKING:
-    from llvmlite.ir import IRBuilder as Builder
-    from llvmlite.ir import Value
-    from numba.core.types import Type
-    from numba.core.typing import Context
+
+def _polynomial(builder: ir.IRBuilder, coefficients: list[float], x: ir.Value) -> ir.Value:
+    """Horner's rule, for coefficients with the highest first."""
+    total, *rest = (x.type(float(coefficient)) for coefficient in coefficients)
+    for coefficient in rest:
+        total = llvm(builder, "fmuladd", total, x, coefficient)
+    return total
 
 
 @functools.cache
@@ -27,81 +28,51 @@ def _exp2_polynomial(degree: int) -> list[float]:
     return [*short.convert(kind=np.polynomial.Polynomial).coef[::-1], 1.0]
 
 
-@intrinsic
-def exp2(_: Context, x: Type) -> Intrinsic:
+@lanewise
+def exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """2^x to a few units in the last place: 0 on underflow, infinite on overflow, NaN for NaN.
 
     With x = n + r for an integer n, 2^r is a polynomial and 2^n is built in the exponent field.
     Clamping n to the ends of that field makes 2^n exactly 0 or infinity.
     """
-    mantissa, bias, degree = (23, 127, 5) if x.dtype.bitwidth == 32 else (52, 1023, 10)
-
-    def emit(builder: Builder, value: Value) -> Value:
-        def constant(number: float) -> Value:
-            return value.type([float(number)] * x.lanes)
-
-        value = clamp(builder, ">", value, constant(-bias))
-        value = clamp(builder, "<", value, constant(bias + 1))
-        rounder = constant(1.5 * 2**mantissa + bias)  # Adding it leaves n + bias in the low bits.
-        rounded = builder.fadd(value, rounder)
-        r = builder.fsub(value, builder.fsub(rounded, rounder))
-        power, *rest = map(constant, _exp2_polynomial(degree))
-        for coefficient in rest:
-            power = llvm(builder, "fmuladd", power, r, coefficient)
-        integers = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
-        exponent = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * x.lanes))
-        return builder.fmul(power, builder.bitcast(exponent, value.type))
-
-    return x(x), vectors.lanewise(emit)
+    mantissa, bias, degree = (23, 127.0, 5) if bit_width(x) == 32 else (52, 1023.0, 10)
+    x = at_most(builder, at_least(builder, x, x.type(-bias)), x.type(bias + 1))
+    rounder = x.type(1.5 * 2**mantissa + bias)  # Adding it leaves n + bias in the low bits.
+    rounded = builder.fadd(x, rounder)
+    r = builder.fsub(x, builder.fsub(rounded, rounder))
+    power = _polynomial(builder, _exp2_polynomial(degree), r)
+    integers = ir.VectorType(ir.IntType(bit_width(x)), x.type.count)
+    exponent = builder.shl(builder.bitcast(rounded, integers), integers(mantissa))
+    return builder.fmul(power, builder.bitcast(exponent, x.type))
 
 
-@intrinsic
-def log2(_: Context, x: Type) -> Intrinsic:
+@lanewise
+def log2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The logarithm of positive, normal numbers. In float64, 0 gives -1023, and infinity 1024.
 
     With x = 2^n m for m within a factor sqrt(2) of 1, and s = (m - 1) / (m + 1), the logarithm of m
     is the series of 2 artanh s.
     """
-    width = x.dtype.bitwidth
+    width = bit_width(x)
     mantissa, degree = (23, 9) if width == 32 else (52, 19)
-    bits = ir.VectorType(ir.IntType(width), x.lanes)
+    integers = ir.VectorType(ir.IntType(width), x.type.count)
     root = int(np.array(0.5**0.5, f"float{width}").view(f"int{width}"))
-
-    def emit(builder: Builder, value: Value) -> Value:
-        def constant(number: float) -> Value:
-            return value.type([float(number)] * x.lanes)
-
-        whole, shift = builder.bitcast(value, bits), bits([mantissa] * x.lanes)
-        n = builder.ashr(builder.sub(whole, bits([root] * x.lanes)), shift)
-        m = builder.bitcast(builder.sub(whole, builder.shl(n, shift)), value.type)
-        s = builder.fdiv(builder.fsub(m, constant(1)), builder.fadd(m, constant(1)))
-        series, *rest = (constant(2 / math.log(2) / k) for k in range(degree, 0, -2))
-        for coefficient in rest:
-            series = llvm(builder, "fmuladd", series, builder.fmul(s, s), coefficient)
-        return llvm(builder, "fmuladd", series, s, builder.sitofp(n, value.type))
-
-    return x(x), vectors.lanewise(emit)
+    whole, shift = builder.bitcast(x, integers), integers(mantissa)
+    n = builder.ashr(builder.sub(whole, integers(root)), shift)
+    m = builder.bitcast(builder.sub(whole, builder.shl(n, shift)), x.type)
+    s = builder.fdiv(builder.fsub(m, x.type(1.0)), builder.fadd(m, x.type(1.0)))
+    terms = [2 / math.log(2) / k for k in range(degree, 0, -2)]
+    series = _polynomial(builder, terms, builder.fmul(s, s))
+    return llvm(builder, "fmuladd", series, s, builder.sitofp(n, x.type))
 
 
-@intrinsic
-def sine(_: Context, x: Type) -> Intrinsic:
+@lanewise
+def sine(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """sin(2 pi x), by its series once x is folded to within a quarter turn of 0."""
-    mantissa, degree = (23, 13) if x.dtype.bitwidth == 32 else (52, 21)
-
-    def emit(builder: Builder, value: Value) -> Value:
-        def constant(number: float) -> Value:
-            return value.type([float(number)] * x.lanes)
-
-        rounder = constant(1.5 * 2**mantissa)
-        r = builder.fsub(value, builder.fsub(builder.fadd(value, rounder), rounder))
-        r = clamp(builder, "<", r, builder.fsub(constant(0.5), r))
-        r = clamp(builder, ">", r, builder.fsub(constant(-0.5), r))
-        series, *rest = (
-            constant((-1) ** (k // 2) * math.tau**k / math.factorial(k))
-            for k in range(degree, 0, -2)
-        )
-        for coefficient in rest:
-            series = llvm(builder, "fmuladd", series, builder.fmul(r, r), coefficient)
-        return builder.fmul(series, r)
-
-    return x(x), vectors.lanewise(emit)
+    mantissa, degree = (23, 13) if bit_width(x) == 32 else (52, 21)
+    rounder = x.type(1.5 * 2**mantissa)
+    r = builder.fsub(x, builder.fsub(builder.fadd(x, rounder), rounder))
+    r = at_most(builder, r, builder.fsub(x.type(0.5), r))
+    r = at_least(builder, r, builder.fsub(x.type(-0.5), r))
+    terms = [(-1) ** (k // 2) * math.tau**k / math.factorial(k) for k in range(degree, 0, -2)]
+    return builder.fmul(_polynomial(builder, terms, builder.fmul(r, r)), r)

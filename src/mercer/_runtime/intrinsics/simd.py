@@ -8,48 +8,37 @@ are checked only in a build for debugging.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from mercer._runtime.compiler import Step, cgutils, intrinsic, ir, types, vectors
+from mercer._runtime.compiler import Step, intrinsic, ir, types, vectors
 from mercer._runtime.target import PANEL_BYTES, REGISTER_BYTES, STRIP_BYTES
 
-if TYPE_CHECKING:
-    from llvmlite.ir import IRBuilder as Builder
-    from llvmlite.ir import Value
-    from numba.core.base import BaseContext as Target
-    from numba.core.types import Type
-    from numba.core.typing import Context, Signature
-
-#: An intrinsic's types, and the generator of its code.
-Intrinsic = tuple[object, Callable] | None
+#: Declares an intrinsic whose arguments and result are vectors of one width.
+lanewise = intrinsic(lambda *kinds: vectors.lanewise(*kinds))
 
 
 class Vector(NDArrayOperatorsMixin):
     """How annotations name a value of `VectorType`, which has the operators of an array."""
 
 
-def _bits(vector: Value) -> int:
+def bit_width(vector: ir.Value) -> int:
+    """The bits in each float of a vector."""
     return 32 if isinstance(vector.type.element, ir.FloatType) else 64
 
 
-def llvm(builder: Builder, name: str, *values: Value) -> Value:
+def llvm(builder: ir.IRBuilder, name: str, *values: ir.Value) -> ir.Value:
     """Call one of LLVM's own functions of vectors."""
     kind = values[0].type
+    name = f"llvm.{name}.v{kind.count}f{bit_width(values[0])}"
     signature = ir.FunctionType(kind, [kind] * len(values))
-    name = f"llvm.{name}.v{kind.count}f{_bits(values[0])}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+    return builder.call(builder.module.declare_intrinsic(name, fnty=signature), values)
 
 
-def address_of(context: Target, builder: Builder, kind: Type, values: tuple, to: ir.Type) -> Value:
-    """A pointer to the elements that an intrinsic's first two arguments name, as a value `to`."""
-    array, offset = context.make_array(kind)(context, builder, values[0]), values[1]
-    if context.enable_boundscheck:
-        last = builder.add(offset, offset.type(getattr(to, "count", 1) - 1))
-        for index in offset, last:
-            cgutils.do_boundscheck(context, builder, index, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [offset]), to.as_pointer())
+def pick(builder: ir.IRBuilder, places: range, *parts: ir.Value) -> ir.Value:
+    """The lanes at these places, in one vector or in two laid end to end."""
+    mask = ir.VectorType(ir.IntType(32), len(places))(list(places))
+    return builder.shuffle_vector(parts[0], parts[-1], mask)
 
 
 def _accessors(size: int) -> tuple[Step, Step, Step]:
@@ -58,28 +47,20 @@ def _accessors(size: int) -> tuple[Step, Step, Step]:
     def vector_of(array: types.Array) -> vectors.VectorType:
         return vectors.VectorType(array.dtype, 8 * size // array.dtype.bitwidth)
 
-    def lanes(_: Context, array: Type) -> Intrinsic:
-        count = vector_of(array).lanes
-        return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+    @intrinsic(lambda array: types.intp(array))
+    def lanes(builder: ir.IRBuilder, array: vectors.Array) -> ir.Value:
+        return ir.IntType(64)(vector_of(array.kind).lanes)
 
-    def load(_: Context, array: Type, offset: Type) -> Intrinsic:
-        def generate(
-            context: Target, builder: Builder, signature: Signature, values: tuple
-        ) -> Value:
-            kind = context.get_value_type(signature.return_type)
-            return builder.load(address_of(context, builder, array, values, kind), align=1)
+    @intrinsic(lambda array, offset: vector_of(array)(array, types.intp))
+    def load(builder: ir.IRBuilder, array: vectors.Array, offset: ir.Value) -> ir.Value:
+        kind = ir.VectorType(array.element, vector_of(array.kind).lanes)
+        return builder.load(array.address(offset, kind), align=1)
 
-        return vector_of(array)(array, types.intp), generate
+    @intrinsic(lambda array, value: vector_of(array)(array, vector_of(array)))
+    def fill(builder: ir.IRBuilder, array: vectors.Array, value: ir.Value) -> ir.Value:
+        return value  # Its cast to the signature has broadcast it.
 
-    def fill(_: Context, array: Type, value: Type) -> Intrinsic:
-        def generate(
-            context: Target, builder: Builder, signature: Signature, values: tuple
-        ) -> Value:
-            return vectors.widen(context, builder, values[1], value, signature.return_type)
-
-        return vector_of(array)(array, value), generate
-
-    return intrinsic(lanes), intrinsic(load), intrinsic(fill)
+    return lanes, load, fill
 
 
 panel_lanes, load_panel, fill_panel = _accessors(PANEL_BYTES)
@@ -88,173 +69,123 @@ half_lanes, load_half, _ = _accessors(STRIP_BYTES // 2)
 register_lanes, load_register, fill_register = _accessors(REGISTER_BYTES)
 
 
-@intrinsic
-def load_like(_: Context, model: Type, array: Type, offset: Type) -> Intrinsic:
-    """A vector as wide as `model`."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        return builder.load(
-            address_of(context, builder, array, values[1:], values[0].type), align=1
-        )
-
-    return model(model, array, types.intp), generate
+@intrinsic(lambda like, x, at: like(like, x, types.intp))
+def load_like(builder: ir.IRBuilder, like: ir.Value, x: vectors.Array, at: ir.Value) -> ir.Value:
+    """The vector at an offset in x that is as wide as `like`."""
+    return builder.load(x.address(at, like.type), align=1)
 
 
-@intrinsic
-def peek(_: Context, array: Type, offset: Type) -> Intrinsic:
+@intrinsic(lambda array, offset: array.dtype(array, types.intp))
+def peek(builder: ir.IRBuilder, array: vectors.Array, offset: ir.Value) -> ir.Value:
     """One element, without the test for a negative index that `array[offset]` pays for."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        kind = context.get_value_type(array.dtype)
-        return builder.load(address_of(context, builder, array, values, kind))
-
-    return array.dtype(array, types.intp), generate
+    return builder.load(array.address(offset, array.element))
 
 
-@intrinsic
-def store(_: Context, array: Type, offset: Type, value: Type) -> Intrinsic:
-    """Write a vector, or a scalar of the array's type, at `offset`."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        address = address_of(context, builder, array, values, values[2].type)
-        builder.store(values[2], address, align=1)
-
+def _storing(array: types.Array, offset: types.Type, value: types.Type) -> object:
     kind = value if isinstance(value, vectors.VectorType) else array.dtype
-    return types.void(array, types.intp, kind), generate
+    return types.void(array, types.intp, kind)
 
 
-@intrinsic
-def as_table(_: Context, array: Type, rows: Type, columns: Type) -> Intrinsic:
+@intrinsic(_storing)
+def store(builder: ir.IRBuilder, array: vectors.Array, offset: ir.Value, value: ir.Value) -> None:
+    """Write a vector, or a scalar of the array's type, at `offset`."""
+    builder.store(value, array.address(offset, value.type), align=1)
+
+
+@intrinsic(lambda array, rows, cols: array.copy(ndim=2)(array, types.intp, types.intp))
+def as_table(_: ir.IRBuilder, array: vectors.Array, rows: ir.Value, cols: ir.Value) -> ir.Value:
     """The first elements of a flat array, as a matrix of this shape."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        flat = context.make_array(array)(context, builder, values[0])
-        table = context.make_array(signature.return_type)(context, builder)
-        strides = [builder.mul(values[2], flat.itemsize), flat.itemsize]
-        vectors.populate_array(table, flat.data, list(values[1:]), strides, flat.itemsize, None)
-        return table._getvalue()
-
-    return array.copy(ndim=2)(array, types.intp, types.intp), generate
+    return array.as_table(rows, cols)
 
 
-@intrinsic
-def prefetch(_: Context, array: Type, offset: Type) -> Intrinsic:
+@intrinsic(lambda array, offset: types.void(array, types.intp))
+def prefetch(builder: ir.IRBuilder, array: vectors.Array, offset: ir.Value) -> None:
     """Ask for the cache line at `offset`, which need not lie within the array."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        data, i32 = context.make_array(array)(context, builder, values[0]).data, ir.IntType(32)
-        address = builder.bitcast(builder.gep(data, [values[1]]), ir.IntType(8).as_pointer())
-        kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, i32(0), i32(2), i32(1)])
-
-    return types.void(array, types.intp), generate
+    address, i32 = array.address(offset, ir.IntType(8), checked=False), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    builder.call(function, [address, i32(0), i32(2), i32(1)])
 
 
-@intrinsic
-def accumulate(_: Context, sums: Type, offset: Type, vector: Type) -> Intrinsic:
-    """Add a vector of either precision to the float64 `sums` at `offset`."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        kind = ir.VectorType(ir.DoubleType(), vector.lanes)
-        term = values[2] if values[2].type == kind else builder.fpext(values[2], kind)
-        address = address_of(context, builder, sums, values, kind)
-        builder.store(builder.fadd(builder.load(address, align=1), term), address, align=1)
-
-    return types.void(sums, types.intp, vector), generate
+@intrinsic(_storing)
+def accumulate(builder: ir.IRBuilder, sums: vectors.Array, at: ir.Value, vector: ir.Value) -> None:
+    """Add a vector of either precision to the float64 `sums` at an offset."""
+    kind = ir.VectorType(ir.DoubleType(), vector.type.count)
+    term = vector if vector.type == kind else builder.fpext(vector, kind)
+    address = sums.address(at, kind)
+    builder.store(builder.fadd(builder.load(address, align=1), term), address, align=1)
 
 
-@intrinsic
-def claim(_: Context, counter: Type) -> Intrinsic:
+@intrinsic(lambda counter: types.int64(counter))
+def claim(builder: ir.IRBuilder, counter: vectors.Array) -> ir.Value:
     """Atomically take the next number from `counter[0]`, which threads share."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        data = context.make_array(counter)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
-
-    return types.int64(counter), generate
+    word = counter.element
+    return builder.atomic_rmw("add", counter.address(word(0), word), word(1), "monotonic")
 
 
-@intrinsic
-def fma(_: Context, a: Type, b: Type, c: Type) -> Intrinsic:
+@lanewise
+def fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     """a * b + c, fused where the CPU can."""
-    emit = vectors.lanewise(lambda builder, *values: llvm(builder, "fmuladd", *values))
-    return vectors.among(a, b, c)(a, b, c), emit
+    return llvm(builder, "fmuladd", a, b, c)
 
 
-@intrinsic
-def absolute(_: Context, x: Type) -> Intrinsic:
+@lanewise
+def absolute(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """|x| in each lane."""
-    return x(x), vectors.lanewise(lambda builder, value: llvm(builder, "fabs", value))
+    return llvm(builder, "fabs", x)
 
 
-@intrinsic
-def sqrt(_: Context, x: Type) -> Intrinsic:
+@lanewise
+def sqrt(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The square root of each lane."""
-    return x(x), vectors.lanewise(lambda builder, value: llvm(builder, "sqrt", value))
+    return llvm(builder, "sqrt", x)
 
 
-@intrinsic
-def where(_: Context, flags: Type, a: Type, b: Type) -> Intrinsic:
+@lanewise
+def where(builder: ir.IRBuilder, flags: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
     """`a` in the flagged lanes and `b` in the others."""
-    return vectors.among(a, b)(flags, a, b), vectors.lanewise(ir.IRBuilder.select)
+    return builder.select(flags, a, b)
 
 
-def clamp(builder: Builder, beyond: str, x: Value, limit: Value) -> Value:
-    """`limit` where it is `beyond` x, which is ">" or "<", and x elsewhere."""
-    return builder.select(builder.fcmp_ordered(beyond, limit, x), limit, x)
-
-
-@intrinsic
-def at_least(_: Context, x: Type, floor: Type) -> Intrinsic:
+@lanewise
+def at_least(builder: ir.IRBuilder, x: ir.Value, floor: ir.Value) -> ir.Value:
     """The larger of the two in each lane. A NaN in `x` stays."""
-    return x(x, floor), vectors.lanewise(lambda builder, *values: clamp(builder, ">", *values))
+    return builder.select(builder.fcmp_ordered(">", floor, x), floor, x)
 
 
-@intrinsic
-def at_most(_: Context, x: Type, ceiling: Type) -> Intrinsic:
+@lanewise
+def at_most(builder: ir.IRBuilder, x: ir.Value, ceiling: ir.Value) -> ir.Value:
     """The smaller of the two in each lane. A NaN in `x` stays."""
-    return x(x, ceiling), vectors.lanewise(lambda builder, *values: clamp(builder, "<", *values))
+    return builder.select(builder.fcmp_ordered("<", ceiling, x), ceiling, x)
 
 
-def _across_lanes(combine: Callable[..., Value]) -> Callable[..., Value]:
-    def emit(builder: Builder, value: Value) -> Value:
-        while (half := value.type.count // 2) > 0:
-            kind = ir.VectorType(ir.IntType(32), half)
-            halves = (kind(list(range(first, first + half))) for first in (0, half))
-            value = combine(builder, *(builder.shuffle_vector(value, value, h) for h in halves))
-        return builder.extract_element(value, ir.IntType(32)(0))
-
-    return vectors.lanewise(emit)
+def _across_lanes(builder: ir.IRBuilder, combine: Callable[..., ir.Value], x: ir.Value) -> ir.Value:
+    """Combine the two halves of a vector until one lane is left."""
+    while (half := x.type.count // 2) > 0:
+        low, high = pick(builder, range(half), x), pick(builder, range(half, 2 * half), x)
+        x = combine(builder, low, high)
+    return builder.extract_element(x, ir.IntType(32)(0))
 
 
-@intrinsic
-def largest(_: Context, x: Type) -> Intrinsic:
+@intrinsic(lambda x: x.dtype(x))
+def largest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The largest lane, as a scalar."""
-    return x.dtype(x), _across_lanes(lambda builder, *halves: clamp(builder, ">", *halves))
+    return _across_lanes(builder, at_least, x)
 
 
-@intrinsic
-def lane_sum(_: Context, x: Type) -> Intrinsic:
+@intrinsic(lambda x: x.dtype(x))
+def lane_sum(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The sum of the lanes, as a scalar."""
-    return x.dtype(x), _across_lanes(ir.IRBuilder.fadd)
+    return _across_lanes(builder, ir.IRBuilder.fadd, x)
 
 
-@intrinsic
-def bitmask(_: Context, flags: Type) -> Intrinsic:
+@intrinsic(lambda flags: types.uint64(flags))
+def bitmask(builder: ir.IRBuilder, flags: ir.Value) -> ir.Value:
     """Up to 64 flags as the bits of an integer, lane 0 lowest."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        return builder.zext(builder.bitcast(values[0], ir.IntType(flags.lanes)), ir.IntType(64))
-
-    return types.uint64(flags), generate
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(64))
 
 
-@intrinsic
-def lowest_bit(_: Context, bits: Type) -> Intrinsic:
+@intrinsic(lambda bits: types.int64(types.uint64))
+def lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
     """The position of the lowest bit that is set."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> Value:
-        return builder.cttz(values[0], ir.IntType(1)(1))
-
-    return types.int64(types.uint64), generate
+    return builder.cttz(bits, ir.IntType(1)(1))

@@ -6,99 +6,60 @@ the arithmetic differs. Sums are 32-bit integers, one or two to a lane.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from mercer._runtime.compiler import intrinsic, ir, types, vectors
-from mercer._runtime.intrinsics.simd import Intrinsic, address_of
+from mercer._runtime.intrinsics.simd import bit_width, lanewise, pick
 from mercer._runtime.target import REGISTER_BYTES
 
-if TYPE_CHECKING:
-    from llvmlite.ir import IRBuilder as Builder
-    from llvmlite.ir import Value
-    from numba.core.base import BaseContext as Target
-    from numba.core.types import Type
-    from numba.core.typing import Context, Signature
+
+def _integers(builder: ir.IRBuilder, value: ir.Value, bits: int = 32) -> ir.Value:
+    count = value.type.count * bit_width(value) // bits
+    return builder.bitcast(value, ir.VectorType(ir.IntType(bits), count))
 
 
-def _pick(builder: Builder, first: Value, places: range, second: Value | None = None) -> Value:
-    mask = ir.VectorType(ir.IntType(32), len(places))(list(places))
-    return builder.shuffle_vector(first, second or first, mask)
+def _pair_sums(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return builder.add(*(pick(builder, range(at, value.type.count, 2), value) for at in (0, 1)))
 
 
-def _integers(builder: Builder, value: Value) -> Value:
-    each = 1 if isinstance(value.type.element, ir.FloatType) else 2
-    return builder.bitcast(value, ir.VectorType(ir.IntType(32), each * value.type.count))
+@lanewise
+def add_products(builder: ir.IRBuilder, panel: ir.Value, x: ir.Value, total: ir.Value) -> ir.Value:
+    """`total` plus the products of each lane's integers with those of the word x."""
+    count = REGISTER_BYTES // 2  # The integers in a register.
+    before, wide = _integers(builder, total), ir.VectorType(ir.IntType(32), count)
+    factors = _integers(builder, panel, 16), _integers(builder, x, 16)
+    sums = []
+    for at in range(0, 2 * before.type.count, count):  # LLVM knows the idiom a register at a time.
+        registers = (pick(builder, range(at, at + count), factor) for factor in factors)
+        products = builder.mul(*(builder.sext(register, wide) for register in registers))
+        old = pick(builder, range(at // 2, (at + count) // 2), before)
+        sums.append(builder.add(old, _pair_sums(builder, products)))
+    while len(sums) > 1:
+        both = range(2 * sums[0].type.count)
+        sums = [pick(builder, both, a, b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
+    return builder.bitcast(sums[0], total.type)
 
 
-def _pair_sums(builder: Builder, value: Value) -> Value:
-    return builder.add(*(_pick(builder, value, range(at, value.type.count, 2)) for at in (0, 1)))
-
-
-@intrinsic
-def add_products(_: Context, panel: Type, word: Type, total: Type) -> Intrinsic:
-    """`total` plus the products of each lane's integers with those of `word`."""
-
-    def emit(builder: Builder, panel: Value, word: Value, total: Value) -> Value:
-        count = REGISTER_BYTES // 2  # The integers in a register.
-        before = _integers(builder, total)
-        kind = ir.VectorType(ir.IntType(16), 2 * before.type.count)
-        factors = [builder.bitcast(x, kind) for x in (panel, word)]
-        sums = []
-        for at in range(0, kind.count, count):  # LLVM knows the idiom a register at a time.
-            halves = (_pick(builder, x, range(at, at + count)) for x in factors)
-            products = builder.mul(
-                *(builder.sext(x, ir.VectorType(ir.IntType(32), count)) for x in halves)
-            )
-            old = _pick(builder, before, range(at // 2, (at + count) // 2))
-            sums.append(builder.add(old, _pair_sums(builder, products)))
-        while len(sums) > 1:
-            both = range(2 * sums[0].type.count)
-            sums = [_pick(builder, a, both, b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
-        return builder.bitcast(sums[0], total.type)
-
-    return total(panel, word, total), vectors.lanewise(emit)
-
-
-@intrinsic
-def as_floats(_: Context, total: Type) -> Intrinsic:
+@lanewise
+def as_floats(builder: ir.IRBuilder, total: ir.Value) -> ir.Value:
     """The value of each lane of a sum from `add_products`."""
-
-    def emit(builder: Builder, total: Value) -> Value:
-        sums = _integers(builder, total)
-        whole = sums.type.count == total.type.count
-        return builder.sitofp(sums if whole else _pair_sums(builder, sums), total.type)
-
-    return total(total), vectors.lanewise(emit)
+    sums = _integers(builder, total)
+    return builder.sitofp(sums if bit_width(total) == 32 else _pair_sums(builder, sums), total.type)
 
 
-@intrinsic
-def larger_sums(_: Context, first: Type, second: Type) -> Intrinsic:
+@lanewise
+def larger_sums(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> ir.Value:
     """The larger of two sums in each float32 lane."""
-
-    def emit(builder: Builder, *totals: Value) -> Value:
-        a, b = (_integers(builder, total) for total in totals)
-        return builder.bitcast(builder.select(builder.icmp_signed(">", a, b), a, b), totals[0].type)
-
-    return first(first, second), vectors.lanewise(emit)
+    a, b = _integers(builder, first), _integers(builder, second)
+    return builder.bitcast(builder.select(builder.icmp_signed(">", a, b), a, b), first.type)
 
 
-@intrinsic
-def reaches(_: Context, total: Type, floor: Type) -> Intrinsic:
+@intrinsic(lambda total, floor: vectors.lanewise(total, floor, flags=True))
+def reaches(builder: ir.IRBuilder, total: ir.Value, floor: ir.Value) -> ir.Value:
     """Flags for the float32 lanes in which one sum is at least the other."""
-
-    def emit(builder: Builder, *totals: Value) -> Value:
-        return builder.icmp_signed(">=", *(_integers(builder, total) for total in totals))
-
-    return vectors.VectorType(types.boolean, total.lanes)(total, floor), vectors.lanewise(emit)
+    return builder.icmp_signed(">=", _integers(builder, total), _integers(builder, floor))
 
 
-@intrinsic
-def store_integers(_: Context, array: Type, offset: Type, vector: Type) -> Intrinsic:
-    """Write whole floats, which must fit, to an int16 array."""
-
-    def generate(context: Target, builder: Builder, signature: Signature, values: tuple) -> None:
-        kind = ir.VectorType(ir.IntType(16), vector.lanes)
-        address = address_of(context, builder, array, values, kind)
-        builder.store(builder.fptosi(values[2], kind), address, align=1)
-
-    return types.void(array, types.intp, vector), generate
+@intrinsic(lambda out, at, x: types.void(out, types.intp, x))
+def store_integers(builder: ir.IRBuilder, out: vectors.Array, at: ir.Value, x: ir.Value) -> None:
+    """Write a vector of whole floats, which must fit, to an int16 array."""
+    kind = ir.VectorType(ir.IntType(16), x.type.count)
+    builder.store(builder.fptosi(x, kind), out.address(at, kind), align=1)
