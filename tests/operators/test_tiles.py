@@ -12,10 +12,10 @@ from support import seeds
 from mercer._data.ordering import row_ranks
 from mercer._data.patterns import as_matrix
 from mercer._operators import costs
-from mercer._operators.cpu import layout, tiles
+from mercer._operators.cpu import layout
 from mercer._operators.cpu.bounds import EXP2_ERROR
 from mercer._operators.cpu.layout import Side
-from mercer._operators.cpu.program import Program
+from mercer._operators.cpu.program import EXP2, LOG2, Program
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.embedded import Embedded
 from mercer._operators.stored import MatrixOperator, RowCache
@@ -23,7 +23,7 @@ from mercer._runtime.threads import _pool_at_most, limited
 from mercer.kernels import Gaussian, Laplacian, Linear, Polynomial
 
 
-def powers_of_two(x, dtype, shift=0.0, operation=tiles.EXP2):
+def powers_of_two(x, dtype, shift=0.0, operation=EXP2):
     """2^(x + shift), or another of the tiles' instructions, on the products of x with 1."""
     leaf = Linear()._formula()
     program = Program([leaf], np.array([[operation, 0, 0, 0]]), np.array([[1.0, shift]]), 1)
@@ -54,7 +54,7 @@ def test_log_is_accurate_and_handles_the_ends(dtype, rtol):
     x = np.r_[np.geomspace(1e-42, 1e19, 2048), np.linspace(0.5, 2, 2048), 0, -1].astype(dtype)
     with np.errstate(all="ignore"):
         expected = np.log2(x.astype(float))
-    found = powers_of_two(x.astype(float), dtype, operation=tiles.LOG2)
+    found = powers_of_two(x.astype(float), dtype, operation=LOG2)
     np.testing.assert_allclose(found, expected, rtol=rtol)
 
 

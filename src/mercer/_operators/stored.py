@@ -11,15 +11,7 @@ from mercer._operators.operator import Operator
 from mercer._runtime import crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, frozen, precisions
-from mercer._runtime.intrinsics.simd import (
-    accumulate,
-    claim,
-    fill_strip,
-    fma,
-    load_strip,
-    peek,
-    strip_lanes,
-)
+from mercer._runtime.intrinsics import simd
 from mercer._runtime.signatures import In1, In2, Out1, Out2, Real
 from mercer._runtime.threads import in_parallel
 
@@ -43,9 +35,9 @@ def _combine(
     counter: Out1[int],
     member: int,
 ) -> None:
-    lanes, width = strip_lanes(matrix), matrix.shape[1]
+    lanes, width = simd.strip_lanes(matrix), matrix.shape[1]
     while True:
-        left = claim(counter) * _SPAN
+        left = simd.claim(counter) * _SPAN
         if left >= len(out):
             return
         right = min(left + _SPAN, len(out))
@@ -53,13 +45,14 @@ def _combine(
         for top in range(0, len(rows), _ROWS_AT_ONCE):
             bottom = min(top + _ROWS_AT_ONCE, len(rows))
             for j in range(left, whole, lanes):
-                total = fill_strip(matrix, 0.0)
+                total = simd.fill_strip(matrix, 0.0)
                 for i in range(top, bottom):
-                    total = fma(load_strip(matrix, peek(rows, i) * width + j), peek(coef, i), total)
-                accumulate(out, j, total)
+                    row = simd.load_strip(matrix, simd.peek(rows, i) * width + j)
+                    total = simd.fma(row, simd.peek(coef, i), total)
+                simd.accumulate(out, j, total)
             for i in range(top, bottom):
                 for j in range(whole, right):
-                    out[j] += peek(coef, i) * peek(matrix, peek(rows, i) * width + j)
+                    out[j] += simd.peek(coef, i) * simd.peek(matrix, simd.peek(rows, i) * width + j)
 
 
 def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray, width: int) -> np.ndarray:
@@ -79,7 +72,7 @@ def _gather(
     for i in range(len(rows)):
         source, target = matrix[rows[i]], out[slots[i]]
         for j in range(len(cols)):
-            target[j] = peek(source, peek(cols, j))
+            target[j] = simd.peek(source, simd.peek(cols, j))
 
 
 class MatrixOperator(Operator):

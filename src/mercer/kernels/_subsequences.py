@@ -11,15 +11,7 @@ import numpy as np
 
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled, inlined
-from mercer._runtime.intrinsics.simd import (
-    Vector,
-    fill_panel,
-    fma,
-    load_panel,
-    panel_lanes,
-    store,
-    where,
-)
+from mercer._runtime.intrinsics import simd
 from mercer._runtime.memory import require_memory
 from mercer._runtime.signatures import In1, In2, Out2
 from mercer._runtime.target import PANEL_BYTES
@@ -39,30 +31,31 @@ class Text(NamedTuple):
 
 @inlined
 def _restart(panel: np.ndarray, table: np.ndarray) -> None:
-    lanes = panel_lanes(panel)
+    lanes = simd.panel_lanes(panel)
     for q in range(len(table)):
         for j in range(0, panel.size + lanes, lanes):
-            store(table[q], j, fill_panel(panel, 0.0 if q else 1.0))
+            simd.store(table[q], j, simd.fill_panel(panel, 0.0 if q else 1.0))
 
 
 @inlined
 def _read(
-    s: np.ndarray, panel: np.ndarray, decay: float, table: np.ndarray, total: Vector
-) -> Vector:
+    s: np.ndarray, panel: np.ndarray, decay: float, table: np.ndarray, total: simd.Vector
+) -> simd.Vector:
     """Advance the table by the letters s, and add the subsequences that end in them to `total`."""
-    lanes, width, levels = panel_lanes(panel), panel.size, len(table)
-    zero = fill_panel(panel, 0.0)
+    lanes, width, levels = simd.panel_lanes(panel), panel.size, len(table)
+    zero = simd.fill_panel(panel, 0.0)
     for letter in s:
         for j in range(0, width, lanes):
-            matches = load_panel(panel, j) == letter
-            total = total + where(matches, load_panel(table[levels - 1], j), 0.0)
+            matches = simd.load_panel(panel, j) == letter
+            total = total + simd.where(matches, simd.load_panel(table[levels - 1], j), 0.0)
         for q in range(levels - 1, 0, -1):  # Downwards, so that level q - 1 is still the old row.
             shorter, level, ending_here = table[q - 1], table[q], zero
             for j in range(0, width, lanes):
-                matches = load_panel(panel, j) == letter
-                extended = where(matches, load_panel(shorter, j) * (decay * decay), 0.0)
-                ending_here = fma(ending_here, decay, extended)
-                store(level, j + lanes, fma(load_panel(level, j + lanes), decay, ending_here))
+                matches = simd.load_panel(panel, j) == letter
+                extended = simd.where(matches, simd.load_panel(shorter, j) * (decay * decay), 0.0)
+                ending_here = simd.fma(ending_here, decay, extended)
+                above = simd.load_panel(level, j + lanes)
+                simd.store(level, j + lanes, simd.fma(above, decay, ending_here))
     return total
 
 
@@ -84,7 +77,7 @@ def _fill(
         if first <= passed < last:
             _restart(panel, table)
         s, passed = s[max(first - passed, 0) : max(last - passed, 0)], passed + len(s)
-        store(out[i], 0, _read(s, panel, decay, table, load_panel(out[i], 0)))
+        simd.store(out[i], 0, _read(s, panel, decay, table, simd.load_panel(out[i], 0)))
 
 
 def _block(

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from mercer._operators.cpu.layout import Term
-from mercer._operators.cpu.program import Program
+from mercer._operators.cpu.program import EXP2, Program
 from mercer._operators.cpu.quantities import EXPANDED
-from mercer._operators.cpu.tiles import EXP2
 from mercer._runtime.target import TILE_ROWS
 
 # The unit roundoff of float32, and the relative error of `exp2` as a multiple of it.

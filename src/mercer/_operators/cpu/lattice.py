@@ -11,17 +11,7 @@ import numpy as np
 from mercer._operators import costs
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import compiled
-from mercer._runtime.intrinsics.simd import (
-    at_least,
-    at_most,
-    fill_panel,
-    fma,
-    lane_sum,
-    load_panel,
-    panel_lanes,
-    peek,
-    store,
-)
+from mercer._runtime.intrinsics import simd
 from mercer._runtime.intrinsics.words import store_integers
 from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.threads import in_parallel
@@ -75,21 +65,22 @@ def guess(X: np.ndarray, precision: float, *, centred: bool) -> Lattice | None:
 
 @compiled
 def _round(X: In2[float], origin: In1[float], step: float, out: Rounded) -> None:
-    width, stride, lanes = X.shape[1], out.integers.shape[1], panel_lanes(X)
+    width, stride, lanes = X.shape[1], out.integers.shape[1], simd.panel_lanes(X)
     whole = width - width % lanes
     for i in range(len(X)):
-        norms = moves = fill_panel(origin, 0.0)
+        norms = moves = simd.fill_panel(origin, 0.0)
         for j in range(0, whole, lanes):
-            x = (load_panel(X, i * width + j) - load_panel(origin, j)) * (1 / step)
-            k = (at_most(at_least(x, -LARGEST), LARGEST) + _ROUNDER) - _ROUNDER
-            norms, moves = fma(k, k, norms), fma(x - k, x - k, moves)
+            x = (simd.load_panel(X, i * width + j) - simd.load_panel(origin, j)) * (1 / step)
+            k = (simd.at_most(simd.at_least(x, -LARGEST), LARGEST) + _ROUNDER) - _ROUNDER
+            norms, moves = simd.fma(k, k, norms), simd.fma(x - k, x - k, moves)
             store_integers(out.integers, i * stride + j, k)
-        norm, move = lane_sum(norms), lane_sum(moves)
+        norm, move = simd.lane_sum(norms), simd.lane_sum(moves)
         for j in range(whole, stride):
-            value = (peek(X, i * width + j) - peek(origin, j)) * (1 / step) if j < width else 0.0
+            offset = simd.peek(X, i * width + j) - simd.peek(origin, j) if j < width else 0.0
+            value = offset * (1 / step)
             nearest = (min(max(value, -LARGEST), LARGEST) + _ROUNDER) - _ROUNDER
             norm, move = norm + nearest**2, move + (value - nearest) ** 2
-            store(out.integers, i * stride + j, nearest)
+            simd.store(out.integers, i * stride + j, nearest)
         out.norms[i], out.moves[i] = norm, move
 
 

@@ -1,4 +1,8 @@
-"""Translation of a formula into instructions for the tile interpreter."""
+"""A formula as instructions for a tile: their translation, and their compiled interpreter.
+
+It runs a whole tile per instruction, so its overhead is negligible and a new kernel needs no
+compilation.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.tiles import ADD, COPY, EXP2, LOG2, MULTIPLY, RECIPROCAL, SINE, SQRT
 from mercer._operators.formula import Call, Diagonal, Formula, Quantity
+from mercer._runtime.compiler import inlined
+from mercer._runtime.intrinsics import simd
+from mercer._runtime.intrinsics.elementary import exp2, log2, sine
+
+# An instruction is (operation, target, x, y) with constants (a, b), and computes from u = a x + b:
+# u + y, u y, u, 1 / u, sqrt(u), 2^u, log2(u) or sin(2 pi u).
+ADD, MULTIPLY, COPY, RECIPROCAL, SQRT, EXP2, LOG2, SINE = range(8)
 
 _LOG2_E = 1 / math.log(2)
 
@@ -161,3 +171,47 @@ class _Writer:
             count,
         )
         return program, tile
+
+
+@inlined
+def _store_logarithms(tile: np.ndarray, at: int, u: simd.Vector) -> None:
+    """SIMD takes only normal numbers. Zeros, NaNs and the like go one at a time."""
+    is_normal = simd.bitmask(u > 1e-37) & simd.bitmask(simd.fill_register(tile, 1e38) > u)
+    if is_normal == (1 << simd.register_lanes(tile)) - 1:
+        simd.store(tile, at, log2(u))
+        return
+    simd.store(tile, at, u)
+    for lane in range(at, at + simd.register_lanes(tile)):
+        tile[lane] = math.log2(tile[lane])
+
+
+@inlined
+def run(instructions: np.ndarray, constants: np.ndarray, tiles: np.ndarray, size: int) -> None:
+    """Apply a program to the first `size` values of the tiles."""
+    step = simd.panel_lanes(tiles)
+    for line in range(len(instructions)):
+        operation = instructions[line, 0]
+        target = tiles[instructions[line, 1]]
+        x, y = tiles[instructions[line, 2]], tiles[instructions[line, 3]]
+        a, b = constants[line, 0], constants[line, 1]
+        if operation == EXP2:
+            for at in range(0, size, simd.half_lanes(tiles)):
+                simd.store(target, at, exp2(simd.fma(simd.load_half(x, at), a, b)))
+        elif operation == SINE:
+            for at in range(0, size, simd.register_lanes(tiles)):
+                simd.store(target, at, sine(simd.fma(simd.load_register(x, at), a, b)))
+        elif operation == LOG2:
+            for at in range(0, size, simd.register_lanes(tiles)):
+                _store_logarithms(target, at, simd.fma(simd.load_register(x, at), a, b))
+        else:
+            for at in range(0, size, step):
+                u = simd.fma(simd.load_panel(x, at), a, b)
+                if operation == ADD:
+                    u = u + simd.load_panel(y, at)
+                elif operation == MULTIPLY:
+                    u = u * simd.load_panel(y, at)
+                elif operation == RECIPROCAL:
+                    u = 1.0 / u
+                elif operation == SQRT:
+                    u = simd.sqrt(u)
+                simd.store(target, at, u)

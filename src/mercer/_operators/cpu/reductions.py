@@ -13,18 +13,7 @@ from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._runtime import crew
 from mercer._runtime.compiler import frozen, inlined, precisions
-from mercer._runtime.intrinsics.simd import (
-    accumulate,
-    claim,
-    fill_strip,
-    fma,
-    lane_sum,
-    load_strip,
-    peek,
-    prefetch,
-    store,
-    strip_lanes,
-)
+from mercer._runtime.intrinsics import simd
 from mercer._runtime.signatures import In1, Out1, Out2, Out3, Real
 from mercer._runtime.target import TILE_ROWS
 
@@ -58,39 +47,39 @@ class Multiply(NamedTuple):
 def _prefetch_output(job: Store, top: int, height: int, left: int) -> None:
     """Fetch a tile's destination while the tile is computed: its rows lie far apart."""
     for i in range(height):
-        for j in range(left, left + strip_lanes(job.out), 64 // job.out.itemsize):
-            prefetch(job.out, peek(job.slots, top + i) * job.out.shape[1] + job.left + j)
+        for j in range(left, left + simd.strip_lanes(job.out), 64 // job.out.itemsize):
+            simd.prefetch(job.out, simd.peek(job.slots, top + i) * job.out.shape[1] + job.left + j)
 
 
 @inlined
 def _store(job: Store, tile: np.ndarray, top: int, height: int, left: int, width: int) -> None:
-    out, lanes = job.out, strip_lanes(tile)
+    out, lanes = job.out, simd.strip_lanes(tile)
     for i in range(height):
-        to = peek(job.slots, top + i) * out.shape[1] + job.left + left
+        to = simd.peek(job.slots, top + i) * out.shape[1] + job.left + left
         if width == lanes:
-            store(out, to, load_strip(tile, i * lanes))
+            simd.store(out, to, simd.load_strip(tile, i * lanes))
         else:
             for j in range(width):
-                store(out, to + j, peek(tile, i * lanes + j))
+                simd.store(out, to + j, simd.peek(tile, i * lanes + j))
 
 
 @inlined
 def _store_reflection(job: Store, tile: np.ndarray, top: int, height: int, left: int) -> None:
-    for j in range(strip_lanes(tile)):
-        to = peek(job.slots, left + j) * job.out.shape[1] + job.left + top
-        prefetch(job.out, to + 2 * TILE_ROWS)
+    for j in range(simd.strip_lanes(tile)):
+        to = simd.peek(job.slots, left + j) * job.out.shape[1] + job.left + top
+        simd.prefetch(job.out, to + 2 * TILE_ROWS)
         for i in range(height):
-            store(job.out, to + i, peek(tile, i * strip_lanes(tile) + j))
+            simd.store(job.out, to + i, simd.peek(tile, i * simd.strip_lanes(tile) + j))
 
 
 @inlined
 def _multiply_reflection(job: Multiply, tile: np.ndarray, top: int, height: int, left: int) -> None:
-    lanes, (_, outputs, count) = strip_lanes(tile), job.reflected.shape
+    lanes, (_, outputs, count) = simd.strip_lanes(tile), job.reflected.shape
     for c in range(outputs):
-        coef = load_strip(job.values, peek(job.starts, c) + left)
+        coef = simd.load_strip(job.values, simd.peek(job.starts, c) + left)
         for i in range(max(left + lanes - top, 0), height):
-            total = lane_sum(load_strip(tile, i * lanes) * coef)
-            store(job.reflected, (left // lanes * outputs + c) * count + top + i, total)
+            total = simd.lane_sum(simd.load_strip(tile, i * lanes) * coef)
+            simd.store(job.reflected, (left // lanes * outputs + c) * count + top + i, total)
 
 
 @inlined
@@ -98,21 +87,21 @@ def _multiply(
     job: Multiply, member: int, tile: np.ndarray, top: int, last: bool, left: int, width: int
 ) -> None:
     starts, rows, values, out = job.starts, job.rows, job.values, job.out
-    lanes, cursors, sums = strip_lanes(tile), job.cursors[member], job.sums[member]
+    lanes, cursors, sums = simd.strip_lanes(tile), job.cursors[member], job.sums[member]
     for c in range(out.shape[1]):
-        first = entry = peek(cursors, c)
-        total = fill_strip(tile, 0.0)
-        while entry < peek(starts, c + 1) and peek(rows, entry) < top + TILE_ROWS:
-            row = load_strip(tile, (peek(rows, entry) - top) * lanes)
-            total = fma(row, peek(values, entry), total)
+        first = entry = simd.peek(cursors, c)
+        total = simd.fill_strip(tile, 0.0)
+        while entry < simd.peek(starts, c + 1) and simd.peek(rows, entry) < top + TILE_ROWS:
+            row = simd.load_strip(tile, (simd.peek(rows, entry) - top) * lanes)
+            total = simd.fma(row, simd.peek(values, entry), total)
             entry += 1
-        store(cursors, c, entry)
+        simd.store(cursors, c, entry)
         if entry > first:
-            accumulate(sums, c * lanes, total)
+            simd.accumulate(sums, c * lanes, total)
         for j in range(lanes if last else 0):
             if j < width:
-                store(out, (left + j) * out.shape[1] + c, peek(sums, c * lanes + j))
-            store(sums, c * lanes + j, 0.0)
+                simd.store(out, (left + j) * out.shape[1] + c, simd.peek(sums, c * lanes + j))
+            simd.store(sums, c * lanes + j, 0.0)
 
 
 @precisions(np.float32, np.float64)
@@ -136,9 +125,9 @@ def reduce_tiles(
     and those below it serve twice.
     """
     space, cursors = own(spaces, member), multiplying.cursors
-    tile, lanes = space.tiles[0], strip_lanes(space.strip)
+    tile, lanes = space.tiles[0], simd.strip_lanes(space.strip)
     while True:
-        left = claim(counter) * lanes
+        left = simd.claim(counter) * lanes
         if left >= len(cols):
             return
         strip, first = cols[left : left + lanes], left if mirrored else 0

@@ -212,12 +212,10 @@ class TiledOperator(Operator):
         return self._multiply(coef, rows, cols)
 
     def _multiply(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        compressed = _compress(coef, self.dtype)
+        compressed, unmirrored = _compress(coef, self.dtype), idle_jobs(self.dtype)[1].reflected
         out = np.empty((len(rows), len(compressed[0]) - 1))
         for part in batches(len(rows), self._batch_size(len(cols))):
-            self._reduce(
-                compressed, rows[part], cols, out[part], idle_jobs(self.dtype)[1].reflected
-            )
+            self._reduce(compressed, rows[part], cols, out[part], unmirrored)
         return out.reshape(len(rows), *coef.shape[1:])
 
     def _multiply_by_symmetry(self, coef: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -227,31 +225,24 @@ class TiledOperator(Operator):
         for part in batches(len(rows), size):
             band, later = np.empty_like(out[part]), slice(part.start, None)
             shape = -(-len(band) // self.lanes), out.shape[1], len(rows) - part.start
-            reflected: np.ndarray = np.zeros(shape, self.dtype)
-            self._reduce(
-                _compress(coef[later], self.dtype), rows[part], rows[later], band, reflected
-            )
+            shares: np.ndarray = np.zeros(shape, self.dtype)
+            self._reduce(_compress(coef[later], self.dtype), rows[part], rows[later], band, shares)
             out[part] += band
-            out[later] += reflected.sum(axis=0, dtype=np.float64).T
+            out[later] += shares.sum(axis=0, dtype=np.float64).T
         return out.reshape(coef.shape)
 
     def _reduce(
-        self,
-        coef: tuple,
-        rows: np.ndarray,
-        cols: np.ndarray,
-        out: np.ndarray,
-        reflected: np.ndarray,
+        self, coef: tuple, rows: np.ndarray, cols: np.ndarray, out: np.ndarray, shares: np.ndarray
     ) -> None:
-        """One call of `reduce_tiles` for a product, which uses symmetry if `reflected` has room."""
+        """One call of `reduce_tiles` for a product. It uses symmetry if `shares` has room."""
         streamed, packed = self.col_side.stored, self.row_side.stored
         threads = self._threads(len(cols), len(rows))
         job = self.plan, streamed, cols, packed, rows, self.workspace(threads), np.zeros(1, int)
         # The spare columns keep each thread's scratch off the cache lines of the next.
         cursors = np.empty((threads, out.shape[1] + 16), int)
         sums = np.zeros((threads, (out.shape[1] + 1) * self.lanes))
-        jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, cursors, sums, out, reflected))
-        crew.run(reduce_tiles, (*job, *jobs, reflected.size > 0), threads)
+        jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, cursors, sums, out, shares))
+        crew.run(reduce_tiles, (*job, *jobs, shares.size > 0), threads)
 
 
 def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:

@@ -1,59 +1,25 @@
 """One tile of kernel values: the terms of a formula, then its program, all within the L1 cache.
 
-The program is interpreted a whole tile per instruction, so its overhead is negligible and a new
-kernel needs no compilation.
+One set of patterns is packed, a strip at a time, so that a vector holds one feature of many. The
+other is streamed past it as stored, one broadcast value at a time. Nothing is packed in advance,
+so a subset of the patterns is only an array of indices.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from mercer._operators.cpu.quantities import (
-    ABSOLUTES,
-    EXPANDED,
-    IS_SPARSE,
-    METHOD,
-    OF_PACKED,
-    OF_STREAMED,
-    OVERLAPS,
-    SLOTS_AT,
-    SQUARES,
-    STRIP_AT,
-    WIDTH,
-    Stored,
-    dense_tile,
-    merged_distance,
-    pack_dense,
-    pack_sparse,
-    release_slots,
-    sparse_tile,
-)
+from mercer._operators.cpu import program, quantities
+from mercer._operators.cpu.quantities import ABSOLUTES, EXPANDED, OVERLAPS, SQUARES, Stored
 from mercer._runtime.compiler import inlined
-from mercer._runtime.intrinsics.elementary import exp2, log2, sine
-from mercer._runtime.intrinsics.simd import (
-    Vector,
-    bitmask,
-    fill_panel,
-    fill_register,
-    fill_strip,
-    fma,
-    half_lanes,
-    load_half,
-    load_panel,
-    load_register,
-    load_strip,
-    panel_lanes,
-    register_lanes,
-    sqrt,
-    store,
-    strip_lanes,
-)
+from mercer._runtime.intrinsics import simd
+from mercer._runtime.intrinsics.simd import Vector
+from mercer._runtime.intrinsics.words import as_floats
 from mercer._runtime.signatures import In1, In2, Out2, Out3, Real
+from mercer._runtime.target import MICRO_ROWS
 
-# An instruction is (operation, target, x, y) with constants (a, b), and computes from u = a x + b:
-# u + y, u y, u, 1 / u, sqrt(u), 2^u, log2(u) or sin(2 pi u).
-ADD, MULTIPLY, COPY, RECIPROCAL, SQRT, EXP2, LOG2, SINE = range(8)
+# The columns of `Plan.terms`.
+METHOD, IS_SPARSE, WIDTH, STRIP_AT, SLOTS_AT = range(5)
 
 
 class Plan(NamedTuple):
@@ -89,101 +55,135 @@ def pack(plan: Plan, patterns: Stored, rows: np.ndarray, space: Workspace) -> No
         at = plan.terms[term, STRIP_AT]
         for lane in range(len(rows)):
             space.strip[at + lane] = patterns.norms[term, rows[lane]]
-        at += strip_lanes(space.strip)
+        at += simd.strip_lanes(space.strip)
         if not plan.terms[term, IS_SPARSE]:
-            pack_dense(patterns, term, rows, plan.terms[term, WIDTH], space.strip, at)
+            _pack_dense(patterns, term, rows, plan.terms[term, WIDTH], space.strip, at)
         elif plan.terms[term, METHOD] <= OVERLAPS:
             slots = space.slots[plan.terms[term, SLOTS_AT] :]
-            pack_sparse(patterns, term, rows, space.strip, at, slots)
+            _pack_sparse(patterns, term, rows, space.strip, at, slots)
+
+
+@inlined
+def _pack_dense(
+    patterns: Stored, term: int, rows: np.ndarray, width: int, strip: np.ndarray, at: int
+) -> None:
+    """Transpose `rows` into panels. The last row is repeated to fill the last panel."""
+    lanes = simd.panel_lanes(strip)
+    for first in range(0, len(rows), lanes):
+        count, start = min(lanes, len(rows) - first), patterns.starts[term, rows[-1]]
+        for k in range(width if count < lanes else 0):
+            last = simd.fill_panel(strip, simd.peek(patterns.values, start + k))
+            simd.store(strip, at + first * width + k * lanes, last)
+        for lane in range(count):
+            start, to = patterns.starts[term, rows[first + lane]], at + first * width + lane
+            for k in range(width):
+                simd.store(strip, to + k * lanes, simd.peek(patterns.values, start + k))
+
+
+@inlined
+def _pack_sparse(
+    patterns: Stored, term: int, rows: np.ndarray, strip: np.ndarray, at: int, slots: np.ndarray
+) -> None:
+    """Give each feature that `rows` use one vector of the strip, and note where in `slots`.
+
+    Every other feature keeps slot 0, a vector of zeros. So a million columns cost nothing.
+    """
+    lanes = simd.strip_lanes(strip)
+    simd.store(strip, at, simd.fill_strip(strip, 0.0))
+    used = 0
+    for lane in range(len(rows)):
+        row = rows[lane]
+        for entry in range(patterns.starts[term, row], patterns.starts[term, row + 1]):
+            column = simd.peek(patterns.columns, entry)
+            if slots[column] == 0:
+                used += 1
+                slots[column] = used
+                simd.store(strip, at + used * lanes, simd.fill_strip(strip, 0.0))
+            simd.store(strip, at + slots[column] * lanes + lane, simd.peek(patterns.values, entry))
 
 
 @inlined
 def unpack(plan: Plan, patterns: Stored, rows: np.ndarray, space: Workspace) -> None:
-    """Leave the workspace ready for the next strip."""
+    """Free the slots for the next strip, in time that does not depend on the number of columns."""
     for term in range(len(plan.terms)):
         if plan.terms[term, IS_SPARSE] and plan.terms[term, METHOD] <= OVERLAPS:
-            release_slots(patterns, term, rows, space.slots[plan.terms[term, SLOTS_AT] :])
-
-
-@inlined
-def _store_logarithms(tile: np.ndarray, at: int, u: Vector) -> None:
-    """SIMD takes only normal numbers. Zeros, NaNs and the like go one at a time."""
-    is_normal = bitmask(u > 1e-37) & bitmask(fill_register(tile, 1e38) > u)
-    if is_normal == (1 << register_lanes(tile)) - 1:
-        store(tile, at, log2(u))
-        return
-    store(tile, at, u)
-    for lane in range(at, at + register_lanes(tile)):
-        tile[lane] = math.log2(tile[lane])
-
-
-@inlined
-def _run(plan: Plan, tiles: np.ndarray, size: int) -> None:
-    """Apply the program to the first `size` values of the tiles."""
-    step = panel_lanes(tiles)
-    for line in range(len(plan.instructions)):
-        operation = plan.instructions[line, 0]
-        target = tiles[plan.instructions[line, 1]]
-        x, y = tiles[plan.instructions[line, 2]], tiles[plan.instructions[line, 3]]
-        a, b = plan.constants[line, 0], plan.constants[line, 1]
-        if operation == EXP2:
-            for at in range(0, size, half_lanes(tiles)):
-                store(target, at, exp2(fma(load_half(x, at), a, b)))
-        elif operation == SINE:
-            for at in range(0, size, register_lanes(tiles)):
-                store(target, at, sine(fma(load_register(x, at), a, b)))
-        elif operation == LOG2:
-            for at in range(0, size, register_lanes(tiles)):
-                _store_logarithms(target, at, fma(load_register(x, at), a, b))
-        else:
-            for at in range(0, size, step):
-                u = fma(load_panel(x, at), a, b)
-                if operation == ADD:
-                    u = u + load_panel(y, at)
-                elif operation == MULTIPLY:
-                    u = u * load_panel(y, at)
-                elif operation == RECIPROCAL:
-                    u = 1.0 / u
-                elif operation == SQRT:
-                    u = sqrt(u)
-                store(target, at, u)
+            slots = space.slots[plan.terms[term, SLOTS_AT] :]
+            for row in rows:
+                for entry in range(patterns.starts[term, row], patterns.starts[term, row + 1]):
+                    slots[simd.peek(patterns.columns, entry)] = 0
 
 
 @inlined
 def evaluate(
-    plan: Plan,
-    streamed: Stored,
-    rows: np.ndarray,
-    packed: Stored,
-    cols: np.ndarray,
-    space: Workspace,
+    plan: Plan, x: Stored, rows: np.ndarray, z: Stored, cols: np.ndarray, space: Workspace
 ) -> None:
-    """Fill tile 0 with the formula for `rows` against `cols`, which are in the strip."""
-    strip, lanes = space.strip, strip_lanes(space.strip)
+    """Fill tile 0 with the formula for `rows` of x against `cols` of z, which are in the strip."""
+    strip, lanes = space.strip, simd.strip_lanes(space.strip)
     for term in range(len(plan.terms)):
-        method, width = plan.terms[term, METHOD], plan.terms[term, WIDTH]
-        at, tile = plan.terms[term, STRIP_AT], space.tiles[term]
-        if method == OF_STREAMED:
+        method, tile = plan.terms[term, METHOD], space.tiles[term]
+        if method == quantities.OF_STREAMED:
             for i in range(len(rows)):
-                store(tile, i * lanes, fill_strip(tile, streamed.norms[term, rows[i]]))
-        elif method == OF_PACKED:
+                simd.store(tile, i * lanes, simd.fill_strip(tile, x.norms[term, rows[i]]))
+        elif method == quantities.OF_PACKED:
             for i in range(len(rows)):
-                store(tile, i * lanes, load_strip(strip, at))
+                simd.store(tile, i * lanes, simd.load_strip(strip, plan.terms[term, STRIP_AT]))
         elif not plan.terms[term, IS_SPARSE]:
-            unit = plan.units[term]
-            count = len(cols)
-            if method <= EXPANDED and count <= register_lanes(strip):  # As for a single query.
-                few = fill_register(strip, 0.0)
-                dense_tile(method, unit, streamed, term, rows, width, strip, at, count, tile, few)
+            if method <= EXPANDED and len(cols) <= simd.register_lanes(strip):  # As for one query.
+                _dense(plan, term, x, rows, len(cols), space, simd.fill_register(strip, 0.0))
             else:
-                zero = fill_panel(strip, 0.0)
-                dense_tile(method, unit, streamed, term, rows, width, strip, at, count, tile, zero)
+                _dense(plan, term, x, rows, len(cols), space, simd.fill_panel(strip, 0.0))
         elif method == SQUARES or method == ABSOLUTES:  # noqa: SIM109
-            for i in range(len(rows)):
-                for j in range(len(cols)):
-                    distance = merged_distance(method, streamed, rows[i], packed, cols[j], term)
-                    tile[i * lanes + j] = distance
+            for i, row in enumerate(rows):
+                for j, col in enumerate(cols):
+                    tile[i * lanes + j] = quantities.merged_distance(method, x, row, z, col, term)
         else:
-            slots = space.slots[plan.terms[term, SLOTS_AT] :]
-            sparse_tile(method, streamed, term, rows, strip, at, slots, tile)
-    _run(plan, space.tiles, len(rows) * lanes)
+            _sparse(plan, term, x, rows, space)
+    program.run(plan.instructions, plan.constants, space.tiles, len(rows) * lanes)
+
+
+@inlined
+def _dense(
+    plan: Plan, term: int, x: Stored, rows: np.ndarray, packed: int, space: Workspace, zero: Vector
+) -> None:
+    """A term's tile, for dense `rows` against the `packed` patterns of the strip.
+
+    `zero` is a panel, or one register if that holds them all.
+    """
+    method, at, strip = plan.terms[term, METHOD], plan.terms[term, STRIP_AT], space.strip
+    width, unit, tile = plan.terms[term, WIDTH], plan.units[term], space.tiles[term]
+    lanes, summing = simd.strip_lanes(strip), quantities.INTEGERS if unit else method
+    for first in range(0, len(rows), MICRO_ROWS):
+        start = quantities.six_of(x.starts, term, rows, first)
+        norm = quantities.six_of(x.norms, term, rows, first)
+        for lane in range(0, packed, simd.panel_lanes(strip)):
+            panel = at + lanes + lane * width
+            sums = quantities.six_rows(summing, x.values, start, strip, panel, width, zero)
+            norms = simd.load_like(zero, strip, at + lane)
+            for row in range(MICRO_ROWS):
+                value = as_floats(sums[row]) if unit else sums[row]
+                if method == EXPANDED:
+                    value = simd.at_least(simd.fma(value, -2.0, norms + norm[row]), 0.0)
+                simd.store(tile, (first + row) * lanes + lane, value * unit if unit else value)
+
+
+@inlined
+def _sparse(plan: Plan, term: int, x: Stored, rows: np.ndarray, space: Workspace) -> None:
+    """A term's tile, for sparse `rows`: one vector operation for each stored entry."""
+    method, at, strip = plan.terms[term, METHOD], plan.terms[term, STRIP_AT], space.strip
+    slots, lanes = space.slots[plan.terms[term, SLOTS_AT] :], simd.strip_lanes(strip)
+    for i in range(len(rows)):
+        row = term * x.starts.shape[1] + simd.peek(rows, i)
+        total = simd.fill_strip(strip, 0.0)
+        for entry in range(simd.peek(x.starts, row), simd.peek(x.starts, row + 1)):
+            slot, value = simd.peek(slots, simd.peek(x.columns, entry)), simd.peek(x.values, entry)
+            feature = simd.load_strip(strip, at + lanes + slot * lanes)
+            if method == OVERLAPS:
+                total = total + (simd.absolute(feature - value) - simd.absolute(feature))
+            else:
+                total = simd.fma(feature, value, total)
+        if method == OVERLAPS:
+            total = simd.at_least(total + simd.load_strip(strip, at), 0.0)
+        elif method == EXPANDED:
+            norms = simd.load_strip(strip, at) + x.norms[term, rows[i]]
+            total = simd.at_least(simd.fma(total, -2.0, norms), 0.0)
+        simd.store(space.tiles[term], i * lanes, total)

@@ -3,60 +3,49 @@
 import numpy as np
 
 from mercer._runtime.compiler import inlined
-from mercer._runtime.intrinsics.simd import (
-    fill_panel,
-    fill_register,
-    fma,
-    lane_sum,
-    load_like,
-    load_panel,
-    panel_lanes,
-    peek,
-    register_lanes,
-    store,
-)
+from mercer._runtime.intrinsics import simd
 
 
 @inlined
 def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
     """<x, y>."""
-    whole, sums = count - count % panel_lanes(x), fill_panel(x, 0.0)
-    for k in range(0, whole, panel_lanes(x)):
-        sums = fma(load_panel(x, k), load_panel(y, k), sums)
-    rest, done = fill_register(x, 0.0), count - count % register_lanes(x)
-    for k in range(whole, done, register_lanes(x)):
-        rest = fma(load_like(rest, x, k), load_like(rest, y, k), rest)
-    total = lane_sum(sums) + lane_sum(rest)
+    whole, sums = count - count % simd.panel_lanes(x), simd.fill_panel(x, 0.0)
+    for k in range(0, whole, simd.panel_lanes(x)):
+        sums = simd.fma(simd.load_panel(x, k), simd.load_panel(y, k), sums)
+    rest, done = simd.fill_register(x, 0.0), count - count % simd.register_lanes(x)
+    for k in range(whole, done, simd.register_lanes(x)):
+        rest = simd.fma(simd.load_like(rest, x, k), simd.load_like(rest, y, k), rest)
+    total = simd.lane_sum(sums) + simd.lane_sum(rest)
     for k in range(done, count):
-        total += peek(x, k) * peek(y, k)
+        total += simd.peek(x, k) * simd.peek(y, k)
     return total
 
 
 @inlined
 def squared_distance(x: np.ndarray, y: np.ndarray) -> float:
     """|x - y|^2 for whole arrays, summed in their own precision."""
-    whole, sums = len(x) - len(x) % panel_lanes(x), fill_panel(x, 0.0)
-    for k in range(0, whole, panel_lanes(x)):
-        difference = load_panel(x, k) - load_panel(y, k)
-        sums = fma(difference, difference, sums)
-    rest, done = fill_register(x, 0.0), len(x) - len(x) % register_lanes(x)
-    for k in range(whole, done, register_lanes(x)):
-        remaining = load_like(rest, x, k) - load_like(rest, y, k)
-        rest = fma(remaining, remaining, rest)
-    total = np.float64(lane_sum(sums) + lane_sum(rest))
+    whole, sums = len(x) - len(x) % simd.panel_lanes(x), simd.fill_panel(x, 0.0)
+    for k in range(0, whole, simd.panel_lanes(x)):
+        difference = simd.load_panel(x, k) - simd.load_panel(y, k)
+        sums = simd.fma(difference, difference, sums)
+    rest, done = simd.fill_register(x, 0.0), len(x) - len(x) % simd.register_lanes(x)
+    for k in range(whole, done, simd.register_lanes(x)):
+        remaining = simd.load_like(rest, x, k) - simd.load_like(rest, y, k)
+        rest = simd.fma(remaining, remaining, rest)
+    total = np.float64(simd.lane_sum(sums) + simd.lane_sum(rest))
     for k in range(done, len(x)):
-        total += (peek(x, k) - peek(y, k)) ** 2
+        total += (simd.peek(x, k) - simd.peek(y, k)) ** 2
     return total
 
 
 @inlined
 def add_multiple(y: np.ndarray, factor: float, x: np.ndarray, count: int) -> None:
     """y += factor x."""
-    whole = count - count % panel_lanes(x)
-    for k in range(0, whole, panel_lanes(x)):
-        store(y, k, fma(load_panel(x, k), factor, load_panel(y, k)))
+    whole = count - count % simd.panel_lanes(x)
+    for k in range(0, whole, simd.panel_lanes(x)):
+        simd.store(y, k, simd.fma(simd.load_panel(x, k), factor, simd.load_panel(y, k)))
     for k in range(whole, count):
-        store(y, k, peek(y, k) + factor * peek(x, k))
+        simd.store(y, k, simd.peek(y, k) + factor * simd.peek(x, k))
 
 
 @inlined
