@@ -1,14 +1,16 @@
 """Every operator, in every form that it can take, against its dense matrix."""
 
+import inspect
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from mercer._operators.backend import GenericOperator
 from mercer._operators.cpu.reductions import Store, reduce_tiles
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Operator
-from mercer._operators.plain import PlainOperator
 from mercer._operators.source import has_source, source_of
 from mercer._operators.stored import MatrixOperator
 from mercer._runtime import crew
@@ -48,10 +50,13 @@ OPERATORS = {
     "tiled": (*of_kernel(Gaussian(0.1)), gaussian),
     "tiled, sparse": (*of_kernel(Gaussian(0.1), sparse.csr_array), gaussian),
     "tiled, normalised": (*of_kernel(NORMALISED), normalised),
-    "plain": (*of_kernel(NORMALISED, make=PlainOperator), normalised),
-    "plain, sparse": (*of_kernel(NORMALISED, sparse.csr_array, PlainOperator), normalised),
-    "plain, sparse squares": (*of_kernel(Gaussian(0.1), sparse.csr_array, PlainOperator), gaussian),
-    "plain, explicit": (*of_kernel(Linear(), make=PlainOperator), dot),
+    "plain": (*of_kernel(NORMALISED, make=GenericOperator), normalised),
+    "plain, sparse": (*of_kernel(NORMALISED, sparse.csr_array, GenericOperator), normalised),
+    "plain, sparse squares": (
+        *of_kernel(Gaussian(0.1), sparse.csr_array, GenericOperator),
+        gaussian,
+    ),
+    "plain, explicit": (*of_kernel(Linear(), make=GenericOperator), dot),
     "explicit": (*of_kernel(Linear()), dot),
     "explicit, sparse": (*of_kernel(Linear(), sparse.csr_array), dot),
     "generic": (
@@ -94,7 +99,8 @@ def test_every_kind_is_here():
     def kinds(kind):
         return set(kind.__subclasses__()).union(*map(kinds, kind.__subclasses__()))
 
-    assert {type(make()) for make, _, _ in OPERATORS.values()} == kinds(Operator)
+    concrete = {kind for kind in kinds(Operator) if not inspect.isabstract(kind)}
+    assert {type(make()) for make, _, _ in OPERATORS.values()} == concrete
 
 
 def test_blocks(pair):
@@ -177,7 +183,7 @@ def read(source, rows, cols):
 def test_a_source_gives_compiled_code_the_same_values(pair):
     operator, K = pair
     if not has_source(operator):
-        assert operator.dtype == np.float32 or isinstance(operator, PlainOperator)
+        assert operator.dtype == np.float32 or isinstance(operator, GenericOperator)
         return
     source = source_of(operator)
     found = read(source, source.rows[ROWS], source.cols[COLS])

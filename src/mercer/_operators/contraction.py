@@ -5,7 +5,7 @@ array of derivatives. For a parameter with a number for each feature, the result
 with respect to their logarithms.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from mercer._operators.backend import ON_CPU, Backend, GenericOperator
 from mercer._operators.derivatives import Sums, Variable, derivatives, on_diagonal, through
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import (
+    DIFFERENCES,
     Diagonal,
     Formula,
     Quantity,
@@ -27,13 +28,6 @@ from mercer._operators.parameters import Parameter
 from mercer._runtime.batches import BLOCK_VALUES, batches
 
 Gradient = dict[Parameter, float | np.ndarray]
-
-# What one feature of two patterns adds to each quantity.
-_TERMS: dict[str, Callable[..., np.ndarray]] = {
-    "inner_product": np.multiply,
-    "squared_distance": lambda x, z: (x - z) ** 2,
-    "manhattan_distance": lambda x, z: np.abs(x - z),
-}
 
 
 def contract(
@@ -117,15 +111,14 @@ def _by_blocks(
 
 def _by_feature(quantity: Quantity, G: np.ndarray, X: Matrix, Z: Matrix) -> np.ndarray:
     """sum_ij G_ij term(x_ik, z_jk) for each feature k. Only stored values are paired."""
-    term = _TERMS[quantity.kind]
     X, Z = sparse.csc_array(X), sparse.csc_array(Z)
-    totals = np.zeros(X.shape[1])
-    if quantity.kind != "inner_product":
+    totals, term = np.zeros(X.shape[1]), DIFFERENCES.get(quantity.kind)
+    if term:  # The distances if no two patterns had a feature in common.
         power = 2 if quantity.kind == "squared_distance" else 1
         totals += G.sum(axis=1) @ abs(X) ** power + G.sum(axis=0) @ abs(Z) ** power
     for k in np.flatnonzero(np.diff(X.indptr) * np.diff(Z.indptr)):
         ours, theirs = slice(*X.indptr[k : k + 2]), slice(*Z.indptr[k : k + 2])
         x, z = X.data[ours, None], Z.data[theirs]
-        excess = term(x, z) - term(x, 0.0) - term(0.0, z)
+        excess = term(x - z) - term(x) - term(z) if term else x * z
         totals[k] += (G[X.indices[ours, None], Z.indices[theirs]] * excess).sum()
     return totals

@@ -16,6 +16,8 @@ from mercer._data.patterns import Matrix, Patterns
 from mercer._operators.parameters import Number, Parameter, Weights, sources
 
 Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
+#: What the difference in one feature adds to each distance.
+DIFFERENCES = {"squared_distance": np.square, "manhattan_distance": np.abs}
 
 # Shown the stored patterns, an embedding returns the map that makes a matrix of any patterns.
 Embedding = Callable[[Patterns], Callable[[Patterns], Matrix]]

@@ -1,42 +1,16 @@
-"""The operator of any formula at all, in NumPy and SciPy alone."""
+"""The operator of any formula at all, whose functions NumPy evaluates."""
 
+import abc
 import copy
-import functools
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.spatial.distance import cdist
 
-from mercer._data.patterns import Matrix, Patterns, dense, is_sparse, take
-from mercer._operators.embedded import Embedded, centre_of, weight_vector
-from mercer._operators.formula import (
-    Diagonal,
-    Formula,
-    Kind,
-    Opaque,
-    Quantity,
-    compute,
-    is_explicit,
-    nodes,
-)
-from mercer._operators.operator import Operator, in_dense_tiles
+from mercer._data.patterns import Patterns, take
+from mercer._operators.embedded import Embedded
+from mercer._operators.formula import Diagonal, Formula, Opaque, Quantity, compute
+from mercer._operators.operator import Operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
-
-#: SciPy's name for each distance, and what a difference adds to it.
-DISTANCES = {
-    "squared_distance": ("sqeuclidean", np.square),
-    "manhattan_distance": ("cityblock", np.abs),
-}
-
-
-class _Patterns(NamedTuple):
-    """The rows' or the columns' patterns, and the values of each `Diagonal` by its id."""
-
-    data: Embedded
-    diagonals: dict[int, np.ndarray]
 
 
 class PlainOperator(Operator):
@@ -44,24 +18,15 @@ class PlainOperator(Operator):
 
     def __init__(self, formula: Formula, patterns: Patterns) -> None:
         super().__init__(patterns.shape[0], patterns.shape[0])
-        self._formula = formula
-        self._diagonals = [node for node in nodes(formula) if isinstance(node, Diagonal)]
-        stored = Embedded(formula, patterns)
-        self._row_side = self._col_side = self._side(stored)
-        if is_explicit(formula):
-            self.most_rank = stored.matrices[id(formula)].shape[1]
-
-    def _side(self, data: Embedded) -> _Patterns:
-        return _Patterns(data, {id(node): data.diagonal_of(node) for node in self._diagonals})
+        self._queries = self._stored = Embedded(formula, patterns)
 
     def against(self, queries: Patterns) -> Self:
         other = copy.copy(self)
-        other._row_side = self._side(self._col_side.data.queries(queries))
-        other._rows = np.arange(queries.shape[0])
+        other._queries, other._rows = self._stored.queries(queries), np.arange(queries.shape[0])
         return other
 
     def _diag(self) -> np.ndarray:
-        return self._row_side.data.diag
+        return self._queries.diag
 
     def _block_into(
         self, out: np.ndarray, slots: np.ndarray, rows: np.ndarray, cols: np.ndarray
@@ -73,53 +38,20 @@ class PlainOperator(Operator):
 
     def evaluate(self, rows: np.ndarray, cols: np.ndarray) -> Any:
         """The formula's value, a matrix or several, at these positions in the data."""
-        queries, of_rows = self._row_side
-        stored, of_cols = self._col_side
+        queries, stored = self._queries, self._stored
 
         def leaf(node: Formula) -> np.ndarray:
             if isinstance(node, Opaque):
                 return node.gram(take(queries.patterns, rows), take(stored.patterns, cols))
-            if isinstance(node, Diagonal):
-                return of_cols[id(node)][cols] if node.side else of_rows[id(node)][rows, None]
-            assert isinstance(node, Quantity)
-            return self._quantity(node, rows, cols)
+            if isinstance(node, Quantity):
+                return self._quantity(node, rows, cols)
+            assert isinstance(node, Diagonal)
+            if node.side:
+                return stored.diagonal_of(node)[cols]
+            return queries.diagonal_of(node)[rows, None]
 
-        return compute(self._formula, leaf)
+        return compute(stored.formula, leaf)
 
+    @abc.abstractmethod
     def _quantity(self, node: Quantity, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        X, Z = (side.data.matrices[id(node)] for side in (self._row_side, self._col_side))
-        if 2 * len(cols) < Z.shape[0]:
-            return quantities(node.kind, X[rows], Z[cols])
-        return quantities(node.kind, X[rows], Z)[:, cols]  # Cheaper than copying Z.
-
-    def weight_vector(self, coef: Matrix) -> Matrix:
-        if self.most_rank is None:
-            return super().weight_vector(coef)
-        Z = self._col_side.data.matrices[id(self._formula)]
-        return weight_vector(Z[self._cols], centre_of(Z), coef)
-
-    def applied(self, coef: Matrix) -> Callable[[Patterns], np.ndarray]:
-        if self.most_rank is None or self.most_rank * math.prod(coef.shape[1:]) > BLOCK_VALUES:
-            return super().applied(coef)
-        w, stored = self.weight_vector(coef), self._col_side.data
-        return lambda queries: dense(stored.queries(queries).matrices[id(self._formula)] @ w)
-
-
-def quantities(kind: Kind, X: Matrix, Z: Matrix) -> np.ndarray:
-    """Inner products, or distances by direct differences, of a few rows X with the rows Z."""
-    if kind == "inner_product":
-        return dense(Z @ X.T).T
-    metric, term = DISTANCES[kind]
-    measure = functools.partial(cdist, metric=metric)
-    if not is_sparse(Z):
-        return in_dense_tiles(measure, X, Z)
-    X, count = sparse.csr_array(X), Z.shape[0]
-    owners = np.arange(count).repeat(np.diff(Z.indptr))  # The row of each of Z's stored values.
-    terms = term(Z.data)
-    out = np.empty((X.shape[0], count))
-    for i in range(len(out)):
-        # The query's own columns are made dense. In all others, the difference is Z's value.
-        own = slice(X.indptr[i], X.indptr[i + 1])
-        out[i] = np.bincount(owners, terms * ~np.isin(Z.indices, X.indices[own]), count)
-        out[i] += in_dense_tiles(measure, X.data[None, own], Z[:, X.indices[own]])[0]
-    return out
+        """A block of inner products or distances, which a back end computes."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, helper
 from scipy import sparse
+from scipy.spatial.distance import pdist
 
 from mercer._data.classes import pair_numbers
 from mercer._data.patterns import (
@@ -17,7 +18,9 @@ from mercer._data.patterns import (
     spaced_rows,
     typical_row,
 )
+from mercer._operators.embedded import Embedded
 from mercer._operators.formula import (
+    DIFFERENCES,
     Diagonal,
     Formula,
     Opaque,
@@ -26,7 +29,6 @@ from mercer._operators.formula import (
     is_explicit,
     nodes,
 )
-from mercer._operators.plain import DISTANCES, PlainOperator, quantities
 from mercer._rkhs.expansion import Expansion
 from mercer.kernels import Kernel, Linear
 from mercer.kernels._algebra import OnColumns
@@ -104,7 +106,7 @@ def evaluate(formula: Formula, X: Tensor, stored: np.ndarray, gain: float = np.i
             queries, Z = queries - (centre := typical_row(Z)), Z - centre
             norms = (queries * queries).sum(axis=1, keepdims=True) + (Z * Z).sum(axis=1)
             return (norms + queries @ (-2 * Z.T)).clip(0)
-        return over_features(queries, Z, DISTANCES[node.kind][1])
+        return over_features(queries, Z, DIFFERENCES[node.kind])
 
     return compute(formula, leaf)
 
@@ -116,7 +118,7 @@ def _product_is_harmless(
     if profile is None or gain == np.inf:
         return False
     error = 1e-15 * np.square(Z - typical_row(Z)).sum(axis=1).max()
-    squares = quantities("squared_distance", few := spaced_rows(Z, 32), few)
+    squares = np.append(pdist(spaced_rows(Z, 32), "sqeuclidean"), 0.0)
     with np.errstate(all="ignore"):
         return bool(gain * np.abs(profile(squares + error) - profile(squares)).max() < _HARMLESS)
 
@@ -150,7 +152,7 @@ def gram(kernel: Kernel, rows: Rows, stored: Patterns, coef: Matrix) -> Tensor:
     plain = on_vectors(kernel, names_of(rows, stored))
     Z = as_dense(rows.X, stored)
     try:
-        size = max(np.abs(PlainOperator(plain._formula(), spaced_rows(Z, 32)).diag).max(), 1.0)
+        size = max(np.abs(Embedded(plain._formula(), spaced_rows(Z, 32)).diag).max(), 1.0)
         return evaluate(plain._formula(), rows.X, Z, size * abs(coef).sum(axis=0).max())
     except NotExportable as error:
         raise NotExportable(f"in the kernel {kernel!r}, {error}") from None
