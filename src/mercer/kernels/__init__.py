@@ -1,6 +1,6 @@
 """What similarity means: kernels on vectors, strings, sets and anything else."""
 
-from mercer.kernels import _process  # noqa: F401  # It lets scikit-learn's kernels join in sums.
+from mercer.kernels import _algebra  # noqa: F401  # So that a first sum need import nothing.
 from mercer.kernels._check import check_kernel
 from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
 from mercer.kernels._functions import FeatureMap, Pairwise

@@ -2,8 +2,8 @@
 
 import copy
 import functools
-import numbers
 from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,21 +21,21 @@ from mercer._data.patterns import (
 )
 from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit, traits
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
-from mercer.kernels._kernel import Kernel, View, parts_of, whole
+from mercer.kernels._kernel import Kernel, parts_of
+from mercer.kernels._process import added, adopted
+from mercer.kernels._views import viewed
 
 
 class Constant(Kernel):
     """k(x, y) = value. It is what a number becomes in a sum or a product of kernels."""
 
     value: float
+    _on_vectors = True  # It leaves the choice to its partner.
+    _has_claims = False
 
     @property
     def is_psd(self) -> bool:
         return bool(self.value >= 0)
-
-    @property
-    def _on_vectors(self) -> bool:
-        return True  # It leaves the choice to its partner.
 
     def _columns_read(self, X: Patterns) -> set[int]:
         return set()
@@ -47,37 +47,17 @@ class Constant(Kernel):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return ["1"]
 
-    def _declared(self, view: View = whole) -> Any:  # A number may stand in a formula.
+    def _declared(self) -> Any:  # A number may stand in a formula.
         self._require_number("value")
         return self.value if isinstance(self.value, float) else float(self.value)
-
-    def _with_claims(self, formula: Formula) -> Formula:
-        return formula
-
-
-@functools.singledispatch
-def as_part(operand: object) -> Kernel | None:
-    """The kernel that an operand of + or * stands for, if any. `_process` adds scikit-learn's."""
-    if isinstance(operand, numbers.Real):
-        return Constant(float(operand))
-    return operand if isinstance(operand, Kernel) else None
-
-
-def added(first: float | None, second: float | None) -> float | None:
-    """The sum of two levels of white noise, or None if either is not one number."""
-    return None if first is None or second is None else first + second
 
 
 class _Claim(Kernel):
     """Stands in for a part, so that asking for a trait runs no profile and checks no parameter."""
 
-    claim: bool | None
+    is_psd: bool | None = None
 
-    @property
-    def is_psd(self) -> bool | None:
-        return self.claim
-
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         return Formula()
 
 
@@ -85,12 +65,13 @@ class _Composite(Kernel):
     """A kernel made of others. Its traits follow from its formula, so it declares none."""
 
     k1: Kernel
+    _has_claims = False
 
     @classmethod
     def _of(cls, *operands: object) -> Kernel:
         """The composite of an operator's operands: kernels, scikit-learn's kernels, or numbers."""
-        parts = [*map(as_part, operands)]
-        return NotImplemented if any(part is None for part in parts) else cls(*parts)
+        parts = [Constant(float(x)) if isinstance(x, Real) else adopted(x) for x in operands]
+        return cls(*parts) if all(isinstance(part, Kernel) for part in parts) else NotImplemented
 
     @property
     def is_psd(self) -> bool | None:
@@ -109,9 +90,6 @@ class _Composite(Kernel):
 
     def _columns_read(self, X: Patterns) -> set[int]:
         return {at for part in parts_of(self).values() for at in part._columns_read(X)}
-
-    def _with_claims(self, formula: Formula) -> Formula:
-        return formula
 
     def _settled(self, *collections: Patterns) -> Kernel:
         return self._changed(lambda part: part._settled(*collections))
@@ -141,8 +119,8 @@ class Sum(_Composite):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return self.k1.feature_names(X) + self.k2.feature_names(X)
 
-    def _declared(self, view: View = whole) -> Formula:
-        return self.k1._formula(view) + self.k2._formula(view)
+    def _declared(self) -> Formula:
+        return self.k1._formula() + self.k2._formula()
 
     def _white_level(self) -> float | None:
         return added(self.k1._white_level(), self.k2._white_level())
@@ -162,8 +140,8 @@ class Product(_Composite):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return product_names(self.k1.feature_names(X), self.k2.feature_names(X))
 
-    def _declared(self, view: View = whole) -> Formula:
-        return self.k1._formula(view) * self.k2._formula(view)
+    def _declared(self) -> Formula:
+        return self.k1._formula() * self.k2._formula()
 
     def __repr__(self) -> str:
         return f"({self.k1!r} * {self.k2!r})"
@@ -181,9 +159,9 @@ class Power(_Composite):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return product_names(*[self.k1.feature_names(X)] * self.exponent)
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require_integer("exponent", 1)
-        return self.k1._formula(view) ** self.exponent
+        return self.k1._formula() ** self.exponent
 
     def __repr__(self) -> str:
         return f"({self.k1!r} ** {self.exponent!r})"
@@ -199,8 +177,8 @@ class Normalized(_Composite):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return self.k1.feature_names(X)
 
-    def _declared(self, view: View = whole) -> Formula:
-        inner = self.k1._formula(view)
+    def _declared(self) -> Formula:
+        inner = self.k1._formula()
         if not is_explicit(inner):
             return inner * (Diagonal(inner, 0, inverse_root) * Diagonal(inner, 1, inverse_root))
 
@@ -220,10 +198,7 @@ class OnColumns(_Composite):
     """k1 on some columns: names for a DataFrame, or positions."""
 
     columns: Any
-
-    @property
-    def _on_vectors(self) -> bool:
-        return False
+    _on_vectors = False
 
     def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         return _features(self.k1, self._part(X), None if like is None else self._part(like))
@@ -248,8 +223,8 @@ class OnColumns(_Composite):
         part = self._select(as_patterns(X))
         return part[:, None] if part.ndim == 1 and self.k1._on_vectors else part
 
-    def _declared(self, view: View = whole) -> Formula:
-        return self.k1._formula(lambda X: self._select(view(X)))
+    def _declared(self) -> Formula:
+        return viewed(self.k1._formula(), self._select)
 
     def _select(self, X: Patterns) -> Patterns:
         X = as_frame(X, records=True)

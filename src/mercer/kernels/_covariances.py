@@ -8,14 +8,10 @@ from scipy import special
 
 from mercer._data.patterns import Patterns
 from mercer._operators.formula import Call, Formula, Values
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
+from mercer.kernels._views import viewed
 from mercer.kernels._widths import WithLengthScale
-
-_INDEFINITE = (
-    "On several features a periodic kernel is indefinite, and fits with it may be meaningless. Use "
-    "Periodic(...).on(column) for each, and multiply them."
-)
 
 
 class Matern(WithLengthScale):
@@ -130,16 +126,21 @@ class Periodic(Kernel):
     length_scale: float = 1.0
     quantity = "squared_distance"
 
-    def _declared(self, view: View = whole) -> Formula:
-        def checked(X: Patterns) -> Patterns:
-            if (seen := view(X)).shape[1:] not in ((), (1,)):
-                warnings.warn(_INDEFINITE, stacklevel=2)
-            return seen
-
-        return super()._declared(checked)
+    def _declared(self) -> Formula:
+        return viewed(super()._declared(), _with_warning)
 
     def profile(self, r2: Values) -> Values:
         self._require_number("period", above=0)
         self._require_number("length_scale", above=0)
         chord = np.sin(np.sqrt(r2) * (np.pi / self.period))
         return np.exp(chord**2 * (-2 / self.length_scale**2))
+
+
+def _with_warning(X: Patterns) -> Patterns:
+    if X.shape[1:] not in ((), (1,)):
+        warnings.warn(
+            "On several features a periodic kernel is indefinite, and fits with it may be "
+            "meaningless. Use Periodic(...).on(column) for each, and multiply them.",
+            stacklevel=2,
+        )
+    return X

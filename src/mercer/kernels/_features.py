@@ -1,13 +1,14 @@
 """Operations on explicit feature matrices, dense or sparse."""
 
-import collections
 import itertools
 import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from scipy import sparse
 
-from mercer._data.patterns import Matrix, dense, is_sparse, squared_norms
+from mercer._data.patterns import Matrix, Patterns, dense, is_sparse, squared_norms
 from mercer._runtime.memory import require_memory
 
 
@@ -57,6 +58,26 @@ def counted(
     return sparse.hstack([counts[:, :known], rest], format="csr")
 
 
+def tallied(
+    collections: Sequence[Collection], known: dict | None, amounts: np.ndarray | None = None
+) -> tuple[Matrix, dict]:
+    """The `counted` items of each collection, and their numbers: those `known`, or else all."""
+    numbers = dict(known or {})
+    items = [numbers.setdefault(item, len(numbers)) for own in collections for item in own]
+    rows = np.repeat(np.arange(len(collections)), np.fromiter(map(len, collections), int))
+    known = numbers if known is None else known
+    return counted(rows, np.array(items, np.int64), len(collections), len(known), amounts), known
+
+
+def counts_like(stored: Patterns, count: Callable[..., tuple]) -> Callable[[Patterns], Matrix]:
+    """The map from patterns to their counts of the items that the stored ones have.
+
+    `count(X, known)` returns the counts and the items. If `known` is None, those are X's own.
+    """
+    own, known = count(stored, None)
+    return lambda X: own if X is stored else count(X, known)[0]
+
+
 def row_products(A: Matrix, B: Matrix) -> Matrix:
     """For each row, all products of an entry of A with an entry of B."""
     count, width = A.shape[0], A.shape[1] * B.shape[1]
@@ -95,7 +116,7 @@ def monomials(X: Matrix, degree: int, constant: float) -> np.ndarray:
     choices = itertools.combinations_with_replacement(range(X.shape[1]), degree)
     with np.errstate(over="ignore", invalid="ignore"):
         for column, chosen in enumerate(choices):
-            repeats = collections.Counter(chosen).values()
+            repeats = Counter(chosen).values()
             orderings = math.factorial(degree) // math.prod(map(math.factorial, repeats))
             features[:, column] = math.sqrt(orderings) * X[:, list(chosen)].prod(axis=1)
     return features

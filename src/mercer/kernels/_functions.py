@@ -23,8 +23,9 @@ from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._operators.stored import MatrixOperator
-from mercer.kernels._features import counted
-from mercer.kernels._kernel import Kernel, View, vectors_like, whole
+from mercer.kernels._features import counts_like, tallied
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import vectors_like
 
 
 class FeatureMap(Kernel):
@@ -48,16 +49,14 @@ class FeatureMap(Kernel):
     phi: Callable[..., Any]
     is_psd = True
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require(callable(self.phi), "phi", "a function")
+        return Quantity("inner_product", self._embedding)
 
-        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
-            if not self._is_mapping(view(stored)):
-                return vectors_like(stored, lambda X: self._map(view(X)))
-            own, known = self._counts(view(stored), None)
-            return lambda X: own if X is stored else self._counts(view(X), known)[0]
-
-        return Quantity("inner_product", embedding)
+    def _embedding(self, stored: Patterns) -> Callable[[Patterns], Matrix]:
+        if self._is_mapping(stored):
+            return counts_like(stored, self._counts)
+        return vectors_like(stored, self._map)
 
     def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         found = super().features(X, like=like)
@@ -73,17 +72,13 @@ class FeatureMap(Kernel):
         return any(isinstance(self.phi(x), Mapping) for x in each(take(X, slice(1))))
 
     def _counts(self, X: Patterns, known: dict | None) -> tuple[Matrix, dict]:
-        """The `counted` features, and their numbers: those `known`, or else all that X has."""
-        mappings, numbers = [self.phi(x) for x in each(X)], dict(known or {})
+        mappings = [self.phi(x) for x in each(X)]
         if not all(isinstance(mapping, Mapping) for mapping in mappings):
             raise ValueError(
                 "FeatureMap: phi must return a mapping for every pattern, or for none."
             )
-        items = [numbers.setdefault(key, len(numbers)) for mapping in mappings for key in mapping]
         amounts = as_matrix([[value for mapping in mappings for value in mapping.values()]])[0]
-        rows = np.repeat(np.arange(len(mappings)), np.fromiter(map(len, mappings), int))
-        known = numbers if known is None else known
-        return counted(rows, np.array(items, np.int64), len(mappings), len(known), amounts), known
+        return tallied(mappings, known, amounts)
 
     def _map(self, X: Patterns) -> Matrix:
         rows = [self.phi(x) for x in each(X)]
@@ -185,7 +180,7 @@ class Precomputed(Kernel):
     def _operator(self, X: Patterns) -> Operator:
         return MatrixOperator.awaiting_queries(X)
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         raise ValueError("A precomputed kernel cannot be evaluated on patterns that it lacks.")
 
 

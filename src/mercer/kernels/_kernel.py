@@ -2,10 +2,9 @@
 
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Iterable
 from types import ModuleType
-from typing import ClassVar, cast, dataclass_transform
+from typing import ClassVar, cast, dataclass_transform, get_args
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel as Theirs
@@ -29,37 +28,7 @@ from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
 from mercer.kernels._metric import Ranking, ranking, squared_distance
 from mercer.kernels._parameters import WithParameters
-
-# A view picks out the part of the patterns that a kernel looks at.
-View = Callable[[Patterns], Patterns]
-
-
-def whole(X: Patterns) -> Patterns:
-    return X
-
-
-def column_names(X: Patterns) -> list[str]:
-    """A table's own names, or else x0, x1 and so on."""
-    return [*map(str, X.columns)] if is_frame(X) else [f"x{j}" for j in range(np.shape(X)[1])]
-
-
-def as_vectors(X: Patterns, view: View) -> Matrix:
-    """The matrix that `view` picks out, where a single column is vectors of one feature."""
-    X = view(X)
-    return as_matrix(X[:, None] if X.ndim == 1 else X)
-
-
-def vectors_like(stored: Patterns, view: View) -> Callable[[Patterns], Matrix]:
-    """The map from patterns to vectors, which must be as wide as the stored ones."""
-    width = as_vectors(take(stored, slice(0, 1)), view).shape[1]
-
-    def checked(X: Patterns) -> Matrix:
-        matrix = as_vectors(X, view)
-        if matrix.shape[1] != width:
-            raise ValueError(f"X has {matrix.shape[1]} features, but {width} are expected.")
-        return matrix
-
-    return checked
+from mercer.kernels._views import as_vectors, column_names, vectors_like, viewed, whole
 
 
 @dataclass_transform(eq_default=False)
@@ -87,7 +56,7 @@ class Kernel(Storable, WithParameters):
     """
 
     quantity: ClassVar[Kind | None] = None
-    # These two serve the first release's pickles: see `keep_ignoring_call`.
+    # `keep_ignoring_call` uses these two, so that the first release's pickles answer as they did.
     _ignores_call = False  # This kernel is evaluated by its formula, despite its own `__call__`.
     _was_always_called = False  # This class had no formula in that release.
     __array_ufunc__ = None  # So that `np.float64(2) * kernel` is a kernel.
@@ -200,31 +169,24 @@ class Kernel(Storable, WithParameters):
 
     # Its formula, and the operators that evaluate that.
 
-    def _formula(self, view: View = whole) -> Formula:
+    def _formula(self) -> Formula:
         """What every fit evaluates: the declared formula, unless `__call__` is overridden."""
         if type(self).__call__ is Kernel.__call__ or self._ignores_call:
-            formula = self._declared(view)
+            formula = self._declared()
         else:
-            seen = functools.partial(as_vectors, view=view) if self._on_vectors else view
-            formula = Opaque(
-                lambda X, Y: self._gram(seen(X), seen(Y)), lambda X: self.diag(seen(X))
-            )
-        return self._with_claims(formula)
+            seen = as_vectors if self._on_vectors else whole
+            formula = viewed(Opaque(self._gram, self.diag), seen)
+        if self._has_claims:
+            formula.claimed = Traits(self.is_psd, self._decreasing)
+        return formula
 
-    def _declared(self, view: View = whole) -> Formula:
-        """The formula that its class states, on the part of the patterns that `view` picks."""
+    def _declared(self) -> Formula:
+        """The formula that its class states."""
         if self.quantity is None:
             raise TypeError(f"{type(self).__name__} must set `quantity`, or define `__call__`.")
-        kinds = "inner_product", "squared_distance", "manhattan_distance"
-        self._require(self.quantity in kinds, "quantity", f"one of {kinds}")
-        embedding = functools.partial(vectors_like, view=view)
-        quantity = Quantity(self.quantity, embedding, self.profile, (view, 1.0))
+        self._require(self.quantity in get_args(Kind), "quantity", f"one of {get_args(Kind)}")
+        quantity = Quantity(self.quantity, vectors_like, self.profile, (whole, 1.0))
         return cast(Formula, self.profile(quantity))
-
-    def _with_claims(self, formula: Formula) -> Formula:
-        """Mark its formula with its traits, from which those of a composite follow."""
-        formula.claimed = Traits(self.is_psd, self._decreasing)
-        return formula
 
     def _gram(self, X: Patterns, Y: Patterns) -> np.ndarray:
         """The checked result of a `__call__` that may be the user's."""
@@ -254,10 +216,8 @@ class Kernel(Storable, WithParameters):
 
     # What is known of its values.
 
-    @property
-    def _decreasing(self) -> bool:
-        """Whether its profile falls steadily as the distance grows."""
-        return False
+    _decreasing = False  # Whether its profile falls steadily as the distance grows.
+    _has_claims = True  # Whether it states its traits, which otherwise follow from its formula.
 
     def _acts_as(self, kind: type["Kernel"]) -> bool:
         """Whether this is a `kind`, or a subclass that leaves its values as they are."""

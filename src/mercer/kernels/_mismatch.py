@@ -11,8 +11,8 @@ from scipy import sparse
 from mercer._data.patterns import Matrix, Patterns, PatternsLike
 from mercer._operators.formula import Formula, Quantity
 from mercer._runtime.memory import require_memory
-from mercer.kernels._features import counted, numbered
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._features import counted, counts_like, numbered
+from mercer.kernels._kernel import Kernel
 from mercer.kernels._strings import as_text
 
 
@@ -73,21 +73,17 @@ class Mismatch(Kernel):
             self._require(False, "length", f"at most {most} with {len(letters)} letters")
         return len(letters) ** np.arange(self.length)[::-1]
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require_integer("length", 1)
         self._require_integer("mismatches", 0, self.length)
         self._require(isinstance(self.alphabet, str | None), "alphabet", "a string or None")
+        return Quantity("inner_product", self._embedding)
 
-        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
-            letters = self._letters(view(stored))
-            own, known = self._counts(view(stored), letters, None)
-            return lambda X: own if X is stored else self._counts(view(X), letters, known)[0]
+    def _embedding(self, stored: Patterns) -> Callable[[Patterns], Matrix]:
+        letters = self._letters(stored)
+        return counts_like(stored, lambda X, known: self._counts(X, letters, known))
 
-        return Quantity("inner_product", embedding)
-
-    def _counts(
-        self, X: Patterns, letters: np.ndarray, known: np.ndarray | None
-    ) -> tuple[Matrix, np.ndarray]:
+    def _counts(self, X: Patterns, letters: np.ndarray, known: np.ndarray | None) -> tuple:
         """The `counted` features, and their words: those `known`, or else all that X is near."""
         occurrences, sources, words = self._neighbourhoods(X, letters)
         distinct, items = np.unique(words, return_inverse=True)
@@ -107,15 +103,12 @@ class Mismatch(Kernel):
         rows = np.repeat(np.arange(X.shape[0]), np.diff(text.starts))
         firsts = np.flatnonzero(np.arange(len(rows)) + self.length <= text.starts[rows + 1])
         counts = (math.comb(self.length, n) * size**n for n in range(self.mismatches + 1))
-        require_memory(
-            min(40 * len(firsts) * sum(counts), 10**300), "The words near these substrings"
-        )
-        digits = np.where(
-            np.isin(text.letters, letters), np.searchsorted(letters, text.letters), -1
-        )
-        substrings, which = np.unique(
-            digits[firsts[:, None] + np.arange(self.length)], axis=0, return_inverse=True
-        )
+        needed = min(40 * len(firsts) * sum(counts), 10**300)
+        require_memory(needed, "The words near these substrings")
+        is_known = np.isin(text.letters, letters)
+        digits = np.where(is_known, np.searchsorted(letters, text.letters), -1)
+        spelt = digits[firsts[:, None] + np.arange(self.length)]
+        substrings, which = np.unique(spelt, axis=0, return_inverse=True)
         shape = X.shape[0], len(substrings)
         occurrences = sparse.csr_array((np.ones(len(firsts)), (rows[firsts], which.ravel())), shape)
         sources, words = [], []
@@ -126,9 +119,8 @@ class Mismatch(Kernel):
             differ = (substrings[:, None, wrong] != others).all(axis=2)
             source, other = np.nonzero(differ & np.all(substrings[:, kept] >= 0, 1, keepdims=True))
             sources.append(source)
-            words.append(
-                (substrings[:, kept] @ values[kept])[source] + (others @ values[wrong])[other]
-            )
+            stems, changes = substrings[:, kept] @ values[kept], others @ values[wrong]
+            words.append(stems[source] + changes[other])
         return occurrences, np.concatenate(sources), np.concatenate(words)
 
     def _mismatch_positions(self) -> list[np.ndarray]:

@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 from sklearn.gaussian_process import kernels as theirs
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 
-from mercer._data.patterns import Patterns, PatternsLike, dense
+from mercer._data.patterns import Patterns, dense
 from mercer._operators.embedded import Embedded
-from mercer._operators.formula import Formula, Opaque, Quantity, traits
-from mercer.kernels._algebra import added, as_part
+from mercer._operators.formula import Formula, Opaque, Quantity, Traits, traits
 from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
 from mercer.kernels._functions import GramFunction
-from mercer.kernels._kernel import Kernel, View, as_vectors, whole
+from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
 from mercer.kernels._vectors import Linear
+from mercer.kernels._views import as_vectors, viewed
 
 
 def _length(kernel: Theirs) -> Widths:
@@ -47,6 +47,7 @@ class ProcessKernel(Kernel):
 
     kernel: Theirs
     _is_white = False  # Whether its values include the white noise.
+    _has_claims = False
 
     @property
     def is_psd(self) -> bool | None:
@@ -56,42 +57,35 @@ class ProcessKernel(Kernel):
     def _on_vectors(self) -> bool:
         return bool(self.kernel.requires_vector_input)
 
-    def _with_claims(self, formula: Formula) -> Formula:
-        return formula
-
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require(isinstance(self.kernel, Theirs), "kernel", "one of scikit-learn's")
-        formula = self._part(self.kernel, view)
+        formula = self._part(self.kernel)
         if isinstance(formula, Formula):
             return formula
         ones = Quantity("inner_product", lambda _: lambda X: np.ones((X.shape[0], 1)))
-        return Linear()._with_claims(ones) * formula
+        ones.claimed = Traits(is_psd=True)
+        return ones * formula
 
-    def _part(self, k: Theirs, view: View) -> Formula | float:
+    def _part(self, k: Theirs) -> Formula | float:
         match type(k):
             case theirs.Sum:
-                return self._part(k.k1, view) + self._part(k.k2, view)
+                return self._part(k.k1) + self._part(k.k2)
             case theirs.Product:
-                return self._part(k.k1, view) * self._part(k.k2, view)
+                return self._part(k.k1) * self._part(k.k2)
             case theirs.Exponentiation if k.exponent >= 1 and float(k.exponent).is_integer():
-                return self._part(k.kernel, view) ** int(k.exponent)
+                return self._part(k.kernel) ** int(k.exponent)
             case theirs.ConstantKernel:
                 return _single(k.constant_value)
             case theirs.WhiteKernel:
                 return _single(k.noise_level) if self._is_white else 0.0
             case theirs.DotProduct:
-                return Linear()._formula(view) + _single(k.sigma_0) ** 2
+                return Linear()._formula() + _single(k.sigma_0) ** 2
             case kind if kind in _EQUIVALENTS and not 30 < getattr(k, "nu", 0) < math.inf:
-                return _EQUIVALENTS[kind](k)._formula(view)
-
-        def seen(X: Patterns) -> Patterns:
-            return dense(as_vectors(X, view)) if self._on_vectors else view(X)
-
-        def diag(X: PatternsLike) -> np.ndarray:
-            own = k.diag(seen(X)) if self._is_white else GramFunction(k).diag(seen(X))
-            return np.asarray(own, np.float64)
-
-        return Opaque(lambda X, Z: GramFunction(k)._gram(seen(X), seen(Z)), diag)
+                return _EQUIVALENTS[kind](k)._formula()
+        called = Opaque(GramFunction(k)._gram, GramFunction(k).diag)
+        if self._is_white:
+            called.diag = lambda X: np.asarray(k.diag(X), np.float64)
+        return viewed(called, lambda X: dense(as_vectors(X))) if self._on_vectors else called
 
     def _frequencies(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
         if type(self.kernel) not in _EQUIVALENTS:
@@ -128,6 +122,11 @@ class ProcessKernel(Kernel):
         return repr(self.kernel)
 
 
+def added(first: float | None, second: float | None) -> float | None:
+    """The sum of two levels of white noise, or None if either is not one number."""
+    return None if first is None or second is None else first + second
+
+
 def _may_be_white(k: Theirs) -> bool:
     if type(k) in (theirs.Sum, theirs.Product):
         return _may_be_white(k.k1) or _may_be_white(k.k2)
@@ -145,7 +144,6 @@ def _level(k: Theirs) -> float | None:
     return None if _may_be_white(k) else 0.0
 
 
-@as_part.register(Theirs)
 def adopted(kernel: object) -> Any:
     """mercer's form of one of scikit-learn's process kernels. Anything else is passed on."""
     if not isinstance(kernel, Theirs):

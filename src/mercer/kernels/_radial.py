@@ -8,7 +8,7 @@ from sklearn.metrics import pairwise
 from mercer._data.patterns import PatternsLike, as_matrix
 from mercer._operators.formula import Call, Formula, Values
 from mercer._operators.operator import in_dense_tiles
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
 from mercer.kernels._widths import WithGamma
 
@@ -84,6 +84,6 @@ class ChiSquared(Kernel):
     gamma: float = 1.0
     is_psd = _on_vectors = _was_always_called = True
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require_number("gamma", above=0)
-        return np.exp(self.gamma * AdditiveChiSquared()._formula(view))
+        return np.exp(self.gamma * AdditiveChiSquared()._formula())

@@ -1,7 +1,7 @@
 """Kernels on finite sets."""
 
-import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from mercer._data.patterns import (
     PatternsLike,
     as_column,
     as_patterns,
+    dense,
     is_frame,
     is_sparse,
 )
 from mercer._operators.formula import Diagonal, Formula, Quantity
 from mercer._runtime.memory import require_memory
-from mercer.kernels._features import counted
-from mercer.kernels._kernel import Kernel, View, whole
+from mercer.kernels._features import counts_like, tallied
+from mercer.kernels._kernel import Kernel
 
 _NOTHING = frozenset([object()])  # Stands in for the empty set, so that it is like itself alone.
 
@@ -63,13 +64,6 @@ def _sets(X: Patterns, stored: Patterns) -> list[frozenset]:
         raise ValueError(f"The items of a set must be hashable: {error}.") from None
 
 
-def _indicators(sets: list[frozenset], known: dict[object, int]) -> sparse.csr_array:
-    numbers = dict(known)
-    items = [numbers.setdefault(item, len(numbers)) for members in sets for item in members]
-    rows = np.repeat(np.arange(len(sets)), np.fromiter(map(len, sets), int))
-    return counted(rows, np.array(items, np.int64), len(sets), len(known))
-
-
 class _OnSets(Kernel):
     is_psd = True
 
@@ -97,15 +91,11 @@ class Jaccard(_OnSets):
     Gower, A general coefficient of similarity and some of its properties, Biometrics 27 (1971).
     """
 
-    def _declared(self, view: View = whole) -> Formula:
-        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
-            def nonempty(X: Patterns) -> list[frozenset]:
-                return [members or _NOTHING for members in _sets(view(X), view(stored))]
+    def _declared(self) -> Formula:
+        def count(stored: Patterns, X: Patterns, known: dict | None) -> tuple[Matrix, dict]:
+            return tallied([members or _NOTHING for members in _sets(X, stored)], known)
 
-            known = {item: i for i, item in enumerate(frozenset().union(*nonempty(stored)))}
-            return lambda X: _indicators(nonempty(X), known)
-
-        both = Quantity("inner_product", embedding)
+        both = Quantity("inner_product", lambda stored: counts_like(stored, partial(count, stored)))
         return both / (Diagonal(both, 0, np.rint) + Diagonal(both, 1, np.rint) - both)
 
 
@@ -131,7 +121,7 @@ class EventCovariance(_OnSets):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return [*map(str, self.probabilities)]
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require(isinstance(self.probabilities, Mapping), "probabilities", "a mapping")
         p = np.array(list(self.probabilities.values()), np.float64)
         holds = (p >= 0).all() and abs(p.sum() - 1) <= 1e-6
@@ -140,12 +130,12 @@ class EventCovariance(_OnSets):
         known = {outcome: i for i, outcome in enumerate(self.probabilities)}
 
         def features(stored: PatternsLike, X: PatternsLike) -> Matrix:
-            events = _sets(view(X), view(stored))
+            events = _sets(X, stored)
             if unknown := frozenset().union(*events).difference(known):
                 raise ValueError(f"The outcome {next(iter(unknown))!r} has no probability.")
             require_memory(16 * len(events) * len(p), "These events' features")
-            inside = _indicators(events, known).toarray()[:, :-1]
+            inside = dense(tallied(events, known)[0])[:, :-1]
             # Each of 1 - P(A) and -P(A) is a sum of its own, so a sure event has no features.
             return np.where(inside, ((1 - inside) @ p)[:, None], -(inside @ p)[:, None]) * p**0.5
 
-        return Quantity("inner_product", lambda stored: functools.partial(features, stored))
+        return Quantity("inner_product", lambda stored: partial(features, stored))

@@ -7,10 +7,9 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_column
 from mercer._operators.formula import Formula, Opaque, Quantity
-from mercer.kernels import _subsequences as subsequences
 from mercer.kernels._features import counted, numbered
-from mercer.kernels._kernel import Kernel, View, whole
-from mercer.kernels._subsequences import Text
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._subsequences import Text, diagonal, gram
 
 _CODE_POINTS = 0x110000
 
@@ -84,11 +83,11 @@ class _OnSubstrings(Kernel):
     def feature_names(self, X: PatternsLike) -> list[str]:
         return [name for name in self._columns(X) if name is not None]
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
             vocabularies: list[np.ndarray] = []
-            own = self._counts(as_text(view(stored)), vocabularies)
-            return lambda X: own if X is stored else self._counts(as_text(view(X)), vocabularies)
+            own = self._counts(as_text(stored), vocabularies)
+            return lambda X: own if X is stored else self._counts(as_text(X), vocabularies)
 
         return Quantity("inner_product", embedding)
 
@@ -187,13 +186,11 @@ class Subsequence(Kernel):
     is_psd = True
     _limits = {"decay": (0.0, 1.0)}
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         self._require_integer("length", 1)
         self._require_number("decay", above=0)
         self._require(self.decay <= 1, "decay", "at most 1")
         return Opaque(
-            lambda X, Y: subsequences.gram(
-                as_text(view(X)), as_text(view(Y)), self.length, self.decay
-            ),
-            lambda X: subsequences.diagonal(as_text(view(X)), self.length, self.decay),
+            lambda X, Y: gram(as_text(X), as_text(Y), self.length, self.decay),
+            lambda X: diagonal(as_text(X), self.length, self.decay),
         )

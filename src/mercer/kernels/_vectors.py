@@ -12,8 +12,9 @@ from mercer._operators.formula import Diagonal, Formula, Quantity, Values
 from mercer._operators.operator import Operator
 from mercer.kernels._covariances import Matern as Matern  # Old pickles look for it here.
 from mercer.kernels._features import count_monomials, monomial_names, monomials
-from mercer.kernels._kernel import Kernel, View, column_names, vectors_like, whole
+from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
+from mercer.kernels._views import column_names, vectors_like
 from mercer.kernels._widths import WithGamma
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.
@@ -48,8 +49,8 @@ class Cosine(Kernel):
     is_psd = True
     _on_vectors = True
 
-    def _declared(self, view: View = whole) -> Formula:
-        return Linear().normalized()._formula(view)
+    def _declared(self) -> Formula:
+        return Linear().normalized()._formula()
 
 
 class Polynomial(WithGamma):
@@ -106,7 +107,7 @@ class Polynomial(WithGamma):
         size = count_monomials(X.shape[1], int(self.degree), self.coef0) if self.is_psd else np.inf
         if max(size, self.degree) > _FEW_MONOMIALS or not np.isfinite(operator.diag).all():
             return operator
-        vectors = vectors_like(X, whole)
+        vectors = vectors_like(X)
         explicit = Quantity("inner_product", lambda _: lambda Z: self.features(vectors(Z)))
         return make_operator(explicit, X)
 
@@ -205,9 +206,9 @@ class MinMax(Kernel):
 
     is_psd = _on_vectors = True
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         def counts(stored: Patterns) -> Callable[[Patterns], Matrix]:
-            vectors = vectors_like(stored, view)
+            vectors = vectors_like(stored)
             return lambda X: _histograms(vectors(X))
 
         def roots(stored: Patterns) -> Callable[[Patterns], Matrix]:

@@ -9,7 +9,8 @@ import numpy as np
 from mercer._data.patterns import Matrix, Patterns, as_matrix, is_sparse, typical_row
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.parameters import Weights
-from mercer.kernels._kernel import Kernel, View, vectors_like, whole
+from mercer.kernels._kernel import Kernel
+from mercer.kernels._views import vectors_like, whole
 
 
 class WithGamma(Kernel):
@@ -20,14 +21,14 @@ class WithGamma(Kernel):
         """`gamma` as a profile sees it. Where it has several numbers, they scale the features."""
         return self.gamma
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         gamma = np.asarray(self.gamma)
         holds = _is_finite(gamma) and (gamma >= 0).all()
         self._require(holds, "gamma", "a non-negative number, or one for each feature")
         if gamma.ndim == 0:
-            return super()._declared(view)
+            return super()._declared()
         factors = gamma if self.quantity == "manhattan_distance" else np.sqrt(gamma)
-        return _by_feature(self, "gamma", 1, factors, view)
+        return _by_feature(self, "gamma", 1, factors)
 
 
 class WithLengthScale(Kernel):
@@ -40,39 +41,35 @@ class WithLengthScale(Kernel):
         """`length_scale` as a profile sees it. Several numbers would scale the features instead."""
         return self.length_scale
 
-    def _declared(self, view: View = whole) -> Formula:
+    def _declared(self) -> Formula:
         length = np.asarray(self.length_scale)
         holds = _is_finite(length) and (length > 0).all()
         self._require(holds, "length_scale", "a finite number above 0, or one for each feature")
         if length.ndim == 0:
-            return super()._declared(view)
-        return _by_feature(self, "length_scale", -2, 1 / length, view)
+            return super()._declared()
+        return _by_feature(self, "length_scale", -2, 1 / length)
 
 
 def _is_finite(width: np.ndarray) -> bool:
     return width.dtype.kind in "iuf" and width.ndim <= 1 and bool(np.isfinite(width).all())
 
 
-def _by_feature(kernel: Kernel, name: str, power: int, factors: np.ndarray, view: View) -> Formula:
+def _by_feature(kernel: Kernel, name: str, power: int, factors: np.ndarray) -> Formula:
     """The kernel of unit width on scaled features, which weighs each term by its width^`power`."""
 
     def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
-        vectors = vectors_like(stored, view)
+        vectors = vectors_like(stored)
         X = vectors(stored)
         kernel._require(len(factors) == X.shape[1], name, f"{X.shape[1]} values, one a feature")
-        # Scaling rounds, so distances are first freed of any large offset.
-        centred = kernel.quantity != "inner_product" and not is_sparse(X)
-        centre = typical_row(X) if centred else None
-        return lambda Z: _scaled(vectors(Z), centre, factors)
+        if kernel.quantity == "inner_product" or is_sparse(X):
+            return lambda Z: as_matrix(vectors(Z) * factors)
+        centre = typical_row(X)  # Scaling rounds, so distances are first freed of any large offset.
+        return lambda Z: as_matrix((vectors(Z) - centre) * factors)
 
     unit = copy.copy(kernel)
     setattr(unit, name, 1.0)
     parameter = getattr(getattr(kernel, name), "parameter", None)  # A traced width has one.
     weights = Weights(parameter, power) if parameter else None
     assert kernel.quantity is not None
-    quantity = Quantity(kernel.quantity, embedding, unit.profile, (view, factors), weights)
+    quantity = Quantity(kernel.quantity, embedding, unit.profile, (whole, factors), weights)
     return cast(Formula, unit.profile(quantity))
-
-
-def _scaled(X: Matrix, centre: np.ndarray | None, factors: np.ndarray) -> Matrix:
-    return as_matrix((X if centre is None else X - centre) * factors)
