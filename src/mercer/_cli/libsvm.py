@@ -71,7 +71,7 @@ def svm_train(words: Words = None) -> None:
     [output] = inputs.outputs(files[:1], (None if flags["v"] else path, LIBSVM_MODEL))
     from mercer.libsvm import _model, _tools
 
-    problem = _tools.Problem(files[0], flags, flags["w"])
+    problem = _tools.Problem(files[0], flags)
     if not flags["v"]:
         _model.write(model := problem.train(), output)
         for line in () if flags["q"] else problem.summary(model):
@@ -99,10 +99,10 @@ def svm_predict(words: Words = None) -> None:
 
     model = _model.read(files[1])
     data = _data.read(files[0])
-    lines = []
-    if flags["b"] and not model.has_probabilities:
+    lines, has_probabilities = [], model.probA is not None or model.marks is not None
+    if flags["b"] and not has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
-    if model.has_probabilities and not flags["b"]:
+    if has_probabilities and not flags["b"]:
         lines.append("Model supports probability estimates, but disabled in prediction.")
     elif flags["b"] and model.probA is not None and model.svm_type.endswith("svr"):
         lines.append("Prob. model for test data: target value = predicted value + z,")
@@ -148,9 +148,8 @@ def svm_scale(words: Words = None) -> None:
 
     data = _data.read(files[0], multilabel=True)
     target = np.array([*flags["y"], data.y.min(), data.y.max()]) if flags["y"] else None
-    ranges = own = _ranges.Ranges(
-        np.array([flags["l"], flags["u"]]), *_ranges.varying(data.X), target
-    )
+    limits = np.array([flags["l"], flags["u"]])
+    ranges = own = _ranges.Ranges(limits, *_ranges.varying(data.X), target)
     if flags["r"]:
         ranges = _ranges.read(flags["r"])
         ranges = ranges if ranges.target is not None else replace(ranges, target=target)

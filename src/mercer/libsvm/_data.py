@@ -71,9 +71,7 @@ def parse(lines: list[str], source: StrPath, first: int = 1) -> Data:
     return Data(sparse.csr_array(X), y, np.array(numbers, int))
 
 
-def _name_the_fault(
-    lines: list[str], source: StrPath, first: int, error: Exception | None
-) -> NoReturn:
+def _name_the_fault(lines: list[str], source: StrPath, first: int, error: object) -> NoReturn:
     for number, line in enumerate(lines, first):
         last = -1
         for place, token in enumerate(line.split("#")[0].split()):

@@ -55,9 +55,9 @@ def read_model(path: str | os.PathLike, *, n_features: int | None = None) -> Bas
     Tied votes go as in `svm-predict`. A classifier with probabilities predicts as `-b 1` does.
     """
     model = _model.read(path)
-    if model.kernel_type == "precomputed":
-        return to_estimator(model, n_features)
-    return to_estimator(replace(model, vectors=_data.from_one(model.vectors, path, n_features)))
+    if model.kernel_type != "precomputed":
+        model.vectors = _data.from_one(model.vectors, path, n_features)
+    return to_estimator(model, n_features)
 
 
 def write_model(model: BaseEstimator, path: str | os.PathLike) -> None:
@@ -75,9 +75,8 @@ def write_model(model: BaseEstimator, path: str | os.PathLike) -> None:
         if model.break_ties and len(votes.classes_) > 2 and votes.sigmoids is None:
             raise ValueError("LIBSVM cannot break ties as break_ties=True does. Use mercer.save.")
     if laid_out.kernel_type != "precomputed":
-        X = laid_out.vectors
-        shifted = sparse.csr_array((X.data, X.indices + 1, X.indptr), (X.shape[0], X.shape[1] + 1))
-        laid_out = replace(laid_out, vectors=shifted)
+        X, (count, width) = laid_out.vectors, laid_out.vectors.shape
+        laid_out.vectors = sparse.csr_array((X.data, X.indices + 1, X.indptr), (count, width + 1))
     _model.write(laid_out, Output(path, LIBSVM_MODEL))
 
 
@@ -95,22 +94,20 @@ def from_estimator(estimator: BaseEstimator) -> Model:
     parameters = {key: getattr(kernel, key) for key in KERNEL_TYPES.get(name or "", ())}
     if name is None or np.ndim(parameters.get("gamma", 0)) or parameters.get("degree", 0) % 1:
         raise ValueError(f"LIBSVM has no kernel {kernel!r}. Use mercer.save.")
-    vectors = (
-        estimator.support_[:, None] + 1.0 if name == "precomputed" else estimator.support_vectors_
-    )
+    X = estimator.support_[:, None] + 1.0 if name == "precomputed" else estimator.support_vectors_
     coef, rho = dense(estimator.dual_coef_).T, -estimator.intercept_
-    model = Model(svm_type, name, parameters, rho, coef, sparse.csr_array(vectors))
+    model = Model(svm_type, name, parameters, rho, coef, sparse.csr_array(X))
     if not svm_type.endswith("svc"):
         return model
     labels = estimator.classes_
     if labels.dtype.kind not in "biuf" or (labels != labels.astype(np.int32)).any():
         raise ValueError(f"LIBSVM's class labels are 32-bit integers, not {labels.tolist()}.")
     sign = -1 if len(labels) == 2 else 1  # scikit-learn's single function favours the second class.
-    model = replace(model, rho=sign * rho, coef=sign * coef, counts=estimator.n_support_)
-    votes = record_of(estimator)
-    if votes.sigmoids is not None:
-        model = replace(model, probA=estimator.probA_, probB=estimator.probB_)
-    return replace(model, labels=labels.astype(np.int64)).reordered(np.argsort(votes.ranks))
+    model.rho, model.coef = sign * rho, sign * coef
+    model.labels, model.counts = labels.astype(np.int64), estimator.n_support_
+    if (votes := record_of(estimator)).sigmoids is not None:
+        model.probA, model.probB = estimator.probA_, estimator.probB_
+    return model.reordered(np.argsort(votes.ranks))
 
 
 def to_estimator(model: Model, size: int | None = None) -> BaseEstimator:

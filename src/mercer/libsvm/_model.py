@@ -31,7 +31,7 @@ MARKS, _LEAST = 10, 0.001
 _INFINITE = "1e100"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Model:
     """Pairs of `labels` come in order, and a decision value is positive for the first of the two.
 
@@ -51,10 +51,6 @@ class Model:
     probA: np.ndarray | None = None
     probB: np.ndarray | None = None
     marks: np.ndarray | None = None
-
-    @property
-    def has_probabilities(self) -> bool:
-        return self.probA is not None or self.marks is not None
 
     def reordered(self, order: np.ndarray) -> "Model":
         """This machine with its classes rearranged, so that its labels are `labels[order]`."""
@@ -165,23 +161,19 @@ def _read(header: _Header, lines: Iterator[str]) -> Model:
     rho = header.numbers("rho", pairs)
     coef, vectors = _vectors(header, lines, classes - 1, total)
     model = Model(svm_type, kernel_type, parameters, rho, coef, vectors)
-    if not svm_type.endswith("svc"):
-        if classes != 2:
-            raise header.fault(f"nr_class must be 2 for {svm_type}")
-        if svm_type != "one_class":
-            return replace(model, probA=header.numbers("probA", 1) if "probA" in header else None)
-        key = "prob_density_marks"
-        return replace(model, marks=header.numbers(key, MARKS) if key in header else None)
-    labels = header.numbers("label", classes, least=-(2**31))
-    counts = header.numbers("nr_sv", classes, least=0)
-    if len(set(labels)) < classes or counts.sum() != total:
-        raise header.fault("its labels repeat, or nr_sv does not add up to total_sv")
-    model = replace(model, labels=labels, counts=counts)
-    if "probA" not in header:
-        return model
-    return replace(
-        model, probA=header.numbers("probA", pairs), probB=header.numbers("probB", pairs)
-    )
+    if svm_type.endswith("svc"):
+        model.labels = header.numbers("label", classes, least=-(2**31))
+        model.counts = header.numbers("nr_sv", classes, least=0)
+        if len(set(model.labels)) < classes or model.counts.sum() != total:
+            raise header.fault("its labels repeat, or nr_sv does not add up to total_sv")
+    elif classes != 2:
+        raise header.fault(f"nr_class must be 2 for {svm_type}")
+    if svm_type == "one_class" and "prob_density_marks" in header:
+        model.marks = header.numbers("prob_density_marks", MARKS)
+    elif svm_type != "one_class" and "probA" in header:
+        model.probA = header.numbers("probA", pairs)
+        model.probB = None if model.labels is None else header.numbers("probB", pairs)
+    return model
 
 
 def _vectors(

@@ -28,27 +28,20 @@ class Ranges:
     def lines(self, data: Data) -> Iterator[str]:
         """The scaled file."""
         if self.target is not None and data.label_sets:
-            raise ValueError(
-                f"Line {min(data.label_sets)} has a list of labels, which -y cannot scale."
-            )
-        y = data.y if self.target is None else _mapped(data.y, *self.target)
-        heads = [
-            data.label_sets.get(n, number(v)) for n, v in zip(data.lines.tolist(), y, strict=True)
-        ]
+            line = min(data.label_sets)
+            raise ValueError(f"Line {line} has a list of labels, which -y cannot scale.")
+        y = data.y if self.target is None else _mapped(data.y, *self.target.reshape(2, 2))
+        labels = zip(data.lines.tolist(), y, strict=True)
+        heads = [data.label_sets.get(line, number(label)) for line, label in labels]
         X = _data.widened(data.X, int(self.indices.max(initial=0)) + 1)[:, self.indices]
         for part in batches(len(y), BLOCK_VALUES // max(X.shape[1], 1)):
-            Z = sparse.csr_array(_mapped(X[part].toarray(), *self.limits, *self.extremes.T))
+            Z = sparse.csr_array(_mapped(X[part].toarray(), self.limits, self.extremes.T))
             spread = Z.data, self.indices[Z.indices], Z.indptr
             yield from _data.format_rows(heads[part], sparse.csr_array(spread, (Z.shape[0], 2**30)))
 
 
-def _mapped(
-    values: np.ndarray,
-    lower: float,
-    upper: float,
-    least: np.ndarray | float,
-    most: np.ndarray | float,
-) -> np.ndarray:
+def _mapped(values: np.ndarray, limits: np.ndarray, extremes: np.ndarray) -> np.ndarray:
+    (lower, upper), (least, most) = limits, extremes
     with np.errstate(all="ignore"):
         inside = lower + (upper - lower) * (values - least) / (most - least)
     mapped = np.where(values == least, lower, np.where(values == most, upper, inside))
@@ -64,21 +57,18 @@ def varying(X: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     used = np.unique(X.indices)
     if not len(used):
         return used, np.empty((0, 2))
-    extremes = np.column_stack(
-        [end(axis=0).toarray().ravel() for end in (X[:, used].min, X[:, used].max)]
-    )
+    X = X[:, used]
+    extremes = np.column_stack([end(axis=0).toarray().ravel() for end in (X.min, X.max)])
     varies = extremes[:, 0] < extremes[:, 1]
     return used[varies], extremes[varies]
 
 
 def write(ranges: Ranges, output: Output) -> None:
-    rows: list[str | np.ndarray] = (
-        [] if ranges.target is None else ["y", *ranges.target.reshape(2, 2)]
-    )
-    rows += ["x", ranges.limits, *np.column_stack([ranges.indices, ranges.extremes])]
+    features = [ranges.limits, *np.column_stack([ranges.indices, ranges.extremes])]
+    target = {} if ranges.target is None else {"y": ranges.target.reshape(2, 2)}
     with output.open() as file:
-        for row in rows:
-            file.write((row if isinstance(row, str) else " ".join(map(number, row))) + "\n")
+        for name, rows in (target | {"x": features}).items():
+            print(name, *(" ".join(map(number, row)) for row in rows), sep="\n", file=file)
 
 
 def read(path: StrPath) -> Ranges:
@@ -89,11 +79,8 @@ def read(path: StrPath) -> Ranges:
         table = values[2:].reshape(-1, 3)
     except ValueError as error:
         raise ValueError(f"{path} is not a range file: {str(error)[:100]}.") from None
-    if (
-        words[start : start + 1] != ["x"]
-        or len(values) < 2
-        or not np.isfinite([*target, *values]).all()
-    ):
+    has_limits = words[start : start + 1] == ["x"] and len(values) >= 2
+    if not (has_limits and np.isfinite([*target, *values]).all()):
         raise ValueError(f"{path} is not a range file: it needs a line 'x', then finite numbers.")
     indices = table[:, 0]
     rising = (np.diff(indices, prepend=-1) > 0) & (indices <= _data.LARGEST_INDEX)

@@ -22,7 +22,7 @@ from mercer.libsvm._model import KERNEL_TYPES, SVM_TYPES, Model, marks_of, norma
 class Problem:
     """A training file and the flags -s, -t and so on, as an estimator and its data."""
 
-    def __init__(self, path: str, flags: dict[str, Any], weights: dict[int, float]) -> None:
+    def __init__(self, path: str, flags: dict[str, Any]) -> None:
         if flags["s"] not in range(5) or flags["t"] not in range(5):
             raise ValueError(f"unknown {'svm' if flags['s'] not in range(5) else 'kernel'} type")
         if flags["b"] not in (0, 1) or flags["h"] not in (0, 1):
@@ -37,9 +37,9 @@ class Problem:
             self.serials, self.X = _gram(data, path)
         if self.kind.endswith("svc"):
             self.y = _integers(data, path)
-        for label in set(weights) - set(self.y.tolist()):
+        for label in set(flags["w"]) - set(self.y.tolist()):
             warnings.warn(f"class label {label} specified in weight is not found", stacklevel=2)
-        known = {label: weights.get(label, 1.0) for label in np.unique(self.y).tolist()}
+        known = {label: flags["w"].get(label, 1.0) for label in np.unique(self.y).tolist()}
         self.weights = known if self.kind == "c_svc" else dict.fromkeys(known, 1.0)
         self.estimator = _estimators.MACHINES[self.kind]()
         wanted = {
@@ -93,14 +93,13 @@ class Problem:
             model = _estimators.from_estimator(estimator.fit(self.X, self.y))
         if self.serials is not None:
             rows = model.vectors.toarray()[:, 0].astype(int) - 1
-            model = replace(model, vectors=sparse.csr_array(self.serials[rows, None] + 1.0))
+            model.vectors = sparse.csr_array(self.serials[rows, None] + 1.0)
         if self.probability and self.kind.endswith("svr"):
             # The scale of a Laplace law, from the residuals within five of its deviations.
             errors = np.abs(self.y - self.held_out(5))
-            scale = errors[errors <= 5 * 2**0.5 * errors.mean()].mean()
-            model = replace(model, probA=np.array([scale]))
+            model.probA = errors[errors <= 5 * 2**0.5 * errors.mean()].mean(keepdims=True)
         if self.probability and self.kind == "one_class":
-            model = replace(model, marks=marks_of(estimator.decision_function(self.X)))
+            model.marks = marks_of(estimator.decision_function(self.X))
             if model.marks is None:
                 message = "Probabilities need five rows on each side of the boundary, so this "
                 warnings.warn(message + "model has none.", stacklevel=2)
@@ -108,23 +107,14 @@ class Problem:
 
     def _constant(self, label: int) -> Model:
         """LIBSVM's model of one class, which has no pairs and no vectors."""
-        warnings.warn(
-            f"{label} is the only class with any weight in the training data.", stacklevel=2
-        )
+        message = f"{label} is the only class with any weight in the training data."
+        warnings.warn(message, stacklevel=2)
         parameters = {name: getattr(self.estimator, name) for name in KERNEL_TYPES[self.kernel]}
-        sigmoids = np.empty(0) if self.probability else None
-        return Model(
-            self.kind,
-            self.kernel,
-            parameters,
-            rho=np.empty(0),
-            coef=np.empty((0, 0)),
-            vectors=sparse.csr_array((0, 1)),
-            labels=np.array([label]),
-            counts=[0],
-            probA=sigmoids,
-            probB=sigmoids,
-        )
+        rho, coef, vectors = np.empty(0), np.empty((0, 0)), sparse.csr_array((0, 1))
+        model = Model(self.kind, self.kernel, parameters, rho, coef, vectors)
+        model.labels, model.counts = np.array([label]), [0]
+        model.probA = model.probB = np.empty(0) if self.probability else None
+        return model
 
     def summary(self, model: Model) -> Iterator[str]:
         """LIBSVM's lines about each binary problem.
@@ -171,12 +161,10 @@ class Problem:
         yield from _counts(-fit.certificate_.dual, model.rho[0], [sizes], [getattr(fit, "C", 1.0)])
 
 
-def _counts(
-    objective: float, rho: float, sides: Sequence[np.ndarray], bounds: Sequence[float]
-) -> Iterator[str]:
-    bounded = sum(
-        (side >= bound * (1 - 1e-9)).sum() for side, bound in zip(sides, bounds, strict=True)
-    )
+def _counts(objective: float, rho: float, sides: Sequence, bounds: Sequence) -> Iterator[str]:
+    """The last lines on a problem, from each side's sizes of coefficients and its bound on them."""
+    pairs = zip(sides, bounds, strict=True)
+    bounded = sum((side >= bound * (1 - 1e-9)).sum() for side, bound in pairs)
     yield f"obj = {objective:f}, rho = {rho:f}"
     yield f"nSV = {sum(map(np.count_nonzero, sides))}, nBSV = {bounded}"
 
@@ -218,18 +206,14 @@ def predict(
     model = model if probability else replace(model, probA=None, probB=None, marks=None)
     if model.kernel_type == "precomputed":
         estimator = _estimators.to_estimator(model)
-        if X.shape[1] <= estimator.n_features_in_:
-            raise ValueError(
-                f"The model needs kernel values up to index {estimator.n_features_in_}."
-            )
-        require_memory(8 * X.shape[0] * estimator.n_features_in_, "The precomputed kernel")
-        X = dense(X[:, 1 : estimator.n_features_in_ + 1])
+        if X.shape[1] <= (width := estimator.n_features_in_):
+            raise ValueError(f"The model needs kernel values up to index {width}.")
+        require_memory(8 * X.shape[0] * width, "The precomputed kernel")
+        X = dense(X[:, 1 : width + 1])
     else:  # A feature that either file lacks is zero there.
         width = max(X.shape[1], model.vectors.shape[1])
-        estimator = _estimators.to_estimator(
-            replace(model, vectors=_data.widened(model.vectors, width))
-        )
-        X = _data.widened(X, width)
+        X, vectors = _data.widened(X, width), _data.widened(model.vectors, width)
+        estimator = _estimators.to_estimator(replace(model, vectors=vectors))
     if model.marks is not None:
         chances = normal_chances(model.marks, estimator.decision_function(X))
         return estimator.predict(X), chances

@@ -101,7 +101,8 @@ def _probes(model: Any, graph: onnx.ModelProto) -> Iterator[_Probe]:
         yield _of_table(table)
         return
     width = graph.graph.input[0].type.tensor_type.shape.dim[1].dim_value
-    matrices = list(_matrices(model, width))
+    with warnings.catch_warnings(action="ignore"):
+        matrices = list(_matrices(model, width))
     if isinstance(model, Pipeline):
         # Another library converts its steps, so rows that they treat apart are tried too.
         far = matrices[0] + _FAR * (matrices[0] - matrices[0][::-1])
@@ -138,22 +139,17 @@ def _matrices(model: Any, width: int) -> Iterator[np.ndarray]:
     is_pipeline = isinstance(model, Pipeline)
     stored = _stored_rows(model[-1] if is_pipeline else model)
     if stored is not None and is_pipeline and len(model) > 1:
-        with (
-            contextlib.suppress(AttributeError, ValueError),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with contextlib.suppress(AttributeError, ValueError):
             yield _between(np.asarray(model[:-1].inverse_transform(stored), float), random)
     elif stored is not None and stored.shape[1] == width:
         yield _between(stored, random)
         return
-    first = model[0] if is_pipeline else model
-    centre = next(
-        (vars(first)[key] for key in ("mean_", "statistics_") if key in vars(first)), None
-    )
-    spread = vars(first).get("scale_") if "mean_" in vars(first) else None
+    first = vars(model[0] if is_pipeline else model)  # It may be a scaler or an imputer.
+    centre = first.get("mean_", first.get("statistics_"))
+    spread = first.get("scale_") if "mean_" in first else None
     X = random.normal(size=(_ROWS, width)) * (1.0 if spread is None else spread)
     X += 0.0 if centre is None else np.nan_to_num(centre)
-    yield np.where(random.random(X.shape) < 0.1, np.nan, X) if "statistics_" in vars(first) else X
+    yield np.where(random.random(X.shape) < 0.1, np.nan, X) if "statistics_" in first else X
     yield random.random((_ROWS, width))
 
 

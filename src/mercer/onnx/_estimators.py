@@ -55,14 +55,16 @@ def outputs_of(model: Any, rows: Rows) -> Outputs:
         case Scores():
             return _machines.of_scores(fit, rows)
         case Region():
-            return _machines.of_region(fit, rows)
+            scores, labels = values(fit.expansion, rows), np.array([-1, 1])
+            return {"label": Chosen((scores >= 0).astype(np.int64), labels), "scores": scores}
         case Function():
             name = "features" if hasattr(model, "transform") else "prediction"
             return {name: values(fit.expansion, rows)}
         case Expansion():
             return {"prediction": values(fit, rows)}
         case Frequencies():
-            return _machines.of_frequencies(fit, rows)
+            angles = (rows.X - fit.origin) @ fit.random_weights_ + fit.random_offset_
+            return {"features": np.cos(angles) * np.sqrt(2 / len(fit.random_offset_))}
         case Blended() if isinstance(model, Blend):
             return of_blend(model, fit, rows)
         case Smoothing():

@@ -1,13 +1,12 @@
-"""The outputs of the estimators whose model is a sum of kernels or of cosines."""
+"""The outputs of the classifiers whose model is a sum of kernels."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from mercer._estimators.functions import Function, Scores
+from mercer._estimators.functions import Scores
 from mercer._estimators.regularised.logistic import Logits
-from mercer._estimators.spectral.fourier import Frequencies
 from mercer._estimators.svm.votes import Votes
 from mercer.onnx._kernels import Rows, values
 from mercer.onnx._tensor import Array
@@ -47,13 +46,3 @@ def of_scores(fit: Scores, rows: Rows) -> Outputs:
         return {"label": Chosen(each.argmax(axis=1), fit.classes_), "scores": scores}
     p = softmax(each)
     return {"label": Chosen(p.argmax(axis=1), fit.classes_), "probabilities": p, "scores": scores}
-
-
-def of_region(fit: Function, rows: Rows) -> Outputs:
-    scores = values(fit.expansion, rows)
-    return {"label": Chosen((scores >= 0).astype(np.int64), np.array([-1, 1])), "scores": scores}
-
-
-def of_frequencies(fit: Frequencies, rows: Rows) -> Outputs:
-    angles = (rows.X - fit.origin) @ fit.random_weights_ + fit.random_offset_
-    return {"features": np.cos(angles) * np.sqrt(2 / len(fit.random_offset_))}

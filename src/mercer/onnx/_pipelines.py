@@ -82,9 +82,8 @@ def _outputs(operator: Operator, graph: Graph, raw_scores: bool = False) -> dict
 
 def _declare_shapes(operator: Operator) -> None:
     rows = operator.inputs[0].get_first_dimension()
-    for variable, result in zip(
-        operator.outputs, _outputs(operator, Graph()).values(), strict=True
-    ):
+    results = _outputs(operator, Graph()).values()
+    for variable, result in zip(operator.outputs, results, strict=True):
         variable.set_type(_TYPES[result.dtype.name]([rows, *result.shape[1:]]))
 
 
@@ -145,17 +144,14 @@ def _checked(pipeline: Pipeline) -> onnx.ModelProto:
     inputs = [("X", data_types.DoubleTensorType([None, getattr(pipeline, "n_features_in_", None)]))]
     options = {id(pipeline[-1]): {"zipmap": False}} if is_classifier(pipeline) else None
     _refuse_wrapped_scores(pipeline[-1])
+    own = {SimpleImputer: _impute, MaxAbsScaler: _scale, Normalizer: _normalize}
     try:
         whole = skl2onnx.convert_sklearn(
             pipeline,
             initial_types=inputs,
             options=options,
             target_opset=OPSET,
-            custom_conversion_functions={
-                SimpleImputer: _impute,
-                MaxAbsScaler: _scale,
-                Normalizer: _normalize,
-            },
+            custom_conversion_functions=own,
         )
         onnx.shape_inference.infer_shapes(whole, check_type=True, strict_mode=True)
     except (RuntimeError, onnx.shape_inference.InferenceError) as error:
@@ -175,9 +171,7 @@ def _refuse_wrapped_scores(step: object) -> None:
             raise NotExportable("skl2onnx gives wrong labels if its members have no probabilities")
 
 
-def _step(
-    convert: Callable[[BaseEstimator, Tensor], Any],
-) -> Callable[[Scope, Operator, Container], None]:
+def _step(convert: Callable[[BaseEstimator, Tensor], Any]) -> Callable[..., None]:
     """A converter for skl2onnx, from a function of a fitted step and its input."""
 
     def add_nodes(scope: Scope, operator: Operator, container: Container) -> None:
