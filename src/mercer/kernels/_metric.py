@@ -23,20 +23,17 @@ from mercer._operators.formula import (
     traits,
 )
 
+Elementwise = Callable[[np.ndarray], np.ndarray]
+
 # Values of k(x, x) that differ by less than this share are the same.
 _ROUNDING = 1e-14
-_ON_LOGARITHMS: dict[object, np.ufunc] = {
-    np.add: np.logaddexp,
-    np.multiply: np.add,
-    np.divide: np.subtract,
-}
 
 
 class Ranking(NamedTuple):
     """`formula` grows with the induced distance, and `distance` turns its values into that."""
 
     formula: Formula
-    distance: Callable[[np.ndarray], np.ndarray]
+    distance: Elementwise
 
 
 def squared_distance(formula: Formula) -> Formula:
@@ -54,9 +51,7 @@ def ranking(formula: Formula, stored: Patterns) -> Ranking:
     formula = _of_distances(formula, {})
     peak = compute(formula, lambda _: 0.0)  # k(x, x).
 
-    def through(
-        part: Formula, value: Callable[[np.ndarray], np.ndarray]
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def through(part: Formula, value: Elementwise) -> Elementwise:
         """The induced distance as a function of v, where `value(v)` is that of this `part`."""
         return lambda v: np.sqrt(2 * (peak - compute(formula, lambda _: value(v), part)).clip(0))
 
@@ -71,9 +66,7 @@ def ranking(formula: Formula, stored: Patterns) -> Ranking:
 
 def _by_values(formula: Formula, stored: Patterns) -> Ranking:
     """Where k(x, x) is one number, it is left out of the sum, so that no k(x, y) is lost in it."""
-    has_distance = any(
-        isinstance(node, Quantity) and not is_explicit(node) for node in nodes(formula)
-    )
+    has_distance = any(isinstance(n, Quantity) and not is_explicit(n) for n in nodes(formula))
     own = Embedded(formula, stored).diag if has_distance else np.empty(0)
     usual = float(own.max(initial=0.0))
     if not (usual > 0 and np.ptp(own) <= _ROUNDING * usual):
@@ -98,10 +91,8 @@ def _of_distances(node: Formula | float, known: dict[int, Formula | float]) -> A
             known[id(node)] = float(node.function(own)[0])
         elif isinstance(node, Call):
             parts = tuple(_of_distances(part, known) for part in node.arguments)
-            constant = not any(isinstance(part, Formula) for part in parts)
-            known[id(node)] = (
-                float(node.function(*parts)) if constant else Call(node.function, parts)
-            )
+            varies = any(isinstance(part, Formula) for part in parts)
+            known[id(node)] = Call(node.function, parts) if varies else float(node.function(*parts))
     return known.get(id(node), node)
 
 
@@ -132,6 +123,7 @@ def _log(node: Formula | float) -> Any:
             return log * power
         case Call(np.add | np.multiply | np.divide, (first, second)):
             logs = _log(first), _log(second)
+            on_logs: dict = {np.add: np.logaddexp, np.multiply: np.add, np.divide: np.subtract}
             if all(log is not None for log in logs):
-                return _ON_LOGARITHMS[node.function](*logs)
+                return on_logs[node.function](*logs)
     return None

@@ -1,13 +1,14 @@
 """Kernels on strings of Unicode code points."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_column
 from mercer._operators.formula import Formula, Opaque, Quantity
-from mercer.kernels._features import counted, numbered
+from mercer.kernels._features import counted, counts_like, numbered
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._subsequences import Text, diagonal, gram
 
@@ -63,18 +64,25 @@ class _OnSubstrings(Kernel):
     """An inner product of substring counts. Its features are those that the stored strings have."""
 
     is_psd = True
+    _placed = False  # Whether substrings match only in the same position.
 
-    def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
+    def _weights(self) -> np.ndarray:
+        """The weight of each length of substring, from 1 up."""
         raise NotImplementedError
 
-    def _names(self, levels: list[list[tuple[int, str]]]) -> list[str | None]:
+    def _counts(self, X: Patterns, vocabularies: list | None) -> tuple[Matrix, list]:
+        """The weighted counts of each length side by side, and the substrings that they count."""
+        text, weights, vocabularies = as_text(X), self._weights(), vocabularies or []
+        levels = _substrings(text, len(weights), vocabularies, placed=self._placed)
+        parts = [F * b**0.5 for F, b in zip(levels, weights, strict=True) if b]
+        return sparse.hstack(parts, "csr"), vocabularies
+
+    def _columns(self, X: PatternsLike) -> Iterator[str | None]:
         """A name for each column of `_counts`, or None for those of unseen substrings."""
-        raise NotImplementedError
-
-    def _columns(self, X: PatternsLike) -> list[str | None]:
-        vocabularies: list[np.ndarray] = []
-        self._counts(as_text(self._given(X)), vocabularies)
-        return self._names(list(_spelt(vocabularies)))
+        levels = _spelt(self._counts(self._given(X), None)[1])
+        for level in itertools.compress(levels, self._weights()):
+            yield from (f"{letters} at {at}" if self._placed else letters for at, letters in level)
+            yield None
 
     def features(self, X: PatternsLike, *, like: PatternsLike | None = None) -> Matrix:
         named = [name is not None for name in self._columns(X if like is None else like)]
@@ -84,12 +92,7 @@ class _OnSubstrings(Kernel):
         return [name for name in self._columns(X) if name is not None]
 
     def _declared(self) -> Formula:
-        def embedding(stored: Patterns) -> Callable[[Patterns], Matrix]:
-            vocabularies: list[np.ndarray] = []
-            own = self._counts(as_text(stored), vocabularies)
-            return lambda X: own if X is stored else self._counts(as_text(X), vocabularies)
-
-        return Quantity("inner_product", embedding)
+        return Quantity("inner_product", lambda stored: counts_like(stored, self._counts))
 
 
 class Spectrum(_OnSubstrings):
@@ -112,14 +115,9 @@ class Spectrum(_OnSubstrings):
 
     length: int = 3
 
-    def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
+    def _weights(self) -> np.ndarray:
         self._require_integer("length", 1)
-        for counts in _substrings(text, self.length, vocabularies, placed=False):
-            longest = counts
-        return longest
-
-    def _names(self, levels: list[list[tuple[int, str]]]) -> list[str | None]:
-        return [*(letters for _, letters in levels[-1]), None]
+        return np.append(np.zeros(self.length - 1), 1.0)
 
 
 class WeightedDegree(_OnSubstrings):
@@ -145,16 +143,11 @@ class WeightedDegree(_OnSubstrings):
     """
 
     degree: int = 3
+    _placed = True
 
-    def _counts(self, text: Text, vocabularies: list[np.ndarray]) -> Matrix:
+    def _weights(self) -> np.ndarray:
         self._require_integer("degree", 1)
-        d, levels = self.degree, _substrings(text, self.degree, vocabularies, placed=True)
-        weights = 2 * np.arange(d, 0, -1) / (d * (d + 1))
-        return sparse.hstack([F * b**0.5 for F, b in zip(levels, weights, strict=True)], "csr")
-
-    def _names(self, levels: list[list[tuple[int, str]]]) -> list[str | None]:
-        named = ([f"{letters} at {position}" for position, letters in level] for level in levels)
-        return [name for level in named for name in (*level, None)]
+        return 2 * np.arange(self.degree, 0, -1) / (self.degree * (self.degree + 1))
 
 
 class Subsequence(Kernel):
