@@ -5,6 +5,7 @@ array of derivatives. For a parameter with a number for each feature, the result
 with respect to their logarithms.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -47,28 +48,25 @@ def contract(
     root = together(slopes.values())
     data = Embedded(together([root, quantities, formula]), patterns)
     sums = backend.contraction(root, weighted, data, W) or _by_blocks(root, weighted, data, W)
-    gradient: Gradient = {}
+    gradient: Gradient = defaultdict(float)
     for place, variable in enumerate(slopes):
         if isinstance(variable, Parameter):
-            _add(gradient, variable, sums.rows[place].sum())
+            gradient[variable] += sums.rows[place].sum()
         elif isinstance(variable, Diagonal):
             totals = (sums.columns if variable.side else sums.rows)[place, : data.count]
             _add_diagonal(gradient, through(variable, data, totals), data)
         elif isinstance(variable, Quantity) and variable.weights:
             terms = sums.features[place, : data.matrices[id(variable)].shape[1]]
-            _add(gradient, variable.weights.parameter, variable.weights.power * terms)
+            gradient[variable.weights.parameter] += variable.weights.power * terms
     return gradient
 
 
 def contract_diagonal(formula: Formula, patterns: Patterns, weights: np.ndarray) -> Gradient:
     """The sum of weights[i] * dk(x_i, x_i) for each parameter of a traced formula."""
-    data, gradient = Embedded(formula, patterns), Gradient()
+    data = Embedded(formula, patterns)
+    gradient: Gradient = defaultdict(float)
     _add_diagonal(gradient, on_diagonal(formula, data, weights), data)
     return gradient
-
-
-def _add(gradient: Gradient, parameter: Parameter, term: float | np.ndarray) -> None:
-    gradient[parameter] = gradient.get(parameter, 0.0) + term
 
 
 def _add_diagonal(
@@ -76,11 +74,11 @@ def _add_diagonal(
 ) -> None:
     for variable, terms in slopes:
         if isinstance(variable, Parameter):
-            _add(gradient, variable, terms.sum())
+            gradient[variable] += terms.sum()
         # A pattern's distance from itself is 0 whatever the weights.
         elif is_explicit(variable) and variable.weights:
             squares = data.matrices[id(variable)] ** 2
-            _add(gradient, variable.weights.parameter, variable.weights.power * terms @ squares)
+            gradient[variable.weights.parameter] += variable.weights.power * terms @ squares
 
 
 def _by_blocks(

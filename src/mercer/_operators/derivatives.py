@@ -51,16 +51,13 @@ def _difference(function: Callable[..., np.ndarray], place: int, *arguments: Any
     """A partial derivative of an elementwise function that has no rule, or 0 if there is none."""
     x = arguments[place]
     step = STEP * np.where(x == 0, 1.0, np.abs(x))
-    up, down = (
-        function(*arguments[:place], moved, *arguments[place + 1 :])
-        for moved in (x + step, x - step)
-    )
+    before, after = arguments[:place], arguments[place + 1 :]
+    up, down = function(*before, x + step, *after), function(*before, x - step, *after)
     return np.nan_to_num((up - down) / (2 * step))
 
 
-def _partial(
-    function: Callable[..., np.ndarray], value: Operand, arguments: tuple, place: int
-) -> Any:
+def _partial(function: Callable, value: Operand, arguments: tuple, place: int) -> Any:
+    """The derivative of `value = function(*arguments)` with respect to the argument at `place`."""
     plain = tuple(x if isinstance(x, Formula) else float(x) for x in arguments)
     if function in _RULES:
         return _RULES[function][place](value, *plain)
@@ -75,7 +72,7 @@ def of_number(number: object) -> Iterator[tuple[Parameter, float]]:
     if isinstance(number.source, Parameter):
         yield number.source, 1.0
         return
-    function, arguments = number.source
+    function, arguments = number.source, number.arguments
     for place, argument in enumerate(arguments):
         for parameter, slope in of_number(argument):
             yield parameter, slope * float(_partial(function, float(number), arguments, place))

@@ -42,9 +42,8 @@ class Formula(NDArrayOperatorsMixin):
     ) -> "Call":
         if method != "__call__" or options:
             return NotImplemented
-        return Call(
-            ufunc, tuple(x if isinstance(x, Formula | Number) else float(x) for x in inputs)
-        )
+        operands = (x if isinstance(x, Formula | Number) else float(x) for x in inputs)
+        return Call(ufunc, tuple(operands))
 
     def __bool__(self) -> bool:
         raise TypeError("A profile is applied to whole arrays, so it cannot branch on a value.")

@@ -27,32 +27,29 @@ class Weights(NamedTuple):
     power: float
 
 
-class Derived(NamedTuple):
-    """`function(*arguments)`, of which at least one is a `Number`."""
-
-    function: np.ufunc
-    arguments: tuple[float, ...]
-
-
 def _traced(function: np.ufunc, plain: Callable[..., complex], *, reflected: bool = False) -> Any:
     def method(self: "Number", *others: float) -> complex:
         arguments = (*others, self) if reflected else (self, *others)
         if not all(isinstance(argument, int | float) for argument in arguments):
             return NotImplemented
         value = plain(*map(float, arguments))
-        return Number(value, Derived(function, arguments)) if isinstance(value, float) else value
+        return Number(value, function, arguments) if isinstance(value, float) else value
 
     return method
 
 
 class Number(float):
-    """A float that knows its `source`. `float(number)` and the `math` module forget that."""
+    """A float that knows its `source`: a parameter, or a function of some `arguments`.
 
-    source: Parameter | Derived
+    `float(number)` and the `math` module forget that.
+    """
 
-    def __new__(cls, value: float, source: Parameter | Derived) -> Self:
+    source: Parameter | np.ufunc
+    arguments: tuple[float, ...]
+
+    def __new__(cls, value: float, source: Parameter | np.ufunc, arguments: tuple = ()) -> Self:
         number = super().__new__(cls, value)
-        number.source = source
+        number.source, number.arguments = source, arguments
         return number
 
     def __reduce__(self) -> tuple:
@@ -61,14 +58,13 @@ class Number(float):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: float, **options: object
     ) -> object:
-        if any(
-            hasattr(x, "__array_ufunc__") and not isinstance(x, Number | np.ndarray) for x in inputs
-        ):
+        others = (x for x in inputs if not isinstance(x, Number | np.ndarray))
+        if any(hasattr(x, "__array_ufunc__") for x in others):
             return NotImplemented  # A formula will record the call.
         plain = (float(x) if isinstance(x, Number) else x for x in inputs)
         value = getattr(ufunc, method)(*plain, **options)
         is_node = isinstance(value, float) and method == "__call__"
-        return Number(value, Derived(ufunc, inputs)) if is_node else value
+        return Number(value, ufunc, inputs) if is_node else value
 
     __neg__ = _traced(np.negative, operator.neg)
     __abs__ = _traced(np.absolute, abs)
@@ -88,4 +84,4 @@ def sources(number: float) -> list[Parameter]:
         return []
     if isinstance(number.source, Parameter):
         return [number.source]
-    return [parameter for part in number.source.arguments for parameter in sources(part)]
+    return [parameter for part in number.arguments for parameter in sources(part)]

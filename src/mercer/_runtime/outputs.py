@@ -1,10 +1,8 @@
 """Writing files so that nothing is lost: not an old file, and not the privacy of an input."""
 
-import bz2
 import contextlib
 import gzip
 import io
-import lzma
 import os
 import re
 import signal
@@ -12,7 +10,7 @@ import stat
 import threading
 import uuid
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -63,6 +61,9 @@ _FORMATS = {".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".a
 _FORMATS |= {".json", ".jsonl", ".npy", ".npz", ".h5", ".zst", ".tar", ".7z", *OPENERS}
 _FORMATS |= {
     suffix for kind in (MODEL, GRAPH, PICTURE, REPORT, RANKING) for suffix in kind.suffixes
+}
+_COMPRESSORS: dict[str, Callable] = OPENERS | {
+    ".gz": lambda file, mode: gzip.GzipFile("", mode, fileobj=file)  # Or it has the draft's name.
 }
 # The bytes of an existing file that are read to tell its kind.
 _HEAD = 4096
@@ -130,14 +131,10 @@ class Output:
         with replacing(self.path, self.sources) as file, contextlib.ExitStack() as stack:
             if self._compression == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
-                file = stack.enter_context(
-                    archive.open(Path(self.path).stem, "w", force_zip64=True)
-                )
-            elif self._compression == ".gz":  # Or it would record the draft's name.
-                file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file))  # type: ignore[arg-type]
+                name = Path(self.path).stem
+                file = stack.enter_context(archive.open(name, "w", force_zip64=True))
             elif self._compression:
-                opener = bz2.BZ2File if self._compression == ".bz2" else lzma.LZMAFile
-                file = stack.enter_context(opener(file, "wb"))
+                file = stack.enter_context(_COMPRESSORS[self._compression](file, "wb"))
             if self.kind.is_text:
                 text = io.TextIOWrapper(file, "utf-8", newline="")
                 stack.callback(text.detach)

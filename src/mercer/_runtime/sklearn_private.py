@@ -20,25 +20,6 @@ from sklearn.utils._param_validation import (
 )
 from sklearn.utils.validation import _num_samples as num_samples
 
-__all__ = [
-    "CallbackSupportMixin",
-    "Hidden",
-    "Interval",
-    "MissingValues",
-    "Options",
-    "RealNotInt",
-    "StrOptions",
-    "aligned_sparse",
-    "available_if",
-    "configure",
-    "fit_context",
-    "num_samples",
-    "search_context",
-    "settings_of",
-    "validate_parameter_constraints",
-    "warn_at_bounds",
-]
-
 VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 
 if VERSION >= (1, 9):

@@ -16,19 +16,6 @@ from sklearn.utils.validation import _check_method_params as check_method_params
 
 from mercer._runtime.sklearn_private import VERSION
 
-__all__ = [
-    "BaseSearchCV",
-    "check_method_params",
-    "insert_error_scores",
-    "is_accuracy",
-    "is_plain",
-    "report_failures",
-    "routed_params",
-    "safe_split",
-    "score",
-    "scorers_of",
-]
-
 
 def scorers_of(scorer: object) -> dict[str, object] | None:
     """The scorers by name, if this one stands for several."""

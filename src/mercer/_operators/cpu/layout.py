@@ -19,17 +19,10 @@ from mercer._data.patterns import (
     typical_row,
 )
 from mercer._operators import costs
-from mercer._operators.cpu import lattice
+from mercer._operators.cpu import lattice, quantities
 from mercer._operators.cpu.lattice import Lattice, OffLattice
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.quantities import (
-    ABSOLUTES,
-    EXPANDED,
-    OVERLAPS,
-    PRODUCTS,
-    SQUARES,
-    Stored,
-)
+from mercer._operators.cpu.quantities import ABSOLUTES, EXPANDED, OVERLAPS, SQUARES, Stored
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Diagonal, Quantity
 from mercer._runtime.compiler import compiled, frozen
@@ -93,10 +86,13 @@ def on_lattice(term: Term, X: Matrix, dtype: type) -> Term:
     return Term(term.method, lattice=found) if found else term
 
 
-def exact_term(quantity: Quantity, X: Matrix, norms: np.ndarray) -> Term:
+def exact_term(quantity: Quantity | Diagonal, data: Embedded) -> Term:
     """The quickest treatment that is accurate to float64. It never moves the data."""
+    if isinstance(quantity, Diagonal):
+        return Term(quantities.OF_PACKED if quantity.side else quantities.OF_STREAMED)
+    X, norms = data.matrices[id(quantity)], data.norms[id(quantity)]
     if quantity.kind == "inner_product":
-        return Term(PRODUCTS, is_better_sparse(X))
+        return Term(quantities.PRODUCTS, is_better_sparse(X))
     manhattan = quantity.kind == "manhattan_distance"
     if not manhattan and _amplification(quantity, norms.max(initial=0.0))[0] <= _EXPAND_64:
         return Term(EXPANDED, is_better_sparse(X))
@@ -111,14 +107,10 @@ def is_very_sparse(X: Matrix) -> bool:
     return X.shape[1] >= SPARSE_FROM_WIDTH and density(X) < _VERY_SPARSE_BELOW
 
 
-def _manhattan_lengths(X: Matrix) -> np.ndarray:
-    return abs(X).sum(axis=1)
-
-
 def _manhattan_slope(quantity: Quantity, X: Matrix) -> float:
     if quantity.profile is None:
         return np.inf
-    return _amplification(quantity, np.square(_manhattan_lengths(X).max(initial=0.0)))[1]
+    return _amplification(quantity, np.square(abs(X).sum(axis=1).max(initial=0.0)))[1]
 
 
 def _is_nearly_empty(X: sparse.csr_array) -> bool:
@@ -133,7 +125,7 @@ def must_stay_sparse(queries: Matrix, term: Term) -> bool:
 
 def rough_term(quantity: Quantity, X: Matrix, norms: np.ndarray, exact: Term) -> Term | None:
     """The quickest treatment in float32, or None if the data is too spread out for any."""
-    if exact.method == PRODUCTS or exact.lattice:
+    if exact.method == quantities.PRODUCTS or exact.lattice:
         return exact
     squared_radius = norms.max(initial=0.0)
     if exact.method == EXPANDED and _amplification(quantity, squared_radius)[0] <= _EXPAND_32:
@@ -204,7 +196,7 @@ def stack(
             integers, norm, _ = lattice.rounded(X, term.lattice)
             X = integers.view(dtype)
         elif term.method == OVERLAPS:
-            norm = _manhattan_lengths(X)
+            norm = abs(X).sum(axis=1)
         elif term.centre is not None:
             X = np.subtract(X, term.centre, out=np.empty(X.shape, dtype), casting="same_kind")
             norm = squared_norms(X)

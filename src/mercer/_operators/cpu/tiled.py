@@ -17,7 +17,7 @@ from mercer._operators.cpu.program import Program
 from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
-from mercer._operators.formula import Diagonal, Quantity
+from mercer._operators.formula import Quantity
 from mercer._operators.operator import Operator
 from mercer._runtime import crew
 from mercer._runtime.batches import batches
@@ -46,7 +46,7 @@ class TiledOperator(Operator):
         self.program = program
         # Empty until `rough` asks, then the float32 twin or None. Every `take` shares the list.
         self._twin: list[Self | None] = []
-        terms = [_exact_term(leaf, data) for leaf in program.leaves]
+        terms = [layout.exact_term(leaf, data) for leaf in program.leaves]
         self.terms, side = laid_out(data, program, terms, np.float64)
         self._bind(side, side)
 
@@ -243,12 +243,6 @@ class TiledOperator(Operator):
         sums = np.zeros((threads, (out.shape[1] + 1) * self.lanes))
         jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, cursors, sums, out, shares))
         crew.run(reduce_tiles, (*job, *jobs, shares.size > 0), threads)
-
-
-def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:
-    if isinstance(leaf, Diagonal):
-        return Term(quantities.OF_PACKED if leaf.side else quantities.OF_STREAMED)
-    return layout.exact_term(leaf, data.matrices[id(leaf)], data.norms[id(leaf)])
 
 
 def _compress(coef: Matrix, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

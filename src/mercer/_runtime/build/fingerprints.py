@@ -42,8 +42,8 @@ class Fingerprint:
             for annotation in value.__annotations__.values():
                 yield from self._of(annotation, "")
         elif isinstance(value, int | float | str | tuple) or type(value).__module__ == "numpy":
-            for module in _our_modules():  # One of these defines the constant.
-                if name and vars(module).get(name) is value:
+            for path, module in list(sys.modules.items()):  # One of these defines the constant.
+                if _is_ours(path) and name and vars(module).get(name) is value:
                     self._note(module)
             yield value
 
@@ -75,7 +75,3 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _is_ours(module: str) -> bool:
     return module.startswith("mercer.")
-
-
-def _our_modules() -> list[types.ModuleType]:
-    return [module for name, module in list(sys.modules.items()) if _is_ours(name)]
