@@ -1,19 +1,18 @@
 """An operator as compiled code sees it, so that a compiled solver can ask for kernel values."""
 
-import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from mercer._operators.cpu.quantities import Stored
-from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
+from mercer._operators.cpu.reductions import Multiply, Store, reduce_tiles
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.operator import Operator
 from mercer._operators.stored import MatrixOperator
-from mercer._runtime.compiler import frozen, inlined
+from mercer._runtime.compiler import inlined
 from mercer._runtime.intrinsics.simd import peek, store
-from mercer._runtime.signatures import In1, In2, Out1
+from mercer._runtime.signatures import In1, In2, Out1, blank
 from mercer._runtime.target import PANEL_BYTES
 
 #: Columns cost as much as if their number were rounded up to a multiple of this.
@@ -64,16 +63,6 @@ def fill(
         reduce_tiles(plan, streamed, rows, packed, cols, space, counter, job, idle, False, 0)
 
 
-@functools.cache
-def _no_tiles() -> _Tiles:
-    """Empty arrays of the types that real tiles have."""
-    table, values = np.empty((0, 0), np.int64), np.empty((0, 0))
-    rows = Stored(*map(frozen, (np.empty(0), np.empty(0, np.uint32), table, values)))
-    plan = Plan(table, np.empty(0), table, values)
-    space = Workspace(values, np.empty((0, 0), np.uint32), np.empty((0, 0, 0)))
-    return _Tiles(plan, rows, rows, space, np.zeros(1, np.int64), idle_jobs(np.float64)[1])
-
-
 def has_source(K: Operator) -> bool:
     """Whether compiled code can compute its values without Python."""
     return isinstance(K, TiledOperator | MatrixOperator) and K.dtype == np.float64
@@ -81,9 +70,10 @@ def has_source(K: Operator) -> bool:
 
 def source_of(K: Operator) -> Source:
     """A source for one thread, of an operator that has one."""
+    none = cast(_Tiles, blank(_Tiles, np.float64))
     if isinstance(K, MatrixOperator):
-        return Source(K._rows, K._cols, K._matrix, _no_tiles())
+        return Source(K._rows, K._cols, K._matrix, none)
     assert isinstance(K, TiledOperator)
     sides, counter = (K.row_side.stored, K.col_side.stored), np.zeros(1, np.int64)
-    tiles = _Tiles(K.plan, *sides, K.workspace(), counter, _no_tiles().idle)
-    return Source(K._rows, K._cols, frozen(np.empty((0, 0))), tiles)
+    tiles = _Tiles(K.plan, *sides, K.workspace(), counter, none.idle)
+    return Source(K._rows, K._cols, np.empty((0, 0)), tiles)

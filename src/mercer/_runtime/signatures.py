@@ -6,6 +6,7 @@ vector that it may write. An array of `Real` is in whichever precision the funct
 """
 
 import dataclasses
+import functools
 import typing
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -66,6 +67,15 @@ def resolved(annotation: object, real: type) -> ArgumentType:
         parts = enumerate(typing.get_args(annotation))
         return TupleType({str(place): resolved(part, real) for place, part in parts})
     raise TypeError(f"Compiled code cannot take an argument of the type {annotation!r}.")
+
+
+@functools.cache
+def blank(annotation: type, real: type) -> object:
+    """An empty named tuple or array, or a zero, for an argument that a call will not use."""
+    if isinstance(kind := resolved(annotation, real), ArrayType):
+        return np.empty((0,) * kind.ndim, kind.dtype)
+    parts = annotation.__annotations__.values() if isinstance(kind, TupleType) else ()
+    return annotation(*(blank(part, real) for part in parts))
 
 
 def conformed(kind: ArgumentType, value: typing.Any, name: str) -> object:

@@ -53,11 +53,6 @@ class Term(NamedTuple):
     centre: np.ndarray | None = None
     lattice: Lattice | None = None
 
-    @property
-    def is_merged(self) -> bool:
-        """Whether it walks two sparse rows side by side, one value at a time."""
-        return self.is_sparse and self.method in (SQUARES, ABSOLUTES)
-
 
 def _amplification(quantity: Quantity, squared_radius: float) -> tuple[float, float]:
     """The profile's steepest change with r^2 and with r, in units of the data's radius."""

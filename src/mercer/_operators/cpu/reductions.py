@@ -4,7 +4,6 @@ Threads claim strips from a shared counter. Each output belongs to one strip and
 fixed order, so the result has the same bits however the strips fall to the threads.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from mercer._operators.cpu.quantities import Stored
 from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, unpack
 from mercer._runtime import crew
-from mercer._runtime.compiler import frozen, inlined, precisions
+from mercer._runtime.compiler import inlined, precisions
 from mercer._runtime.intrinsics import simd
 from mercer._runtime.signatures import In1, Out1, Out2, Out3, Real
 from mercer._runtime.target import TILE_ROWS
@@ -150,13 +149,3 @@ def reduce_tiles(
                 if below:
                     _multiply_reflection(multiplying, tile, top, len(batch), left)
         unpack(plan, packed, strip, space)
-
-
-@functools.cache
-def idle_jobs(dtype: type) -> tuple[Store, Multiply]:
-    """An empty job of each kind."""
-    none = np.empty(0, np.int64)
-    coef = frozen(none), frozen(none, np.int32), frozen(none, dtype)
-    scratch = np.empty((0, 0), np.int64), np.empty((0, 0))
-    storing = Store(np.empty((0, 0), dtype), none, 0)
-    return storing, Multiply(*coef, *scratch, np.empty((0, 0)), np.empty((0, 0, 0), dtype))

@@ -14,7 +14,7 @@ from mercer._operators.cpu import bounds, layout, quantities
 from mercer._operators.cpu.lattice import OffLattice
 from mercer._operators.cpu.layout import Side, Term, laid_out
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
+from mercer._operators.cpu.reductions import Multiply, Store, reduce_tiles
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
@@ -23,6 +23,7 @@ from mercer._runtime import crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
 from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import blank
 from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
 
 # An uninterruptible call has at least this many strips, so that every thread gets some.
@@ -72,7 +73,7 @@ class TiledOperator(Operator):
         steps: float = costs.INSTRUCTION * len(self.program.instructions)
         for term, X, Z in zip(self.terms, row_side.matrices, col_side.matrices, strict=True):
             entries = Z.size / max(Z.shape[0], 1)
-            if term.is_merged:
+            if term.is_sparse and term.method > quantities.OVERLAPS:  # It merges two rows.
                 entries = costs.MERGE * (entries + X.size / max(X.shape[0], 1))
             elif term.method == quantities.OVERLAPS:
                 entries *= costs.OVERLAP
@@ -196,7 +197,7 @@ class TiledOperator(Operator):
             some, others = (slice(part.start, None), part) if mirrored else (part, slice(0, None))
             threads = self._threads(len(rows[some]), len(cols[others]))
             job = self.plan, streamed, rows[some], packed, cols[others], self.workspace(threads)
-            jobs = Store(out, slots[some], others.start), idle_jobs(self.dtype)[1]
+            jobs = Store(out, slots[some], others.start), blank(Multiply, self.dtype)
             crew.run(reduce_tiles, (*job, np.zeros(1, int), *jobs, mirrored), threads)
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -212,7 +213,8 @@ class TiledOperator(Operator):
         return self._multiply(coef, rows, cols)
 
     def _multiply(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        compressed, unmirrored = _compress(coef, self.dtype), idle_jobs(self.dtype)[1].reflected
+        compressed = _compress(coef, self.dtype)
+        unmirrored: np.ndarray = np.empty((0, 0, 0), self.dtype)
         out = np.empty((len(rows), len(compressed[0]) - 1))
         for part in batches(len(rows), self._batch_size(len(cols))):
             self._reduce(compressed, rows[part], cols, out[part], unmirrored)
@@ -241,7 +243,7 @@ class TiledOperator(Operator):
         # The spare columns keep each thread's scratch off the cache lines of the next.
         cursors = np.empty((threads, out.shape[1] + 16), int)
         sums = np.zeros((threads, (out.shape[1] + 1) * self.lanes))
-        jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, cursors, sums, out, shares))
+        jobs = blank(Store, self.dtype), Multiply._make((*coef, cursors, sums, out, shares))
         crew.run(reduce_tiles, (*job, *jobs, shares.size > 0), threads)
 
 
