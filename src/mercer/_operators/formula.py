@@ -16,6 +16,8 @@ from mercer._data.patterns import Matrix, Patterns
 from mercer._operators.parameters import Number, Parameter, Weights, sources
 
 Kind = Literal["inner_product", "squared_distance", "manhattan_distance"]
+#: What the difference in one feature adds to each distance.
+DIFFERENCES = {"squared_distance": np.square, "manhattan_distance": np.abs}
 
 # Shown the stored patterns, an embedding returns the map that makes a matrix of any patterns.
 Embedding = Callable[[Patterns], Callable[[Patterns], Matrix]]
@@ -40,9 +42,8 @@ class Formula(NDArrayOperatorsMixin):
     ) -> "Call":
         if method != "__call__" or options:
             return NotImplemented
-        return Call(
-            ufunc, tuple(x if isinstance(x, Formula | Number) else float(x) for x in inputs)
-        )
+        operands = (x if isinstance(x, Formula | Number) else float(x) for x in inputs)
+        return Call(ufunc, tuple(operands))
 
     def __bool__(self) -> bool:
         raise TypeError("A profile is applied to whole arrays, so it cannot branch on a value.")

@@ -14,15 +14,16 @@ from mercer._operators.cpu import bounds, layout, quantities
 from mercer._operators.cpu.lattice import OffLattice
 from mercer._operators.cpu.layout import Side, Term, laid_out
 from mercer._operators.cpu.program import Program
-from mercer._operators.cpu.reductions import Multiply, Store, idle_jobs, reduce_tiles
+from mercer._operators.cpu.reductions import Multiply, Store, reduce_tiles
 from mercer._operators.cpu.tiles import Plan, Workspace
 from mercer._operators.embedded import Embedded
-from mercer._operators.formula import Diagonal, Quantity
+from mercer._operators.formula import Quantity
 from mercer._operators.operator import Operator
 from mercer._runtime import crew
 from mercer._runtime.batches import batches
 from mercer._runtime.compiler import frozen
 from mercer._runtime.memory import aligned
+from mercer._runtime.signatures import blank
 from mercer._runtime.target import STRIP_BYTES, TILE_ROWS
 
 # An uninterruptible call has at least this many strips, so that every thread gets some.
@@ -46,7 +47,7 @@ class TiledOperator(Operator):
         self.program = program
         # Empty until `rough` asks, then the float32 twin or None. Every `take` shares the list.
         self._twin: list[Self | None] = []
-        terms = [_exact_term(leaf, data) for leaf in program.leaves]
+        terms = [layout.exact_term(leaf, data) for leaf in program.leaves]
         self.terms, side = laid_out(data, program, terms, np.float64)
         self._bind(side, side)
 
@@ -72,7 +73,7 @@ class TiledOperator(Operator):
         steps: float = costs.INSTRUCTION * len(self.program.instructions)
         for term, X, Z in zip(self.terms, row_side.matrices, col_side.matrices, strict=True):
             entries = Z.size / max(Z.shape[0], 1)
-            if term.is_merged:
+            if term.is_sparse and term.method > quantities.OVERLAPS:  # It merges two rows.
                 entries = costs.MERGE * (entries + X.size / max(X.shape[0], 1))
             elif term.method == quantities.OVERLAPS:
                 entries *= costs.OVERLAP
@@ -196,7 +197,7 @@ class TiledOperator(Operator):
             some, others = (slice(part.start, None), part) if mirrored else (part, slice(0, None))
             threads = self._threads(len(rows[some]), len(cols[others]))
             job = self.plan, streamed, rows[some], packed, cols[others], self.workspace(threads)
-            jobs = Store(out, slots[some], others.start), idle_jobs(self.dtype)[1]
+            jobs = Store(out, slots[some], others.start), blank(Multiply, self.dtype)
             crew.run(reduce_tiles, (*job, np.zeros(1, int), *jobs, mirrored), threads)
 
     def _matmul(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -213,11 +214,10 @@ class TiledOperator(Operator):
 
     def _multiply(self, coef: Matrix, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         compressed = _compress(coef, self.dtype)
+        unmirrored: np.ndarray = np.empty((0, 0, 0), self.dtype)
         out = np.empty((len(rows), len(compressed[0]) - 1))
         for part in batches(len(rows), self._batch_size(len(cols))):
-            self._reduce(
-                compressed, rows[part], cols, out[part], idle_jobs(self.dtype)[1].reflected
-            )
+            self._reduce(compressed, rows[part], cols, out[part], unmirrored)
         return out.reshape(len(rows), *coef.shape[1:])
 
     def _multiply_by_symmetry(self, coef: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -227,37 +227,24 @@ class TiledOperator(Operator):
         for part in batches(len(rows), size):
             band, later = np.empty_like(out[part]), slice(part.start, None)
             shape = -(-len(band) // self.lanes), out.shape[1], len(rows) - part.start
-            reflected: np.ndarray = np.zeros(shape, self.dtype)
-            self._reduce(
-                _compress(coef[later], self.dtype), rows[part], rows[later], band, reflected
-            )
+            shares: np.ndarray = np.zeros(shape, self.dtype)
+            self._reduce(_compress(coef[later], self.dtype), rows[part], rows[later], band, shares)
             out[part] += band
-            out[later] += reflected.sum(axis=0, dtype=np.float64).T
+            out[later] += shares.sum(axis=0, dtype=np.float64).T
         return out.reshape(coef.shape)
 
     def _reduce(
-        self,
-        coef: tuple,
-        rows: np.ndarray,
-        cols: np.ndarray,
-        out: np.ndarray,
-        reflected: np.ndarray,
+        self, coef: tuple, rows: np.ndarray, cols: np.ndarray, out: np.ndarray, shares: np.ndarray
     ) -> None:
-        """One call of `reduce_tiles` for a product, which uses symmetry if `reflected` has room."""
+        """One call of `reduce_tiles` for a product. It uses symmetry if `shares` has room."""
         streamed, packed = self.col_side.stored, self.row_side.stored
         threads = self._threads(len(cols), len(rows))
         job = self.plan, streamed, cols, packed, rows, self.workspace(threads), np.zeros(1, int)
         # The spare columns keep each thread's scratch off the cache lines of the next.
         cursors = np.empty((threads, out.shape[1] + 16), int)
         sums = np.zeros((threads, (out.shape[1] + 1) * self.lanes))
-        jobs = idle_jobs(self.dtype)[0], Multiply._make((*coef, cursors, sums, out, reflected))
-        crew.run(reduce_tiles, (*job, *jobs, reflected.size > 0), threads)
-
-
-def _exact_term(leaf: Quantity | Diagonal, data: Embedded) -> Term:
-    if isinstance(leaf, Diagonal):
-        return Term(quantities.OF_PACKED if leaf.side else quantities.OF_STREAMED)
-    return layout.exact_term(leaf, data.matrices[id(leaf)], data.norms[id(leaf)])
+        jobs = blank(Store, self.dtype), Multiply._make((*coef, cursors, sums, out, shares))
+        crew.run(reduce_tiles, (*job, *jobs, shares.size > 0), threads)
 
 
 def _compress(coef: Matrix, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
