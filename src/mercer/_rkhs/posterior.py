@@ -15,19 +15,9 @@ class Posterior:
     (1 - 1' A^-1 k_x)^2 / 1' A^-1 1 (Rasmussen and Williams, section 2.7).
     """
 
-    def __init__(
-        self,
-        K: Operator,
-        weights: np.ndarray,
-        alpha: float,
-        intercept: bool,
-        queries: int,
-        system: System | None = None,
-    ) -> None:
-        self._K, self._root = K, np.sqrt(weights)[:, None]
-        factored = is_best_factored(K, alpha, queries, kept=True)
-        self._system = system or (Factored if factored else Iterative)(K, self._root[:, 0], alpha)
-        self._unit = self._system.solve(self._root) if intercept else None
+    def __init__(self, system: System, intercept: bool = False) -> None:
+        self._K, self._root, self._system = system.K, system.root, system
+        self._unit = system.solve(system.root) if intercept else None
 
     def variance(self, X: Patterns) -> np.ndarray:
         K = self._K.against(X)
@@ -45,3 +35,9 @@ class Posterior:
         prior -= U.T @ V if U is V else (U.T @ V + V.T @ U) / 2
         np.fill_diagonal(prior, prior.diagonal().clip(0))
         return prior
+
+
+def kept_system(K: Operator, weights: np.ndarray, alpha: float, queries: int) -> System:
+    """The system for a `Posterior` that will first be asked about so many queries."""
+    factored = is_best_factored(K, alpha, queries, kept=True)
+    return (Factored if factored else Iterative)(K, np.sqrt(weights), alpha)

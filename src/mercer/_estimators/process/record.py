@@ -1,24 +1,40 @@
-"""What a Gaussian process keeps of a fit."""
+"""What a Gaussian process keeps of a fit, and how its rows and final kernel lead to that."""
 
+import copy
 import math
+import warnings
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 
-from mercer._data.patterns import Patterns, take
-from mercer._estimators.functions import MachineWithRows
+from mercer._data.patterns import Patterns, snapshot, take
+from mercer._data.sample import Sample, merge
+from mercer._data.validation import check_numbers, check_weights
+from mercer._estimators.functions import MachineWithRows, Training
+from mercer._estimators.process.tuning import is_degenerate
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._records.record import record, require, stored
-from mercer._rkhs.posterior import Posterior
+from mercer._rkhs.posterior import Posterior, kept_system
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
+from mercer._runtime.memory import physical_memory
 from mercer._solvers.evidence.blocks import partition
-from mercer._solvers.evidence.likelihood import as_ridge, precise_gram
-from mercer._solvers.evidence.readings import Pool, Readings
-from mercer._solvers.linear.system import System
+from mercer._solvers.evidence.likelihood import (
+    Evidence,
+    Pool,
+    Readings,
+    log_likelihood,
+    precise_gram,
+)
+from mercer._solvers.linear import ridge
+from mercer._solvers.result import Fit, Report
 from mercer.kernels import Kernel
-from mercer.kernels._process import adopted, white_noise
+from mercer.kernels._process import adopted, unwrapped, white_noise
+from mercer.kernels._space import Space
 
 #: With more distinct patterns than the first, the likelihood is that of blocks of the second.
 MOST_EXACT, BLOCK_ROWS = LARGEST_STORED, 1000
@@ -72,12 +88,12 @@ class Process(MachineWithRows):
         values = [self.gram.against(take(X, part)).matmul(self.expansion.coef) for part in parts]
         return finite(np.concatenate(values) + self.function_.intercept)
 
-    def posterior(self, queries: int, system: System | None = None) -> Posterior:
-        """The posterior, made on first use. It reuses the fit's own `system` if that is given."""
+    def posterior(self, queries: int) -> Posterior:
+        """The posterior, which is made on first use unless the fit has left its own."""
         if "posterior" not in self._cache:
             rows = Pool(self.readings, kernel := self.function_.kernel).rows
-            ridge = as_ridge(rows.noise + white_noise(kernel, rows.X), rows.weights)
-            self._cache["posterior"] = Posterior(self.gram, *ridge, False, queries, system)
+            system = kept_system(self.gram, *rows.as_ridge(kernel), queries)
+            self._cache["posterior"] = Posterior(system)
         return self._cache["posterior"]
 
     def _check(self) -> None:
@@ -88,3 +104,104 @@ class Process(MachineWithRows):
         require((self.owner[rows] == np.arange(len(rows))).all(), "owner is inconsistent")
         require(((self.row_weights > 0) == (self.owner >= 0)).all(), "a row's weight is wrong")
         require(self.y_train_.size == self.noise.size * self.y_scale.size, "y_train_ is misshapen")
+
+
+class Regression(NamedTuple):
+    """`y` is the caller's targets less `mean`, over `scale`. `noise` is for each of those rows.
+
+    `sample` holds the distinct patterns, whatever their targets.
+    """
+
+    sample: Sample
+    readings: Readings
+    y: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(
+        cls, model: BaseEstimator, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> Self:
+        count = X.shape[0]
+        y, weights = check_numbers(model, y, count), check_weights(sample_weight, count)
+        Y, noise = y.reshape(count, -1), np.asarray(model.alpha, np.float64)
+        if model.n_targets not in (None, Y.shape[1]):
+            raise ValueError(
+                "The number of targets seen in `y` is different from the parameter `n_targets`. "
+                f"Got {Y.shape[1]} != {model.n_targets}."
+            )
+        if noise.shape not in ((), (1,), (count,)):
+            raise ValueError(
+                "alpha must be a scalar or an array with same number of entries as y. "
+                f"({noise.size} != {count})"
+            )
+        if not ((noise >= 0) & (noise < np.inf)).all():
+            raise ValueError("alpha is a variance, so it must be finite and not negative.")
+        noise = noise + np.zeros(count)
+        sample = merge(snapshot(X) if model.copy_X_train else X, None, weights)
+        readings = Readings.of(sample.X, sample.owner, Y, weights, noise)
+        mean, scale, own = np.zeros(Y.shape[1]), np.ones(Y.shape[1]), readings.Y
+        if model.normalize_y:
+            mean = own[0] + np.average(own - own[0], axis=0, weights=readings.weights)
+            scale = np.sqrt(np.average((own - mean) ** 2, axis=0, weights=readings.weights))
+            scale[scale == 0] = 1.0
+        readings = readings._replace(Y=(own - mean) / scale)
+        return cls(sample, readings, ((Y - mean) / scale).reshape(y.shape), mean, scale, noise)
+
+    def coefficients(self, kernel: Kernel, pool: Pool, coef: np.ndarray) -> np.ndarray:
+        """Each given row's coefficient: a share of its place's, plus a term for its scatter."""
+        owner, rows = self.sample.owner, pool.rows
+        white = white_noise(kernel, rows.X)
+        least, variances = (rows.noise + white)[owner, None], (self.noise + white[owner])[:, None]
+        pooled = (coef / rows.weights[:, None])[owner]
+        errors = self.y.reshape(len(owner), -1) - rows.Y[owner] + least * pooled
+        each = np.divide(errors, variances, out=pooled, where=variances > 0)
+        return (self.sample.row_weights[:, None] * each).reshape(self.y.shape)
+
+
+def conditioned(problem: Regression, kernel: Kernel, seed: int, report: Report | None) -> Process:
+    """The posterior. Its mean is a ridge fit, which shares the likelihood's factor."""
+    blocks, training = blocks_of(problem.readings, kernel, seed), Training(problem.sample, kernel)
+    try:  # The first block shows an indefinite kernel before any long solve.
+        pool, first = Pool(problem.readings, kernel), Evidence(kernel, blocks[0])
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(
+            f"The kernel, {kernel!r}, is not returning a positive definite matrix. Try gradually "
+            "increasing the 'alpha' parameter of your GaussianProcessRegressor estimator."
+        ) from None
+    rows, is_exact = pool.rows, len(blocks) == 1
+    if is_degenerate(kernel, rows.X) and len(rows.Y) >= 10:
+        warnings.warn(
+            f"To {kernel!r} the rows are unrelated or all alike, so it predicts a constant. Either "
+            "the targets are noise, or the features need scaling.",
+            stacklevel=4,
+        )
+    if is_exact:
+        value = first.log_likelihood()
+        fit = ridge.refine(first.system, rows.Y, intercept=False, is_psd=True, report=None)
+    else:
+        space, system = Space(kernel, rows.X), (training.gram, rows.Y, *rows.as_ridge(kernel))
+        value = log_likelihood(space, blocks, space.start, gradient=False)[0]
+        fit = ridge.solve(*system, intercept=False, report=report)
+        if not fit.certificate.converged and 16 * len(rows.Y) ** 2 < physical_memory():
+            fit = ridge.solve(*system, intercept=False, solver="cholesky")
+    outputs = problem.scale.shape if len(problem.scale) > 1 else ()
+    mean = Fit(fit.coef * problem.scale, problem.mean, fit.certificate)
+    process = Process(
+        **training.machine(slice(None), *mean.shaped(outputs), fit.certificate),
+        **training.rows(),
+        prior=copy.deepcopy(unwrapped(kernel)),
+        y_train_=problem.y,
+        alpha_=problem.coefficients(kernel, pool, fit.coef),
+        log_marginal_likelihood_value_=value,
+        y_scale=problem.scale,
+        noise=problem.noise,
+        row_weights=problem.sample.row_weights,
+        weights=problem.sample.weights,
+        seed=seed,
+    )._with(X_fit_=problem.sample.source)
+    if is_exact:
+        process._cache["posterior"] = Posterior(first.system)
+        return process._with(gram=first.system.K)
+    return process

@@ -18,14 +18,11 @@ from mercer._data.patterns import Patterns, PatternsLike, as_matrix, column_spre
 from mercer._data.validation import Seed, check_interval, check_patterns, seed_of
 from mercer._estimators.base import parameters, positional
 from mercer._estimators.machine import KernelMachine
-from mercer._estimators.process.conditioning import Regression, conditioned
-from mercer._estimators.process.record import Process, blocks_of
+from mercer._estimators.process.record import Process, Regression, blocks_of, conditioned
 from mercer._estimators.process.tuning import tuned
 from mercer._estimators.progress import monitored, stepping
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
-from mercer._solvers.evidence.likelihood import precise_gram
-from mercer._solvers.evidence.process import Likelihood
-from mercer._solvers.evidence.readings import Readings
+from mercer._solvers.evidence.likelihood import Readings, log_likelihood, precise_gram
 from mercer._solvers.linear import ridge
 from mercer.kernels import Kernel
 from mercer.kernels._process import adopted, unwrapped, white_noise
@@ -143,8 +140,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
             )
         if self.optimizer and space.axes:
             with stepping("Learning the kernel", self.verbose) as tell:
-                likelihood, restarts = Likelihood(space, blocks), self.n_restarts_optimizer
-                kernel = tuned(likelihood, self.optimizer, restarts, random, tell)
+                restarts = self.n_restarts_optimizer
+                kernel = tuned(space, blocks, self.optimizer, restarts, random, tell)
         with monitored(self, X, y, sample_weight, ridge.TOL) as monitor:
             self._finish(monitor.once(conditioned, problem, kernel, seed))
         return self
@@ -168,8 +165,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
         if not clone_kernel:
             self.kernel_.set_params(**unwrapped(space.at(theta)).get_params(deep=False))
         blocks = blocks_of(fit.readings, fit.function_.kernel, fit.seed)
-        found = Likelihood(space, blocks)(theta, gradient=eval_gradient)
-        return found if eval_gradient else found[0]
+        value, gradient = log_likelihood(space, blocks, theta, eval_gradient)
+        return (value, gradient[:-1]) if eval_gradient else value
 
     @property
     def L_(self) -> np.ndarray:

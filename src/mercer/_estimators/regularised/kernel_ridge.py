@@ -18,7 +18,7 @@ from mercer._estimators.progress import monitored
 from mercer._estimators.regularised.base import CENTER_CONSTRAINTS, StreamedMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._records.record import Fields, record, stored
-from mercer._rkhs.posterior import Posterior
+from mercer._rkhs.posterior import Posterior, kept_system
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import ridge
 from mercer._solvers.result import Fit, Report, combined, rescaled
@@ -55,8 +55,8 @@ class Ridge(MachineWithRows):
         variance = np.empty((X.shape[0], len(self.alphas)))
         for alpha in np.unique(self.alphas):
             if alpha not in self._cache:
-                K = self.expansion.operator
-                self._cache[alpha] = Posterior(K, self.weights, alpha, intercept, len(variance))
+                system = kept_system(self.expansion.operator, self.weights, alpha, len(variance))
+                self._cache[alpha] = Posterior(system, intercept)
             variance[:, self.alphas == alpha] = self._cache[alpha].variance(X)[:, None]
         if noise:
             variance += self.alphas

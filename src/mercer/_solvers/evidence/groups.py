@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._data.patterns import Patterns
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.descent import minimise
 from mercer._solvers.evidence.likelihood import Observations
-from mercer._solvers.evidence.shapes import Profile
+from mercer._solvers.evidence.shapes import prior, profile
 from mercer.kernels import Kernel
 from mercer.kernels._space import Space
 
@@ -39,22 +38,6 @@ class Learnt(NamedTuple):
         return cls(kernel, np.zeros(count), 0.05)
 
 
-class _Tied:
-    """A `Space` whose coordinate i moves by `shifts[ties[i]]`."""
-
-    def __init__(self, space: Space, ties: np.ndarray) -> None:
-        self._space, self._ties = space, ties
-
-    def at(self, shifts: np.ndarray) -> Kernel:
-        return self._space.at(self._space.start + shifts[self._ties])
-
-    def gradient(
-        self, shifts: np.ndarray, X: Patterns, W: np.ndarray, on_white: np.ndarray
-    ) -> np.ndarray:
-        theta = self._space.start + shifts[self._ties]
-        return np.bincount(self._ties, self._space.gradient(theta, X, W, on_white))
-
-
 def shared_widths(start: Learnt, groups: np.ndarray, blocks: list[Observations]) -> Learnt:
     """Descend from `start.kernel`, moved by `start.shifts`.
 
@@ -64,12 +47,17 @@ def shared_widths(start: Learnt, groups: np.ndarray, blocks: list[Observations])
     if not any(rows.Y.any() for rows in blocks):  # There is nothing to learn from.
         return start
     space, count = Space(start.kernel, blocks[0].X), groups.max(initial=-1) + 1
-    shared = _Tied(space, np.append(groups, np.arange(count, len(start.shifts))))
-    tied = [slice(count)] if count else []
-    profile = Profile(shared, blocks, 0 * start.shifts, tied, _TIE)
+    # Coordinate i of the likelihood moves by point[ties[i]]. The last is the noise's logarithm.
+    ties = np.append(groups, np.arange(count, len(start.shifts) + 1))
+    origin = np.append(space.start, 0.0)
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = profile(point)
+        value, slopes = profile(space, blocks, origin + point[ties])
+        gradient = np.bincount(ties, slopes)
+        if count and value < np.inf:
+            cost, pull = prior(point[:count], _TIE)
+            value += cost
+            gradient[:count] += pull
         # In these units the first step, which is the gradient itself, has a sensible length.
         return min(value, 1e12) / 100, gradient / 100
 
@@ -78,4 +66,5 @@ def shared_widths(start: Learnt, groups: np.ndarray, blocks: list[Observations])
     with serial_blas():
         point = minimise(objective, first, bounds, maxfun=_EVALUATIONS, maxcor=_EVALUATIONS).x
     freedom = min(count * point[:count].var() / _TIE**2, count) if count else 0.0
-    return Learnt(shared.at(point[:-1]), point[:-1], float(np.exp(point[-1])), freedom)
+    kernel = space.at(space.start + point[ties[:-1]])
+    return Learnt(kernel, point[:-1], float(np.exp(point[-1])), freedom)

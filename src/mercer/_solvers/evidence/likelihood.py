@@ -1,6 +1,6 @@
-"""The marginal likelihood of one block of rows, and its gradient.
+"""The marginal likelihood of independent blocks of rows, and its gradient.
 
-Each column y of the targets is drawn from N(0, s A), where A = K + diag(variances / weights):
+In a block, each column y of the targets is N(0, s A), where A = K + diag(variances / weights):
 
     log p = -y'A^-1 y / 2s - log|s A| / 2 - n log(2 pi) / 2
 
@@ -8,18 +8,24 @@ With a = A^-1 y, its derivative is the sum of W * dA, for W = (a a' / s - A^-1) 
 Williams, Gaussian Processes for Machine Learning, 2006, section 5.4.1).
 """
 
+import contextlib
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas
 
 from mercer._data.patterns import Patterns, take
+from mercer._data.sample import merge
 from mercer._operators.backend import make_operator
 from mercer._operators.formula import precise
 from mercer._operators.operator import Operator
+from mercer._runtime.threads import in_parallel, serial_blas
 from mercer._solvers.linear.system import Factored
 from mercer.kernels import Kernel
 from mercer.kernels._process import white_noise
+from mercer.kernels._space import Space
 
 
 class Observations(NamedTuple):
@@ -41,44 +47,160 @@ class Observations(NamedTuple):
         order = np.random.RandomState(seed).permutation(len(self.Y))
         return [self.take(rows) for rows in np.array_split(order, count)]
 
+    def as_ridge(self, kernel: Kernel) -> tuple[np.ndarray, float]:
+        """The weights and the alpha of the ridge problem whose solution is the process's mean."""
+        noise = (self.noise + white_noise(kernel, self.X)) / self.weights
+        alpha = float(noise.max())
+        if not alpha:
+            return np.ones(len(noise)), alpha
+        return alpha / np.maximum(noise, 1e-30 * alpha), alpha
+
+
+class Readings(NamedTuple):
+    """Distinct readings Y, each at its `place` among the distinct patterns X.
+
+    Each copy of one has the variance `noise`, beside any that the kernel adds.
+    """
+
+    X: Patterns
+    place: np.ndarray
+    Y: np.ndarray
+    weights: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(
+        cls, X: Patterns, place: np.ndarray, Y: np.ndarray, weights: np.ndarray, noise: np.ndarray
+    ) -> "Readings":
+        """From the caller's rows, of which those with no weight are left out."""
+        sample = merge(place, np.c_[Y, noise], weights)
+        return cls(X, sample.X, sample.y[:, :-1], sample.weights, sample.y[:, -1])
+
+    def at(self, places: np.ndarray) -> "Readings":
+        """Those at some of the places."""
+        renumbered = np.full(self.X.shape[0], -1)
+        renumbered[places] = np.arange(len(places))
+        kept = np.flatnonzero(renumbered[self.place] >= 0)
+        own = (field[kept] for field in (self.Y, self.weights, self.noise))
+        return Readings(take(self.X, places), renumbered[self.place[kept]], *own)
+
+
+Block = Observations | Readings
+
+
+class Pool:
+    """Readings at the same place as one, so that a process costs only as much as its places.
+
+    Their mean, weighted by precision, says all that they can about the function. Their scatter
+    about it says something only about the noise, and is a further term of the likelihood.
+    `rows` has one observation for each place, with the noise of its most precise reading.
+    """
+
+    def __init__(self, readings: Readings, kernel: Kernel) -> None:
+        self._readings, place = readings, readings.place
+        white = white_noise(kernel, readings.X)
+        order = np.lexsort((readings.noise, place))
+        best = order[np.searchsorted(place[order], np.arange(len(white)))]
+        variances = readings.noise + white[place]
+        self._is_noisy = variances > 0
+        # A reading with no noise has no density, and so no term of its own in the likelihood.
+        self._variances = np.where(self._is_noisy, variances, np.inf)
+        self._precisions = np.where(self._is_noisy, variances[best][place] / self._variances, 1.0)
+        counts = readings.weights * self._precisions
+        totals = np.bincount(place, counts)
+        self._shares, self._pooled_variances = counts / totals[place], variances[best] / totals
+        Y = readings.Y[best]
+        np.add.at(Y, place, self._shares[:, None] * (readings.Y - Y[place]))
+        self.rows = Observations(readings.X, Y, totals, readings.noise[best])
+        self._scatter = readings.Y - Y[place]
+        if self._scatter[~self._is_noisy].any():
+            raise np.linalg.LinAlgError("Readings that have no noise disagree.")
+
+    def log_likelihood(self) -> float:
+        """What the readings add to the log likelihood of the pooled `rows`."""
+        weights, noisy, pooled = self._readings.weights, self._is_noisy, self._pooled_variances
+        misfit = weights @ ((self._scatter**2).sum(axis=1) / self._variances)
+        volume = weights[noisy] @ np.log(math.tau * self._variances[noisy])
+        volume -= np.log(math.tau * pooled[pooled > 0]).sum()
+        return -(misfit + self._scatter.shape[1] * volume) / 2
+
+    def on_white(self, on_rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """The whole derivative for each place's white noise, from that for the pooled `rows`."""
+        place, weights = self._readings.place, self._readings.weights
+        outputs, scatter = self._scatter.shape[1], self._scatter
+        # More noise evens out the readings' shares, and so moves their mean too.
+        moved = self._shares * (scatter * coef[place]).sum(axis=1)
+        own = weights * (scatter**2).sum(axis=1) / self._variances
+        own -= outputs * (weights - self._shares)
+        terms = on_rows[place] * self._shares * self._precisions
+        return np.bincount(place, terms + (moved + own / 2) / self._variances)
+
 
 def precise_gram(kernel: Kernel, X: Patterns) -> Operator:
     """A process often has so little noise that the last digits of its kernel matter."""
     return make_operator(precise(kernel._formula()), X)
 
 
-def as_ridge(variances: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """The weights and the alpha of the ridge problem whose solution is the process's mean."""
-    noise = variances / weights
-    alpha = float(noise.max())
-    if not alpha:
-        return np.ones(len(noise)), alpha
-    return alpha / np.maximum(noise, 1e-30 * alpha), alpha
-
-
 class Evidence:
     """Factorises A, or raises `LinAlgError`. `misfit` is the sum of y'A^-1 y over the columns."""
 
-    def __init__(self, kernel: Kernel, rows: Observations) -> None:
-        self.rows, self.K = rows, precise_gram(kernel, rows.X)
-        self.variances = rows.noise + white_noise(kernel, rows.X)
-        weights, alpha = as_ridge(self.variances, rows.weights)
-        self._root = root = np.sqrt(weights)[:, None]
-        self.system = Factored(self.K, root[:, 0], alpha, strict=True)
-        self._solution = self.system.solve(root * rows.Y)
-        self.misfit = float((root * rows.Y * self._solution).sum())
-        self.log_determinant = self.system.log_determinant() - float(np.log(weights).sum())
+    def __init__(self, kernel: Kernel, block: Block) -> None:
+        self._pool = None
+        if isinstance(block, Readings):
+            self._pool = Pool(block, kernel)
+            block = self._pool.rows
+        self.rows, (weights, alpha) = block, block.as_ridge(kernel)
+        self.system = Factored(precise_gram(kernel, block.X), np.sqrt(weights), alpha, strict=True)
+        self._solution = self.system.solve(self.system.root * block.Y)
+        self.misfit = float((self.system.root * block.Y * self._solution).sum())
+        self._log_determinant = self.system.log_determinant() - float(np.log(weights).sum())
 
-    @property
-    def coef(self) -> np.ndarray:
-        """A^-1 y."""
-        return self._root * self._solution
+    def log_likelihood(self, scale: float = 1.0) -> float:
+        """log p for s = `scale`. For readings s must be 1, and their scatter counts too."""
+        count, outputs = self.rows.Y.shape
+        volume = self._log_determinant + count * math.log(math.tau * scale)
+        scatter = self._pool.log_likelihood() if self._pool else 0.0
+        return np.float64(-self.misfit / scale - outputs * volume) / 2 + scatter
 
-    def into_slopes(self, scale: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def into_slopes(self, scale: float) -> tuple[np.ndarray, np.ndarray]:
         """W's lower triangle, and the derivative for each row's variance. It uses up the factor."""
-        inverse, outputs = self.system.into_inverse(), self.rows.Y.shape[1]
+        inverse, root, outputs = self.system.into_inverse(), self.system.root, self.rows.Y.shape[1]
         W = blas.dsyrk(0.5 / scale, self._solution, -0.5 * outputs, inverse.T, overwrite_c=True).T
-        if (self._root != 1).any():
-            W *= self._root
-            W *= self._root.T
-        return W, W.diagonal() / self.rows.weights
+        if (root != 1).any():
+            W *= root
+            W *= root.T
+        on_rows = W.diagonal() / self.rows.weights
+        return W, self._pool.on_white(on_rows, root * self._solution) if self._pool else on_rows
+
+
+def log_likelihood(
+    space: Space, blocks: Sequence[Block], theta: np.ndarray, gradient: bool, scaled: bool = False
+) -> tuple[float, np.ndarray]:
+    """The total over the blocks, or minus infinity where A is not definite, and its gradient.
+
+    The gradient is zeros unless it is asked for. It has one entry more than theta, for a variance
+    that is added to every row. If `scaled`, s takes its best value, and otherwise it is 1.
+    """
+    kernel, zeros = space.at(theta), np.zeros(len(theta) + 1)
+
+    def terms(evidence: Evidence, scale: float = 1.0) -> tuple[float, np.ndarray]:
+        if not gradient:
+            return evidence.log_likelihood(scale), zeros
+        W, on_noise = evidence.into_slopes(scale)
+        slopes = space.gradient(theta, evidence.rows.X, W, on_noise)
+        return evidence.log_likelihood(scale), np.append(slopes, on_noise.sum())
+
+    try:
+        with serial_blas() if len(blocks) > 1 else contextlib.nullcontext():
+            if scaled:  # Every block's factor is kept until s is known.
+                found = in_parallel(lambda block: Evidence(kernel, block), blocks)
+                scale = sum(e.misfit for e in found) / sum(e.rows.Y.size for e in found)
+                if not 0 < scale < np.inf:
+                    return -np.inf, zeros
+                parts = in_parallel(lambda evidence: terms(evidence, scale), found)
+            else:
+                parts = in_parallel(lambda block: terms(Evidence(kernel, block)), blocks)
+    except np.linalg.LinAlgError:
+        return -np.inf, zeros
+    values, gradients = zip(*parts, strict=True)
+    return sum(values), np.sum(gradients, axis=0)

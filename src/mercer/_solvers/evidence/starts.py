@@ -11,6 +11,9 @@ from mercer._operators.formula import Quantity, nodes
 from mercer._operators.parameters import Weights
 from mercer.kernels._space import Space
 
+#: From theta to a log likelihood.
+Score = Callable[[np.ndarray], float]
+
 # The factors that a scan tries, as logarithms, from the mildest outwards.
 _SHIFTS = np.log(10.0) * np.outer(np.append(np.arange(1, 8), np.arange(8, 31, 2)), [1, -1]).ravel()
 # A move must gain this much log likelihood.
@@ -26,9 +29,7 @@ def balancing(kind: str | None, X: Matrix) -> np.ndarray:
     return 1 / (terms * max(np.count_nonzero(spreads), 1))
 
 
-def suited(
-    space: Space, X: Patterns, likelihood: Callable[[np.ndarray], float]
-) -> list[np.ndarray]:
+def suited(space: Space, X: Patterns, likelihood: Score) -> list[np.ndarray]:
     """New starts, with each width at the data's scale, and the rest at their best powers of ten.
 
     There are two if stray values make that scale doubtful.
@@ -39,24 +40,18 @@ def suited(
     return [start for start in starts if (start != space.start).any()]
 
 
-def finer(
-    space: Space, X: Patterns, likelihood: Callable[[np.ndarray], float], to_beat: float
-) -> list[np.ndarray]:
-    """A start with far narrower widths than the data's scale, if it is clearly the likelier.
+def finer(space: Space, X: Patterns, likelihood: Score, rival: np.ndarray) -> list[np.ndarray]:
+    """A start with far narrower widths than the data's scale, if it clearly beats the `rival`.
 
     From a wide start, fine detail looks like noise, and no gradient leads to it.
     """
     narrowed = (dict(_widths(space, X, -1, factor)) for factor in _NARROWINGS)
     starts = [_scanned(space, widths, likelihood) for widths in narrowed if widths]
-    values = [likelihood(start) for start in starts]
-    return (
-        [starts[int(np.argmax(values))]] if starts and max(values) > to_beat + _CLEAR_GAIN else []
-    )
+    best = max(starts, key=likelihood, default=rival)
+    return [best] if likelihood(best) > likelihood(rival) + _CLEAR_GAIN else []
 
 
-def _scanned(
-    space: Space, widths: dict[str, np.ndarray], likelihood: Callable[[np.ndarray], float]
-) -> np.ndarray:
+def _scanned(space: Space, widths: dict[str, np.ndarray], likelihood: Score) -> np.ndarray:
     """The start with these widths, and with the other parameters at their best powers of ten.
 
     Widths are not judged by the log `likelihood`: among many idle features, none gains at first. A

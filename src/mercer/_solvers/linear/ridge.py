@@ -14,14 +14,7 @@ from scipy import linalg
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._solvers.linear.conjugate import IndefiniteError
-from mercer._solvers.linear.system import (
-    TOL,
-    Factored,
-    Iterative,
-    System,
-    TooRoughError,
-    is_best_factored,
-)
+from mercer._solvers.linear.system import TOL, Factored, Iterative, System, is_best_factored
 from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Status, certified, is_close
 
 # The most solves, each for the fresh residual of the last.
@@ -50,51 +43,27 @@ def solve(
     solver: str = "auto",
     is_psd: bool | None = True,
     report: Report | None = None,
-    system: System | None = None,
 ) -> Fit:
-    """Fit each column of y, and certify the result by a fresh float64 residual.
-
-    A caller that already has the `system` may pass it.
-    """
-    K = K.translated() if intercept else K
-    root, watch = np.sqrt(weights), _Watch(report)
-    problem = K, y, root, alpha, intercept, is_psd, watch
-    if system:
-        return _refine(system, *problem)
+    """Fit each column of y, with whichever system should be quicker."""
+    K, root = K.translated() if intercept else K, np.sqrt(weights)
+    problem = y, intercept, is_psd, report
     if solver == "cg":
-        return _refine(Iterative(K, root, alpha, refined=True), *problem)
+        return refine(Iterative(K, root, alpha, refined=True), *problem)
     if solver == "auto" and is_psd is not False and not is_best_factored(K, alpha, y.shape[1]):
-        with contextlib.suppress(IndefiniteError, TooRoughError, linalg.LinAlgError):
-            fit = _refine(Iterative(K, root, alpha, refined=True, may_decline=True), *problem)
-            if fit.certificate.converged or watch.stopped or len(y) > LARGEST_STORED:
+        with contextlib.suppress(IndefiniteError, linalg.LinAlgError):
+            system = Iterative(K, root, alpha, refined=True, may_decline=True)
+            fit = refine(system, *problem)
+            if fit.certificate.converged or system.stopped or len(y) > LARGEST_STORED:
                 return fit
-    return _refine(Factored(K, root, alpha), *problem)
+    return refine(Factored(K, root, alpha), *problem)
 
 
-class _Watch:
-    """A `Report` that remembers whether it has asked to stop."""
-
-    def __init__(self, report: Report | None) -> None:
-        self._report, self.stopped = report, False
-
-    def __call__(self, violation: float) -> bool:
-        self.stopped |= bool(self._report and self._report(violation))
-        return self.stopped
-
-
-def _refine(
-    system: System,
-    K: Operator,
-    y: np.ndarray,
-    root: np.ndarray,
-    alpha: float,
-    intercept: bool,
-    is_psd: bool | None,
-    watch: _Watch,
+def refine(
+    system: System, y: np.ndarray, intercept: bool, is_psd: bool | None, report: Report | None
 ) -> Fit:
-    """Solve for the residual until it is small, which also repairs float32's errors."""
+    """Solve for a fresh float64 residual until it is small. That certifies the result too."""
+    K, root, alpha, b = system.K, system.root, system.alpha, np.zeros(y.shape[1])
     offset = np.sort(y, axis=0)[len(y) // 2] if intercept else 0.0
-    root, b = root[:, None], np.zeros(y.shape[1])
     residual = target = root * (y - offset)
     size = np.maximum(np.linalg.norm(target, axis=0), 1e-300)
     lengths = root * np.sqrt(np.abs(K.diag))[:, None]
@@ -102,7 +71,7 @@ def _refine(
     for _ in range(_ROUNDS):
         right = np.hstack([residual, root]) if intercept else residual
         reduction = min(0.5 * TOL / violation, 0.1) if violation > TOL else _FURTHER
-        step = system.solve(right, reduction, watch)
+        step = system.solve(right, reduction, report)
         if intercept:  # b is whatever makes the coefficients sum to zero.
             step, unit = step[:, :-1], step[:, -1:]
             shift = (root * (u + step)).sum(axis=0) / ((root * unit).sum() or 1.0)
@@ -119,9 +88,9 @@ def _refine(
         terms = (lengths**2).sum() * ((lengths * u) ** 2).sum()
         rounding = _ROUNDING**2 * float(terms + (size**2).sum())
         close = is_close(primal, gap, GAP_PER_TOL * TOL, rounding) or is_psd is False
-        if (violation <= TOL and close) or violation > before / 2 or watch.stopped:
+        if (violation <= TOL and close) or violation > before / 2 or system.stopped:
             break
-    failure = (Status.STOPPED if watch.stopped else Status.STALLED).reason(_ADVICE)
+    failure = (Status.STOPPED if system.stopped else Status.STALLED).reason(_ADVICE)
     allowed = np.inf if is_psd is False or not system.definite else rounding
     certificate = certified(primal, gap, violation, TOL, system.steps, failure, allowed)
     if is_psd is False or (is_psd is None and not system.definite):

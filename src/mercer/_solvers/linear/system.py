@@ -40,7 +40,8 @@ class Factored:
     ) -> None:
         advice = "Use solver='cg' with alpha > 0, or n_centers."
         require_memory(8 * len(root) ** 2, f"The kernel matrix of {len(root):,} rows", advice)
-        self.steps, self.definite = 1, True
+        self.K, self.root, self.alpha = K, root[:, None], alpha
+        self.steps, self.definite, self.stopped = 1, True, False
         try:
             self._factor = lapack.cholesky(_matrix(K, root, alpha))
         except linalg.LinAlgError:
@@ -99,19 +100,17 @@ def _matrix(K: Operator, root: np.ndarray, alpha: float) -> np.ndarray:
     return M.T  # LAPACK's order, so that it is not copied.
 
 
-class TooRoughError(Exception):
-    """Cholesky would be quicker than conjugate gradients."""
-
-
 class Iterative:
     """Solves the system by conjugate gradients, preconditioned with a low-rank factor of K.
 
     If the kernel is so rough that the factor misses much more than alpha, a sparse factor of the
-    rest joins it. With `may_decline`, a modest system of that kind is a `TooRoughError` instead.
+    rest joins it. With `may_decline`, a modest system of that kind is a `LinAlgError` instead.
     Solutions that will be `refined` by their fresh residuals may be rougher.
     """
 
     definite = True
+    #: Whether a `report` has asked it to stop.
+    stopped = False
 
     def __init__(
         self,
@@ -124,21 +123,23 @@ class Iterative:
     ) -> None:
         if not alpha > 0:
             raise ValueError("Conjugate gradients need alpha > 0. Use solver='cholesky'.")
-        self._root, self._alpha, self.steps = root[:, None], alpha, 0
-        self._K = K.within(0.1 * alpha, root**2)  # Or the system might not be definite.
+        self.K, self.root, self.alpha, self.steps = K, root[:, None], alpha, 0
+        self._quick = K.within(0.1 * alpha, root**2)  # Or the system might not be definite.
         self._least = 0.0  # The smallest reduction that is worth asking of one solve.
         self._U: list[vecchia.Block] = []
         with serial_blas():
             F, missing = self._factorise(K.rough())
             is_rough = missing > _ROUGH * len(root)
             if is_rough and may_decline and len(root) <= _ROUGH_BUT_FACTORED:
-                raise TooRoughError
+                raise linalg.LinAlgError("Cholesky would be quicker than conjugate gradients.")
             if is_rough and refined:  # Its least eigenvalues are well above alpha.
-                self._K = K.within(_ROUGH * alpha, root**2)
-                self._least = _ROUGH_REDUCTION if self._K.error else 0.0
+                self._quick = K.within(_ROUGH * alpha, root**2)
+                self._least = _ROUGH_REDUCTION if self._quick.error else 0.0
             if is_rough:
                 self._U = vecchia.whiten(K, root, alpha, F)
-            elif F.dtype != K.dtype and (self._K is K or 1e-7 * root**2 @ K.diag >= 0.1 * alpha):
+            elif F.dtype != K.dtype and (
+                self._quick is K or 1e-7 * root**2 @ K.diag >= 0.1 * alpha
+            ):
                 del F  # It is in float32, whose rounding would swamp alpha.
                 F = self._factorise(K)[0]
             core = low_rank.transposed_product(F, F)
@@ -148,14 +149,14 @@ class Iterative:
 
     def _factorise(self, K: Operator) -> tuple[np.ndarray, float]:
         """F with F F' near S K S, and the trace that it misses, as a multiple of alpha."""
-        count = len(self._root)
+        count = len(self.root)
         rank = int(min(_RANK * count**0.5, _FACTOR_BYTES / (count * np.dtype(K.dtype).itemsize)))
-        F, _, missing = low_rank.factorise(K, self._root[:, 0] ** 2 / self._alpha, rank, enough=1.0)
-        F *= self._root.astype(F.dtype)
+        F, _, missing = low_rank.factorise(K, self.root[:, 0] ** 2 / self.alpha, rank, enough=1.0)
+        F *= self.root.astype(F.dtype)
         return F, missing
 
     def _multiply(self, U: np.ndarray) -> np.ndarray:
-        return self._root * self._K.matmul(self._root * U) + self._alpha * U
+        return self.root * self._quick.matmul(self.root * U) + self.alpha * U
 
     def _precondition(self, R: np.ndarray) -> np.ndarray:
         """(F F' + alpha I)^-1 R up to a factor, or with the inverse of U'U in place of alpha I."""
@@ -175,7 +176,8 @@ class Iterative:
             for X, R in itertools.islice(steps, _ITERATIONS):  # noqa: B007
                 self.steps += 1
                 left = np.linalg.norm(R, axis=0).max()
-                if left <= enough or (report and report(left * TOL / reduction)):
+                self.stopped = bool(left > enough and report and report(left * TOL / reduction))
+                if left <= enough or self.stopped:
                     break
         return X * sizes
 
