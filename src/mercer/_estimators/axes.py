@@ -1,13 +1,15 @@
-"""The values that a search tries for a parameter, when it is given no grid."""
+"""The grid that a search tries when it is given none, and its extension past an edge."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.gaussian_process.kernels import Kernel as Theirs
+from sklearn.pipeline import Pipeline
 
 from mercer._data.patterns import Patterns, as_matrix, as_patterns, spaced_rows
+from mercer._estimators.base import Estimator, last_step
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.resolve import NAMED
 from mercer.kernels import Gaussian, Kernel, Laplacian
@@ -18,6 +20,8 @@ from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
 _STEP = 4.0
 # How many steps a grid may grow beyond each of its first edges.
 _GROWTH = 3
+# A grid of more axes than this would have thousands of points.
+_MOST_AT_ONCE = 4
 # Rows closer than this share of the data's diameter are copies.
 _SAME = 1e-7
 _NEIGHBOURS = 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 150, 250, 400
@@ -49,7 +53,21 @@ class Ladder(NamedTuple):
         return self.ladder[self.low : self.high]
 
 
-def usually_tuned(estimator: BaseEstimator, y: ArrayLike | None) -> str | None:
+def axes_of(
+    estimator: BaseEstimator, X: Patterns, y: ArrayLike | None, smallest_fit: int
+) -> dict[str, Ladder]:
+    """The automatic grid of an estimator, or of a pipeline's last step."""
+    prefix, last = last_step(estimator)
+    if isinstance(estimator, Pipeline) and len(estimator) > 1:
+        X = clone(estimator)[:-1].fit_transform(X, y)
+    name = last._tuned if isinstance(last, Estimator) else _usually_tuned(last, y)
+    if name is None:
+        raise ValueError(f"No grid is known for {type(last).__name__}. Pass a param_grid.")
+    axes = {name: ladder_of(name, last, y, smallest_fit)} | _width_axes(last, X)
+    return {prefix + name: axis for name, axis in axes.items()}
+
+
+def _usually_tuned(estimator: BaseEstimator, y: ArrayLike | None) -> str | None:
     """The parameter that matters most in an estimator from another library, by its usual name."""
     names = ["n_neighbors", "C"]
     if is_regressor(estimator) or hasattr(estimator, "decision_function"):
@@ -77,20 +95,20 @@ def ladder_of(
     return Ladder([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], 1, 5)
 
 
-def width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Ladder]:
+def _width_axes(estimator: BaseEstimator, X: Patterns) -> dict[str, Ladder]:
     """The axes for the widths of an estimator's kernel or metric, if it has any."""
-    params, axes = estimator.get_params(), dict[str, Ladder]()
+    params = estimator.get_params()
     kernel = params.get("kernel", "rbf" if "basis" in params else None)
     if learns_widths(estimator):
-        return axes
+        return {}
     if isinstance(kernel, Kernel | Theirs):
-        axes |= _widths(kernel, "kernel__", as_patterns(X))
-    elif kernel in ("rbf", "laplacian", "chi2") and "gamma" in params:
-        axes |= _widths(NAMED[kernel](), "", as_matrix(X))
-    elif isinstance(params.get("metric"), Kernel | Theirs):
+        return _widths(kernel, "kernel__", as_patterns(X))
+    if kernel in ("rbf", "laplacian", "chi2") and "gamma" in params:
+        return _widths(NAMED[kernel](), "", as_matrix(X))
+    if isinstance(params.get("metric"), Kernel | Theirs):
         widths = _widths(params["metric"], "metric__", as_patterns(X))
-        axes |= widths if len(widths) > 1 else {}  # One width alone changes no neighbour.
-    return axes
+        return widths if len(widths) > 1 else {}  # One width alone changes no neighbour.
+    return {}
 
 
 def _widths(kernel: Kernel | Theirs, prefix: str, X: Patterns) -> dict[str, Ladder]:
@@ -122,8 +140,35 @@ def _widths(kernel: Kernel | Theirs, prefix: str, X: Patterns) -> dict[str, Ladd
     else:
         axis = Ladder.about(typical ** (1 / power) / 2, -1, 2, _STEP ** (1 / power))
     if np.ndim(gamma):  # The features' widths keep their proportions.
-        ladder: list[object] = [
-            tuple(widths.tolist()) for widths in np.outer(np.asarray(axis.ladder), params[name])
-        ]
-        axis = axis._replace(ladder=ladder)
+        widths = np.outer(np.asarray(axis.ladder), params[name]).tolist()
+        axis = axis._replace(ladder=list(map(tuple, widths)))
     return {prefix + name: axis}
+
+
+def turns(axes: dict[str, Ladder]) -> list[set[str]]:
+    """The sets of names to search in turn.
+
+    A few are searched together. Of many, the first is paired with each other one, for two rounds.
+    """
+    if len(axes) <= _MOST_AT_ONCE:
+        return [set(axes)]
+    first, *others = axes
+    return [{first, name} for name in others * 2]
+
+
+def extended(
+    axes: dict[str, Ladder], tried: list[dict[str, object]], scores: np.ndarray
+) -> dict[str, Ladder]:
+    """Move out each edge that holds a better score than all the rest of the grid."""
+    scores = np.nan_to_num(scores, nan=-np.inf)
+
+    def leads(name: str, edge: object) -> bool:
+        elsewhere = [candidate[name] != edge for candidate in tried]
+        return bool(scores[elsewhere].max(initial=-np.inf) < scores.max())
+
+    grown = {}
+    for name, (ladder, low, high) in axes.items():
+        lower = low > 0 and leads(name, ladder[low])
+        higher = high < len(ladder) and leads(name, ladder[high - 1])
+        grown[name] = Ladder(ladder, low - lower, high + higher)
+    return grown

@@ -1,12 +1,13 @@
 """The contract of an estimator: parameters, one fitted record, and hooks for a search.
 
 `fit` begins with `_forget` and ends with `_adopt`, so a record is whole or absent. Other layers
-read it with `record_of`, and reach the hooks through the functions at the end of this file.
+read it with `record_of`.
 """
 
 import dataclasses
 import functools
 import inspect
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -17,8 +18,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.patterns import Patterns, is_same
-from mercer._estimators.axes import Ladder, ladder_of, usually_tuned, width_axes
-from mercer._estimators.learning import learns_widths
 from mercer._records.names import is_named
 from mercer._records.record import (
     Fields,
@@ -32,7 +31,7 @@ from mercer._records.record import (
 from mercer._records.storable import Storable
 from mercer._runtime.sklearn_private import cached_param_names, validate_parameter_constraints
 
-Kind = TypeVar("Kind", bound=type)
+Kind = TypeVar("Kind", bound=type[BaseEstimator])
 #: Leaves an estimator fitted with the parameters that it now has.
 Refit = Callable[[], object]
 _IMMUTABLE = {bool, int, float, str, type(None)}
@@ -40,8 +39,15 @@ _IMMUTABLE = {bool, int, float, str, type(None)}
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
 def parameters(cls: Kind) -> Kind:
-    """Write the constructor that scikit-learn expects: annotated fields, stored unchanged."""
-    return dataclasses.dataclass(cls, eq=False, repr=False, kw_only=True)  # type: ignore[return-value]
+    """Write the constructor that scikit-learn expects: annotated fields, stored unchanged.
+
+    A field that the class's `_parameter_constraints` leaves out inherits its constraint by name.
+    """
+    fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False, repr=False, kw_only=True))
+    known = ChainMap(*(vars(base).get("_parameter_constraints", {}) for base in cls.__mro__))
+    inherited = {field.name: known[field.name] for field in fields if field.name in known}
+    cls._parameter_constraints = inherited | known.maps[0]
+    return cls
 
 
 def positional(default: object) -> Any:
@@ -149,47 +155,6 @@ class Estimator(Storable[F], BaseEstimator):
         return functools.partial(self.fit, X, y, **params)
 
 
-def axes_of(
-    estimator: BaseEstimator, X: Patterns, y: ArrayLike | None, smallest_fit: int
-) -> dict[str, Ladder]:
-    """The automatic grid of any estimator. One of mercer's names the parameter to tune."""
-    name = estimator._tuned if isinstance(estimator, Estimator) else usually_tuned(estimator, y)
-    if name is None:
-        raise ValueError(f"No grid is known for {type(estimator).__name__}. Pass a param_grid.")
-    return {name: ladder_of(name, estimator, y, smallest_fit)} | width_axes(estimator, X)
-
-
-def path_parameter(estimator: object) -> str | None:
-    """The name of the parameter along which this estimator's fits can share work."""
-    if not isinstance(estimator, Estimator) or not estimator._path_parameter:
-        return None
-    if learns_widths(estimator):  # The widths would change along the path.
-        return None
-    name, kind = estimator._path_parameter
-    shares_work = isinstance(getattr(estimator, name), kind) and not overridden(estimator)
-    return name if shares_work else None
-
-
-def path_of(
-    estimator: BaseEstimator,
-    X: Patterns,
-    y: ArrayLike,
-    params: Fields,
-    largest: float,
-    queries: Sequence,
-) -> Refit:
-    """`Estimator._path`, or plain fits for what has none."""
-    if path_parameter(estimator) is None:
-        return functools.partial(estimator.fit, X, y, **params)
-    start = functools.cache(lambda: estimator._path(X, y, params, largest, queries))
-
-    def refit() -> None:
-        estimator._validate_params()
-        start()()
-
-    return refit
-
-
 def last_step(estimator: BaseEstimator) -> tuple[str, BaseEstimator]:
     """The prefix of a pipeline's final estimator's parameters, and that estimator."""
     if isinstance(estimator, Pipeline):
@@ -203,13 +168,10 @@ def last_input(estimator: BaseEstimator, X: Patterns) -> Patterns:
     return estimator[:-1].transform(X) if has_front else X
 
 
-_LIBRARIES = "mercer", "sklearn"
-
-
 def overridden(estimator: BaseEstimator) -> list[str]:
     """The methods of mercer's or scikit-learn's classes that the user's class defines anew."""
-    bases = type(estimator).__mro__[:-1]
-    theirs = [base for base in bases if base.__module__.partition(".")[0] in _LIBRARIES]
+    bases, libraries = type(estimator).__mro__[:-1], ("mercer", "sklearn")
+    theirs = [base for base in bases if base.__module__.partition(".")[0] in libraries]
     inherited = {name for base in theirs for name in vars(base)}
     return [
         name

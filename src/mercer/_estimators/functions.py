@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mercer._data.classes import Classes
-from mercer._data.patterns import Matrix, Patterns, concatenate, take
+from mercer._data.patterns import Patterns, concatenate, take
 from mercer._data.sample import Sample
 from mercer._estimators.base import Fitted
 from mercer._operators.operator import Operator
@@ -16,7 +15,7 @@ from mercer._records.storable import record_of
 from mercer._rkhs.expansion import Expansion, KernelExpansion, expansion_of
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
-from mercer._solvers.result import Certificate
+from mercer._solvers.result import Certificate, Fit
 from mercer.kernels import Kernel
 
 
@@ -126,10 +125,10 @@ class Centres(NamedTuple):
     X: Patterns
     rows: np.ndarray
 
-    def machine(self, coef: Matrix, intercept: ArrayLike, certificate: Certificate) -> Fields:
+    def machine(self, fit: Fit) -> Fields:
         """The fields of a `Machine`."""
-        function = expansion_of(self.kernel, self.X, coef, intercept)
-        return {"function_": function, "center_rows": self.rows, "certificate_": certificate}
+        function = expansion_of(self.kernel, self.X, fit.coef, fit.intercept)
+        return {"function_": function, "center_rows": self.rows, "certificate_": fit.certificate}
 
 
 @dataclass(frozen=True)
@@ -145,12 +144,10 @@ class Training:
         """The Gram matrix of the distinct rows."""
         return self.kernel._gram_of(self.sample)
 
-    def machine(
-        self, used: np.ndarray | slice, coef: Matrix, intercept: ArrayLike, certificate: Certificate
-    ) -> Fields:
+    def machine(self, fit: Fit, used: np.ndarray | slice = slice(None)) -> Fields:
         """The fields of a `Machine` whose centres are the distinct rows at `used`."""
         X = self.kernel._centres(self.sample, used)
-        return Centres(self.kernel, X, self.sample.rows[used]).machine(coef, intercept, certificate)
+        return Centres(self.kernel, X, self.sample.rows[used]).machine(fit)
 
     def rows(self) -> Fields:
         """The further fields of a `MachineWithRows` that has every distinct row as a centre."""

@@ -4,7 +4,7 @@ import copy
 import functools
 import warnings
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,24 +31,16 @@ from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._functions import GramFunction, Precomputed, require_gram
 from mercer.kernels._process import adopted, white_noise
 
-KERNEL_CONSTRAINTS = {
-    "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
-    "degree": [Interval(Integral, 0, None, closed="left")],
-    "gamma": [
-        StrOptions({"scale", "auto", "learn"}),
-        Interval(Real, 0, None, closed="left"),
-        "array-like",
-    ],
-    "coef0": [Interval(Real, None, None, closed="neither")],
-}
+GAMMA_CONSTRAINT = [
+    StrOptions({"scale", "auto", "learn"}),
+    Interval(Real, 0, None, closed="left"),
+    "array-like",
+]
 #: For estimators whose scikit-learn namesakes call a kernel function on one pair at a time.
 PAIRWISE_CONSTRAINTS = {
-    **KERNEL_CONSTRAINTS,
-    "gamma": [*KERNEL_CONSTRAINTS["gamma"], None],
+    "gamma": [*GAMMA_CONSTRAINT, None],
     "degree": [Interval(Real, 0, None, closed="left")],
-    "kernel_params": [dict, None],
 }
-
 
 M = TypeVar("M", bound=Function)
 
@@ -61,6 +53,26 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
     kernel_: Kernel
     certificate_: Certificate
 
+    #: The usual constraints. A subclass inherits those of the parameters that it has.
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        "kernel": [StrOptions({*resolve.NAMED, "precomputed"}), Kernel, callable],
+        "gamma": GAMMA_CONSTRAINT,
+        "degree": [Interval(Integral, 0, None, closed="left")],
+        "coef0": [Interval(Real, None, None, closed="neither")],
+        "kernel_params": [dict, None],
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "nu": [Interval(Real, 0, 1, closed="right")],
+        "alpha": [Interval(Real, 0, None, closed="left")],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "n_centers": [Interval(Integral, 1, None, closed="left"), None],
+        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "fit_intercept": ["boolean"],
+        "random_state": ["random_state"],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+    }
     _counts_white_noise = False
     #: Whether a kernel function takes two patterns and any `kernel_params`, as in scikit-learn.
     _calls_kernel_on_pairs = False
@@ -112,7 +124,7 @@ class KernelMachine(CallbackSupportMixin, Estimator[M]):
         return self._training(X, None, check_weights(sample_weight, X.shape[0]))
 
     def _with_targets(
-        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None
+        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Training:
         """Begin a regression."""
         X = self._patterns(X)

@@ -26,7 +26,7 @@ class Monitor(Watcher):
     def __init__(
         self, estimator: BaseEstimator, context: Any, tol: float, show: Show | None
     ) -> None:
-        self._estimator, self._context, self._tol, self.show = estimator, context, tol, show
+        self._estimator, self._context, self._tol, self._show = estimator, context, tol, show
         self.sees_steps = context is not None
         self._done = np.zeros(1)
 
@@ -55,15 +55,15 @@ class Monitor(Watcher):
             step.call_on_fit_task_begin(estimator=self._estimator)
             return step.call_on_fit_task_end(estimator=self._estimator)
 
-        return report if self._context or self.show else None
+        return report if self._context or self._show else None
 
     def finish(self, problems: np.ndarray) -> None:
         self._advance(problems, 1.0, "")
 
     def _advance(self, problems: int | np.ndarray, share: float, note: str) -> None:
-        if self.show:
+        if self._show:
             self._done[problems] = np.clip(share, self._done[problems], 1.0)
-            self.show(completed=float(self._done.mean()), note=note)
+            self._show(completed=float(self._done.mean()), note=note)
 
 
 @contextlib.contextmanager

@@ -4,13 +4,15 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns, PatternsLike, is_frame
+from mercer._data.sample import Sample
+from mercer._data.survey import Survey
 from mercer.kernels import Cosine, Gaussian, Kernel, Laplacian, Linear, Polynomial, Sigmoid
 from mercer.kernels._process import adopted
 from mercer.kernels._radial import AdditiveChiSquared, ChiSquared
@@ -35,15 +37,8 @@ NOTHING_TO_LEARN = (
 KernelChoice = str | Kernel | Callable[..., object]
 #: "scale", "auto", "learn", one number, or one for each feature.
 Gamma = str | ArrayLike
-
-
-class Spread(Protocol):
-    """What a named kernel needs to know of the training rows."""
-
-    @property
-    def width(self) -> int: ...
-    @property
-    def variance(self) -> float: ...
+#: The training rows, or a summary of them. A named kernel needs their `width` and `variance`.
+Spread = Sample | Survey
 
 
 def _choice(estimator: object) -> object:

@@ -90,24 +90,22 @@ class Expansion(Record):
         count, centres = X.shape[0], self.coef.shape[0]
         if not (count and centres):
             return reduce(np.zeros((count, *self.coef.shape[1:])) + self.intercept)
-        K = self.operator
-        large = count >= _ROUGH_QUERIES and count * centres * K.cost > _ROUGH_WORK
-        if not (is_clear and large) or self._cache.get("unclear"):
-            return reduce(self._values(K, X))
-        if (rough := K.bounded(self.coef, X)) is None:
-            return reduce(self._values(K, X))
+        large = count >= _ROUGH_QUERIES and count * centres * self.operator.cost > _ROUGH_WORK
+        is_worth_trying = large and not self._cache.get("unclear")
+        if not (is_clear and is_worth_trying and (rough := self.operator.bounded(self.coef, X))):
+            return reduce(self._values(X))
         sums, errors = rough
         values = np.where(np.isfinite(sums), sums + self.intercept, 0.0)
         answers, sizes = reduce(values), abs(self.coef).sum(axis=0)
         doubtful = np.flatnonzero(~is_clear(values, answers, errors, sizes))
         if len(doubtful):
-            answers[doubtful] = reduce(self._values(K, take(X, doubtful)))
+            answers[doubtful] = reduce(self._values(take(X, doubtful)))
         # With a large C, even well bounded values are in doubt, and rough ones will never gain.
         self._cache["unclear"] = 2 * int(np.isfinite(errors[doubtful]).sum()) > count
         return answers
 
-    def _values(self, K: Operator, X: Patterns) -> np.ndarray:
-        values = self.coef.data if is_sparse(self.coef) else self.coef
+    def _values(self, X: Patterns) -> np.ndarray:
+        K, values = self.operator, self.coef.data if is_sparse(self.coef) else self.coef
         if K.most_rank is None:
             return finite(K.applied(self.coef)(X) + self.intercept)
         # The weight vector is kept, for as long as nobody edits the coefficients in place.
@@ -132,12 +130,8 @@ def _expansion(kernel: Kernel, centers: Patterns, coef: Matrix, intercept: Array
     if np.shape(intercept) not in ((), shape[1:]):
         raise ValueError(f"intercept must be one number, or have shape {shape[1:]}.")
     constant = np.zeros(shape[1:]) + np.asarray(intercept)
-    return Expansion(
-        kernel=kernel,
-        centers=centers,
-        coef=coef,
-        intercept=constant if shape[1:] else float(constant),
-    )
+    intercept = constant if shape[1:] else float(constant)
+    return Expansion(kernel=kernel, centers=centers, coef=coef, intercept=intercept)
 
 
 def expansion_of(

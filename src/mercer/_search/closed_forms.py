@@ -10,39 +10,28 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import linalg
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.utils import _safe_indexing
 
 from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns
 from mercer._data.validation import check_numbers
-from mercer._estimators.base import overridden, path_of
-from mercer._estimators.functions import Training
+from mercer._estimators.base import overridden
 from mercer._estimators.local.neighbors import NearestVoting
 from mercer._estimators.machine import training_of
 from mercer._estimators.regularised.kernel_ridge import KernelRidge, white_level
 from mercer._operators.operator import Operator, finite
 from mercer._runtime.memory import require_memory
+from mercer._runtime.sklearn_private import num_samples
 from mercer._search.grams import same_in_every_fold
-from mercer._search.paths import Outcome, Path, Trial
+from mercer._search.paths import Outcome, Path, Trial, path_of
 
 # An eigendecomposition costs about as much as a dozen refits, and beyond this size far more.
 _REFITS, _MOST_ROWS = 12, 2500
 # Eigenvalues further apart than this leave too few digits in the residuals.
 _CONDITION = 1e-12
-
-
-class _Known(RegressorMixin, BaseEstimator):
-    """Shows a scorer predictions that are already made."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.values = values
-
-    def predict(self, X: Patterns) -> np.ndarray:
-        return self.values
 
 
 class _Answering:
@@ -104,18 +93,22 @@ def _is_exact_ridge(path: Path) -> bool:
     return exact and path.name is not None and 0 < path.values[0] <= path.values[-1] < np.inf
 
 
-def _training(trial: Trial, path: Path, y: ArrayLike | None) -> Training:
-    return training_of(path.estimator, trial.X, y, trial.fit_params.get("sample_weight"))
-
-
 def _outcome(trial: Trial, model: object, rows: np.ndarray, seconds: float) -> Outcome:
     scores = trial.score(model, rows, _safe_indexing(trial.y, rows), rows)
     return {"test_scores": scores, "fit_time": seconds, "score_time": 0.0, "fit_error": None}
 
 
-def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list] | None:
+def _known(
+    trial: Trial, model: object, y: np.ndarray, rows: np.ndarray, errors: np.ndarray, seconds: float
+) -> Outcome:
+    """The outcome of a model that misses the targets y at `rows` by these `errors`."""
+    predictions = y[rows] - errors.reshape(y[rows].shape)
+    return _outcome(trial, _Answering(model, lambda _: predictions), rows, seconds)
+
+
+def ridge_folds(trial: Trial, path: Path, splits: list) -> list[list] | None:
     """The outcomes by fold and alpha, or None where refitting is the better way."""
-    fits = len(path.values) * len(splits)
+    count, fits = num_samples(trial.X), len(path.values) * len(splits)
     if not (_is_exact_ridge(path) and same_in_every_fold(path.estimator)) or fits < _REFITS:
         return None
     if not trial.plain or trial.train_scores or (count > _MOST_ROWS and fits < count):
@@ -124,7 +117,8 @@ def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list
         return None
     started, tests = time.perf_counter(), [np.asarray(test) for _, test in splits]
     try:
-        model, training = path.estimator, _training(trial, path, None)
+        model = path.estimator
+        training = training_of(model, trial.X, None, trial.fit_params.get("sample_weight"))
         y, weights = check_numbers(model, trial.y, count), training.sample.row_weights
         if not weights.all():
             return None
@@ -133,16 +127,15 @@ def ridge_folds(trial: Trial, path: Path, splits: list, count: int) -> list[list
     except (TypeError, ValueError):  # Refits will either cope, or report it as `error_score` asks.
         return None
     each = (time.perf_counter() - started) / fits
+    return [
+        [_known(trial, model, y, rows, by_fold[fold], each) for by_fold in found]
+        for fold, rows in enumerate(tests)
+    ]
 
-    def outcome(rows: np.ndarray, residuals: np.ndarray) -> Outcome:
-        return _outcome(trial, _Known(y[rows] - residuals.reshape(y[rows].shape)), rows, each)
 
-    return [[outcome(rows, folds[i]) for folds in found] for i, rows in enumerate(tests)]
-
-
-def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
+def leave_one_out(trial: Trial, path: Path) -> list[list]:
     """One score for each candidate, of all its leave-one-out predictions together."""
-    started = time.perf_counter()
+    count, started = num_samples(trial.X), time.perf_counter()
     if not trial.plain or trial.train_scores:
         raise ValueError("cv='loo' has no train scores, and needs scorers by name or make_scorer.")
     if isinstance(path.estimator, NearestVoting) and path.name:
@@ -162,15 +155,15 @@ def leave_one_out(trial: Trial, path: Path, count: int) -> list[list]:
             "cv='loo' is for an exact KernelRidge with alpha > 0, and for nearest neighbours. "
             "Other estimators take a number of folds, or LeaveOneOut()."
         )
-    model, training = path.estimator, _training(trial, path, trial.y)
+    model = path.estimator
+    training = training_of(model, trial.X, trial.y, trial.fit_params.get("sample_weight"))
     sample, y = training.sample, check_numbers(model, trial.y, count)
     cases = LeftOut.of(sample.owner, sample.row_weights)
     targets, rows = sample.y.reshape(len(sample.y), -1), np.flatnonzero(sample.row_weights)
     alphas = list(np.add(path.values, white_level(training)))
     found = list(_residuals(training.gram, targets, sample.weights, model, alphas, cases))
     each = (time.perf_counter() - started) / len(found)
-    known = (y[rows] - residuals[cases.owner[rows]].reshape(y[rows].shape) for residuals in found)
-    return [[_outcome(trial, _Known(predictions), rows, each) for predictions in known]]
+    return [[_known(trial, model, y, rows, errors[cases.owner[rows]], each) for errors in found]]
 
 
 def _refitted(trial: Trial, estimator: BaseEstimator, count: int) -> Outcome:

@@ -3,7 +3,6 @@
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from mercer._data.patterns import Patterns
 from mercer._estimators.base import overridden
 from mercer._estimators.learning import learns_widths
 from mercer._estimators.machine import KernelMachine, training_of
@@ -11,7 +10,8 @@ from mercer._estimators.svm.one_vs_one import is_probabilistic
 from mercer._operators import costs
 from mercer._operators.formula import compute
 from mercer._operators.operator import finite
-from mercer._runtime.sklearn_private import StrOptions
+from mercer._runtime.sklearn_private import StrOptions, num_samples
+from mercer._search.paths import Path, Trial
 from mercer.kernels import Gaussian, Kernel, Laplacian
 from mercer.kernels._process import adopted
 
@@ -45,34 +45,32 @@ def same_in_every_fold(estimator: BaseEstimator) -> bool:
     return not (named and scaled and estimator.kernel not in ("linear", "cosine", "precomputed"))
 
 
-class Grams:
-    """Turns a search on costly patterns into one on their precomputed Gram matrix."""
+def on_gram_matrix(
+    trial: Trial, path: Path, distances: dict[type, np.ndarray]
+) -> tuple[Trial, Path] | None:
+    """The same fits on a precomputed Gram matrix, or None if refits are as quick.
 
-    def __init__(self, X: Patterns) -> None:
-        self._X = X
-        self._distances: dict[type, np.ndarray] = {}
-
-    def precomputed(
-        self, estimator: BaseEstimator, count: int
-    ) -> tuple[BaseEstimator, np.ndarray] | None:
-        """An estimator that takes the Gram matrix, and the matrix. None if refits are as quick."""
-        predicts = hasattr(estimator, "predict") and same_in_every_fold(estimator)
-        if not predicts or count > _MOST_ROWS or estimator.kernel == "precomputed":
+    `distances` keeps those of each kind of kernel, for the calls with other values of gamma.
+    """
+    model = path.estimator
+    if not (trial.plain and hasattr(model, "predict") and same_in_every_fold(model)):
+        return None
+    if num_samples(trial.X) > _MOST_ROWS or model.kernel == "precomputed":
+        return None
+    try:
+        training = training_of(model, trial.X, None, None)
+        X, kernel, kind = training.sample.source, training.kernel, type(training.kernel)
+        if kernel.is_psd is False:
             return None
-        try:
-            training = training_of(estimator, self._X, None, None)
-            X, kernel = training.sample.source, training.kernel
-            if kernel.is_psd is False:
-                return None
-            if kernel._on_vectors and kernel._operator(X).cost <= costs.COSTLY:
-                return None
-            return clone(estimator).set_params(kernel="precomputed"), self._gram(kernel, X)
-        except (TypeError, ValueError):  # Each fold will meet the same error, and report it.
+        if kernel._on_vectors and kernel._operator(X).cost <= costs.COSTLY:
             return None
-
-    def _gram(self, kernel: Kernel, X: Patterns) -> np.ndarray:
-        if type(kernel) not in (Gaussian, Laplacian) or np.ndim(kernel.gamma):
-            return finite(kernel._operator(X).block())
-        if type(kernel) not in self._distances:
-            self._distances[type(kernel)] = kernel._ranking_operator(X).block()
-        return compute(kernel._formula(), lambda _: self._distances[type(kernel)])
+        if kind not in (Gaussian, Laplacian) or np.ndim(kernel.gamma):
+            gram = finite(kernel._operator(X).block())
+        else:
+            if kind not in distances:
+                distances[kind] = kernel._ranking_operator(X).block()
+            gram = compute(kernel._formula(), lambda _: distances[kind])
+    except (TypeError, ValueError):  # Each fold will meet the same error, and report it.
+        return None
+    precomputed = clone(model).set_params(kernel="precomputed")
+    return trial._replace(X=gram), path._replace(estimator=precomputed)

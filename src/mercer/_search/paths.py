@@ -1,6 +1,7 @@
 """One fold's fits along the parameter that is cheapest to vary."""
 
 import contextlib
+import functools
 import time
 import traceback
 from numbers import Real
@@ -13,7 +14,8 @@ from sklearn.pipeline import Pipeline
 
 from mercer._data.patterns import Patterns
 from mercer._data.validation import are_whole_numbers
-from mercer._estimators.base import last_step, path_of, path_parameter
+from mercer._estimators.base import Estimator, Refit, last_step, overridden
+from mercer._estimators.learning import learns_widths
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_searches import (
     check_method_params,
@@ -40,6 +42,32 @@ class Path(NamedTuple):
     places: list[int]
 
 
+def path_parameter(estimator: object) -> str | None:
+    """The name of the parameter along which this estimator's fits can share work."""
+    if not isinstance(estimator, Estimator) or not estimator._path_parameter:
+        return None
+    if learns_widths(estimator):  # The widths would change along the path.
+        return None
+    name, kind = estimator._path_parameter
+    shares_work = isinstance(getattr(estimator, name), kind) and not overridden(estimator)
+    return name if shares_work else None
+
+
+def path_of(
+    model: BaseEstimator, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: list
+) -> Refit:
+    """`Estimator._path`, begun at its first use, or plain fits for a model that has no path."""
+    if path_parameter(model) is None:
+        return functools.partial(model.fit, X, y, **params)
+    start = functools.cache(lambda: model._path(X, y, params, largest, queries))
+
+    def refit() -> None:
+        model._validate_params()
+        start()()
+
+    return refit
+
+
 def paths_of(estimator: BaseEstimator, candidates: list[dict[str, object]]) -> list[Path]:
     """Group the candidates. One with nothing to share is a path of its own."""
     paths: dict[object, Path] = {}
@@ -60,10 +88,6 @@ def _identity(value: object) -> object:
     return (type(value), value) if isinstance(value, str | Real) else id(value)
 
 
-def _are_plain_labels(y: ArrayLike) -> bool:
-    return isinstance(y, np.ndarray) and y.ndim == 1 and are_whole_numbers(y)
-
-
 class Trial(NamedTuple):
     """What all folds share. `plain` scorers look only at predictions."""
 
@@ -78,7 +102,9 @@ class Trial(NamedTuple):
 
     def score(self, model: object, X: Patterns, y: ArrayLike, rows: np.ndarray) -> object:
         params = check_method_params(self.X, self.score_params, rows)
-        is_simple = _are_plain_labels(y) and not params
+        is_simple = (
+            isinstance(y, np.ndarray) and y.ndim == 1 and are_whole_numbers(y) and not params
+        )
         # Accuracy is counted here, since scikit-learn's checks take longer than a small fit.
         if is_simple and is_accuracy(self.scorer, model) and hasattr(model, "predict"):
             with contextlib.suppress(ValueError):

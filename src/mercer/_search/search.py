@@ -1,8 +1,9 @@
 """Grid search that shares work across the grid."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import MISSING, replace
 from typing import Any, Self
 
 import joblib
@@ -13,11 +14,11 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import BaseCrossValidator, ParameterGrid, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._data.patterns import Patterns, PatternsLike, require_sound
-from mercer._estimators.base import Estimator, Fitted, last_input, last_step
-from mercer._estimators.progress import Show, monitored
+from mercer._estimators.axes import Ladder, axes_of, extended, turns
+from mercer._estimators.base import Estimator, Fitted, last_input, last_step, parameters, positional
+from mercer._estimators.progress import monitored
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.explain import Explanation
 from mercer._runtime.sklearn_private import StrOptions, available_if, num_samples, search_context
@@ -31,9 +32,10 @@ from mercer._runtime.sklearn_searches import (
     scorers_of,
 )
 from mercer._runtime.threads import in_parallel, limited, serial_blas, within_n_jobs
-from mercer._search import closed_forms, grids
-from mercer._search.grams import Grams
+from mercer._search import closed_forms
+from mercer._search.grams import on_gram_matrix
 from mercer._search.paths import Path, Trial, configured, paths_of, walk
+from mercer._solvers.result import Watcher
 
 # A fit with at most this many rows and features is too small for threads.
 _TINY_ROWS = 200
@@ -67,6 +69,7 @@ class Results(Fitted):
         require(0 <= (self.best_index_ or 0) < candidates, "best_index_ is out of range")
 
 
+@parameters
 class KernelSearchCV(Estimator[Results], BaseSearchCV):
     """`GridSearchCV` for mercer's estimators, with the same results for less work.
 
@@ -103,32 +106,24 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
     {'C': 1}
     """
 
+    estimator: BaseEstimator = positional(MISSING)
+    param_grid: Fields | list[Fields] | None = positional(None)
+    cv: int | str | BaseCrossValidator | Iterable[object] | None = positional(5)
+    scoring: str | Callable[..., object] | Iterable[str] | None = positional(None)
+    n_jobs: int | None = None
+    refit: bool | str | Callable[[Fields], int] = True
+    verbose: int = 0
+    pre_dispatch: int | str = "2*n_jobs"
+    error_score: float | str = float("nan")
+    return_train_score: bool = False
+
     _record_type = Results
     _parameter_constraints = {
         **BaseSearchCV._parameter_constraints,
         "param_grid": [dict, list, None],
         "cv": ["cv_object", StrOptions({"loo"})],
     }
-    _fixed: frozenset[str] = frozenset()  # Parameters that an automatic grid leaves alone.
-
-    def __init__(
-        self,
-        estimator: BaseEstimator,
-        param_grid: Fields | list[Fields] | None = None,
-        cv: int | str | BaseCrossValidator | Iterable[object] | None = 5,
-        scoring: str | Callable[..., object] | Iterable[str] | None = None,
-        *,
-        n_jobs: int | None = None,
-        refit: bool | str | Callable[[Fields], int] = True,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        error_score: float | str = float("nan"),
-        return_train_score: bool = False,
-    ) -> None:
-        self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
-        self.n_jobs, self.refit, self.verbose = n_jobs, refit, verbose
-        self.pre_dispatch = pre_dispatch
-        self.error_score, self.return_train_score = error_score, return_train_score
+    _fixed = frozenset[str]()  # Parameters that an automatic grid leaves alone.
 
     @search_context
     @within_n_jobs
@@ -146,7 +141,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         trial = Trial(X, y, routed.estimator.fit, routed.scorer.score, *options)
         self.scorer_ = scorers_of(scorer) or scorer
         with monitored(self, X, y, params.get("sample_weight"), 1.0) as monitor:
-            self._adopt(self._conclude(self._explore(trial, splits, monitor.show), trial, metric))
+            self._adopt(self._conclude(self._explore(trial, splits, monitor), trial, metric))
         return self
 
     def _check_loaded(self) -> None:
@@ -155,14 +150,14 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
             scorer = self._get_scorers()[0]
             self.scorer_ = scorers_of(scorer) or scorer
 
-    def _grid_axes(self, X: Patterns, y: ArrayLike, splits: list | None) -> dict[str, grids.Ladder]:
+    def _grid_axes(self, X: Patterns, y: ArrayLike, splits: list | None) -> dict[str, Ladder]:
         if self.param_grid is not None:
             return {}
         sizes = [len(train) for train, _ in splits] if splits else [num_samples(X) // 2]
-        axes = grids.choose(self.estimator, X, y, min(sizes))
+        axes = axes_of(self.estimator, X, y, min(sizes))
         return {name: axis for name, axis in axes.items() if name not in self._fixed}
 
-    def _explore(self, trial: Trial, splits: list | None, show: Show | None) -> Results:
+    def _explore(self, trial: Trial, splits: list | None, watcher: Watcher) -> Results:
         """Evaluate the grid, and an automatic one's extensions."""
         axes = self._grid_axes(trial.X, trial.y, splits)
         given = {} if self.param_grid is None else self.param_grid  # With no axes, one candidate.
@@ -170,7 +165,7 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
         outcomes: list[dict] = []
         best: Fields = {}
         searched: list = []
-        for names in grids.turns(axes):
+        for names in turns(axes):
             now = {n: axis if n in names else axis.pinned(best.get(n)) for n, axis in axes.items()}
             while True:
                 grid = {name: axis.values for name, axis in now.items()} or given
@@ -178,10 +173,12 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
                 if not ((new or tried) and _count(splits)):
                     raise ValueError("No fits were performed: the grid or the splits are empty.")
                 tried = tried + new
-                outcomes = outcomes + self._evaluate(trial, new, splits, show)
-                results = self._tabulate(tried, outcomes, splits)
+                outcomes = outcomes + self._evaluate(trial, new, splits, watcher)
+                report_failures(outcomes, self.error_score)
+                insert_error_scores(outcomes, self.error_score)
+                results = self._format_results(tried, _count(splits), outcomes)
                 scores = deciding_scores(results, self.refit)
-                before, now = now, grids.extended(now, tried, scores)
+                before, now = now, extended(now, tried, scores)
                 if now == before:
                     break
             axes |= {name: now[name] for name in names}
@@ -194,42 +191,35 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
             multimetric_=isinstance(outcomes[0]["test_scores"], dict),
         )
 
-    def _tabulate(self, tried: list[dict], outcomes: list[dict], splits: list | None) -> Fields:
-        report_failures(outcomes, self.error_score)
-        insert_error_scores(outcomes, self.error_score)
-        return self._format_results(tried, _count(splits), outcomes)
-
     def _evaluate(
-        self, trial: Trial, candidates: list, splits: list | None, show: Show | None
+        self, trial: Trial, candidates: list, splits: list | None, watcher: Watcher
     ) -> list:
         """The outcomes by candidate, then by fold."""
-        count, grams = num_samples(trial.X), Grams(trial.X)
-        paths = paths_of(self.estimator, candidates)
+        paths, folds = paths_of(self.estimator, candidates), _count(splits)
         outcomes: dict[int, tuple] = {}
+        distances: dict[type, np.ndarray] = {}
         rest = []  # The paths whose folds share nothing. They all run together.
-        done = iter(range(1, len(paths) * _count(splits) + 1))
+        done = itertools.count()
+        watcher.begin(len(paths) * folds)
 
-        def tick() -> None:
-            if show:
-                show(completed=next(done) / (len(paths) * _count(splits)))
+        def run(jobs: list[tuple]) -> list:
+            return self._run(jobs, lambda: watcher.finish(np.array(next(done))))
 
         def keep(path: Path, by_fold: list[list]) -> None:
             outcomes.update(zip(path.places, zip(*by_fold, strict=True), strict=True))
 
         for path in paths:
             if splits is None:
-                keep(path, closed_forms.leave_one_out(trial, path, count))
-            elif closed := closed_forms.ridge_folds(trial, path, splits, count):
+                keep(path, closed_forms.leave_one_out(trial, path))
+            elif closed := closed_forms.ridge_folds(trial, path, splits):
                 keep(path, closed)
-            elif trial.plain and (shared := grams.precomputed(path.estimator, count)):
-                estimator, gram = shared
-                job = trial._replace(X=gram), path._replace(estimator=estimator)
-                keep(path, self._run([(*job, *split) for split in splits], tick))
+            elif shared := on_gram_matrix(trial, path, distances):
+                keep(path, run([(*shared, *split) for split in splits]))
             else:
                 rest.append(path)
-        walks = self._run([(trial, path, *split) for path in rest for split in splits or ()], tick)
+        walks = run([(trial, path, *split) for path in rest for split in splits or ()])
         for number, path in enumerate(rest):
-            keep(path, walks[number * _count(splits) : (number + 1) * _count(splits)])
+            keep(path, walks[number * folds : (number + 1) * folds])
         return [outcome for place in range(len(candidates)) for outcome in outcomes[place]]
 
     def _run(self, jobs: list[tuple], tick: Callable[[], None]) -> list:
@@ -275,20 +265,16 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
     @available_if(_best_has("explain"))
     def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """The best estimator's explanation. A pipeline's last step explains its own input."""
-        estimator, X = self._last_step_and_input(X)
-        return estimator.explain(X, top)
+        best = self._learnt.best_estimator_
+        return last_step(best)[1].explain(last_input(best, X), top)
 
     @available_if(_best_has("predict_interval"))
     def predict_interval(
         self, X: PatternsLike, level: float = 0.95, *, kind: str = "prediction"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the best estimator's interval."""
-        estimator, X = self._last_step_and_input(X)
-        return estimator.predict_interval(X, level, kind=kind)
-
-    def _last_step_and_input(self, X: PatternsLike) -> tuple[BaseEstimator, Patterns]:
-        check_is_fitted(self)
-        return last_step(self.best_estimator_)[1], last_input(self.best_estimator_, X)
+        best = self._learnt.best_estimator_
+        return last_step(best)[1].predict_interval(last_input(best, X), level, kind=kind)
 
 
 def automatic_search(

@@ -51,15 +51,11 @@ class Centred:
     def matmul(self, V: np.ndarray, K: Operator | None = None) -> np.ndarray:
         return self.project(self.root * (K or self.K).matmul(self.root * self.project(V)))
 
-    def require_room(self) -> None:
-        """Refuse a matrix that LAPACK could not decompose in memory."""
+    def matrix(self) -> np.ndarray:
+        """The lower triangle of the centred matrix, in LAPACK's order, if it can be decomposed."""
         count = len(self.root)
         what = f"The eigenvectors of a kernel matrix of {count:,} rows"
         require_memory(32 * count**2, what, "Ask for fewer with n_components.")
-
-    def matrix(self) -> np.ndarray:
-        """The lower triangle of the centred matrix, in LAPACK's order."""
-        self.require_room()
         M, unit = finite(self.K.block()), self._unit[:, 0]
         if (self.root != 1).any():
             M *= self.root * self.root.T

@@ -14,6 +14,14 @@ from mercer._records.storable import Value
 Report = Callable[[float], bool]
 
 
+class Limits(NamedTuple):
+    """When an iterative solver stops: at a violation, after so many steps, or on a report."""
+
+    tol: float
+    max_iter: int
+    report: Report | None = None
+
+
 class Watcher:
     """What is told how far some problems have got. This one ignores it all."""
 
@@ -93,9 +101,17 @@ class Fit(NamedTuple):
     intercept: np.ndarray
     certificate: Certificate
 
-    def shaped(self, outputs: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and intercept for targets whose rows have the shape `outputs`."""
-        return self.coef.reshape(-1, *outputs), self.intercept.reshape(outputs)
+    def shaped(self, outputs: tuple[int, ...]) -> "Fit":
+        """The same fit, for targets whose rows have the shape `outputs`."""
+        coef, intercept = self.coef.reshape(-1, *outputs), self.intercept.reshape(outputs)
+        return Fit(coef, intercept, self.certificate)
+
+    def rescaled(self, factor: float) -> "Fit":
+        """The same fit, with its objective multiplied by `factor`."""
+        old = self.certificate
+        gap = None if old.duality_gap is None else factor * old.duality_gap
+        new = replace(old, primal=factor * old.primal, dual=factor * old.dual, duality_gap=gap)
+        return self._replace(certificate=new)
 
 
 def is_close(primal: float, gap: float, share: float, rounding: float = 0.0) -> bool:
@@ -117,13 +133,6 @@ def certified(
     converged = bool(violation <= tol) and is_close(primal, gap, GAP_PER_TOL * tol, rounding)
     reason = _REASONS[Status.CONVERGED] if converged else failure
     return Certificate(converged, reason, primal, primal - gap, gap, float(violation), steps)
-
-
-def rescaled(certificate: Certificate, factor: float) -> Certificate:
-    """The certificate of the same fit, with the objective multiplied by `factor`."""
-    primal, dual, gap = certificate.primal, certificate.dual, certificate.duality_gap
-    gap = None if gap is None else factor * gap
-    return replace(certificate, primal=factor * primal, dual=factor * dual, duality_gap=gap)
 
 
 def combined(certificates: Sequence[Certificate]) -> Certificate:

@@ -189,7 +189,7 @@ def conditioned(problem: Regression, kernel: Kernel, seed: int, report: Report |
     outputs = problem.scale.shape if len(problem.scale) > 1 else ()
     mean = Fit(fit.coef * problem.scale, problem.mean, fit.certificate)
     process = Process(
-        **training.machine(slice(None), *mean.shaped(outputs), fit.certificate),
+        **training.machine(mean.shaped(outputs)),
         **training.rows(),
         prior=copy.deepcopy(unwrapped(kernel)),
         y_train_=problem.y,

@@ -108,8 +108,6 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
         "normalize_y": ["boolean"],
         "copy_X_train": ["boolean"],
         "n_targets": [Interval(Integral, 1, None, closed="left"), None],
-        "random_state": ["random_state"],
-        "verbose": ["verbose"],
     }
 
     def __sklearn_tags__(self) -> Tags:

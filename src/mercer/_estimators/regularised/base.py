@@ -1,6 +1,5 @@
 """What the regularised machines share. Most can learn from more rows than memory holds."""
 
-from numbers import Integral, Real
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -15,18 +14,10 @@ from mercer._data.validation import seed_of
 from mercer._estimators import resolve
 from mercer._estimators.functions import Centres
 from mercer._estimators.learning import learnable, learns_widths, learnt_widths
-from mercer._estimators.machine import KERNEL_CONSTRAINTS, KernelMachine, M
-from mercer._records.record import Fields
-from mercer._runtime.sklearn_private import Interval
+from mercer._estimators.machine import KernelMachine, M
 from mercer._solvers.evidence.shapes import BLOCK_ROWS, MOST_BLOCKS
-from mercer._solvers.result import Report
+from mercer._solvers.result import Limits, Report
 from mercer.kernels import Kernel
-
-CENTER_CONSTRAINTS = {
-    "n_centers": [Interval(Integral, 1, None, closed="left"), None],
-    "random_state": ["random_state"],
-}
-
 
 #: The labels of a classifier's classes, or the shape in which a regression was given one target.
 Targets = TypeVar("Targets", np.ndarray, tuple[int, ...])
@@ -95,15 +86,8 @@ def fit_stream(
     estimator._finish(estimator._fit_stream(stream, targets, report))
 
 
-CONVEX_CONSTRAINTS = {
-    **KERNEL_CONSTRAINTS,
-    "tol": [Interval(Real, 0, None, closed="neither")],
-    "max_iter": [Interval(Integral, 1, None, closed="left")],
-    "verbose": ["verbose"],
-}
-
-
-def newton_options(model: BaseEstimator, kernel: Kernel, report: Report | None) -> Fields:
+def convex_limits(model: BaseEstimator, kernel: Kernel, report: Report | None) -> Limits:
+    """The limits of a model whose problem must be convex. An indefinite kernel is refused."""
     if kernel.is_psd is False:
         raise ValueError(f"{kernel!r} is indefinite, so this problem has no minimum.")
-    return {"tol": model.tol, "max_iter": model.max_iter, "report": report}
+    return Limits(model.tol, model.max_iter, report)

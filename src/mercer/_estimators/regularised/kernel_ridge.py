@@ -15,13 +15,13 @@ from mercer._estimators.base import parameters, positional
 from mercer._estimators.functions import MachineWithRows, Training
 from mercer._estimators.machine import PAIRWISE_CONSTRAINTS
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.base import CENTER_CONSTRAINTS, StreamedMachine
+from mercer._estimators.regularised.base import StreamedMachine
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._records.record import Fields, record, stored
 from mercer._rkhs.posterior import Posterior, kept_system
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import ridge
-from mercer._solvers.result import Fit, Report, combined, rescaled
+from mercer._solvers.result import Fit, Limits, Report, combined
 from mercer._solvers.smooth import reduced
 from mercer._solvers.smooth.losses import Squared
 from mercer.kernels._process import white_noise
@@ -135,11 +135,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
     _calls_kernel_on_pairs = True
     _parameter_constraints = {
         **PAIRWISE_CONSTRAINTS,
-        **CENTER_CONSTRAINTS,
         "alpha": [Interval(Real, 0, None, closed="left"), "array-like"],
-        "fit_intercept": ["boolean"],
         "solver": [StrOptions({"auto", "cholesky", "cg"})],
-        "verbose": ["verbose"],
     }
 
     @property
@@ -171,11 +168,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
             return ridge.solve(training.gram, y, sample.weights, alpha, is_psd=is_psd, **options)
 
         fit = _by_alpha(solve, alphas)
-        coef, intercept = fit.shaped(outputs)
         return Ridge(
-            **training.machine(slice(None), coef, intercept, fit.certificate),
+            **training.machine(fit.shaped(outputs)),
             **training.rows(),
-            dual_coef_=sample.share(coef),
+            dual_coef_=sample.share(fit.shaped(outputs).coef),
             alphas=alphas,
             weights=sample.weights,
             scale=((sample.y - fit.intercept) * fit.coef).sum(axis=0) / sample.weights.sum(),
@@ -185,19 +181,17 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, StreamedMachine[Ridge, tuple
         summary, centres = self._draw_centres(stream)
         alphas = self._alphas(targets)
         falkon = {"auto": None, "cg": True, "cholesky": False}[self.solver]
-        options: Fields = {"falkon": falkon, "tol": ridge.TOL, "max_iter": _MOST_PASSES}
-        options |= {"intercept": self.fit_intercept, "report": report}
+        options = Limits(ridge.TOL, _MOST_PASSES, report), self.fit_intercept, falkon
 
         def solve(alpha: float, columns: np.ndarray) -> Fit:
             if alpha == 0:
                 raise ValueError("n_centers needs alpha > 0.")
             start = summary.target[columns] if self.fit_intercept else np.zeros(len(columns))
             loss, C = Squared(columns), 0.5 / alpha
-            fit = reduced.solve(stream, centres.kernel, centres.X, loss, C, start, **options)
-            return fit._replace(certificate=rescaled(fit.certificate, 2 * alpha))
+            fit = reduced.solve(stream, centres.kernel, centres.X, loss, C, start, *options)
+            return fit.rescaled(2 * alpha)
 
-        fit = _by_alpha(solve, alphas)
-        fields = centres.machine(*fit.shaped(targets), fit.certificate)
+        fields = centres.machine(_by_alpha(solve, alphas).shaped(targets))
         fields |= {"owner": np.arange(len(centres.rows)), "others": take(centres.X, slice(0))}
         return Ridge(**fields, dual_coef_=fields["function_"].coef, alphas=alphas)
 

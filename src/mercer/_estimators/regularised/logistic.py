@@ -1,6 +1,5 @@
 """Kernel logistic regression."""
 
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -12,17 +11,12 @@ from mercer._data.patterns import PatternsLike
 from mercer._data.stream import Stream, rows_in_memory
 from mercer._data.validation import Seed
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.functions import Scores, Training, outputs_for, require_room_for_scores
+from mercer._estimators.functions import Scores, Training, require_room_for_scores
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.base import (
-    CENTER_CONSTRAINTS,
-    CONVEX_CONSTRAINTS,
-    StreamedMachine,
-    newton_options,
-)
+from mercer._estimators.regularised.base import StreamedMachine, convex_limits
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._records.record import record
-from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
+from mercer._runtime.sklearn_private import fit_context
 from mercer._solvers.result import Fit, Report
 from mercer._solvers.smooth import newton, reduced
 from mercer._solvers.smooth.losses import Logistic, Loss, Softmax
@@ -97,12 +91,6 @@ class KernelLogisticRegression(ClassifierMixin, StreamedMachine[Logits, np.ndarr
 
     _record_type = Logits
     _tuned = "C"
-    _parameter_constraints = {
-        **CONVEX_CONSTRAINTS,
-        **CENTER_CONSTRAINTS,
-        "C": [Interval(Real, 0, None, closed="neither")],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-    }
 
     @fit_context
     def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -122,23 +110,18 @@ class KernelLogisticRegression(ClassifierMixin, StreamedMachine[Logits, np.ndarr
         return 4 / self.C  # The loss's curvature is at most a quarter.
 
     def _fit_exactly(self, training: Training, labels: np.ndarray, report: Report | None) -> Logits:
-        sample, outputs = training.sample, outputs_for(labels)
+        sample = training.sample
         require_room_for_scores(labels, len(sample.y))
-        options, costs = newton_options(self, training.kernel, report), self.C * sample.weights
-        fit = _centred(newton.solve(training.gram, sample.y, costs, *_problem(labels), **options))
-        coef, intercept = fit.shaped(outputs)
-        return Logits(
-            **training.machine(slice(None), coef, intercept, fit.certificate), classes_=labels
-        )
+        limits, costs = convex_limits(self, training.kernel, report), self.C * sample.weights
+        fit = newton.solve(training.gram, sample.y, costs, *_problem(labels), limits)
+        return Logits(**training.machine(_as_scores(fit)), classes_=labels)
 
     def _fit_stream(self, stream: Stream, targets: np.ndarray, report: Report | None) -> Logits:
         require_room_for_scores(targets, rows_in_memory(stream))
         centres = self._draw_centres(stream)[1]
-        loss, start = _problem(targets)
-        options = newton_options(self, centres.kernel, report)
-        fit = reduced.solve(stream, centres.kernel, centres.X, loss, self.C, start, **options)
-        coef, intercept = _centred(fit).shaped(outputs_for(targets))
-        return Logits(**centres.machine(coef, intercept, fit.certificate), classes_=targets)
+        limits, (loss, start) = convex_limits(self, centres.kernel, report), _problem(targets)
+        fit = reduced.solve(stream, centres.kernel, centres.X, loss, self.C, start, limits)
+        return Logits(**centres.machine(_as_scores(fit)), classes_=targets)
 
     @property
     def n_iter_(self) -> int:
@@ -169,8 +152,8 @@ def _problem(labels: np.ndarray) -> tuple[Loss, np.ndarray]:
     return (Logistic(), np.zeros(1)) if len(labels) == 2 else (Softmax(), np.zeros(len(labels)))
 
 
-def _centred(fit: Fit) -> Fit:
-    """A softmax ignores what all its intercepts share, so they are made to sum to zero."""
+def _as_scores(fit: Fit) -> Fit:
+    """Two classes get a single score. A softmax ignores its intercepts' mean, so that is made 0."""
     if len(fit.intercept) == 1:
-        return fit
+        return fit.shaped(())
     return fit._replace(intercept=fit.intercept - fit.intercept.mean())

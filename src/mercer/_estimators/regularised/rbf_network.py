@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
-from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_matrix
+from mercer._data.patterns import Matrix, PatternsLike, as_matrix
 from mercer._data.stream import RowChunk, Stream, rows_in_memory
 from mercer._data.survey import Survey, draw, survey
 from mercer._data.validation import Seed, check_numbers, check_weights, seed_of
@@ -23,15 +23,15 @@ from mercer._estimators.functions import (
     require_room_for_scores,
 )
 from mercer._estimators.learning import learns_widths
-from mercer._estimators.machine import KERNEL_CONSTRAINTS
 from mercer._estimators.regularised.base import StreamedMachine
 from mercer._estimators.resolve import Gamma, resolve_gamma
 from mercer._estimators.spectral.nystroem import kmeans, kmeans_rows
 from mercer._records.record import Fields, record
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._solvers.linear import least_squares
+from mercer._solvers.linear.least_squares import Targets
 from mercer._solvers.result import Report
-from mercer.kernels import Gaussian, Kernel
+from mercer.kernels import Gaussian
 from mercer.kernels._radial import InverseMultiquadric, Radial, Wendland
 
 _BASES = {"gaussian": Gaussian, "inverse_multiquadric": InverseMultiquadric, "wendland": Wendland}
@@ -55,10 +55,6 @@ _CONSTRAINTS = {
     "n_centers": [Interval(Integral, 1, None, closed="left")],
     "centers": [StrOptions({"kmeans", "all"}), "array-like"],
     "basis": [StrOptions(set(_BASES)), callable],
-    "gamma": KERNEL_CONSTRAINTS["gamma"],
-    "alpha": [Interval(Real, 0, None, closed="left")],
-    "fit_intercept": ["boolean"],
-    "random_state": ["random_state"],
 }
 
 
@@ -195,12 +191,8 @@ class RBFNetworkClassifier(ClassifierMixin, StreamedMachine[NetworkScores, np.nd
 _Either = RBFNetworkRegressor | RBFNetworkClassifier
 
 
-def _fit_network(
-    model: _Either,
-    stream: Stream,
-    targets: Callable[[np.ndarray], np.ndarray],
-    outputs: tuple[int, ...],
-) -> Fields:
+def _fit_network(model: _Either, stream: Stream, targets: Targets, outputs: tuple) -> Fields:
+    """The fields of a network that fits `targets(y)`, whose rows have the shape `outputs`."""
     summary = survey(stream)
     if learns_widths(model):
         kernel = model._learnt_from(stream, "rbf" if model.basis == "gaussian" else model.basis)
@@ -213,8 +205,8 @@ def _fit_network(
     fit = least_squares.solve(
         stream, kernel, centers, targets, model.alpha, intercept=model.fit_intercept
     )
-    centres = Centres(kernel, centers, nearest_rows(stream, Gaussian(), centers))
-    return centres.machine(*fit.shaped(outputs), fit.certificate)
+    rows = stream.reduce(functools.partial(_nearest, centers), _nearer)[1]
+    return Centres(kernel, centers, rows).machine(fit.shaped(outputs))
 
 
 def _place(model: _Either, stream: Stream, summary: Survey, factors: np.ndarray | None) -> Matrix:
@@ -236,13 +228,9 @@ def _place(model: _Either, stream: Stream, summary: Survey, factors: np.ndarray 
     return as_matrix(scaled * (1 / factors))
 
 
-def nearest_rows(stream: Stream, kernel: Kernel, centres: Patterns) -> np.ndarray:
-    """The training row closest to each centre."""
-    return stream.reduce(functools.partial(_nearest, kernel, centres), _nearer)[1]
-
-
-def _nearest(kernel: Kernel, centres: Patterns, chunk: RowChunk) -> tuple[np.ndarray, np.ndarray]:
-    D = kernel._ranking_operator(centres).against(chunk.X)
+def _nearest(centres: Matrix, chunk: RowChunk) -> tuple[np.ndarray, np.ndarray]:
+    """For each centre, the distance to the chunk's closest row, and that row's number."""
+    D = Gaussian()._ranking_operator(centres).against(chunk.X)
     found = []
     for rows in np.array_split(np.arange(D.shape[0]), D.shape[0] // 1024 + 1):
         block = D.block(rows)

@@ -14,7 +14,7 @@ from mercer._estimators.base import parameters, positional
 from mercer._estimators.functions import Machine, Training
 from mercer._estimators.machine import KernelMachine
 from mercer._estimators.progress import monitored
-from mercer._estimators.regularised.base import CONVEX_CONSTRAINTS, newton_options
+from mercer._estimators.regularised.base import convex_limits
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
@@ -24,7 +24,7 @@ from mercer._solvers.qp.batch import Batch
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import QPSettings
 from mercer._solvers.qp.solve import solve
-from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Watcher, rescaled
+from mercer._solvers.result import GAP_PER_TOL, Fit, Report, Watcher
 from mercer._solvers.smooth import newton
 from mercer._solvers.smooth.losses import Huber, Loss, Secant
 
@@ -102,12 +102,10 @@ class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
     _record_type = Machine
     _tuned = "alpha"
     _parameter_constraints = {
-        **CONVEX_CONSTRAINTS,
         "loss": [StrOptions({"squared", "quantile", *_SMOOTH}), callable],
         "alpha": [Interval(Real, 0, None, closed="neither")],
         "delta": [Interval(Real, 0, None, closed="neither")],
         "quantile": [Interval(Real, 0, 1, closed="neither")],
-        "fit_intercept": ["boolean"],
     }
 
     @fit_context
@@ -115,10 +113,8 @@ class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
         """Fit the function. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            coef, intercept, certificate = monitor.once(self._solve, training, monitor)
-            certificate = rescaled(certificate, 2 * self.alpha)
-            fields = training.machine(slice(None), coef[:, 0], intercept[0], certificate)
-            self._finish(Machine(**fields))
+            fit = monitor.once(self._solve, training, monitor)
+            self._finish(Machine(**training.machine(fit.shaped(()).rescaled(2 * self.alpha))))
         return self
 
     def _solve(self, training: Training, watcher: Watcher, report: Report | None) -> Fit:
@@ -126,18 +122,16 @@ class RepresenterRegressor(RegressorMixin, KernelMachine[Machine]):
         K, y, weights = training.gram, sample.y[:, None], sample.weights / (2 * self.alpha)
         median = np.sort(y, axis=0)[len(y) // 2]
         spread = moments(y, weights)[1] ** 0.5 or 1.0
-        options = newton_options(self, training.kernel, report)
+        limits = convex_limits(self, training.kernel, report)
         if self.loss == "squared":  # Newton's one step is then a ridge fit.
             known: Fields = {"intercept": self.fit_intercept, "is_psd": is_psd, "report": report}
             fit = ridge.solve(K, y, sample.weights, self.alpha, **known)
             if fit.certificate.duality_gap is None:
                 raise IndefiniteError()
-            return fit._replace(certificate=rescaled(fit.certificate, 0.5 / self.alpha))
-        if not self.fit_intercept:
-            loss = self._loss(spread)
-            return newton.solve(K, y, weights, loss, np.zeros(1), is_free=False, **options)
-        if self.loss != "quantile":
-            return newton.solve(K, y, weights, self._loss(spread), median, **options)
+            return fit.rescaled(0.5 / self.alpha)
+        if self.loss != "quantile" or not self.fit_intercept:
+            start = median if self.fit_intercept else None
+            return newton.solve(K, y, weights, self._loss(spread), start, limits)
         # A loss of two straight pieces has the SVM's dual, which SMO solves without smoothing.
         problem = Dual(sample.y - median, (self.quantile - 1) * weights, self.quantile * weights)
         settings = QPSettings(self.tol * spread, is_psd=is_psd, gap=GAP_PER_TOL * self.tol)

@@ -14,7 +14,7 @@ from mercer._data.sample import merge
 from mercer._data.validation import Seed, check_patterns, seed_of
 from mercer._estimators import resolve
 from mercer._estimators.base import Estimator, Fitted, parameters, positional
-from mercer._estimators.machine import KERNEL_CONSTRAINTS
+from mercer._estimators.machine import GAMMA_CONSTRAINT
 from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._records.record import record, stored
 from mercer._runtime.memory import require_memory
@@ -81,7 +81,7 @@ class RandomFourierFeatures(
     _record_type = Frequencies
     _parameter_constraints = {
         "kernel": [StrOptions({"rbf", "laplacian"}), Kernel, Theirs],
-        "gamma": KERNEL_CONSTRAINTS["gamma"],
+        "gamma": GAMMA_CONSTRAINT,
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "random_state": ["random_state"],
     }

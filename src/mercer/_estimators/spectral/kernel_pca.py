@@ -25,7 +25,7 @@ from mercer._runtime.sklearn_private import Interval, RealNotInt, StrOptions, fi
 from mercer._runtime.threads import limited, within_n_jobs
 from mercer._solvers import eigen
 from mercer._solvers.linear import ridge
-from mercer._solvers.result import Certificate, Report, certified
+from mercer._solvers.result import Certificate, Fit, Report, certified
 from mercer.kernels import Gaussian, Linear
 
 # What tol=0 and max_iter=None stand for.
@@ -135,14 +135,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
             Interval(RealNotInt, 0, 1, closed="neither"),
             None,
         ],
-        "alpha": [Interval(Real, 0, None, closed="left")],
         "eigen_solver": [StrOptions({"auto", "dense", "arpack", "randomized"})],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left"), None],
         "iterated_power": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
-        "random_state": ["random_state"],
-        "n_jobs": [Integral, None],
-        "verbose": ["verbose"],
         **{name: ["boolean"] for name in ("fit_inverse_transform", "remove_zero_eig", "copy_X")},
     }
     # scikit-learn's class takes no weights, so a pipeline routes them here only on request.
@@ -201,7 +197,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         if self.fit_inverse_transform:
             inverse = self._inverse(training, images / A.root / roots)
         return Components(
-            **training.machine(slice(None), coef, intercept, certificate),
+            **training.machine(Fit(coef, intercept, certificate)),
             **training.rows(),
             **inverse,
             eigenvalues_=values,

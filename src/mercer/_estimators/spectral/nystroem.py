@@ -1,7 +1,7 @@
 """An explicit feature map for any kernel, from its values at a few landmarks."""
 
 import warnings
-from numbers import Integral, Real
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -118,10 +118,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine[
         **PAIRWISE_CONSTRAINTS,
         "coef0": [Interval(Real, None, None, closed="neither"), None],
         "degree": [Interval(Real, 1, None, closed="left"), None],
-        "n_components": [Interval(Integral, 1, None, closed="left")],
         "landmarks": [StrOptions({"uniform", "kmeans", "pivoted"}), "array-like", "sparse matrix"],
-        "random_state": ["random_state"],
-        "n_jobs": [Integral, None],
     }
 
     def _kernel_parameters(self) -> Fields:

@@ -5,13 +5,10 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from mercer._data.patterns import PatternsLike
-from mercer._data.validation import Seed
 from mercer._estimators.base import parameters
 from mercer._estimators.progress import monitored
-from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
-from mercer._estimators.svm.one_vs_one import all_pairs, votes_of
-from mercer._estimators.svm.support import NU_CONSTRAINT, settings_of
+from mercer._estimators.svm.one_vs_one import SupportVectorClassifier, all_pairs
+from mercer._estimators.svm.support import settings_of
 from mercer._runtime.sklearn_private import fit_context
 from mercer._solvers.qp.nu import solve_nu_pairs
 
@@ -46,33 +43,16 @@ class NuSVC(SupportVectorClassifier):
     """
 
     nu: float = 0.5
-    kernel: KernelChoice = "rbf"
-    degree: int = 3
-    gamma: Gamma = "scale"
-    coef0: float = 0.0
-    shrinking: bool = True
-    probability: bool = False
-    tol: float = 1e-3
-    cache_size: float = 200
-    class_weight: dict | str | None = None
-    verbose: bool = False
-    max_iter: int = -1
-    decision_function_shape: str = "ovr"
-    break_ties: bool = False
-    random_state: Seed = None
 
     _tuned = "nu"
-    _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **NU_CONSTRAINT}
 
     @fit_context
     def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
         pairs = all_pairs(training.sample.y, training.sample.weights)
-        settings, has_costs = settings_of(self, training), isinstance(self.class_weight, dict)
+        settings, leans = settings_of(self, training), isinstance(self.class_weight, dict)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            found = solve_nu_pairs(
-                training.gram, pairs, self.nu, settings, monitor, leans=has_costs
-            )
-            self._finish(votes_of(self, training, found))
+            found = solve_nu_pairs(training.gram, pairs, self.nu, settings, monitor, leans=leans)
+            self._finish(self._votes(training, found))
         return self

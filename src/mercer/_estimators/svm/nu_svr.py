@@ -1,6 +1,5 @@
 """Support vector regression that finds the width of its own tube."""
 
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -10,15 +9,8 @@ from sklearn.base import RegressorMixin
 from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters
 from mercer._estimators.progress import monitored
-from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.svm.support import (
-    NU_CONSTRAINT,
-    SVM_CONSTRAINTS,
-    SupportVectorMachine,
-    Tube,
-    tube_penalty,
-)
-from mercer._runtime.sklearn_private import Interval, fit_context
+from mercer._estimators.svm.support import SupportVectorMachine, Tube, tube_penalty
+from mercer._runtime.sklearn_private import fit_context
 from mercer._solvers.qp.batch import Batch
 from mercer._solvers.qp.dual import Dual, filled
 from mercer._solvers.qp.solution import Solution
@@ -54,45 +46,30 @@ class NuSVR(RegressorMixin, SupportVectorMachine):
 
     nu: float = 0.5
     C: float = 1.0
-    kernel: KernelChoice = "rbf"
-    degree: int = 3
-    gamma: Gamma = "scale"
-    coef0: float = 0.0
-    tol: float = 1e-3
-    shrinking: bool = True
-    cache_size: float = 200
-    verbose: bool = False
-    max_iter: int = -1
 
     _tuned = "C"
-    _parameter_constraints = {
-        **SVM_CONSTRAINTS,
-        **NU_CONSTRAINT,
-        "C": [Interval(Real, 0, None, closed="neither")],
-    }
 
     @fit_context
     def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
-        tube, bounds = Tube(training), self.C * training.sample.weights
+        tube = Tube(self, training)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            dual = self._dual(tube.targets, bounds)
-            solution = solve(training.gram, dual, tube.settings(self), monitor)[0]
+            solution = solve(training.gram, self._dual(tube), tube.settings, monitor)[0]
             top, bottom = solution.intercepts
-            self._finish(tube.fitted(_by_row(solution), bounds, (top - bottom) / 2))
+            self._finish(tube.fitted(_by_row(solution), (top - bottom) / 2))
         return self
 
     def predict(self, X: PatternsLike) -> np.ndarray:
         """The centre of the tube."""
         return self._evaluate(X)
 
-    def _dual(self, y: np.ndarray, bounds: np.ndarray) -> Batch:
+    def _dual(self, tube: Tube) -> Batch:
         """Each row has one variable for pulling the function up, and one for pulling it down."""
-        count, none = len(y), np.zeros(len(y))
+        bounds, count, none = tube.bounds, len(tube.targets), np.zeros(len(tube.targets))
         start = filled(bounds, self.nu * bounds.sum() / 2)
         dual = Dual(
-            target=np.tile(y, 2),
+            target=np.tile(tube.targets, 2),
             lower=np.concatenate([none, -bounds]),
             upper=np.concatenate([bounds, none]),
             start=np.concatenate([start, -start]),

@@ -10,10 +10,7 @@ from sklearn.base import OutlierMixin
 from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters
 from mercer._estimators.progress import monitored
-from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.support import (
-    NU_CONSTRAINT,
-    SVM_CONSTRAINTS,
     SupportVectorMachine,
     SupportVectors,
     settings_of,
@@ -74,19 +71,9 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     high-dimensional distribution, Neural Computation 13 (2001).
     """
 
-    kernel: KernelChoice = "rbf"
-    degree: int = 3
-    gamma: Gamma = "scale"
-    coef0: float = 0.0
-    tol: float = 1e-3
     nu: float = 0.5
-    shrinking: bool = True
-    cache_size: float = 200
-    verbose: bool = False
-    max_iter: int = -1
 
     _record_type = Region
-    _parameter_constraints = {**SVM_CONSTRAINTS, **NU_CONSTRAINT}
 
     @fit_context
     def fit(

@@ -1,28 +1,34 @@
 """Support vector classification of any number of classes, by all their pairs."""
 
+import functools
 import threading
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 
 from mercer._data.classes import pair_numbers, pairs_of
 from mercer._data.folds import projection
+from mercer._data.patterns import Matrix, PatternsLike
 from mercer._data.validation import Seed, seed_of
+from mercer._estimators.base import parameters
 from mercer._estimators.functions import Training
+from mercer._estimators.machine import KernelMachine
+from mercer._estimators.resolve import Gamma, KernelChoice
 from mercer._estimators.svm.calibration import calibrate
-from mercer._estimators.svm.support import SolverParameters, margin, support_fields
+from mercer._estimators.svm.support import SVM_CONSTRAINTS, margin, support_fields
 from mercer._estimators.svm.votes import Votes
+from mercer._rkhs.explain import Explanation, explain_expansion
 from mercer._runtime.memory import require_memory
+from mercer._runtime.sklearn_private import Hidden, StrOptions, available_if
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.dual import soft_margin
+from mercer._solvers.result import Fit
 
 _spare = threading.local()
-
-
-class PairParameters(SolverParameters, Protocol):
-    random_state: Seed
 
 
 def is_probabilistic(model: object) -> bool:
@@ -42,26 +48,12 @@ def all_pairs(labels: np.ndarray, bounds: np.ndarray) -> Batch:
     return Batch(soft_margin(signs, bounds[rows]), rows, np.concatenate([[0], ends[1::2]]))
 
 
-def votes_of(model: PairParameters, training: Training, found: Solutions) -> Votes:
-    """The fitted record, from the solutions of `all_pairs`."""
-    votes = _laid_out(training, found)
-    if is_probabilistic(model):
-        keys = _fold_keys(training, _seeded(seed_of(model.random_state)))
-        sigmoids = calibrate(training.gram, training.sample, found, keys)
-        votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
-    return votes.indexed_as(training)
-
-
-def _seeded(seed: int) -> np.random.RandomState:
-    """`RandomState(seed)`. Seeding an old one takes a twentieth of the time."""
-    if not hasattr(_spare, "random"):
+def _fold_keys(training: Training, seed: int) -> np.ndarray:
+    """Each row's place along a random direction, by which it is dealt to a fold."""
+    if not hasattr(_spare, "random"):  # Seeding an old generator takes a twentieth of the time.
         _spare.random = np.random.RandomState()
-    _spare.random.seed(seed)
-    return _spare.random
-
-
-def _fold_keys(training: Training, random: np.random.RandomState) -> np.ndarray:
-    sample = training.sample
+    random, sample = _spare.random, training.sample
+    random.seed(seed)
     if not sample.is_gram:
         return projection(sample.X, random)
     # Columns come in the rows' order, so the direction is a mixture of the classes instead.
@@ -90,7 +82,7 @@ def _laid_out(training: Training, found: Solutions) -> Votes:
     certificate = found.certificate()
     margins = margin(found.norm, certificate)
     return Votes(
-        **training.machine(used, coef, intercepts[outputs], certificate),
+        **training.machine(Fit(coef, intercepts[outputs], certificate), used),
         **support_fields(training, used, support, dealt[support].T, counts),
         n_iter_=found.steps.astype(np.int64),
         margin_=float(margins[0]) if count == 2 else margins,
@@ -101,7 +93,7 @@ def _laid_out(training: Training, found: Solutions) -> Votes:
     )
 
 
-def require_room(classes: int, rows: int, probability: bool) -> None:
+def _require_room(classes: int, rows: int, probability: bool) -> None:
     """Each pair of classes keeps its solution, and each row some numbers for each other class."""
     pairs = classes * (classes - 1) // 2
     calibration = 32 * min(rows, 200) if probability else 0
@@ -120,3 +112,119 @@ def by_pair(dual: np.ndarray, labels: np.ndarray) -> sparse.csc_array:
     pairs = pair_numbers(count)[labels[rows], columns + (columns >= labels[rows])]
     shape = len(dual), count * (count - 1) // 2
     return sparse.csc_array((dual[rows, columns], (rows, pairs)), shape)
+
+
+def _has_probabilities(model: object) -> bool:
+    if not is_probabilistic(model):
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+@parameters
+class SupportVectorClassifier(ClassifierMixin, KernelMachine[Votes]):
+    """What `SVC` and `NuSVC` share."""
+
+    kernel: KernelChoice = "rbf"
+    degree: int = 3
+    gamma: Gamma = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    probability: bool = False
+    tol: float = 1e-3
+    cache_size: float = 200
+    class_weight: dict | str | None = None
+    verbose: bool = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Seed = None
+
+    _record_type = Votes
+    _parameter_constraints = {
+        **SVM_CONSTRAINTS,
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+    }
+
+    def _with_labels(
+        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Training:
+        """Begin a fit."""
+        X = self._patterns(X)
+        classes, weights = self._classes(y, sample_weight, X.shape[0], self.class_weight)
+        _require_room(len(classes.labels), len(weights), is_probabilistic(self))
+        return self._training(X, classes.codes, weights, classes)
+
+    def _votes(self, training: Training, found: Solutions) -> Votes:
+        """The fitted record, from the solutions of `all_pairs`."""
+        votes = _laid_out(training, found)
+        if is_probabilistic(self):
+            keys = _fold_keys(training, seed_of(self.random_state))
+            sigmoids = calibrate(training.gram, training.sample, found, keys)
+            votes = replace(votes, sigmoids=sigmoids, costs=votes.class_weight_)
+        return votes.indexed_as(training)
+
+    def decision_function(self, X: PatternsLike) -> np.ndarray:
+        """One value for two classes; otherwise one for each class ("ovr") or pair ("ovo")."""
+        fit, X = self._learnt, self._queries(X)
+        if len(fit.classes_) == 2 or self.decision_function_shape == "ovo":
+            return fit.function_(X)
+        return fit.expansion.reduced(X, fit.scores, fit.classes_.shape)
+
+    def predict(self, X: PatternsLike) -> np.ndarray:
+        """The class with the most votes, or else the largest `class_weight_ * predict_proba`."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        fit = self._learnt
+        winners = functools.partial(fit.winners, break_ties=self.break_ties)
+        by_signs = len(fit.classes_) == 2 or (fit.sigmoids is None and len(fit.classes_) > 2)
+        is_clear = fit.is_clear if by_signs else None
+        return fit.classes_[fit.expansion.reduced(self._queries(X), winners, (), is_clear)]
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: PatternsLike) -> np.ndarray:
+        """Calibrated probabilities of `classes_`. Class weights are costs, and do not tilt them."""
+        fit, X = self._learnt, self._queries(X)
+        if fit.sigmoids is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return fit.expansion.reduced(X, fit.probabilities, fit.classes_.shape)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: PatternsLike) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
+        """Break each decision into one term for each support vector.
+
+        The score is the binary decision value, or the winner's lead over its closest rival.
+        """
+        fit = self._learnt
+        mixture = functools.partial(fit.mixture, break_ties=self.break_ties)
+        return explain_expansion(fit.expansion, self._queries(X), fit.center_rows, mixture, top)
+
+    @property
+    def fit_status_(self) -> int:
+        """0 if the fit converged and 1 if not. `certificate_` says more."""
+        return int(not self._learnt.certificate_.converged)
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weight vector w of a linear kernel, with one row for each pair of classes."""
+        return self._learnt.weight_vectors()
+
+    @property
+    def probA_(self) -> np.ndarray:
+        """LIBSVM's A of each pair, in P(first class) = 1 / (1 + exp(A v + B))."""
+        sigmoids = self._learnt.sigmoids
+        return np.empty(0) if sigmoids is None else -sigmoids[:, 0]
+
+    @property
+    def probB_(self) -> np.ndarray:
+        """LIBSVM's B of each pair. Its v is positive for the first class, even of only two."""
+        sigmoids = self._learnt.sigmoids
+        sign = 1 if len(self._learnt.classes_) == 2 else -1
+        return np.empty(0) if sigmoids is None else sign * sigmoids[:, 1]

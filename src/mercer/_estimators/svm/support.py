@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,37 +10,25 @@ from scipy import sparse
 
 from mercer._data.patterns import Matrix, Patterns, dense, is_frame, is_sparse, take
 from mercer._data.sample import moments
-from mercer._estimators.base import Refit
+from mercer._estimators.base import parameters
 from mercer._estimators.functions import Machine, Training
-from mercer._estimators.machine import KERNEL_CONSTRAINTS, KernelMachine
+from mercer._estimators.machine import KernelMachine
+from mercer._estimators.resolve import Gamma, KernelChoice
+from mercer._operators.operator import Operator
 from mercer._records.record import Fields, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import Interval, aligned_sparse
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.qp.solve import solve
-from mercer._solvers.result import GAP_PER_TOL, Certificate
+from mercer._solvers.result import GAP_PER_TOL, Certificate, Fit
 from mercer.kernels import Linear
 
 SVM_CONSTRAINTS = {
-    **KERNEL_CONSTRAINTS,
-    "tol": [Interval(Real, 0, None, closed="neither")],
     "shrinking": ["boolean"],
     "cache_size": [Interval(Real, 0, None, closed="neither")],
-    "verbose": ["verbose"],
     "max_iter": [Interval(Integral, -1, None, closed="left")],
 }
-C_CONSTRAINT = {"C": [Interval(Real, 0, None, closed="right")]}
-NU_CONSTRAINT = {"nu": [Interval(Real, 0, 1, closed="right")]}
-
-
-class SolverParameters(Protocol):
-    """The parameters that all five machines have."""
-
-    tol: float
-    max_iter: int
-    cache_size: float
-    shrinking: bool
 
 
 @record
@@ -101,10 +89,22 @@ class SupportVectors(Machine):
         require(self.slack_.shape in ((0,), each), "slack_ is misshapen")
 
 
+@parameters
 class SupportVectorMachine(KernelMachine[SupportVectors]):
-    """A machine with one function. It has those of scikit-learn's attributes that take work."""
+    """A machine with one function. Its properties are attributes that are made on demand."""
+
+    kernel: KernelChoice = "rbf"
+    degree: int = 3
+    gamma: Gamma = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool = False
+    max_iter: int = -1
 
     _record_type = SupportVectors
+    _parameter_constraints = SVM_CONSTRAINTS
 
     @property
     def fit_status_(self) -> int:
@@ -117,36 +117,26 @@ class SupportVectorMachine(KernelMachine[SupportVectors]):
         return self._learnt.weight_vectors()
 
 
-def settings_of(model: SolverParameters, training: Training, scale: float = 1.0) -> QPSettings:
+def settings_of(model: KernelMachine, training: Training, scale: float = 1.0) -> QPSettings:
     """The solver's settings, with `tol` tightened for a function smaller than 1 in `scale`."""
     tol = model.tol * (scale if 0 < scale < 1 else 1.0)
     options = model.max_iter, model.cache_size, model.shrinking, training.kernel.is_psd
     return QPSettings(tol, *options, gap=GAP_PER_TOL * model.tol)
 
 
-def only_weights(sample_weight: ArrayLike | None = None) -> ArrayLike | None:
-    """The weights among a fit's keywords. Other keywords are errors, as they are in `fit`."""
-    return sample_weight
-
-
-def warm_path(
-    problem: Callable[[], tuple[Batch, QPSettings]],
-    training: Training,
-    finish: Callable[[Solutions], None],
-) -> Refit:
-    """Fits for a rising C. Each solves the `problem` as it then is, from the last solution."""
+def warm_solver(K: Operator, settings: QPSettings) -> Callable[[Batch], Solutions]:
+    """A function that solves the duals of a rising C in turn, each from the last solution."""
     previous: Solutions | None = None
 
-    def refit() -> None:
+    def solve_next(batch: Batch) -> Solutions:
         nonlocal previous
-        batch, settings = problem()
-        found = solve(training.gram, batch, settings, previous=previous)
+        found = solve(K, batch, settings, previous=previous)
         # Where a fit is cut short or has several optima, its start would change its result.
         if settings.max_iter < 0 and settings.is_psd is not False:
             previous = found
-        finish(found)
+        return found
 
-    return refit
+    return solve_next
 
 
 def support_fields(
@@ -171,8 +161,9 @@ def single_fields(
     """The fields of a machine with one function. `bounds` limit each coefficient's size."""
     dealt = training.sample.deal(solution.coef[:, None], bounds[:, None])
     used, support = np.flatnonzero(solution.coef), np.flatnonzero(dealt)
+    fit = Fit(solution.coef[used], solution.intercepts[0], solution.certificate)
     return {
-        **training.machine(used, solution.coef[used], solution.intercepts[0], solution.certificate),
+        **training.machine(fit, used),
         **support_fields(training, used, support, dealt[support].T, [len(support)]),
         "n_iter_": solution.certificate.n_iter,
         "margin_": float(margin(solution.norm, solution.certificate)),
@@ -189,21 +180,24 @@ def margin(norm: ArrayLike, certificate: Certificate) -> np.ndarray:
 class Tube:
     """A regression's targets as its solver sees them, and the way back to a fitted record."""
 
-    def __init__(self, training: Training) -> None:
-        self._training, y = training, training.sample.y
+    def __init__(self, model: KernelMachine, training: Training) -> None:
+        self._model, self._training, y = model, training, training.sample.y
         # The intercept absorbs any offset of the targets, so none reaches the solver.
         self._offset = np.sort(y)[len(y) // 2]
         self.targets = y - self._offset
+        variance = moments(self.targets[:, None], training.sample.weights)[1]
+        self.settings = settings_of(model, training, variance**0.5)
 
-    def settings(self, model: SolverParameters) -> QPSettings:
-        variance = moments(self.targets[:, None], self._training.sample.weights)[1]
-        return settings_of(model, self._training, variance**0.5)
+    @property
+    def bounds(self) -> np.ndarray:
+        """The largest size of each coefficient, for the model's present C."""
+        return self._model.C * self._training.sample.weights
 
-    def fitted(self, solution: Solution, bounds: np.ndarray, epsilon: float) -> SupportVectors:
+    def fitted(self, solution: Solution, epsilon: float) -> SupportVectors:
         """The record of a solution that has one variable for each row."""
         slack = np.abs(solution.gradient - solution.intercepts[0]) - epsilon
         shifted = solution._replace(intercepts=solution.intercepts + self._offset)
-        fields = single_fields(self._training, shifted, bounds, slack)
+        fields = single_fields(self._training, shifted, self.bounds, slack)
         return SupportVectors(**fields, half_width=float(epsilon)).indexed_as(self._training)
 
 

@@ -8,16 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mercer._data.patterns import Patterns, PatternsLike
-from mercer._data.validation import Seed
 from mercer._estimators.base import Refit, parameters
 from mercer._estimators.functions import Training
 from mercer._estimators.progress import monitored
-from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.svm.classifier import CLASSIFIER_CONSTRAINTS, SupportVectorClassifier
-from mercer._estimators.svm.one_vs_one import all_pairs, votes_of
-from mercer._estimators.svm.support import C_CONSTRAINT, only_weights, settings_of, warm_path
+from mercer._estimators.svm.one_vs_one import SupportVectorClassifier, all_pairs
+from mercer._estimators.svm.support import settings_of, warm_solver
 from mercer._records.record import Fields
-from mercer._runtime.sklearn_private import fit_context
+from mercer._runtime.sklearn_private import Interval, fit_context
 from mercer._solvers.qp.batch import Batch
 from mercer._solvers.qp.solve import solve
 
@@ -94,34 +91,18 @@ class SVC(SupportVectorClassifier):
     """
 
     C: float = 1.0
-    kernel: KernelChoice = "rbf"
-    degree: int = 3
-    gamma: Gamma = "scale"
-    coef0: float = 0.0
-    shrinking: bool = True
-    probability: bool = False
-    tol: float = 1e-3
-    cache_size: float = 200
-    class_weight: dict | str | None = None
-    verbose: bool = False
-    max_iter: int = -1
-    decision_function_shape: str = "ovr"
-    break_ties: bool = False
-    random_state: Seed = None
 
     _tuned = "C"
     _path_parameter = "C", Real
-    _parameter_constraints = {**CLASSIFIER_CONSTRAINTS, **C_CONSTRAINT}
+    _parameter_constraints = {"C": [Interval(Real, 0, None, closed="right")]}
 
     @fit_context
     def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_labels(X, y, sample_weight)
+        duals, settings = self._duals(training), settings_of(self, training)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            found = solve(
-                training.gram, self._duals(training), settings_of(self, training), monitor
-            )
-            self._finish(votes_of(self, training, found))
+            self._finish(self._votes(training, solve(training.gram, duals, settings, monitor)))
         return self
 
     def _duals(self, training: Training) -> Batch:
@@ -133,9 +114,6 @@ class SVC(SupportVectorClassifier):
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
-        training = self._with_labels(X, y, only_weights(**params))
-        return warm_path(
-            lambda: (self._duals(training), settings_of(self, training)),
-            training,
-            lambda found: self._finish(votes_of(self, training, found)),
-        )
+        training = self._with_labels(X, y, **params)
+        solve_next = warm_solver(training.gram, settings_of(self, training))
+        return lambda: self._finish(self._votes(training, solve_next(self._duals(training))))

@@ -10,18 +10,8 @@ from sklearn.base import RegressorMixin
 
 from mercer._data.patterns import Patterns, PatternsLike
 from mercer._estimators.base import Refit, parameters
-from mercer._estimators.functions import Training
 from mercer._estimators.progress import monitored
-from mercer._estimators.resolve import Gamma, KernelChoice
-from mercer._estimators.svm.support import (
-    C_CONSTRAINT,
-    SVM_CONSTRAINTS,
-    SupportVectorMachine,
-    Tube,
-    only_weights,
-    tube_penalty,
-    warm_path,
-)
+from mercer._estimators.svm.support import SupportVectorMachine, Tube, tube_penalty, warm_solver
 from mercer._records.record import Fields
 from mercer._runtime.sklearn_private import Interval, fit_context
 from mercer._solvers.qp.batch import Batch
@@ -60,23 +50,13 @@ class SVR(RegressorMixin, SupportVectorMachine):
     (2004).
     """
 
-    kernel: KernelChoice = "rbf"
-    degree: int = 3
-    gamma: Gamma = "scale"
-    coef0: float = 0.0
-    tol: float = 1e-3
     C: float = 1.0
     epsilon: float = 0.1
-    shrinking: bool = True
-    cache_size: float = 200
-    verbose: bool = False
-    max_iter: int = -1
 
     _tuned = "C"
     _path_parameter = "C", Real
     _parameter_constraints = {
-        **SVM_CONSTRAINTS,
-        **C_CONSTRAINT,
+        "C": [Interval(Real, 0, None, closed="right")],
         "epsilon": [Interval(Real, 0, None, closed="left")],
     }
 
@@ -84,19 +64,18 @@ class SVR(RegressorMixin, SupportVectorMachine):
     def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A weight counts as copies of its row."""
         training = self._with_targets(X, y, sample_weight)
-        tube = Tube(training)
+        tube = Tube(self, training)
         with monitored(self, X, y, sample_weight, self.tol) as monitor:
-            found = solve(training.gram, self._dual(training, tube), tube.settings(self), monitor)
-            self._finish(tube.fitted(found[0], found.batch.dual.upper, self.epsilon))
+            solution = solve(training.gram, self._dual(tube), tube.settings, monitor)[0]
+            self._finish(tube.fitted(solution, self.epsilon))
         return self
 
     def predict(self, X: PatternsLike) -> np.ndarray:
         """The centre of the tube."""
         return self._evaluate(X)
 
-    def _dual(self, training: Training, tube: Tube) -> Batch:
-        bounds = self.C * training.sample.weights
-        return Batch.of_one(Dual(tube.targets, -bounds, bounds, self.epsilon))
+    def _dual(self, tube: Tube) -> Batch:
+        return Batch.of_one(Dual(tube.targets, -tube.bounds, tube.bounds, self.epsilon))
 
     def _ridge_penalty(self, y: np.ndarray, weights: np.ndarray) -> float:
         return tube_penalty(self.C, y, weights)
@@ -104,10 +83,7 @@ class SVR(RegressorMixin, SupportVectorMachine):
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
-        training = self._with_targets(X, y, only_weights(**params))
-        tube = Tube(training)
-        return warm_path(
-            lambda: (self._dual(training, tube), tube.settings(self)),
-            training,
-            lambda found: self._finish(tube.fitted(found[0], found.batch.dual.upper, self.epsilon)),
-        )
+        training = self._with_targets(X, y, **params)
+        tube = Tube(self, training)
+        solve_next = warm_solver(training.gram, tube.settings)
+        return lambda: self._finish(tube.fitted(solve_next(self._dual(tube))[0], self.epsilon))

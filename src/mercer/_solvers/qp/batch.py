@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from mercer._solvers.qp.certify import ADVICE
 from mercer._solvers.qp.dual import Dual
-from mercer._solvers.qp.solution import QPSettings, Solution
+from mercer._solvers.qp.solution import ADVICE, QPSettings, Solution
 from mercer._solvers.result import Certificate, Status, combined
 
 

@@ -16,10 +16,15 @@ from mercer._operators import costs
 from mercer._operators.operator import Operator, finite
 from mercer._runtime.threads import checkpoint, serial_blas
 from mercer._solvers.qp import active_set, smo
-from mercer._solvers.qp.certify import certify, next_tolerance, rounding_error
 from mercer._solvers.qp.dual import Dual, NotSeparableError, Slopes
-from mercer._solvers.qp.iterate import Iterate, Square
-from mercer._solvers.qp.solution import QPSettings, Solution, stretched
+from mercer._solvers.qp.iterate import Iterate
+from mercer._solvers.qp.solution import (
+    QPSettings,
+    Solution,
+    certify,
+    next_tolerance,
+    rounding_error,
+)
 from mercer._solvers.result import Status
 
 # A problem this small is one float64 block. Larger ones have blocks of up to _LARGEST.
@@ -71,7 +76,7 @@ def solve(K: Operator, problem: Dual, settings: QPSettings) -> Solution:
                 if failed_checks == _CHECKS_IN_FLOAT32:
                     solver.use_float64()
                 continue
-            solution = certify(exact, problem, settings, point, solver.steps, status)
+            solution = certify(exact, point, settings, solver.steps, status)
             tighter = next_tolerance(solution, settings, problem)
             if not (may_go_on and tighter < solver.tol):
                 return solution
@@ -98,7 +103,6 @@ class _Solver:
         self.size = _first_block_size(count, exact.cost)
         self.point = Iterate(problem, np.zeros(count), problem.target.copy())
         self.point.use(exact if count <= _SMALL else exact.rough(), settings.cache_size)
-        self.square = Square(self.point.operator, self.point.values)
         if settings.warm:
             self.resume(settings.warm)
         elif problem.start is not None:
@@ -106,7 +110,14 @@ class _Solver:
 
     def resume(self, warm: Solution) -> None:
         """Start from a multiple of `warm`, whose gradient follows without any kernel value."""
-        factor, coef = stretched(warm, self.problem)
+        bounds = np.where(warm.coef < 0, self.problem.lower, self.problem.upper)
+        filled = np.divide(warm.coef, bounds, out=np.zeros(len(bounds)), where=warm.coef != 0)
+        # At s times the old coefficients, the dual is s gain - s^2 |w|^2 / 2. They are scaled up to
+        # the new bounds, unless that overshoots.
+        factor, coef, gain = 1.0, warm.coef, warm.certificate.dual + warm.norm / 2
+        if filled.any() and gain >= (1 / filled.max() + 1) * warm.norm / 2:
+            factor = 1 / filled.max()
+            coef = np.where(filled * factor > 1 - 1e-12, bounds, warm.coef * factor)
         target = self.problem.target
         values = target - warm.gradient - self.exact.offset(warm.coef)
         self.point.jump(coef, target - factor * values, factor * warm.drift)
@@ -116,7 +127,6 @@ class _Solver:
         if self.point.operator is not self.exact:
             self.point.refresh(self.exact)
             self.point.use(self.exact, self.settings.cache_size)
-            self.square = Square(self.exact, self.point.values)
 
     def descend(self, goal: float) -> Status:
         """Optimise blocks until the violation is at most `goal`, or say what prevents that."""
@@ -149,7 +159,7 @@ class _Solver:
                     point.shrink(stay)
                     slopes = point.slopes()
             block = self.choose(slopes, carried)
-            block = block[self.square.hold(point.rows[block], min(2 * self.size, len(self.diag)))]
+            block = block[point.square.hold(point.rows[block], min(2 * self.size, len(self.diag)))]
             reduction = _DEEP if len(point.rows) > 10 * len(block) else _SHALLOW
             aim = max(goal, reduction * slopes.violation)
             if len(block) == len(point.rows):  # Nothing outside it can spoil its progress.
@@ -197,7 +207,7 @@ class _Solver:
     def optimise(self, block: np.ndarray, slopes: Slopes, goal: float) -> bool:
         """Improve the variables at `block`. Say whether the method in use made proper progress."""
         point, groups = self.point, self.problem.groups
-        K, box, coef = self.square.values, point.box.take(block), point.coef[block]
+        K, box, coef = point.square.values, point.box.take(block), point.coef[block]
         gradient = (point.gradient - slopes.midpoint)[block]
         budget = allowed = (10 if self.pivoting else _CRAWL) * max(len(block), 16)
         if self.settings.max_iter >= 0:

@@ -41,6 +41,7 @@ class Iterate:
         self.operator = operator
         costly = operator.cost > costs.COSTLY
         self.values = RowCache(operator, cache_size) if costly else operator
+        self.square = Square(operator, self.values)
 
     @property
     def all_active(self) -> bool:

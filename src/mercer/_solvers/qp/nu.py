@@ -15,9 +15,8 @@ import numpy as np
 from mercer._operators.operator import Operator
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.blocks import solve
-from mercer._solvers.qp.certify import ADVICE, has_converged, next_tolerance
 from mercer._solvers.qp.dual import filled, soft_margin
-from mercer._solvers.qp.solution import QPSettings, Solution
+from mercer._solvers.qp.solution import QPSettings, Solution, has_converged, next_tolerance
 from mercer._solvers.qp.solve import by_chunking, complete
 from mercer._solvers.result import Status, Watcher
 
@@ -147,15 +146,12 @@ def _divided(
     violation, noise = found.kkt_violation / unit, fit.noise / unit
     fit = fit._replace(coef=fit.coef / unit, gradient=signs + fit.gradient / unit, noise=noise)
     fit = fit.restated(soft_margin(signs, weights / unit), fit.intercepts.mean() / unit)
-    certificate = replace(fit.certificate, kkt_violation=violation)
-    converged = has_margin and has_converged(certificate, noise, settings)
+    fit = fit._replace(certificate=replace(fit.certificate, kkt_violation=violation))
     status = fit.status or Status.STALLED
-    if converged:
+    if has_margin and has_converged(fit.certificate, noise, settings):
         status = Status.CONVERGED
     elif 0 <= settings.max_iter <= found.n_iter:
         status = Status.OUT_OF_STEPS
     elif status != Status.STOPPED and (not has_margin or 10 * noise > settings.tol):
         status = Status.ROUNDING
-    reason = status.reason(ADVICE | {Status.ROUNDING: _NO_MARGIN}, settings.max_iter)
-    verdict = replace(certificate, converged=converged, reason=reason)
-    return weights / unit, fit._replace(status=status, certificate=verdict)
+    return weights / unit, fit.judged(status, _NO_MARGIN, settings)

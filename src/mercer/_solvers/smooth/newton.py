@@ -19,7 +19,7 @@ from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank
 from mercer._solvers.linear.conjugate import IndefiniteError, Map, iterates
 from mercer._solvers.linear.ridge import balanced
-from mercer._solvers.result import Certificate, Fit, Report, Status, certified
+from mercer._solvers.result import Certificate, Fit, Limits, Report, Status, certified
 from mercer._solvers.smooth.losses import Curvature, Loss
 
 # A Newton system's error may be this share of the step, or less once the violation is, unless
@@ -43,30 +43,21 @@ _ADVICE = {
 
 
 def solve(
-    K: Operator,
-    y: np.ndarray,
-    weights: np.ndarray,
-    loss: Loss,
-    intercept: np.ndarray,
-    *,
-    tol: float,
-    max_iter: int,
-    report: Report | None = None,
-    is_free: bool = True,
+    K: Operator, y: np.ndarray, c: np.ndarray, loss: Loss, b: np.ndarray | None, limits: Limits
 ) -> Fit:
-    """Minimise from the constant function `intercept`, which has one entry for each output.
+    """Minimise from the constant function b, which has one entry for each output.
 
-    Unless the intercept `is_free`, it stays as it is given.
+    If b is None, there is one output and no intercept.
     """
-    K = K.translated() if is_free else K
+    K = K if b is None else K.translated()
     with serial_blas():
-        point = _Point(stored_if_cheaper(K), y, weights, loss, intercept, is_free)
+        point = _Point(stored_if_cheaper(K), y, c, loss, b)
         # A heavy loss is approached through lighter ones, where Newton's first steps are sound.
-        for eased in range(int(np.log10(max(weights @ np.abs(K.diag) / _HEAVY, 1))), 0, -1):
-            point.weights = weights / 10.0**eased
-            point.descend(_LOOSE_TOL, max_iter, None)
-        point.weights = weights
-        certificate = point.descend(tol, max_iter, report)
+        for eased in range(int(np.log10(max(c @ np.abs(K.diag) / _HEAVY, 1))), 0, -1):
+            point.weights = c / 10.0**eased
+            point.descend(_LOOSE_TOL, limits.max_iter, None)
+        point.weights = c
+        certificate = point.descend(*limits)
     return Fit(point.coef, point.intercept - K.offset(point.coef), certificate)
 
 
@@ -74,17 +65,12 @@ class _Point:
     """The iterate: `coef` is a, `f` is K a, and `intercept` is b, with a column for each output."""
 
     def __init__(
-        self,
-        K: Operator,
-        y: np.ndarray,
-        weights: np.ndarray,
-        loss: Loss,
-        intercept: np.ndarray,
-        is_free: bool,
+        self, K: Operator, y: np.ndarray, c: np.ndarray, loss: Loss, b: np.ndarray | None
     ) -> None:
-        self.K, self.y, self.weights, self.loss, self.intercept = K, y, weights, loss, intercept
-        self.coef, self.f = np.zeros((2, len(y), len(intercept)))
-        self.is_free, self.steps, self.least_size = is_free, 0, 0.0
+        self.K, self.y, self.weights, self.loss = K, y, c, loss
+        self.is_free, self.intercept = b is not None, np.zeros(1) if b is None else b
+        self.coef, self.f = np.zeros((2, len(y), len(self.intercept)))
+        self.steps, self.least_size = 0, 0.0
 
     def descend(self, tol: float, max_iter: int, report: Report | None) -> Certificate:
         """Take Newton steps, and sharpen a smoothed loss when its excess is the larger error."""
@@ -108,13 +94,11 @@ class _Point:
             if failure is Status.ROUNDING and excess > gap:
                 # A smoothed kink's slope is noisy, and the smoothing is the larger error by now.
                 violation = (gap + excess) / size
+            if fresh and (violation <= tol or failure):
+                reason = (failure or Status.ROUNDING).reason(_ADVICE, max_iter)
+                rounding = 2 * tol * self.least_size
+                return certified(primal, gap + excess, violation, tol, self.steps, reason, rounding)
             if violation <= tol or failure:
-                if fresh:
-                    rounding = 2 * tol * self.least_size
-                    reason = (failure or Status.ROUNDING).reason(_ADVICE, max_iter)
-                    return certified(
-                        primal, gap + excess, violation, tol, self.steps, reason, rounding
-                    )
                 self.coef = balanced(self.coef) if self.is_free else self.coef
                 self.f, fresh = self.K.matmul(self.coef), True
             elif report and report(violation):

@@ -10,9 +10,8 @@ Each step of L-BFGS is one pass over the rows. Its first guess at the Hessian is
 - with many centres, that of the centres themselves (Falkon: Rudi, Carratino and Rosasco, 2017).
 """
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ from mercer._runtime.memory import require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear.conjugate import IndefiniteError, Map
 from mercer._solvers.linear.low_rank import cholesky_of_rank
-from mercer._solvers.result import Fit, Report, Status, certified
+from mercer._solvers.result import Fit, Limits, Status, certified
 from mercer._solvers.smooth.losses import Loss, Squared
 from mercer._solvers.smooth.passes import Pass
 from mercer.kernels import Kernel
@@ -95,6 +94,21 @@ class _Objective:
             hessians = [self._rest @ H @ self._rest.T for H in hessians]
         return _Evaluated(x, loss + np.vdot(x[:-1], x[:-1]) / 2, gradient, curvature, hessians)
 
+    def search(
+        self, point: _Evaluated, step: np.ndarray, least: float | None, most: int
+    ) -> _Evaluated | None:
+        """Shorten the step, by the secant of the slopes, until the objective falls."""
+        slope, length = np.vdot(point.gradient, step), 1.0
+        for _ in range(min(12, most - self.passes) if slope < 0 else 0):
+            trial = self.at(point.x + length * step, least)
+            there = np.vdot(trial.gradient, step)
+            # Near the optimum the slopes still show the descent that rounding hides in the values.
+            flat = abs(trial.value - point.value) <= 1e-10 * point.value and there < -0.9 * slope
+            if flat or trial.value <= point.value + 1e-4 * length * slope:
+                return trial
+            length *= np.clip(slope / (slope - there), 1e-3, 0.5) if there > 0 else 0.5
+        return None
+
     def falkon(self, point: _Evaluated) -> Map:
         """The preconditioner in which the centres stand for all the rows."""
         features = np.column_stack([self.L, np.ones(len(self.L))])
@@ -140,19 +154,16 @@ def solve(
     loss: Loss,
     C: float,
     start: np.ndarray,
-    *,
+    limits: Limits,
     intercept: bool = True,
     falkon: bool | None = None,
-    tol: float,
-    max_iter: int,
-    report: Report | None = None,
 ) -> Fit:
     """Minimise from the constant function `start`. Dependent centres get coefficients of zero."""
     kept, L = independent(kernel, centres)
     x = np.vstack([np.zeros((len(kept), len(start))), start])
     job = Pass(kernel, take(centres, kept), loss, C, x[:-1], start)
     objective = _Objective(stream, job, L, intercept)
-    squared = isinstance(loss, Squared)
+    squared, (tol, max_iter, _) = isinstance(loss, Squared), limits
     if falkon is None:
         falkon = len(kept) ** 2 * (1 if squared else len(start)) > _MOST_ENTRIES
     weight, rows, smallest = stream.reduce(_sizes, _pooled)
@@ -163,10 +174,10 @@ def solve(
     if many and max_iter > 1 and not (squared or falkon):
         # A sample of the rows is enough to come near the optimum.
         objective.job = objective.job._replace(thinning=_THINNING)
-        rough = _descend(objective, x, curvature, falkon, _LOOSE_TOL, max_iter // 2, None)[0]
+        rough = _descend(objective, x, curvature, falkon, Limits(_LOOSE_TOL, max_iter // 2))[0]
         objective.job = objective.job._replace(thinning=1.0)
         x, curvature = rough.x, rough.curvature.sum()
-    point, violation, status = _descend(objective, x, curvature, falkon, tol, max_iter, report)
+    point, violation, status = _descend(objective, x, curvature, falkon, limits)
     coef = np.zeros((centres.shape[0], len(start)))
     coef[kept] = objective.coef(point.x)
     gap = violation**2 * point.value
@@ -186,16 +197,10 @@ def _pooled(a: tuple, b: tuple) -> tuple:
 
 @serial_blas()
 def _descend(
-    objective: _Objective,
-    x: np.ndarray,
-    curvature: float,
-    falkon: bool,
-    tol: float,
-    most: int,
-    report: Report | None,
+    objective: _Objective, x: np.ndarray, curvature: float, falkon: bool, limits: Limits
 ) -> tuple[_Evaluated, float, Status]:
     """L-BFGS from x, given a guess at the total curvature. Also returns why it stopped."""
-    squared = isinstance(objective.job.loss, Squared)
+    squared, (tol, most, report) = isinstance(objective.job.loss, Squared), limits
     if falkon:
         point = objective.at(x)
         precondition = objective.falkon(point)
@@ -214,12 +219,9 @@ def _descend(
         renew = not (squared or falkon) and (steps < 12 or steps % 4 == 0)
         least = point.curvature.sum() / (_SAMPLE * len(x)) if renew else None
         step = _direction(point.gradient, history, precondition, rescale=falkon)
-        at = functools.partial(objective.at, least=least)
-        better = _search(at, point, step, most - objective.passes)
-        if better is None and objective.passes >= most:
-            return point, violation, Status.OUT_OF_STEPS
-        if better is None:
-            return point, violation, Status.ROUNDING
+        if (better := objective.search(point, step, least, most)) is None:
+            failure = Status.OUT_OF_STEPS if objective.passes >= most else Status.ROUNDING
+            return point, violation, failure
         moved, change = better.x - point.x, better.gradient - point.gradient
         if renew and better.curvature.sum() < 0.9 * point.curvature.sum():
             history = []  # It describes a curvature that has gone.
@@ -255,19 +257,3 @@ def _direction(gradient: np.ndarray, history: list, precondition: Map, rescale: 
     for (moved, change), share in zip(history, reversed(shares), strict=True):
         step = step + (share - np.vdot(change, step) / np.vdot(moved, change)) * moved
     return step
-
-
-def _search(
-    at: Callable[[np.ndarray], _Evaluated], point: _Evaluated, step: np.ndarray, passes: int
-) -> _Evaluated | None:
-    """Shorten the step, by the secant of the slopes, until the objective falls."""
-    slope, length = np.vdot(point.gradient, step), 1.0
-    for _ in range(min(12, passes) if slope < 0 else 0):
-        trial = at(point.x + length * step)
-        there = np.vdot(trial.gradient, step)
-        # Near the optimum the slopes still show the descent that rounding hides in the values.
-        flat = abs(trial.value - point.value) <= 1e-10 * point.value and there < -0.9 * slope
-        if flat or trial.value <= point.value + 1e-4 * length * slope:
-            return trial
-        length *= np.clip(slope / (slope - there), 1e-3, 0.5) if there > 0 else 0.5
-    return None
