@@ -85,11 +85,7 @@ def joined(parts: Iterable[Explanation], order: np.ndarray | slice = slice(None)
 
 
 def explain_expansion(
-    f: Expansion,
-    X: Patterns,
-    rows: np.ndarray,
-    mix: Callable[[Patterns], np.ndarray],
-    top: int,
+    f: Expansion, X: Patterns, rows: np.ndarray, mix: Callable[[Patterns], np.ndarray], top: int
 ) -> Explanation:
     """Explain, for each query q, the sum of f's outputs weighted by `mix(X)[q]`.
 

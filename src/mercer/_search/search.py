@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import MISSING, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import joblib
@@ -17,7 +17,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from mercer._data.patterns import Patterns, PatternsLike, require_sound
 from mercer._estimators.axes import Ladder, axes_of, extended, turns
-from mercer._estimators.base import Estimator, Fitted, last_input, last_step, parameters, positional
+from mercer._estimators.base import Estimator, Fitted, last_input, last_step
 from mercer._estimators.progress import monitored
 from mercer._records.record import Fields, record, require, stored
 from mercer._rkhs.explain import Explanation
@@ -69,7 +69,6 @@ class Results(Fitted):
         require(0 <= (self.best_index_ or 0) < candidates, "best_index_ is out of range")
 
 
-@parameters
 class KernelSearchCV(Estimator[Results], BaseSearchCV):
     """`GridSearchCV` for mercer's estimators, with the same results for less work.
 
@@ -106,24 +105,32 @@ class KernelSearchCV(Estimator[Results], BaseSearchCV):
     {'C': 1}
     """
 
-    estimator: BaseEstimator = positional(MISSING)
-    param_grid: Fields | list[Fields] | None = positional(None)
-    cv: int | str | BaseCrossValidator | Iterable[object] | None = positional(5)
-    scoring: str | Callable[..., object] | Iterable[str] | None = positional(None)
-    n_jobs: int | None = None
-    refit: bool | str | Callable[[Fields], int] = True
-    verbose: int = 0
-    pre_dispatch: int | str = "2*n_jobs"
-    error_score: float | str = float("nan")
-    return_train_score: bool = False
-
     _record_type = Results
     _parameter_constraints = {
         **BaseSearchCV._parameter_constraints,
         "param_grid": [dict, list, None],
         "cv": ["cv_object", StrOptions({"loo"})],
     }
-    _fixed = frozenset[str]()  # Parameters that an automatic grid leaves alone.
+    _fixed: frozenset[str] = frozenset()  # Parameters that an automatic grid leaves alone.
+
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        param_grid: Fields | list[Fields] | None = None,
+        cv: int | str | BaseCrossValidator | Iterable[object] | None = 5,
+        scoring: str | Callable[..., object] | Iterable[str] | None = None,
+        *,
+        n_jobs: int | None = None,
+        refit: bool | str | Callable[[Fields], int] = True,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = float("nan"),
+        return_train_score: bool = False,
+    ) -> None:
+        self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
+        self.n_jobs, self.refit, self.verbose = n_jobs, refit, verbose
+        self.pre_dispatch = pre_dispatch
+        self.error_score, self.return_train_score = error_score, return_train_score
 
     @search_context
     @within_n_jobs

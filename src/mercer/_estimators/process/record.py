@@ -3,7 +3,6 @@
 import copy
 import math
 import warnings
-from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.gaussian_process.kernels import Kernel as Theirs
 
 from mercer._data.patterns import Patterns, snapshot, take
-from mercer._data.sample import Sample, merge
+from mercer._data.sample import merge
 from mercer._data.validation import check_numbers, check_weights
 from mercer._estimators.functions import MachineWithRows, Training
 from mercer._estimators.process.tuning import is_degenerate
@@ -41,6 +40,7 @@ MOST_EXACT, BLOCK_ROWS = LARGEST_STORED, 1000
 
 
 def blocks_of(readings: Readings, kernel: Kernel, seed: int) -> list[Readings]:
+    """The readings in the blocks that the likelihood takes as independent."""
     if readings.X.shape[0] <= MOST_EXACT:
         return [readings]
     return [readings.at(part) for part in partition(kernel, readings.X, BLOCK_ROWS, seed)]
@@ -106,23 +106,15 @@ class Process(MachineWithRows):
         require(self.y_train_.size == self.noise.size * self.y_scale.size, "y_train_ is misshapen")
 
 
-class Regression(NamedTuple):
+class Regression:
     """`y` is the caller's targets less `mean`, over `scale`. `noise` is for each of those rows.
 
     `sample` holds the distinct patterns, whatever their targets.
     """
 
-    sample: Sample
-    readings: Readings
-    y: np.ndarray
-    mean: np.ndarray
-    scale: np.ndarray
-    noise: np.ndarray
-
-    @classmethod
-    def of(
-        cls, model: BaseEstimator, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> Self:
+    def __init__(
+        self, model: BaseEstimator, X: Patterns, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> None:
         count = X.shape[0]
         y, weights = check_numbers(model, y, count), check_weights(sample_weight, count)
         Y, noise = y.reshape(count, -1), np.asarray(model.alpha, np.float64)
@@ -138,16 +130,16 @@ class Regression(NamedTuple):
             )
         if not ((noise >= 0) & (noise < np.inf)).all():
             raise ValueError("alpha is a variance, so it must be finite and not negative.")
-        noise = noise + np.zeros(count)
-        sample = merge(snapshot(X) if model.copy_X_train else X, None, weights)
-        readings = Readings.of(sample.X, sample.owner, Y, weights, noise)
+        self.noise = noise + np.zeros(count)
+        self.sample = merge(snapshot(X) if model.copy_X_train else X, None, weights)
+        readings = Readings.of(self.sample.X, self.sample.owner, Y, weights, self.noise)
         mean, scale, own = np.zeros(Y.shape[1]), np.ones(Y.shape[1]), readings.Y
         if model.normalize_y:
             mean = own[0] + np.average(own - own[0], axis=0, weights=readings.weights)
             scale = np.sqrt(np.average((own - mean) ** 2, axis=0, weights=readings.weights))
             scale[scale == 0] = 1.0
-        readings = readings._replace(Y=(own - mean) / scale)
-        return cls(sample, readings, ((Y - mean) / scale).reshape(y.shape), mean, scale, noise)
+        self.readings = readings._replace(Y=(own - mean) / scale)
+        self.y, self.mean, self.scale = ((Y - mean) / scale).reshape(y.shape), mean, scale
 
     def coefficients(self, kernel: Kernel, pool: Pool, coef: np.ndarray) -> np.ndarray:
         """Each given row's coefficient: a share of its place's, plus a term for its scatter."""
@@ -161,7 +153,7 @@ class Regression(NamedTuple):
 
 
 def conditioned(problem: Regression, kernel: Kernel, seed: int, report: Report | None) -> Process:
-    """The posterior. Its mean is a ridge fit, which shares the likelihood's factor."""
+    """The posterior. Its mean is a ridge fit, which shares the likelihood's factor if it can."""
     blocks, training = blocks_of(problem.readings, kernel, seed), Training(problem.sample, kernel)
     try:  # The first block shows an indefinite kernel before any long solve.
         pool, first = Pool(problem.readings, kernel), Evidence(kernel, blocks[0])

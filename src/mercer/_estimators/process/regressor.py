@@ -122,7 +122,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, KernelMachine[P
     @fit_context
     def fit(self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the kernel, and condition on the rows. A weight counts as copies of its row."""
-        problem = Regression.of(self, self._patterns(X), y, sample_weight)
+        problem = Regression(self, self._patterns(X), y, sample_weight)
         places = problem.readings.X
         prior = _default_kernel(problem.readings) if self.kernel is None else self._prior
         kernel = copy.deepcopy(prior)._settled(places)

@@ -13,7 +13,6 @@ from mercer._operators.operator import Operator
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._solvers.qp.batch import Batch, Solutions
 from mercer._solvers.qp.dual import soft_margin
-from mercer._solvers.qp.solution import QPSettings
 from mercer._solvers.qp.solve import solve
 
 _FOLDS = 5
@@ -45,7 +44,7 @@ def calibrate(K: Operator, sample: Sample, found: Solutions, keys: np.ndarray) -
     coef, intercepts = pairs.matrix(found.coef, len(sample.y)), found.intercepts[:, 0]
     trained = signs - found.gradient + pairs.spread(intercepts)
     values, fewest = np.tile(trained, (_FOLDS, 1)), counts[codes].min(axis=1)
-    _hold_out(K, pairs, fewest > 1, weights, found.settings, values)
+    _hold_out(K, found, fewest > 1, weights, values)
     # A class of k rows loses a k-th of itself with one row, so its folds understate the machine.
     values += (trained - values) * pairs.spread(np.where(fewest < _FOLDS, 1 / fewest**2, 0.0))
     variables, folds = np.nonzero(weights.T)
@@ -54,8 +53,11 @@ def calibrate(K: Operator, sample: Sample, found: Solutions, keys: np.ndarray) -
     if len(pairs) == 1:
         return sigmoids
 
-    most = int(np.clip(_SAMPLED_VALUES // len(pairs), *_SAMPLED_ROWS))
-    folds, rows, row_weights = _held_out_rows(dealt, order, most if counts.sum() > most else None)
+    folds, places = np.nonzero(dealt[:, order])
+    rows, row_weights = order[places], dealt[folds, order[places]]
+    if counts.sum() > (most := int(np.clip(_SAMPLED_VALUES // len(pairs), *_SAMPLED_ROWS))):
+        chosen, row_weights = systematic(row_weights, most)
+        folds, rows = folds[chosen], rows[chosen]
     # A pair has never seen the other classes, so only a row's own pairs need held-out values.
     decisions = K.matmul(coef, rows) + intercepts
     own = np.argsort(pairs.rows, kind="stable").reshape(len(sample.y), -1)[rows]
@@ -75,30 +77,15 @@ def _best_steepness(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, clas
     return _STEEPNESSES[losses.argmin()]
 
 
-def _held_out_rows(
-    dealt: np.ndarray, order: np.ndarray, most: int | None
-) -> tuple[np.ndarray, ...]:
-    """The fold, row and weight of the held-out rows, or of a sample of at `most` so many."""
-    folds, places = np.nonzero(dealt[:, order])
-    weights = dealt[folds, order[places]]
-    chosen, weights = (slice(None), weights) if most is None else systematic(weights, most)
-    return folds[chosen], order[places[chosen]], weights
-
-
 def _hold_out(
-    K: Operator,
-    pairs: Batch,
-    can_spare: np.ndarray,
-    dealt: np.ndarray,
-    settings: QPSettings,
-    values: np.ndarray,
+    K: Operator, final: Solutions, can_spare: np.ndarray, dealt: np.ndarray, values: np.ndarray
 ) -> None:
     """Write for each fold the values of the machines that the other folds' rows train.
 
     A row that is wholly held out stays in its problem with no room to move, so that its gradient
     gives its value.
     """
-    used = np.flatnonzero(pairs.spread(can_spare))
+    pairs, used = final.batch, np.flatnonzero(final.batch.spread(can_spare))
     if not len(used):
         return
     sizes, dealt = np.diff(pairs.starts)[can_spare], dealt[:, used]
@@ -115,6 +102,6 @@ def _hold_out(
         shares = others[folds].ravel()
         bounds = np.multiply(np.tile(costs, count), shares, out=0 * shares, where=shares > 0)
         starts = np.append(0, np.cumsum(np.tile(sizes, count)))
-        found = solve(K, Batch(soft_margin(signs, bounds), rows, starts), settings)
+        found = solve(K, Batch(soft_margin(signs, bounds), rows, starts), final.settings)
         decisions = signs - found.gradient + found.batch.spread(found.intercepts[:, 0])
         values[folds, used] = decisions.reshape(count, -1)

@@ -42,11 +42,7 @@ def cholesky_of_rank(A: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarra
 
 
 def factorise(
-    K: Operator,
-    weights: np.ndarray,
-    rank: int,
-    enough: float = 0.0,
-    seed: int = 0,
+    K: Operator, weights: np.ndarray, rank: int, enough: float = 0.0, seed: int = 0
 ) -> Factor:
     """A factor of at most `rank` columns, or fewer once no more than `enough` is missing."""
     count, random = K.shape[0], np.random.RandomState(seed)

@@ -55,6 +55,7 @@ def solve(
             fit = refine(system, *problem)
             if fit.certificate.converged or system.stopped or len(y) > LARGEST_STORED:
                 return fit
+            del system  # Its preconditioner makes room for the whole matrix.
     return refine(Factored(K, root, alpha), *problem)
 
 

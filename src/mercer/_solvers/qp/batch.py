@@ -85,7 +85,7 @@ class Solutions:
             norm=float(self.norm[p]),
             noise=float(self.noise[p]),
             drift=0.0,
-            status=self._status(p),
+            status=Status.OUT_OF_STEPS if self.out_of_steps[p] else Status.CONVERGED,
             certificate=self._certificate(slice(p, p + 1)),
         )
 
@@ -106,14 +106,10 @@ class Solutions:
         singles = [self.singles[p].certificate for p in sorted(self.singles)]
         return combined([*singles, self._certificate(chunked)] if chunked.any() else singles)
 
-    def _status(self, which: int | slice | np.ndarray) -> Status:
-        return Status.OUT_OF_STEPS if self.out_of_steps[which].any() else Status.CONVERGED
-
     def _certificate(self, which: slice | np.ndarray) -> Certificate:
         primal, dual = float(self.primal[which].sum()), float(self.dual[which].sum())
         gap = None if self.settings.is_psd is False else primal - dual
-        status = self._status(which)
-        converged = status == Status.CONVERGED
+        status = Status.OUT_OF_STEPS if self.out_of_steps[which].any() else Status.CONVERGED
         reason = status.reason(ADVICE, self.settings.max_iter)
         violation, steps = float(self.violation[which].max()), int(self.steps[which].sum())
-        return Certificate(converged, reason, primal, dual, gap, violation, steps)
+        return Certificate(not status, reason, primal, dual, gap, violation, steps)

@@ -32,15 +32,21 @@ _REDUCTION = 0.1
 _CRAWL = 100
 
 
-class Problems(NamedTuple):
-    """Problem p has the variables `starts[p]:starts[p + 1]`, for the patterns at `rows`."""
+class Variables(NamedTuple):
+    """Those of one problem, or of several end to end. Each is for the pattern at its `rows`."""
 
-    starts: In1[int]
     rows: In1[int]
     target: In1[float]
     box: Box
     coef: Out1[float]
     gradient: Out1[float]
+
+
+class Problems(NamedTuple):
+    """Problem p has the variables `starts[p]:starts[p + 1]`, and the row p of `facts`."""
+
+    starts: In1[int]
+    variables: Variables
     facts: Out2[float]
 
 
@@ -138,15 +144,10 @@ def _widen(memory: np.ndarray, count: int, width: int, old: int, size: int) -> i
 
 @inlined
 def _admit(
-    source: Source,
-    rows: np.ndarray,
-    box: Box,
-    chunk: Chunk,
-    values: np.ndarray,
-    old: int,
-    size: int,
+    source: Source, own: Variables, chunk: Chunk, values: np.ndarray, old: int, size: int
 ) -> None:
     """Add the newcomers' columns. `values[i, m]` is the kernel at variable i and member m."""
+    rows, box = own.rows, own.box
     everyone, newcomers = chunk.positions[0][: len(rows)], chunk.positions[1][old:size]
     for m in range(old, size):
         i = chunk.order[m]
@@ -159,33 +160,18 @@ def _admit(
 
 
 @inlined
-def _refresh(
-    target: np.ndarray,
-    gradient: np.ndarray,
-    box: Box,
-    chunk: Chunk,
-    values: np.ndarray,
-    size: int,
-    reach: float,
-) -> None:
+def _refresh(own: Variables, chunk: Chunk, values: np.ndarray, size: int, reach: float) -> None:
     """Recompute the gradient of the outsiders within `reach` of violating, or for infinity all."""
-    for m in range(0 if reach == np.inf else size, len(target)):
+    for m in range(0 if reach == np.inf else size, len(own.rows)):
         i = m if reach == np.inf else peek(chunk.order, m)
-        if reach == np.inf or _excess(box, chunk, i) > -reach:
-            store(gradient, i, peek(target, i) - dot(values[i], chunk.coef, size))
+        if reach == np.inf or _excess(own.box, chunk, i) > -reach:
+            store(own.gradient, i, peek(own.target, i) - dot(values[i], chunk.coef, size))
 
 
 @inlined
-def _certify(
-    box: Box,
-    target: np.ndarray,
-    coef: np.ndarray,
-    gradient: np.ndarray,
-    intercepts: np.ndarray,
-    goal: Goal,
-    facts: np.ndarray,
-) -> bool:
+def _certify(own: Variables, intercepts: np.ndarray, goal: Goal, facts: np.ndarray) -> bool:
     """Record the objectives, and say whether their gap is small enough."""
+    _, target, box, coef, gradient = own
     norm, dual, penalty, multipliers = evaluate(box, target, coef, gradient, intercepts)
     facts[NORM], facts[PRIMAL], facts[DUAL] = norm, norm / 2 + penalty + multipliers, dual
     for group in range(len(intercepts)):
@@ -196,34 +182,28 @@ def _certify(
 
 @inlined
 def _optimise(
-    coef: np.ndarray,
-    gradient: np.ndarray,
-    chunk: Chunk,
-    values: np.ndarray,
-    size: int,
-    aim: float,
-    budget: int,
+    own: Variables, chunk: Chunk, values: np.ndarray, size: int, aim: float, budget: int
 ) -> int:
     """SMO on the members. Return its steps."""
     order, work, middles = chunk.order, chunk.work, chunk.levels[MIDPOINT]
     for m in range(size):
-        chunk.coef[m] = coef[order[m]]
-        work[smo.GRADIENT, m] = gradient[order[m]] - middles[chunk.box.group[m]]
+        chunk.coef[m] = own.coef[order[m]]
+        work[smo.GRADIENT, m] = own.gradient[order[m]] - middles[chunk.box.group[m]]
     steps = smo.steps(values, order, work, chunk.box, chunk.coef[:size], aim, budget)
     for m in range(size):
-        coef[order[m]] = chunk.coef[m]
-        gradient[order[m]] = work[smo.GRADIENT, m] + middles[chunk.box.group[m]]
+        own.coef[order[m]] = chunk.coef[m]
+        own.gradient[order[m]] = work[smo.GRADIENT, m] + middles[chunk.box.group[m]]
     return steps
 
 
 @inlined
 def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk) -> None:
-    """Solve problem p, and record its facts. They stay NaN if chunking does not suit it."""
-    own = slice(problems.starts[p], problems.starts[p + 1])
-    whole, levels = problems.box, chunk.levels
-    box = Box(whole.lower[own], whole.upper[own], whole.group[own], whole.epsilon)
-    rows, target, facts = problems.rows[own], problems.target[own], problems.facts[p]
-    coef, gradient, order = problems.coef[own], problems.gradient[own], chunk.order
+    """Solve problem p from its `coef`. Its facts stay NaN if chunking does not suit it."""
+    span, every = slice(problems.starts[p], problems.starts[p + 1]), problems.variables
+    whole, levels, order, facts = every.box, chunk.levels, chunk.order, problems.facts[p]
+    box = Box(whole.lower[span], whole.upper[span], whole.group[span], whole.epsilon)
+    rows, coef = every.rows[span], every.coef[span]
+    own = Variables(rows, every.target[span], box, coef, every.gradient[span])
     old = size = width = steps = 0 * p  # With a literal, each step would be compiled twice.
     for i in range(len(rows)):
         order[i], chunk.positions[0, i] = i, source.rows[rows[i]]
@@ -236,15 +216,15 @@ def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk)
             width = _widen(chunk.memory, len(rows), width, old, size)
         values = as_table(chunk.memory, len(rows), width)
         if size > old:
-            _admit(source, rows, box, chunk, values, old, size)
+            _admit(source, own, chunk, values, old, size)
         if aim < np.inf:
             budget = min(_CRAWL * max(size, 16), goal.steps) - steps
-            taken = _optimise(coef, gradient, chunk, values, size, aim, budget)
+            taken = _optimise(own, chunk, values, size, aim, budget)
             steps += taken
             if steps < goal.steps and (taken == budget or (taken == 0 and size == old)):
                 return
-        _refresh(target, gradient, box, chunk, values, size, reach)
-        violation = measure(box, coef, gradient, chunk.slopes, levels)
+        _refresh(own, chunk, values, size, reach)
+        violation = measure(box, coef, own.gradient, chunk.slopes, levels)
         unit = (levels[INTERCEPT, -1] - levels[INTERCEPT, 0]) / 2 if goal.relative else 1.0
         old, worst = size, max(worst, violation)
         is_met, is_spent = violation <= tol * unit, steps >= goal.steps
@@ -253,7 +233,7 @@ def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk)
             continue
         if is_met or is_spent:
             intercepts = levels[HIGHEST if goal.lenient else INTERCEPT]
-            is_close = _certify(box, target, coef, gradient, intercepts, goal, facts)
+            is_close = _certify(own, intercepts, goal, facts)
             if is_close or is_spent:
                 facts[VIOLATION], facts[STEPS], facts[COLUMNS] = violation, steps, size
                 facts[OUT_OF_STEPS] = not (is_close and violation <= goal.tol * unit)
@@ -269,16 +249,11 @@ def _solve(source: Source, problems: Problems, p: int, goal: Goal, chunk: Chunk)
 
 @compiled
 def solve_each(
-    source: Source,
-    problems: Problems,
-    queue: In1[int],
-    counter: Out1[int],
-    goal: Goal,
-    chunk: Chunk,
+    source: Source, problems: Problems, queue: In1[int], turns: Out1[int], goal: Goal, chunk: Chunk
 ) -> None:
-    """Solve the problems in a `queue` that threads share, each from the `coef` that it has."""
+    """Solve the problems in a `queue` that threads share. `turns` counts those taken."""
     while True:
-        turn = claim(counter)
+        turn = claim(turns)
         if turn >= len(queue):
             return
         _solve(source, problems, queue[turn], goal, chunk)

@@ -16,7 +16,7 @@ from mercer._operators.stored import MatrixOperator
 from mercer._runtime.threads import checkpoint, in_parallel, together
 from mercer._solvers.qp import blocks, chunking
 from mercer._solvers.qp.batch import Batch, Solutions
-from mercer._solvers.qp.chunking import Chunk, Goal, Problems
+from mercer._solvers.qp.chunking import Chunk, Goal, Problems, Variables
 from mercer._solvers.qp.dual import Dual
 from mercer._solvers.qp.solution import QPSettings, Solution
 from mercer._solvers.result import UNWATCHED, Watcher
@@ -46,9 +46,8 @@ def solve(
 
     `previous` solves the same programmes within smaller bounds, and is the place to start from.
     """
-    found = by_chunking(
-        K, batch if previous is None else _warmed(batch, previous), settings, watcher
-    )
+    started = batch if previous is None else _warmed(batch, previous)
+    found = by_chunking(K, started, settings, watcher)
 
     def by_blocks(p: int) -> Solution:
         problem, own_K = batch.problem(p), K.take(batch.rows[batch.span(p)])
@@ -99,12 +98,7 @@ def _warmed(batch: Batch, previous: Solutions) -> Batch:
 
 
 def by_chunking(
-    K: Operator,
-    batch: Batch,
-    settings: QPSettings,
-    watcher: Watcher,
-    *,
-    relative: bool = False,
+    K: Operator, batch: Batch, settings: QPSettings, watcher: Watcher, *, relative: bool = False
 ) -> Solutions:
     """The solutions that chunking finds and certifies.
 
@@ -117,13 +111,13 @@ def by_chunking(
     coef, gradient = np.zeros((2, len(dual.target)))
     coef[:] = 0.0 if dual.start is None else dual.start
     facts = np.full((len(batch), chunking.INTERCEPTS + dual.groups), np.nan)
-    problems = Problems(batch.starts, batch.rows, dual.target, dual.box, coef, gradient, facts)
+    variables = Variables(batch.rows, dual.target, dual.box, coef, gradient)
     most_steps = int(settings.max_iter) if 0 <= settings.max_iter < _NO_LIMIT else _NO_LIMIT
     gap = np.inf if settings.is_psd is False else float(settings.gap)
     goal = Goal(float(settings.tol), gap, most_steps, not dual.balanced, relative)
     queue = np.flatnonzero(sizes <= (_AMONG_MANY if len(batch) > 2 else _LONE))
     if not watcher.sees_steps and len(queue) and dual.upper.max() < np.inf:
-        _run(K, problems, queue, goal, watcher)
+        _run(K, Problems(batch.starts, variables, facts), queue, goal, watcher)
     violation, steps, _, out_of_steps, norm, primal, lower = facts.T[: chunking.INTERCEPTS]
     intercepts, diag = facts[:, chunking.INTERCEPTS :], np.abs(K.diag)
     with np.errstate(all="ignore"):
@@ -147,7 +141,7 @@ def _run(K: Operator, problems: Problems, queue: np.ndarray, goal: Goal, watcher
 
     def run(K: Operator, part: slice) -> None:
         def each_thread() -> None:
-            chunk = Chunk.of_size(sizes.max(), groups, problems.box.epsilon)
+            chunk = Chunk.of_size(sizes.max(), groups, problems.variables.box.epsilon)
             chunking.solve_each(source_of(K), problems, queue[part], counter, goal, chunk)
 
         counter = np.zeros(1, np.int64)
@@ -157,7 +151,7 @@ def _run(K: Operator, problems: Problems, queue: np.ndarray, goal: Goal, watcher
     if not has_source(K):
         if count > _MOST_STORED or count**2 > 2 * (sizes @ sizes):
             return
-        K = _stored(K, problems.rows)
+        K = _stored(K, problems.variables.rows)
     elif count <= _SMALL and len(queue) > count // 16:
         K = MatrixOperator(K.block())
     done, costly = 0, K.cost > costs.COSTLY and count <= _MOST_STORED
@@ -173,7 +167,7 @@ def _run(K: Operator, problems: Problems, queue: np.ndarray, goal: Goal, watcher
         else:
             entries = np.nan_to_num(columns / sizes[:done]).mean() * (sizes[done:] @ sizes[done:])
             if costly and entries * K.cost > count**2 * (K.cost / 2 + costs.COSTLY):
-                K = _stored(K, problems.rows)
+                K = _stored(K, problems.variables.rows)
     for part in _parts(work, done):
         run(K, part)
 
