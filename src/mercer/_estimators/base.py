@@ -46,7 +46,7 @@ def parameters(cls: Kind) -> Kind:
     fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False, repr=False, kw_only=True))
     known = ChainMap(*(vars(base).get("_parameter_constraints", {}) for base in cls.__mro__))
     inherited = {field.name: known[field.name] for field in fields if field.name in known}
-    cls._parameter_constraints = inherited | known.maps[0]
+    cls._parameter_constraints = {**inherited, **known.maps[0]}
     return cls
 
 
