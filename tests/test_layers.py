@@ -55,9 +55,9 @@ def test_imports_point_down(layer):
 
 
 def test_only_the_back_end_knows_of_the_cpu():
-    may = {"_operators/cpu", "_operators/backend.py", "_operators/source.py", "_spatial/cpu"}
+    may = {"_operators/cpu", "_operators/backend.py", "_operators/source.py"}
     for path in FILES:
-        if any(parts[:3] == ["mercer", "_operators", "cpu"] for parts in imports(path)):
+        if any(parts[0] == "mercer" and "cpu" in parts for parts in imports(path)):
             assert "/".join(path.relative_to(ROOT).parts[:2]) in may, path
 
 

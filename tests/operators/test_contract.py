@@ -6,13 +6,13 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mercer._operators.cpu.reductions import Store, reduce_tiles
+from mercer._operators.cpu.search.distances import DistanceOperator
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Operator
 from mercer._operators.plain import PlainOperator
 from mercer._operators.source import has_source, source_of
 from mercer._operators.stored import MatrixOperator
 from mercer._runtime import crew
-from mercer._spatial.cpu.distances import DistanceOperator
 from mercer.kernels import Gaussian, Laplacian, Linear, Pairwise, Polynomial
 
 RANDOM = np.random.default_rng(0)

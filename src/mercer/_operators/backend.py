@@ -1,4 +1,4 @@
-"""The back end: what turns a formula into an operator, and where that runs."""
+"""The back end: what turns a formula into an operator or an index, and where that runs."""
 
 from typing import Protocol, Self
 
@@ -8,12 +8,14 @@ from mercer._data.patterns import Patterns
 from mercer._operators.cpu.contraction import fused
 from mercer._operators.cpu.explicit import ExplicitOperator
 from mercer._operators.cpu.program import translate
+from mercer._operators.cpu.search.vector_index import VectorIndex
 from mercer._operators.cpu.tiled import TiledOperator
 from mercer._operators.derivatives import Sums
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Call, Formula, Quantity, is_explicit, nodes
 from mercer._operators.operator import Operator
 from mercer._operators.plain import PlainOperator
+from mercer._operators.search.index import BlockIndex, Finish, Index
 
 
 class Backend(Protocol):
@@ -26,6 +28,9 @@ class Backend(Protocol):
         self, slopes: Call, weighted: list[Quantity | None], data: Embedded, W: np.ndarray
     ) -> Sums | None:
         """The sums of W times each of some `slopes`, from which a gradient follows."""
+
+    def index(self, formula: Formula, metric: Finish, X: Patterns, algorithm: str) -> Index | None:
+        """The search for the rows of X whose `formula` is least. `algorithm` is scikit-learn's."""
 
 
 class CpuBackend:
@@ -42,6 +47,9 @@ class CpuBackend:
     ) -> Sums | None:
         return fused(slopes, weighted, data, W)
 
+    def index(self, formula: Formula, metric: Finish, X: Patterns, algorithm: str) -> Index | None:
+        return VectorIndex(formula, metric, X, algorithm) if isinstance(formula, Quantity) else None
+
 
 ON_CPU = CpuBackend()
 
@@ -49,6 +57,16 @@ ON_CPU = CpuBackend()
 def make_operator(formula: Formula, patterns: Patterns, backend: Backend = ON_CPU) -> Operator:
     """The quickest operator that can evaluate `formula` among `patterns`."""
     return backend.operator(formula, patterns) or GenericOperator(formula, patterns)
+
+
+def make_index(
+    formula: Formula, metric: Finish, X: Patterns, algorithm: str, backend: Backend = ON_CPU
+) -> Index:
+    """The quickest search among X by a `formula`, whose values `metric` turns into distances."""
+    if index := backend.index(formula, metric, X, algorithm):
+        return index
+    K = make_operator(formula, X, backend)
+    return BlockIndex(lambda queries: K.against(queries).block(), X.shape[0], metric)
 
 
 class GenericOperator(PlainOperator):

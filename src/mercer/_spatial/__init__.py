@@ -1,1 +1,1 @@
-"""Who is near whom: trees, screens and windows."""
+"""Who is near whom, by any metric: indexes, windows and cells."""

@@ -13,6 +13,11 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, dense
 from mercer._operators.operator import Wanted
+from mercer._operators.search import kd_tree
+from mercer._operators.search.found import Found
+from mercer._operators.search.index import UNDEFINED, undefined_as_nan
+from mercer._operators.search.kd_tree import LANES
+from mercer._operators.search.shortlists import Shortlists, finish, offer
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.intrinsics.simd import (
     bitmask,
@@ -29,11 +34,6 @@ from mercer._runtime.intrinsics.simd import (
 )
 from mercer._runtime.lazy import lazy
 from mercer._runtime.signatures import In1, In2, In3, Out1, Out2
-from mercer._spatial import kd_tree
-from mercer._spatial.found import Found
-from mercer._spatial.kd_tree import LANES
-from mercer._spatial.nearest import UNDEFINED, undefined_as_nan
-from mercer._spatial.shortlists import Shortlists, finish, offer
 from mercer._spatial.tree_index import TreeIndex
 
 # The stored rows that meet every query before the next do, in bytes: they stay in the L2 cache.

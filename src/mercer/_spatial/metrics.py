@@ -9,13 +9,10 @@ from scipy import sparse
 from sklearn.metrics import pairwise_distances
 
 from mercer._data.patterns import Matrix, Patterns, is_sparse, squared_norms
-from mercer._operators.backend import make_operator
+from mercer._operators.backend import make_index
 from mercer._operators.formula import Kind, Quantity
 from mercer._operators.operator import in_dense_tiles
-from mercer._spatial import sparse_distances
-from mercer._spatial.cpu.vector_index import VectorIndex
-from mercer._spatial.gaps import GapIndex
-from mercer._spatial.nearest import (
+from mercer._operators.search.index import (
     UNDEFINED,
     BlockIndex,
     Finish,
@@ -23,6 +20,8 @@ from mercer._spatial.nearest import (
     Index,
     undefined_as_nan,
 )
+from mercer._spatial import sparse_distances
+from mercer._spatial.gaps import GapIndex
 from mercer._spatial.tree_index import tree_index
 from mercer.kernels import Kernel, Pairwise
 from mercer.kernels._features import unit_rows
@@ -71,11 +70,13 @@ def effective(metric: Metric, p: float | None, parameters: dict | None) -> tuple
     return metric, parameters
 
 
-def make_index(metric: Metric, parameters: dict, X: Patterns, algorithm: str) -> Index:
+def index_for(metric: Metric, parameters: dict, X: Patterns, algorithm: str) -> Index:
     """The index of X. For a precomputed metric, X holds the stored columns' numbers."""
     count = X.shape[0]
     if isinstance(metric, Kernel):
-        return _induced(metric, X, algorithm)
+        if metric.is_psd is False:
+            raise ValueError(f"{metric!r} is indefinite, so it induces no distance.")
+        return make_index(*metric._ranking(X), X, algorithm)
     if callable(metric):
         pairs = Pairwise(functools.partial(metric, **parameters))
         return BlockIndex(lambda queries: pairs(queries, X), count)
@@ -83,16 +84,15 @@ def make_index(metric: Metric, parameters: dict, X: Patterns, algorithm: str) ->
         return GraphIndex(X)
     if metric == "nan_euclidean" and not (parameters or is_sparse(X)):
         return GapIndex(X)
-    if metric not in TUNED:
-        # SciPy reads as much of this matrix as the rows are wide, whatever its size.
-        if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
-            raise ValueError(f"The covariance matrix must have the shape {X.shape[1:] * 2}.")
-        _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
-        tree = None if is_sparse(X) else tree_index(metric, parameters, X)
-        return tree or BlockIndex(
-            functools.partial(_checked, metric, parameters, X), count, undefined_as_nan
-        )
-    return VectorIndex(*tuned_ranking(metric), X, algorithm)
+    if metric in TUNED:
+        return make_index(*tuned_ranking(metric), X, algorithm)
+    # SciPy reads as much of this matrix as the rows are wide, whatever its size.
+    if "VI" in parameters and np.shape(parameters["VI"]) != X.shape[1:] * 2:
+        raise ValueError(f"The covariance matrix must have the shape {X.shape[1:] * 2}.")
+    _untuned(metric, parameters, X[:1], X[:1])  # So that a fit finds what the metric lacks.
+    block = functools.partial(_checked, metric, parameters, X)
+    tree = None if is_sparse(X) else tree_index(metric, parameters, X)
+    return tree or BlockIndex(block, count, undefined_as_nan)
 
 
 def tuned_ranking(metric: str) -> tuple[Quantity, Finish]:
@@ -118,16 +118,6 @@ def _checked(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> 
         message = f"The {metric} distance is undefined for some queries, so to them all rows are "
         warnings.warn(message + "equally near.", stacklevel=2)
     return distances
-
-
-def _induced(kernel: Kernel, X: Patterns, algorithm: str) -> Index:
-    if kernel.is_psd is False:
-        raise ValueError(f"{kernel!r} is indefinite, so it induces no distance.")
-    formula, distance = kernel._ranking(X)
-    if isinstance(formula, Quantity):
-        return VectorIndex(formula, distance, X, algorithm)
-    K = make_operator(formula, X)
-    return BlockIndex(lambda queries: K.against(queries).block(), X.shape[0], distance)
 
 
 def _directions(stored: Matrix) -> Callable[[Matrix], Matrix]:

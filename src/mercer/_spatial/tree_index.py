@@ -7,12 +7,19 @@ import numpy as np
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
 from mercer._operators import costs
 from mercer._operators.operator import Wanted, Within
+from mercer._operators.search import kd_tree
+from mercer._operators.search.found import MISSING, Consumer, settled
+from mercer._operators.search.index import (
+    Finish,
+    Index,
+    in_batches,
+    rooms_for,
+    screened,
+    usual_count,
+)
+from mercer._operators.search.shortlists import Shortlists
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
-from mercer._spatial import kd_tree
-from mercer._spatial.found import MISSING, Consumer, settled
-from mercer._spatial.nearest import Finish, Index, in_batches, rooms_for, screened, usual_count
-from mercer._spatial.shortlists import Shortlists
 
 _EPSILON, _SMALLEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).tiny)
 

@@ -12,8 +12,8 @@ from sklearn.ensemble import AdaBoostClassifier
 from support import awkward, baskets, blobs, seeds, strings, wave
 
 from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
+from mercer._operators.cpu.search import vector_index
 from mercer._spatial import sparse_distances
-from mercer._spatial.cpu import vector_index
 from mercer.kernels import (
     Gaussian,
     Jaccard,

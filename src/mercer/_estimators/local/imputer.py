@@ -22,13 +22,13 @@ from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.rows import DistinctRows, row_fields
 from mercer._estimators.local.search import COUNT
 from mercer._estimators.local.votes import WEIGHTINGS, Weighting, votes_of
+from mercer._operators.search.found import Found, shares
+from mercer._operators.search.index import UNDEFINED, BlockIndex, Index
 from mercer._records.record import record, require, stored
 from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import MissingValues, StrOptions, fit_context
-from mercer._spatial.found import Found, shares
 from mercer._spatial.gaps import GapIndex, donors
-from mercer._spatial.nearest import UNDEFINED, BlockIndex, Index
 
 # A search is for this many times the neighbours that would on average hold k donors, and some more.
 _MARGIN, _MORE = 1.5, 5

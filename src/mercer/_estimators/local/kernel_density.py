@@ -23,9 +23,9 @@ from mercer._estimators.local.search import (
     with_metric,
 )
 from mercer._estimators.resolve import is_on_vectors
+from mercer._operators.search.found import Found
 from mercer._records.record import record, stored
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
-from mercer._spatial.found import Found
 from mercer._spatial.metrics import Metric
 from mercer._spatial.smoothing.density import UNBOUNDED, Masses, log_volume
 from mercer._spatial.smoothing.smoother import Smoother, coarse_minimum, refined_minimum

@@ -31,11 +31,11 @@ from mercer._estimators.local.votes import (
     with_labels,
     with_targets,
 )
+from mercer._operators.search.found import Found, shares
 from mercer._records.record import Fields, require
 from mercer._rkhs.explain import Explanation
 from mercer._runtime.sklearn_private import StrOptions, fit_context
 from mercer._runtime.threads import within_n_jobs
-from mercer._spatial.found import Found, shares
 
 # Leave-one-out tries k up to 2 sqrt(n), within these limits.
 _FEWEST_TRIED, _MOST_TRIED = 30, 100

@@ -11,12 +11,19 @@ from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns, PatternsLike, take
 from mercer._estimators.local.rows import StoredRows
 from mercer._operators.operator import Wanted, Within
+from mercer._operators.search.found import (
+    Consumer,
+    Found,
+    count_copies,
+    list_copies,
+    shares,
+    unmerge,
+)
+from mercer._operators.search.index import Index
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import in_parallel, limited
-from mercer._spatial.found import Consumer, Found, count_copies, list_copies, shares, unmerge
-from mercer._spatial.nearest import Index
 
 #: Given neighbours and their weights. It is called again for queries that turn out to lack some.
 Tally = Callable[[Found, np.ndarray], None]

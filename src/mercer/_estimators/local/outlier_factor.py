@@ -24,11 +24,11 @@ from mercer._estimators.local.search import (
     stored_rows,
     training_patterns,
 )
+from mercer._operators.search.found import Found, shares
 from mercer._records.record import record, stored
 from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.sklearn_private import Interval, StrOptions, available_if, fit_context
 from mercer._runtime.threads import within_n_jobs
-from mercer._spatial.found import Found, shares
 
 #: The factor above which a row is an outlier, unless `contamination` says otherwise.
 THRESHOLD = 1.5

@@ -10,12 +10,12 @@ from mercer._data.patterns import Patterns, as_matrix, is_sparse, require_finite
 from mercer._data.sample import Sample
 from mercer._estimators.base import Fitted
 from mercer._estimators.resolve import is_on_vectors
+from mercer._operators.search.found import Found
+from mercer._operators.search.index import Index
 from mercer._records.record import Fields, fields_of, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._spatial import metrics
-from mercer._spatial.found import Found
 from mercer._spatial.metrics import Metric
-from mercer._spatial.nearest import Index
 from mercer.kernels import Kernel
 
 
@@ -132,7 +132,7 @@ class StoredRows(DistinctRows):
         if algorithm not in self._cache:
             metric, keywords = self.effective_metric_, self.effective_metric_params_
             X = self.rows if metric == "precomputed" else self.X
-            self._cache[algorithm] = metrics.make_index(metric, keywords, X, algorithm)
+            self._cache[algorithm] = metrics.index_for(metric, keywords, X, algorithm)
         return self._cache[algorithm]
 
     def _check(self) -> None:

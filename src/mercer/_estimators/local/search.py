@@ -19,9 +19,9 @@ from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.neighbourhood import Neighbourhood
 from mercer._estimators.local.rows import S, StoredRows, has_gaps, row_fields
 from mercer._estimators.resolve import is_on_vectors, only_used, refuse_ambiguous
+from mercer._operators.search.found import Found
 from mercer._runtime.sklearn_private import Interval, StrOptions, aligned_sparse
 from mercer._spatial import metrics
-from mercer._spatial.found import Found
 from mercer._spatial.metrics import Metric
 from mercer.kernels import Kernel
 from mercer.kernels._process import adopted

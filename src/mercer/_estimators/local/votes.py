@@ -14,11 +14,11 @@ from mercer._estimators.base import Estimator
 from mercer._estimators.local.neighbourhood import Neighbourhood, Tally
 from mercer._estimators.local.rows import StoredRows
 from mercer._estimators.local.search import stored_rows, training_patterns
+from mercer._operators.search.found import Found
 from mercer._records.record import record, require, stored
 from mercer._rkhs.explain import Explanation, check_top, joined, summarise
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import StrOptions
-from mercer._spatial.found import Found
 
 #: Tallies each query's voters, with the parts of their weights that count. Rows that have no vote
 #: make up their number to at least the last argument.

@@ -8,8 +8,8 @@ from scipy import optimize
 
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns
+from mercer._operators.search import kd_tree
 from mercer._runtime.lazy import lazy
-from mercer._spatial import kd_tree
 from mercer._spatial.smoothing import plain_windows, window_slopes, windows
 from mercer._spatial.smoothing.plain_windows import WindowChoice
 from mercer._spatial.smoothing.windows import Smoothed

@@ -8,6 +8,7 @@ u_jk its offset from the query along feature k, in units of the bandwidth h_k.
 import numpy as np
 
 from mercer._data.patterns import Matrix
+from mercer._operators.search.kd_tree import LANES, Tree, Walk
 from mercer._runtime.compiler import compiled
 from mercer._runtime.intrinsics.simd import (
     fill_panel,
@@ -19,7 +20,6 @@ from mercer._runtime.intrinsics.simd import (
 )
 from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.threads import in_parallel
-from mercer._spatial.kd_tree import LANES, Tree, Walk
 from mercer._spatial.smoothing.windows import (
     Scratch,
     Window,

@@ -6,10 +6,10 @@ import numpy as np
 
 from mercer._data.patterns import Patterns, is_sparse, take
 from mercer._operators.operator import Wanted, Within, within
+from mercer._operators.search.found import MISSING, Consumer, settled
+from mercer._operators.search.shortlists import Shortlists
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import allowance, in_parallel
-from mercer._spatial.found import MISSING, Consumer, settled
-from mercer._spatial.shortlists import Shortlists
 
 # Queries in one thread's batch.
 _BATCH = 2048

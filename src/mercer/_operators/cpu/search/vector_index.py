@@ -10,17 +10,14 @@ import numpy as np
 from mercer._data.patterns import Patterns, dense, is_sparse, take
 from mercer._operators import costs
 from mercer._operators.cpu import layout
+from mercer._operators.cpu.search.distances import DistanceOperator
+from mercer._operators.cpu.search.integer_screen import IntegerScreen
+from mercer._operators.cpu.search.projections import Projection
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Wanted, Within, within
-from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.lazy import lazy
-from mercer._runtime.target import HAS_PAIR_PRODUCTS
-from mercer._spatial import kd_tree
-from mercer._spatial.cpu.distances import DistanceOperator
-from mercer._spatial.cpu.integer_screen import IntegerScreen
-from mercer._spatial.cpu.projections import Projection
-from mercer._spatial.found import Consumer, settled
-from mercer._spatial.nearest import (
+from mercer._operators.search import kd_tree
+from mercer._operators.search.found import Consumer, settled
+from mercer._operators.search.index import (
     Finish,
     Index,
     Screen,
@@ -29,7 +26,10 @@ from mercer._spatial.nearest import (
     screened,
     usual_count,
 )
-from mercer._spatial.shortlists import Shortlists, float64_stretch
+from mercer._operators.search.shortlists import Shortlists, float64_stretch
+from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.lazy import lazy
+from mercer._runtime.target import HAS_PAIR_PRODUCTS
 
 # A problem of fewer multiply-adds than this is not worth a screen. To pick from all the distances
 # costs as much for each as so many features.

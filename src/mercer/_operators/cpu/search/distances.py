@@ -18,6 +18,7 @@ from mercer._operators.cpu.tiles import Plan, Workspace, evaluate, own, pack, un
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Quantity
 from mercer._operators.operator import Wanted
+from mercer._operators.search.shortlists import Shortlists, finish, offer
 from mercer._runtime.compiler import compiled, precisions
 from mercer._runtime.intrinsics.loops import squared_distance
 from mercer._runtime.intrinsics.simd import (
@@ -33,7 +34,6 @@ from mercer._runtime.intrinsics.simd import (
 from mercer._runtime.signatures import In1, In2, Out1, Real
 from mercer._runtime.target import TILE_ROWS
 from mercer._runtime.threads import together
-from mercer._spatial.shortlists import Shortlists, finish, offer
 
 # In place of the whole rows, when the tiles are not of projections.
 _NOTHING = (np.empty((0, 0), np.float32),) * 2

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.operator import Wanted
+from mercer._operators.search.shortlists import Shortlists, finish, float64_stretch, offer
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.intrinsics.elementary import exp2, log2
 from mercer._runtime.intrinsics.loops import select
@@ -29,7 +30,6 @@ from mercer._runtime.intrinsics.simd import (
 )
 from mercer._runtime.signatures import In1, In2, In3, In4, Out1, Out2
 from mercer._runtime.target import STRIP_BYTES
-from mercer._spatial.shortlists import Shortlists, finish, float64_stretch, offer
 
 LANES = STRIP_BYTES // 8
 # A node's widest feature is judged from this many of its rows.

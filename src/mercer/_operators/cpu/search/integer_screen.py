@@ -11,7 +11,9 @@ import numpy as np
 
 from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
+from mercer._operators.cpu.search.marks import Mark, Pairs, marked
 from mercer._operators.operator import Wanted, Within
+from mercer._operators.search.shortlists import Shortlists, finish, offer
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.intrinsics.simd import (
@@ -27,8 +29,6 @@ from mercer._runtime.intrinsics.words import add_products, larger_sums, reaches
 from mercer._runtime.memory import aligned
 from mercer._runtime.signatures import In1, In2, Out1, Out2
 from mercer._runtime.target import MICRO_ROWS, PANEL_BYTES
-from mercer._spatial.cpu.marks import Mark, Pairs, marked
-from mercer._spatial.shortlists import Shortlists, finish, offer
 
 _LANES = PANEL_BYTES // 4
 # <x, z> - |z|^2 / 2 fits in 32 bits for squared lengths up to this.

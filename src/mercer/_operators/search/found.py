@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.operator import Wanted, Within
+from mercer._operators.search.sorting import Buckets, keep_nearest, shell_sort, sort
 from mercer._runtime.compiler import compiled, frozen
 from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In1, Out1, Out2
-from mercer._spatial.sorting import Buckets, keep_nearest, shell_sort, sort
 
 
 class Found(NamedTuple):

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer._operators.search.shortlists import keep_within
 from mercer._runtime.compiler import inlined
 from mercer._runtime.intrinsics.loops import select
 from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import Out1
-from mercer._spatial.shortlists import keep_within
 
 # A longer run is first dealt into buckets.
 _SHORT = 24

@@ -1,0 +1,1 @@
+"""The CPU's index of vectors: its screens, and the choice among them."""

@@ -1,1 +1,0 @@
-"""The search among vectors that rests on the CPU's tuned operators."""
