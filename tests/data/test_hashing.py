@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from mercer._data.hashing import hashed_ranks
+from mercer._data.ordering import hashed_ranks
 
 
 @pytest.mark.parametrize("width", [1, 3, 70])

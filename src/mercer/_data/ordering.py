@@ -1,11 +1,13 @@
-"""Lexicographic order of the rows of a matrix, the same whether it is dense or sparse.
+"""Numbers for the distinct rows of a matrix, the same whether it is dense or sparse.
 
-Rows that are not yet told apart form a run. In each round, every row is compared once with the
-first of its run. Where they first differ, and the row's value there, then sort the run and split
-it (offset-value coding: Conner, 1977). Continuous data takes one round.
+They follow the rows' hashes, or their lexicographic order. To find that order, rows that are not
+yet told apart form a run. In each round, every row is compared once with the first of its run.
+Where they first differ, and the row's value there, then sort the run and split it (offset-value
+coding: Conner, 1977). Continuous data takes one round.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +19,23 @@ from mercer._runtime.threads import checkpoint
 
 # For so few values, NumPy's own sort on several keys is quicker than preparing any other.
 _FEW = 2000
+# Two odd multipliers that mix bits, and shifts that are unsigned so that Numba keeps the type.
+_GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+_ONE, _HALF = np.uint64(1), np.uint64(32)
 
-Flattened = tuple[In1[float], In1[np.int32], In1[int]]
+
+class Flattened(NamedTuple):
+    """A matrix's values, their columns, and where each row starts. Dense rows have no columns."""
+
+    values: In1[float]
+    columns: In1[np.int32]
+    starts: In1[int]
 
 
 @inlined
-def first_difference(
-    values: np.ndarray, columns: np.ndarray, starts: np.ndarray, i: int, j: int
-) -> tuple[int, float, float]:
-    """The column where rows i and j of a `flattened` matrix first differ, or -1; and the values."""
+def _first_difference(matrix: Flattened, i: int, j: int) -> tuple[int, float, float]:
+    """The column where rows i and j first differ, or -1, and their values there."""
+    values, columns, starts = matrix
     p, p_end, q, q_end = starts[i], starts[i + 1], starts[j], starts[j + 1]
     lanes = panel_lanes(values)
     while not len(columns) and p + lanes <= p_end:
@@ -48,29 +58,23 @@ def first_difference(
 
 @compiled
 def _encode(
-    matrix: Flattened,
-    width: int,
-    rows: In1[int],
-    runs: In1[int],
-    keys: Out1[int],
-    found: Out1[float],
+    matrix: Flattened, width: int, rows: In1[int], runs: In1[int], keys: Out1[int], out: Out1[float]
 ) -> None:
     """Keys that rise with the rows, and are `width` in their run for one that equals its first."""
     first = 0
     for at in range(len(rows)):
         first = first if runs[at] == runs[first] else at
-        column, a, b = first_difference(matrix[0], matrix[1], matrix[2], rows[at], rows[first])
+        column, a, b = _first_difference(matrix, rows[at], rows[first])
         keys[at] = width if column < 0 else column if a < b else 2 * width - column
-        found[at] = a
+        out[at] = a
 
 
 def flattened(X: Matrix) -> Flattened:
-    """The values, their columns and where each row starts. Dense rows have no columns."""
     if is_sparse(X):
         values, columns, starts = X.data, X.indices, X.indptr
     else:
         values, columns, starts = X.reshape(-1), (), X.shape[1] * np.arange(len(X) + 1)
-    return frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
+    return Flattened(frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, int))
 
 
 def row_ranks(X: Matrix) -> np.ndarray:
@@ -125,3 +129,50 @@ def lexical_order(keys: Sequence[np.ndarray]) -> np.ndarray:
 def _levels(key: np.ndarray) -> float:
     """How many values a key of natural numbers may have, or infinity for any other."""
     return int(key.max()) + 1 if key.dtype.kind == "i" and key.min() >= 0 else np.inf
+
+
+@inlined
+def _hash(bits: np.ndarray, columns: np.ndarray, start: int, end: int) -> np.uint64:
+    """Zeros of either sign add nothing, so a row hashes alike whether it is dense or sparse."""
+    total = np.uint64(0)
+    for at in range(start, end):
+        column = peek(columns, at) if len(columns) else at - start
+        mixed = peek(bits, at) + np.uint64(column) * _GOLDEN
+        mixed = (mixed ^ (mixed >> _HALF)) * _MIXER
+        total += (mixed ^ (mixed >> _HALF)) * _GOLDEN * np.uint64(peek(bits, at) << _ONE != 0)
+    return total
+
+
+@compiled
+def _find_copies(
+    matrix: Flattened,
+    bits: In1[np.uint64],
+    table: Out1[int],
+    hashes: Out1[np.uint64],
+    firsts: Out1[int],
+) -> None:
+    """Each row's hash and first copy. The `table` is probed linearly, and holds -1 where empty."""
+    _, columns, starts = matrix
+    for row in range(len(firsts)):
+        hashes[row] = _hash(bits, columns, starts[row], starts[row + 1])
+        slot = np.int64(hashes[row] >> _HALF) & (len(table) - 1)
+        while table[slot] >= 0:
+            alike = hashes[table[slot]] == hashes[row]
+            if alike and _first_difference(matrix, row, table[slot])[0] < 0:
+                break
+            slot = (slot + 1) & (len(table) - 1)
+        if table[slot] < 0:
+            table[slot] = row
+        firsts[row] = table[slot]
+
+
+def hashed_ranks(X: Matrix) -> np.ndarray:
+    """As `row_ranks`, in the order of the rows' hashes. It is quicker if many share values."""
+    count, matrix = X.shape[0], flattened(X)
+    hashes, firsts = np.empty(count, np.uint64), np.empty(count, np.int64)
+    table = np.full(2 << count.bit_length(), -1)
+    _find_copies(matrix, matrix.values.view(np.uint64), table, hashes, firsts)
+    distinct = np.flatnonzero(firsts == np.arange(count))
+    ranks = np.empty(count, np.int64)
+    ranks[distinct[hashes[distinct].argsort()]] = np.arange(len(distinct))
+    return ranks[firsts]

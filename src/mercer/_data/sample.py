@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mercer._data.hashing import hashed_ranks
-from mercer._data.ordering import lexical_order, row_ranks
+from mercer._data.ordering import hashed_ranks, lexical_order, row_ranks
 from mercer._data.patterns import Matrix, Patterns, as_matrix, is_frame, is_sparse, take
 from mercer._runtime.batches import batches
 from mercer._runtime.lazy import lazy

@@ -13,20 +13,15 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, dense
 from mercer._operators.operator import Wanted
-from mercer._operators.search import kd_tree
 from mercer._operators.search.found import Found
 from mercer._operators.search.index import UNDEFINED, undefined_as_nan
-from mercer._operators.search.kd_tree import LANES
-from mercer._operators.search.shortlists import Shortlists, finish, offer
+from mercer._operators.search.kd_tree import LANES, Tree, in_strips, offer_leaf
+from mercer._operators.search.shortlists import Shortlists, finish
 from mercer._runtime.compiler import compiled, inlined
 from mercer._runtime.intrinsics.simd import (
-    bitmask,
     fill_panel,
-    fill_strip,
     fma,
     load_panel,
-    load_strip,
-    lowest_bit,
     panel_lanes,
     peek,
     store,
@@ -48,35 +43,23 @@ def _tile(points: np.ndarray, leaf: int, x: np.ndarray, out: np.ndarray, to: int
         for k in range(len(x)):
             gap = load_panel(points, (leaf * len(x) + k) * LANES + lane) - peek(x, k)
             both = gap == gap
-            total, shared = (
-                where(both, fma(gap, gap, total), total),
-                where(both, shared + 1.0, shared),
-            )
+            total = where(both, fma(gap, gap, total), total)
+            shared = where(both, shared + 1.0, shared)
         # The product comes first, so that equal ratios of whole numbers tie exactly.
         store(out, to + lane, where(shared > 0.0, total * len(x) / shared, UNDEFINED))
 
 
 @compiled
 def _shortlist(
-    points: In3[float],
-    count: int,
-    X: In2[float],
-    lists: Shortlists,
-    limits: Out1[float],
-    found: Out1[float],
+    tree: Tree, X: In2[float], lists: Shortlists, limits: Out1[float], found: Out1[float]
 ) -> None:
     band = max(_BAND // (8 * LANES * X.shape[1]), 1)
-    for first in range(0, len(points), band):
+    for first in range(0, len(tree.points), band):
         for q in range(len(X)):
             x, limit = X[q], limits[q]
-            for leaf in range(first, min(first + band, len(points)) if limit >= 0 else first):
-                _tile(points, leaf, x, found, 0 * leaf)
-                hits = bitmask(fill_strip(x, limit) >= load_strip(found, 0))
-                while hits:
-                    hit = lowest_bit(hits)
-                    hits &= hits - np.uint64(1)
-                    if leaf * LANES + hit < count and peek(found, hit) <= limit:
-                        limit = offer(lists, q, peek(found, hit), leaf * LANES + hit)
+            for leaf in range(first, min(first + band, len(tree.points)) if limit >= 0 else first):
+                _tile(tree.points, leaf, x, found, 0 * leaf)
+                limit = offer_leaf(tree, leaf, found, lists, q, limit)
             limits[q] = limit
     for q in range(len(X)):
         finish(lists, q, limits[q])
@@ -96,25 +79,23 @@ class GapIndex(TreeIndex):
     """
 
     def __init__(self, X: np.ndarray) -> None:
-        norm = kd_tree.Norm(kd_tree.SQUARES, np.ones(X.shape[1]))
-        super().__init__(X, norm, lambda squares: np.sqrt(undefined_as_nan(squares)))
+        super().__init__(X, lambda total: np.sqrt(undefined_as_nan(total)), np.ones(X.shape[1]))
 
     @lazy
-    def _tree(self) -> kd_tree.Tree:
-        points = kd_tree.in_strips(self._X, repeat=True)
-        return kd_tree.Tree(points, np.empty(0), np.arange(self.count), 0)
+    def _tree(self) -> Tree:
+        points, no_boxes = in_strips(self._X, repeat=True), np.empty((0, 0, 0, 0))
+        return Tree(points, no_boxes, np.arange(self.count), 0, self._scales)
 
     def block(self, X: Matrix) -> np.ndarray:
         out = np.empty((X.shape[0], len(self._tree.points) * LANES))
         _block(self._tree.points, dense(X), out)
         return out[:, : self.count]
 
-    def _shortlists(self, points: np.ndarray, k: Wanted, room: int, blur: float) -> Shortlists:
-        if np.isnan(points).all(axis=1).any():
+    def _shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
+        if np.isnan(X).all(axis=1).any():
             warnings.warn("Some queries are all NaN, so to them all rows are alike.", stacklevel=2)
-        lists = Shortlists.empty(k, room, 1.0, np.zeros(len(points)))
-        scratch = np.full(len(points), np.inf), np.empty(LANES)
-        _shortlist(self._tree.points, self.count, points, lists, *scratch)
+        lists = Shortlists.empty(k, room, 1.0, np.zeros(len(X)))
+        _shortlist(self._tree, X, lists, np.full(len(X), np.inf), np.empty(LANES))
         return lists
 
 
@@ -165,8 +146,4 @@ def donors(
     out = Found(queries, starts, cols, np.empty(room))
     lacking = np.zeros(len(near.queries), bool)
     cells = _pick(near, gaps, known, weights, k * (1 - 1e-12), Donors(out, lacking))
-    count = starts[cells]
-    found = Found(
-        out.queries[:cells], out.starts[: cells + 1], out.cols[:count], out.distances[:count]
-    )
-    return Donors(found, lacking)
+    return Donors(out.part(0, cells), lacking)

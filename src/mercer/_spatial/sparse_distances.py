@@ -1,15 +1,15 @@
 """SciPy's distances between sparse rows, at a cost that follows their stored values."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from mercer._data.ordering import Flattened, flattened
 from mercer._operators import costs
 from mercer._runtime.batches import batches
-from mercer._runtime.compiler import compiled, frozen
-from mercer._runtime.signatures import In1, Out2
+from mercer._runtime.compiler import compiled
+from mercer._runtime.signatures import Out2
 
 # Distances to which a feature that is zero in both rows adds nothing.
 _MERGED = "chebyshev", "minkowski", "canberra", "hamming", "braycurtis"
@@ -32,20 +32,8 @@ _OF_COUNTS: dict[str, Callable[..., np.ndarray]] = {
 NAMES = {*_MERGED, *_OF_COUNTS}
 
 
-class _Compressed(NamedTuple):
-    values: In1[float]
-    columns: In1[np.int32]
-    starts: In1[int]
-
-
-def _rows(X: sparse.csr_array) -> _Compressed:
-    return _Compressed(frozen(X.data), frozen(X.indices, np.int32), frozen(X.indptr, np.int64))
-
-
 @compiled
-def _merge(
-    kind: int, p: float, x: _Compressed, first: int, z: _Compressed, out: Out2[float]
-) -> None:
+def _merge(kind: int, p: float, x: Flattened, first: int, z: Flattened, out: Out2[float]) -> None:
     for i in range(len(out)):
         for j in range(out.shape[1]):
             s, s_end = x.starts[first + i], x.starts[first + i + 1]
@@ -75,7 +63,7 @@ def distances(name: str, X: sparse.csr_array, Z: sparse.csr_array, p: float = 1.
         x, z = X.sum(axis=1)[:, None] - both, Z.sum(axis=1) - both
         with np.errstate(divide="ignore", invalid="ignore"):
             return _OF_COUNTS[name](both, x, z, X.shape[1] - both - x - z)
-    out, x, z = np.empty((X.shape[0], Z.shape[0])), _rows(X), _rows(Z)
+    out, x, z = np.empty((X.shape[0], Z.shape[0])), flattened(X), flattened(Z)
     steps = Z.nnz + Z.shape[0] * (1 + X.nnz / max(X.shape[0], 1))
     for part in batches(len(out), int(costs.SCALAR_CALL / steps)):
         _merge(_MERGED.index(name), float(p), x, part.start, z, out[part])

@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._data.patterns import Matrix, dense, spaced_rows, typical_row
 from mercer._operators import costs
-from mercer._operators.operator import Wanted, Within
+from mercer._operators.operator import Wanted
 from mercer._operators.search import kd_tree
 from mercer._operators.search.found import MISSING, Consumer, settled
 from mercer._operators.search.index import (
@@ -17,7 +17,7 @@ from mercer._operators.search.index import (
     screened,
     usual_count,
 )
-from mercer._operators.search.shortlists import Shortlists
+from mercer._operators.search.shortlists import Pairs, Shortlists
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 
@@ -30,50 +30,51 @@ class TreeIndex(Index):
     On wide rows it visits every leaf, which is still a search in SIMD.
     """
 
-    # The tree's values are this many times those that `metric` takes.
-    _FACTOR = 1.0
+    _power = 0.0
 
-    def __init__(self, X: np.ndarray, norm: kd_tree.Norm, metric: Finish) -> None:
+    def __init__(
+        self, X: np.ndarray, metric: Finish, scales: np.ndarray, method: int = kd_tree.SQUARES
+    ) -> None:
         super().__init__(len(X), metric)
-        self._X, self._norm = X, norm
+        self._X, self._scales, self._method = X, scales, method
 
     @lazy
     def _tree(self) -> kd_tree.Tree:
-        return kd_tree.build(self._placed(self._X)[0], self._norm.scales)
+        return kd_tree.build(self._placed(self._X)[0], self._scales, self._method, self._power)
 
     def _placed(self, X: np.ndarray) -> tuple[np.ndarray, float]:
         """The points that stand for rows in the tree, and how far rounding may have moved them."""
         return X, 0.0
 
-    def _measured(
-        self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> np.ndarray:
-        """The values that rank the pairs, which the tree has `found` between their points."""
-        return found
+    def _measured(self, X: np.ndarray, pairs: Pairs) -> np.ndarray:
+        """The values that rank some pairs of a row of X and a stored row."""
+        return pairs.values
 
     def block(self, X: Matrix) -> np.ndarray:
-        return kd_tree.block(self._tree, self._norm, self._placed(dense(X))[0]) / self._FACTOR
+        return kd_tree.block(self._tree, self._placed(dense(X))[0])
 
-    def _shortlists(self, points: np.ndarray, k: Wanted, room: int, blur: float) -> Shortlists:
-        k = Within(self._FACTOR * k.limit) if isinstance(k, Within) else k
-        return kd_tree.shortlists(self._tree, self._norm, points, k, room, blur)[0]
+    def _shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
+        points, blur = self._placed(X)
+        return kd_tree.shortlists(self._tree, points, k, room, blur)[0]
 
     def visit(self, X: Matrix, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
         k = self._in_values(k)
-        rooms = [*rooms_for(k), 2 * self.count + 8]  # The last holds every row.
         _ = self._tree  # It is built once, and not by each thread.
 
         def search(part: slice) -> None:
-            points, blur = self._placed(batch := dense(X[queries[part]]))
+            batch = dense(X[queries[part]])
 
-            def screen(rows: np.ndarray, k: Wanted, room: int) -> Shortlists:
-                return self._shortlists(points[rows], k, room, blur)
+            def screen(rows: np.ndarray, room: int) -> Shortlists:
+                return self._shortlists(batch[rows], k, room)
 
-            crowded: list[np.ndarray] = []
-            for rows, cols, found in screened(len(batch), k, [(screen, r) for r in rooms], crowded):
-                values = self._measured(batch, rows, cols, found)
-                consume(settled(queries[part], rows, cols, values, k))
-            if any(map(len, crowded)):
+            def settle(pairs: Pairs) -> None:
+                values = self._measured(batch, pairs)
+                consume(settled(queries[part], pairs.rows, pairs.cols, values, k))
+
+            left = np.arange(len(batch))
+            for room in *rooms_for(k), 2 * self.count + 8:  # The last holds every row.
+                left = screened(screen, left, k, room, settle)
+            if len(left):
                 raise ValueError(MISSING)
 
         fitting = BLOCK_VALUES / (usual_count(k) * self._X.shape[1])
@@ -86,42 +87,41 @@ class Minkowski(TreeIndex):
     def __init__(self, X: np.ndarray, power: float, scales: np.ndarray) -> None:
         spread = np.median(np.abs((spaced_rows(X) - typical_row(X)) * scales).max(axis=1))
         unit = 2.0 ** np.clip(np.frexp(spread)[1], -700, 700)
-        norm = kd_tree.Norm(kd_tree.POWERS, scales / unit, power)
-        super().__init__(X, norm, lambda total: unit * total ** (1 / power))
+        super().__init__(
+            X, lambda total: unit * total ** (1 / power), scales / unit, kd_tree.POWERS
+        )
+        self._power = power
 
-    def _measured(
-        self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> np.ndarray:
+    def _measured(self, X: np.ndarray, pairs: Pairs) -> np.ndarray:
         # One row that underflows is the nearest, but several cannot be put in order.
+        rows, cols, found = pairs
         lost = np.flatnonzero(found < _SMALLEST)
-        lost = lost[((X[rows[lost]] - self._X[cols[lost]]) * self._norm.scales).any(axis=1)]
+        lost = lost[((X[rows[lost]] - self._X[cols[lost]]) * self._scales).any(axis=1)]
         if np.bincount(rows[lost]).max(initial=0) > 1:
             raise ValueError(
-                f"With p={self._norm.power:g}, the distances underflow float64. Lower p, or use "
+                f"With p={self._power:g}, the distances underflow float64. Lower p, or use "
                 "metric='chebyshev', which is its limit."
             )
         return found
 
 
 class Sphere(TreeIndex):
-    """Latitudes and longitudes, as points in space. The chord ranks them as the arc does."""
+    """Latitudes and longitudes, as points on a sphere of diameter 1.
 
-    _FACTOR = 4.0
+    The squared chord between two of them is then the haversine of their angle.
+    """
 
     def __init__(self, X: np.ndarray) -> None:
-        norm = kd_tree.Norm(kd_tree.SQUARES, np.ones(3))
-        super().__init__(X, norm, lambda h: 2 * np.arcsin(np.sqrt(np.clip(h, 0.0, 1.0))))
+        super().__init__(X, lambda h: 2 * np.arcsin(np.sqrt(np.clip(h, 0.0, 1.0))), np.ones(3))
         self._largest = np.abs(X).max()
 
     def _placed(self, X: np.ndarray) -> tuple[np.ndarray, float]:
         (sin_lat, sin_lon), (cos_lat, cos_lon) = np.sin(X.T), np.cos(X.T)
-        blur = 4 * _EPSILON * (1 + self._largest + np.abs(X).max())
-        return np.column_stack([cos_lat * cos_lon, cos_lat * sin_lon, sin_lat]), blur
+        blur = 2 * _EPSILON * (1 + self._largest + np.abs(X).max())
+        return np.column_stack([cos_lat * cos_lon, cos_lat * sin_lon, sin_lat]) / 2, blur
 
-    def _measured(
-        self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> np.ndarray:
-        x, z = X[rows].T, self._X[cols].T
+    def _measured(self, X: np.ndarray, pairs: Pairs) -> np.ndarray:
+        x, z = X[pairs.rows].T, self._X[pairs.cols].T
         north, east = np.sin((x - z) / 2) ** 2
         return north + np.cos(x[0]) * np.cos(z[0]) * east
 
@@ -130,7 +130,7 @@ class Whitened(TreeIndex):
     """Mahalanobis's distance, which is Euclid's after a change of basis. `form` is definite."""
 
     def __init__(self, X: np.ndarray, form: np.ndarray) -> None:
-        super().__init__(X, kd_tree.Norm(kd_tree.SQUARES, np.ones(len(form))), np.sqrt)
+        super().__init__(X, np.sqrt, np.ones(len(form)))
         self._form, self._centre = form, typical_row(X)
         self._basis = np.linalg.cholesky((form + form.T) / 2)
         self._reach = np.abs(X - self._centre).max(axis=0)
@@ -140,10 +140,8 @@ class Whitened(TreeIndex):
         terms = np.maximum(np.abs(centred).max(axis=0), self._reach) @ np.abs(self._basis)
         return centred @ self._basis, (len(terms) + 2) * _EPSILON * float(np.linalg.norm(terms))
 
-    def _measured(
-        self, X: np.ndarray, rows: np.ndarray, cols: np.ndarray, found: np.ndarray
-    ) -> np.ndarray:
-        out = np.empty(len(rows))
+    def _measured(self, X: np.ndarray, pairs: Pairs) -> np.ndarray:
+        rows, cols, out = pairs.rows, pairs.cols, np.empty(len(pairs.rows))
         for part in batches(len(rows), BLOCK_VALUES // X.shape[1]):
             gaps = X[rows[part]] - self._X[cols[part]]  # Without BLAS, equal gaps give equal bits.
             out[part] = np.einsum("ij,ij->i", np.einsum("ij,jk->ik", gaps, self._form), gaps)
@@ -161,7 +159,8 @@ def tree_index(metric: str, parameters: dict, X: np.ndarray) -> TreeIndex | None
     if any(np.shape(parameters[key]) != ones.shape for key in keys & {"w", "V"}):
         return None
     if metric in plain and not keys:
-        return TreeIndex(X, kd_tree.Norm(plain[metric][0], ones), plain[metric][1])
+        method, finish = plain[metric]
+        return TreeIndex(X, finish, ones, method)
     if metric == "minkowski" and keys <= {"p", "w"} and (p := parameters["p"]) < np.inf:
         weights = np.asarray(parameters["w"], np.float64) if "w" in keys else ones
         with np.errstate(all="ignore"):
@@ -169,8 +168,7 @@ def tree_index(metric: str, parameters: dict, X: np.ndarray) -> TreeIndex | None
             is_sound = (weights == 0) | (np.abs(np.log(scales)) < 200)
         return Minkowski(X, p, scales) if is_sound.all() else None
     if metric == "seuclidean" and keys == {"V"} and (np.asarray(parameters["V"]) > 0).all():
-        scales = np.asarray(parameters["V"], np.float64) ** -0.5
-        return TreeIndex(X, kd_tree.Norm(kd_tree.SQUARES, scales), np.sqrt)
+        return TreeIndex(X, np.sqrt, np.asarray(parameters["V"], np.float64) ** -0.5)
     if metric == "mahalanobis" and keys == {"VI"}:
         form = np.asarray(parameters["VI"], np.float64)
         with contextlib.suppress(np.linalg.LinAlgError):

@@ -80,7 +80,7 @@ def test_wide_rows_near_a_subspace(offset, monkeypatch):
     X[-1] = 1e30
     model = KNeighborsRegressor(7).fit(X[:2000], np.zeros(2000))
     assert (model.kneighbors(X[2000:])[1] == brute_force(cdist(X[2000:], X[:2000]), 7)[1]).all()
-    assert "_projected" in vars(model._learnt.index("auto"))
+    assert "_stored" in vars(model._learnt.index("auto")._projection)
 
 
 def test_thousands_of_rows_at_the_same_distance():

@@ -1,6 +1,7 @@
 """Missing values, filled from the nearest rows that have them."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from numbers import Real
@@ -150,15 +151,10 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
     def _checked(self, X: PatternsLike, *, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         """X in its own precision, and in float64 with NaN for what is missing."""
         finite = "allow-nan" if math.isnan(self._mark) else True
-        options = {"copy": self.copy and not reset, "force_writeable": not reset}
-        X = validate_data(
-            self,
-            X,
-            reset=reset,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=finite,
-            **options,
-        )
+        options = {"dtype": [np.float64, np.float32], "ensure_all_finite": finite}
+        if not reset:
+            options |= {"copy": self.copy, "force_writeable": True}
+        X = validate_data(self, X, reset=reset, **options)
         return X, np.ascontiguousarray(np.where(self._mark == X, np.nan, X), np.float64)
 
     @fit_context
@@ -203,7 +199,10 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
         index = fit.index if reuses else self._index(values)
 
         def consume(batch: Found) -> None:
-            for near in batch.pieces(np.diff(batch.starts) * counts[batch.queries], BLOCK_VALUES):
+            costs = np.diff(batch.starts) * counts[batch.queries]
+            cuts = np.flatnonzero(np.diff(costs.cumsum() // BLOCK_VALUES)) + 1
+            for first, last in itertools.pairwise([0, *cuts, len(costs)]):
+                near = batch.part(first, last)
                 found, lacking[near.queries] = donors(near, gaps, known, weights, k)
                 if len(found.queries):
                     rows, columns = np.divmod(found.queries, X.shape[1])

@@ -13,6 +13,7 @@ from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns, PatternsLike, dense, is_frame, is_sparse, take
 from mercer._data.validation import Seed, check_weights
 from mercer._estimators.base import Estimator, parameters
+from mercer._estimators.local.bandwidths import coarse_minimum, refined_minimum
 from mercer._estimators.local.rows import StoredRows
 from mercer._estimators.local.search import (
     METRIC_CONSTRAINTS,
@@ -27,8 +28,8 @@ from mercer._operators.search.found import Found
 from mercer._records.record import record, stored
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
 from mercer._spatial.metrics import Metric
-from mercer._spatial.smoothing.density import UNBOUNDED, Masses, log_volume
-from mercer._spatial.smoothing.smoother import Smoother, coarse_minimum, refined_minimum
+from mercer._spatial.smoothing.density import UNBOUNDED, log_masses, log_volume
+from mercer._spatial.smoothing.smoother import Smoother
 from mercer.kernels import Kernel
 
 # Up to this many features, Euclidean windows are summed over the leaves of a tree.
@@ -163,13 +164,11 @@ class KernelDensity(Estimator[Windows]):
     def _log_masses(self, fit: StoredRows, h: float, X: Patterns | LeftOut) -> np.ndarray:
         is_plain = fit.effective_metric_ == "euclidean" and not is_sparse(fit.X)
         if not (is_plain and _dimensions(fit) <= _TREE_WIDTH):
-            return Masses(fit.index(self.algorithm), fit.X, fit.weights, self.kernel).log_masses(
-                h, X, self.rtol
-            )
-        ones, key = np.ones(_dimensions(fit)), (Smoother, self.kernel)
-        if key not in fit._cache:
-            fit._cache[key] = Smoother(fit.X, fit.weights, self.kernel, ones)
-        return fit._cache[key].log_masses(h * ones, X, self.rtol)
+            index = fit.index(self.algorithm)
+            return log_masses(index, fit.X, fit.weights, self.kernel, h, X, self.rtol)
+        ones = np.ones(_dimensions(fit))
+        smoother = fit.cached(self.kernel, lambda: Smoother(fit.X, fit.weights, self.kernel, ones))
+        return smoother.log_masses(h * ones, X, self.rtol)
 
     def score_samples(self, X: PatternsLike) -> np.ndarray:
         """The logarithm of the density at each row."""

@@ -19,18 +19,17 @@ from mercer._data.sample import merge
 from mercer._data.strays import with_and_without_strays
 from mercer._data.validation import check_interval, check_numbers, check_patterns, check_weights
 from mercer._estimators.base import Estimator, parameters, positional
-from mercer._estimators.local.bandwidths import learnt_bandwidth
+from mercer._estimators.local.bandwidths import chosen_bandwidth
 from mercer._estimators.local.rows import DistinctRows, row_fields
 from mercer._records.record import record, require, stored
 from mercer._rkhs.explain import Explanation, joined, summarise
 from mercer._runtime.batches import BLOCK_VALUES, batches
-from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, Options, StrOptions, fit_context
 from mercer._spatial.smoothing.density import log_volume
 from mercer._spatial.smoothing.plain_windows import WindowChoice, log_window
-from mercer._spatial.smoothing.smoother import Smoother, spreads
-from mercer._spatial.smoothing.windows import LOG_MASS, SQUARED_WEIGHTS, Smoothed
+from mercer._spatial.smoothing.smoother import Asked, Smoother, spreads
+from mercer._spatial.smoothing.windows import Smoothed
 
 
 @record
@@ -41,16 +40,6 @@ class Smoothing(DistinctRows):
     bandwidth_: np.ndarray = stored("positive[features]")
     shares: np.ndarray = stored("dense[rows]")
     loo_error: float | None = stored("?floats[]", default=None)
-
-    @lazy
-    def smoothers(self) -> dict[WindowChoice, Smoother]:
-        """The tree of the rows, by its window."""
-        return {}
-
-    @lazy
-    def noise(self) -> dict[tuple[WindowChoice, int], np.ndarray]:
-        """The rows' squared residuals, by window and degree."""
-        return {}
 
     @property
     def readings(self) -> np.ndarray:
@@ -153,19 +142,14 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         fit = Smoothing(**row_fields(sample, weights), bandwidth_=h, shares=shares)
         # With one distinct row, any bandwidth predicts the same.
         if isinstance(self.bandwidth, str) and len(fit.y) > 1:
-            chosen = (self._chosen(fit, Z) for Z in with_and_without_strays(fit.X))
+            chosen = (
+                chosen_bandwidth(fit, Z, self.window, self.degree, learns=self.bandwidth == "learn")
+                for Z in with_and_without_strays(fit.X)
+            )
             h, error = min(chosen, key=lambda pair: pair[1])
             fit = fit._with(bandwidth_=h, loo_error=error)
         self._adopt(fit)
         return self
-
-    def _chosen(self, fit: Smoothing, Z: np.ndarray) -> tuple[np.ndarray, float]:
-        """The bandwidth and its error. The features' relative widths come from the rows Z."""
-        learns, units = self.bandwidth == "learn", spreads(Z, fit.weights)
-        if learns:
-            units = learnt_bandwidth(Z, fit.Y, fit.weights, fit.left_out, self.window, units)
-        smoother = Smoother(fit.X, fit.weights, self.window, units)
-        return smoother.best_bandwidth(fit.Y, self.degree, fit.left_out, is_near=learns)
 
     def _vectors(self, X: Patterns) -> Matrix:
         check_is_fitted(self)
@@ -174,30 +158,27 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
     @property
     def _smoother(self) -> Smoother:
         fit = self._learnt
-        if self.window not in fit.smoothers:
-            fit.smoothers[self.window] = Smoother(
-                fit.X, fit.weights, self.window, fit.bandwidth_, fit.readings
-            )
-        return fit.smoothers[self.window]
+        given = fit.X, fit.weights, self.window, fit.bandwidth_
+        return fit.cached(self.window, lambda: Smoother(*given, fit.readings))
 
     @property
     def loo_error_(self) -> float:
         """The leave-one-out error. Unless the fit found it, it is computed on first use."""
         fit = self._learnt
-        if (error := fit.loo_error) is None:
-            if fit.is_one_row:
-                return math.nan
-            error = self._smoother.error(fit.Y, fit.bandwidth_, self.degree, fit.left_out)
-            self.loo_error_ = error
-        return error
+        if fit.loo_error is not None:
+            return fit.loo_error
+        if fit.is_one_row:
+            return math.nan
+        self.loo_error_ = self._smoother.error(fit.Y, fit.bandwidth_, self.degree, fit.left_out)
+        return self.loo_error_
 
     @loo_error_.setter
     def loo_error_(self, error: float) -> None:
         self._record = self._learnt._with(loo_error=error)
 
-    def _smooth(self, X: Matrix, **asked: bool) -> Smoothed:
-        out = self._smoother.fit(self._learnt.Y, self.bandwidth_, X, self.degree, **asked)
-        if empty := np.count_nonzero(out.facts[:, LOG_MASS] == -np.inf):
+    def _smooth(self, X: Matrix, asked: Asked = None) -> Smoothed:
+        out = self._smoother.fit(self._learnt.Y, self.bandwidth_, X, self.degree, asked=asked)
+        if empty := np.count_nonzero(out.log_masses == -np.inf):
             message = f"{empty} of the queries have no row within the bandwidth, so they take the "
             warnings.warn(message + "nearest rows' targets.", stacklevel=3)
         return out
@@ -210,7 +191,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         """q_n(x) for each query and training row. They sum to 1; a local line's may be negative."""
         X = self._vectors(X)
         require_memory(16 * X.shape[0] * len(self._learnt.owner), "These weights")
-        return self._smooth(X, weights=True).weights[:, self._learnt.owner] * self._learnt.shares
+        return self._smooth(X, asked="weights").weights[:, self._learnt.owner] * self._learnt.shares
 
     def density(self, X: PatternsLike, y: ArrayLike | None = None) -> np.ndarray:
         """The estimate of p(x), or of p(x, y), whose mean given x is the fit of degree 0.
@@ -227,23 +208,19 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
             raise ValueError(f"y has {y.shape[1]} outputs, but {Y.shape[1]} are expected.")
         widths = 1.06 * spreads(Y, self._learnt.weights) * total**-0.2
         for part in batches(X.shape[0], BLOCK_VALUES // len(Y)):
-            q = self._smoother.fit(Y, self.bandwidth_, X[part], weights=True).weights
+            q = self._smoother.fit(Y, self.bandwidth_, X[part], asked="weights").weights
             g = np.exp(-cdist((y[part] - Y[0]) / widths, (Y - Y[0]) / widths, "sqeuclidean") / 2)
             density[part] *= (q * g).sum(axis=1) / (math.sqrt(2 * math.pi) * widths).prod()
         return density
 
     def _noise(self) -> np.ndarray:
         """Each row's squared leave-one-out residual, less the part due to the fit's variance."""
-        fit, key = self._learnt, (self.window, self.degree)
-        if key not in fit.noise:
-            cases, noise = fit.left_out, np.zeros(fit.Y.shape)
-            out = self._smoother.fit(fit.Y, fit.bandwidth_, cases, self.degree, squares=True)
-            inflation = 1 + out.facts[:, SQUARED_WEIGHTS, None]
-            squares = (fit.Y[cases.rows] - out.means) ** 2 / inflation
-            shares = cases.weights / fit.weights[cases.rows]
-            np.add.at(noise, cases.rows, squares * shares[:, None])
-            fit.noise[key] = noise
-        return fit.noise[key]
+        fit = self._learnt
+        cases, noise = fit.left_out, np.zeros(fit.Y.shape)
+        out = self._smoother.fit(fit.Y, fit.bandwidth_, cases, self.degree, asked="squares")
+        squares = (fit.Y[cases.rows] - out.means) ** 2 / (1 + out.squares)
+        np.add.at(noise, cases.rows, squares * (cases.weights / fit.weights[cases.rows])[:, None])
+        return noise
 
     def predict_interval(
         self, X: PatternsLike, level: float = 0.95, *, kind: str = "prediction"
@@ -257,11 +234,12 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         check_interval(level, kind)
         if self._learnt.is_one_row:
             raise ValueError("An interval needs more than one training row.")
-        fit = self._smooth(X, squares=True)
-        noise = self._smoother.fit(self._noise(), self.bandwidth_, X, squares=True)
-        freedom = np.maximum(1 / noise.facts[:, SQUARED_WEIGHTS, None], 1)
+        fit = self._smooth(X, asked="squares")
+        residuals = self._learnt.cached((self.window, self.degree), self._noise)
+        noise = self._smoother.fit(residuals, self.bandwidth_, X, asked="squares")
+        freedom = np.maximum(1 / noise.squares, 1)
         # The fit's variance is sum q_n^2 times the noise, and a new target adds its own.
-        factor = fit.facts[:, SQUARED_WEIGHTS, None] + (1 if kind == "prediction" else 0)
+        factor = fit.squares + (1 if kind == "prediction" else 0)
         half = special.stdtrit(freedom, (1 + level) / 2) * np.sqrt(noise.means.clip(0) * factor)
         shape = -1, *self._learnt.y.shape[1:]
         return (fit.means - half).reshape(shape), (fit.means + half).reshape(shape)
@@ -271,7 +249,7 @@ class NadarayaWatson(MultiOutputMixin, RegressorMixin, Estimator[Smoothing]):
         X = self._vectors(X)
 
         def batch(part: slice) -> Explanation:
-            terms = self._smooth(X[part], weights=True).weights * self._learnt.Y[:, 0]
+            terms = self._smooth(X[part], asked="weights").weights * self._learnt.Y[:, 0]
             remoteness = cdist(dense(X[part]), self._learnt.X, "sqeuclidean", w=self.bandwidth_**-2)
             return summarise(terms, remoteness, self._learnt.rows, np.zeros(1), top)
 

@@ -11,14 +11,7 @@ from mercer._data.held_out import LeftOut
 from mercer._data.patterns import Patterns, PatternsLike, take
 from mercer._estimators.local.rows import StoredRows
 from mercer._operators.operator import Wanted, Within
-from mercer._operators.search.found import (
-    Consumer,
-    Found,
-    count_copies,
-    list_copies,
-    shares,
-    unmerge,
-)
+from mercer._operators.search.found import Consumer, Found, list_copies, shares, unmerge
 from mercer._operators.search.index import Index
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
@@ -98,6 +91,7 @@ class Neighbourhood:
         copies, count = self.rows.copies, len(self.rows.owner) if X is None else X.shape[0]
         radii = _radii(radius, count)
         starts, total = np.zeros(count + 1, np.int64), np.zeros(1, int)
+        counts = Found(starts[:0], starts, starts[:0], np.empty(0))  # It has no room to list them.
         parts: list[Found] = []
 
         def keep(places: np.ndarray, narrows: bool, found: Found) -> None:
@@ -105,7 +99,7 @@ class Neighbourhood:
             found = found._replace(queries=places[found.queries], distances=distances)
             if narrows:
                 found = found.only(distances <= radii[found.queries][found.owners])
-            count_copies(found, copies, X is None, starts)
+            list_copies(found, copies, X is None, counts)
             total[:] += starts[found.queries + 1].sum()
             require_memory(_BYTES * total[0], f"The first {total[0]:,} neighbours", _ADVICE)
             parts.append(found)

@@ -1,5 +1,6 @@
 """The record of an estimator whose model is the training rows themselves."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -10,13 +11,16 @@ from mercer._data.patterns import Patterns, as_matrix, is_sparse, require_finite
 from mercer._data.sample import Sample
 from mercer._estimators.base import Fitted
 from mercer._estimators.resolve import is_on_vectors
-from mercer._operators.search.found import Found
+from mercer._operators.search.found import Copies, Found
 from mercer._operators.search.index import Index
 from mercer._records.record import Fields, fields_of, record, require, stored
 from mercer._runtime.lazy import lazy
 from mercer._spatial import metrics
 from mercer._spatial.metrics import Metric
 from mercer.kernels import Kernel
+
+Made = TypeVar("Made")
+S = TypeVar("S", bound="StoredRows")
 
 
 @record
@@ -41,6 +45,12 @@ class DistinctRows(Fitted):
         """The targets, with a column for each output."""
         return self.y.reshape(len(self.y), -1)
 
+    def cached(self, key: object, make: Callable[[], Made]) -> Made:
+        """What `make` gives, such as a tree of the rows. It is made once for each key."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
+
     @property
     def _holds_out_copies(self) -> bool:
         return self.row_weights is None or not (self.holds_out_rows or self.row_weights.max() < 1)
@@ -64,12 +74,10 @@ class DistinctRows(Fitted):
 
     def _check(self) -> None:
         count, given, kept = len(self.weights), self.row_weights, self.owner >= 0
-        require(
-            -1 <= self.owner.min() <= self.owner.max() < count, "owner has an index out of range"
-        )
-        require(
-            (self.owner[self.rows] == np.arange(count)).all(), "rows and owner are inconsistent"
-        )
+        is_in_range = -1 <= self.owner.min() <= self.owner.max() < count
+        require(is_in_range, "owner has an index out of range")
+        own_their_rows = (self.owner[self.rows] == np.arange(count)).all()
+        require(own_their_rows, "rows and owner are inconsistent")
         if given is not None:
             require((given[kept] > 0).all() and not given[~kept].any(), "a row's weight is wrong")
             scaled = given if self._holds_out_copies else relative(given)
@@ -82,9 +90,6 @@ def row_fields(sample: Sample, given: np.ndarray) -> Fields:
     names = "owner", "weights", "X", "y", "rows"
     fields = {name: getattr(sample, name) for name in names}
     return fields | {"row_weights": given, "holds_out_rows": True}
-
-
-S = TypeVar("S", bound="StoredRows")
 
 
 @record
@@ -103,11 +108,10 @@ class StoredRows(DistinctRows):
         return len(self.owner)
 
     @lazy
-    def copies(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where each distinct row's copies start, and the caller's rows in that order."""
+    def copies(self) -> Copies:
         kept = np.flatnonzero(self.owner >= 0)
         starts = np.append(0, np.bincount(self.owner[kept]).cumsum())
-        return starts, kept[lexical_order([self.owner[kept], kept])]
+        return Copies(starts, kept[lexical_order([self.owner[kept], kept])])
 
     @lazy
     def total_weight(self) -> float:
@@ -129,20 +133,16 @@ class StoredRows(DistinctRows):
         return record
 
     def index(self, algorithm: str) -> Index:
-        if algorithm not in self._cache:
-            metric, keywords = self.effective_metric_, self.effective_metric_params_
-            X = self.rows if metric == "precomputed" else self.X
-            self._cache[algorithm] = metrics.index_for(metric, keywords, X, algorithm)
-        return self._cache[algorithm]
+        metric, keywords = self.effective_metric_, self.effective_metric_params_
+        X = self.rows if metric == "precomputed" else self.X
+        return self.cached(algorithm, lambda: metrics.index_for(metric, keywords, X, algorithm))
 
     def _check(self) -> None:
         super()._check()
         metric, X = self.effective_metric_, self.X
         require(isinstance(metric, Kernel) or metric in metrics.NAMES, "the metric is unknown")
-        require(
-            {"p", "w", "V", "VI"} >= self.effective_metric_params_.keys(),
-            "the metric has unknown parameters",
-        )
+        unknown = self.effective_metric_params_.keys() - {"p", "w", "V", "VI"}
+        require(not unknown, "the metric has unknown parameters")
         if is_on_vectors(metric):
             require(X.shape[1:] == (self.n_features_in_,), "n_features_in_ is inconsistent with X")
             require(X.dtype == np.float64, "the rows are not float64")
@@ -150,9 +150,8 @@ class StoredRows(DistinctRows):
             require(self.idle.dtype == np.float64, "the idle rows are not float64")
             for rows in X, self.idle:
                 require_finite(rows[~np.isnan(rows)] if has_gaps(metric, rows) else rows)
-        require(
-            metric != "precomputed" or X.shape[1] == len(self.owner), "the matrix is not square"
-        )
+        if metric == "precomputed":
+            require(X.shape[1] == len(self.owner), "the matrix is not square")
         require((self.owner < 0).sum() == self.idle.shape[0], "the idle rows are inconsistent")
 
 

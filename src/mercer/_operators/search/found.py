@@ -1,7 +1,6 @@
 """Each query's neighbours in order: from candidates, and on to votes and to the caller's rows."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +15,21 @@ from mercer._runtime.signatures import In1, Out1, Out2
 class Found(NamedTuple):
     """Query `queries[i]` has the neighbours `starts[i]:starts[i + 1]`, by distance then column.
 
-    One that has none is not listed.
+    A query that has no neighbours is not listed.
     """
 
     queries: Out1[int]
     starts: Out1[int]
     cols: Out1[int]
     distances: Out1[float]
+
+    def part(self, first: int, last: int) -> "Found":
+        """The neighbours of `queries[first:last]`."""
+        starts = self.starts[first : last + 1]
+        own = slice(starts[0], starts[-1])
+        return Found(
+            self.queries[first:last], starts - starts[0], self.cols[own], self.distances[own]
+        )
 
     @property
     def owners(self) -> np.ndarray:
@@ -34,16 +41,6 @@ class Found(NamedTuple):
         sizes = np.bincount(self.owners[kept], minlength=len(self.queries))
         starts = np.append(0, sizes[sizes > 0].cumsum())
         return Found(self.queries[sizes > 0], starts, self.cols[kept], self.distances[kept])
-
-    def pieces(self, costs: np.ndarray, most: float) -> Iterator["Found"]:
-        """Runs of the queries, each of whose `costs` come to about the `most`."""
-        ends = np.flatnonzero(np.diff(costs.cumsum() // most)) + 1
-        for first, last in itertools.pairwise([0, *ends, len(costs)]):
-            starts = self.starts[first : last + 1]
-            own = slice(starts[0], starts[-1])
-            yield Found(
-                self.queries[first:last], starts - starts[0], self.cols[own], self.distances[own]
-            )
 
 
 #: Takes the neighbours of a batch of queries.
@@ -83,22 +80,25 @@ def settled(
     places, starts = np.empty(len(queries), np.int64), np.zeros(len(queries) + 1, np.int64)
     found = Found(places, starts, cols.astype(np.int64), distances.astype(np.float64))
     count = _settle(frozen(owners, np.int64), found, *limits, Buckets.of(len(owners)))
-    kept = slice(starts[count])
-    return Found(
-        queries[places[:count]], starts[: count + 1], found.cols[kept], found.distances[kept]
-    )
+    return found._replace(queries=queries[places[:count]]).part(0, count)
+
+
+class Copies(NamedTuple):
+    """Distinct row j stands for the caller's `rows[starts[j]:starts[j + 1]]`, which rise."""
+
+    starts: In1[int]
+    rows: In1[int]
 
 
 @compiled
-def _unmerge(
-    found: Found, copy_starts: In1[int], copies: In1[int], rows: Out2[int], out: Out2[float]
-) -> None:
+def unmerge(found: Found, copies: Copies, rows: Out2[int], out: Out2[float]) -> None:
+    """Fill each query's `rows` with the nearest copies, and `out` with their distances."""
     k = rows.shape[1]
     for i in range(len(found.queries)):
         own, distances, filled = rows[found.queries[i]], out[found.queries[i]], 0
         for at in range(found.starts[i], found.starts[i + 1]):
             distance, col = found.distances[at], found.cols[at]
-            for row in copies[copy_starts[col] : copy_starts[col + 1]]:
+            for row in copies.rows[copies.starts[col] : copies.starts[col + 1]]:
                 to = filled
                 while to and distances[to - 1] == distance and own[to - 1] > row:
                     to -= 1
@@ -110,30 +110,22 @@ def _unmerge(
                 own[to], distances[to] = row, distance
 
 
-def unmerge(
-    found: Found, copies: tuple[np.ndarray, np.ndarray], rows: np.ndarray, distances: np.ndarray
-) -> None:
-    """Fill each query's `rows` and `distances` with the nearest copies, by distance then row.
-
-    Column j has the copies `copies[1][copies[0][j]:copies[0][j + 1]]`, in rising order.
-    """
-    _unmerge(found, *copies, rows, distances)
-
-
 @compiled
-def _expand(
-    found: Found, copy_starts: In1[int], copies: In1[int], skips_own: bool, out: Found
-) -> None:
-    """If `out` has no room, it gets each query's count in `starts`, one place further on."""
+def list_copies(found: Found, copies: Copies, skips_own: bool, out: Found) -> None:
+    """List every copy of each neighbour in `out`, by distance and then by row.
+
+    If `out` has no room, they are only counted, at `out.starts[query + 1]`. If it `skips_own`, no
+    query is given the row that has its number.
+    """
     for i in range(len(found.queries)):
         query, fills, last = found.queries[i], len(out.cols) > 0, found.starts[i + 1]
         tied = to = out.starts[query] if fills else 0
         for at in range(found.starts[i], last):
             distance, col = peek(found.distances, at), peek(found.cols, at)
-            for copy in range(peek(copy_starts, col), peek(copy_starts, col + 1)):
-                if not (skips_own and peek(copies, copy) == query):
+            for copy in range(peek(copies.starts, col), peek(copies.starts, col + 1)):
+                if not (skips_own and peek(copies.rows, copy) == query):
                     if fills:
-                        store(out.cols, to, peek(copies, copy))
+                        store(out.cols, to, peek(copies.rows, copy))
                         store(out.distances, to, distance)
                     to += 1
             if at + 1 == last or peek(found.distances, at + 1) != distance:
@@ -142,25 +134,6 @@ def _expand(
                 tied = to
         if not fills:
             out.starts[query + 1] = to
-
-
-def count_copies(
-    found: Found, copies: tuple[np.ndarray, np.ndarray], skips_own: bool, counts: np.ndarray
-) -> None:
-    """Write at `counts[query + 1]` how many neighbours `list_copies` will give each query."""
-    if len(copies[0]) > len(copies[1]) and not skips_own:  # Each row is its only copy.
-        counts[found.queries + 1] = np.diff(found.starts)
-    else:
-        blank = Found(found.queries, counts, found.cols[:0], np.empty(0))
-        _expand(found, *copies, skips_own, blank)
-
-
-def list_copies(
-    found: Found, copies: tuple[np.ndarray, np.ndarray], skips_own: bool, out: Found
-) -> None:
-    """As `unmerge`, for all copies. If it `skips_own`, no query is given the row of its number."""
-    if len(out.cols):
-        _expand(found, *copies, skips_own, out)
 
 
 @compiled

@@ -1,13 +1,13 @@
 """Exact nearest neighbours with all their ties, from all distances or from shortlists."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from mercer._data.patterns import Patterns, is_sparse, take
 from mercer._operators.operator import Wanted, Within, within
 from mercer._operators.search.found import MISSING, Consumer, settled
-from mercer._operators.search.shortlists import Shortlists
+from mercer._operators.search.shortlists import Pairs, Shortlists
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.threads import allowance, in_parallel
 
@@ -23,8 +23,8 @@ UNDEFINED = float(np.finfo(np.float64).max)
 
 #: From values that rank like distances to the distances themselves.
 Finish = Callable[[np.ndarray], np.ndarray]
-# Given some queries' places in their batch, k, and the room for each one's candidates.
-Screen = Callable[[np.ndarray, Wanted, int], Shortlists]
+#: The shortlists of some queries, given their numbers and the room that each may take.
+Screen = Callable[[np.ndarray, int], Shortlists]
 
 
 def rooms_for(k: Wanted) -> list[int]:
@@ -49,20 +49,17 @@ def in_batches(search: Callable[[slice], None], count: int, most: float) -> None
 
 
 def screened(
-    count: int, k: Wanted, screens: list[tuple[Screen, int]], crowded: list[np.ndarray]
-) -> Iterator[tuple[np.ndarray, ...]]:
-    """Batches of (query, column, value). Queries for which no screen has room end up `crowded`."""
-    crowded.append(np.arange(count))
-    for screen, room in screens:
-        left = np.concatenate(crowded)
-        crowded[:] = [left[:0]]
-        for part in batches(len(left), BLOCK_VALUES // (4 * room)):
-            lists = screen(left[part], k, room)
-            rows, cols, values = lists.pairs()
-            fewest = 0 if isinstance(k, Within) else 1  # A radius may well be empty.
-            crowded.append(left[part][lists.counts < fewest])
-            if len(rows):
-                yield left[part][rows], cols, values
+    screen: Screen, queries: np.ndarray, k: Wanted, room: int, settle: Callable[[Pairs], None]
+) -> np.ndarray:
+    """Give `settle` the queries' candidates in batches. Return the queries that ran out of room."""
+    is_crowded = np.zeros(len(queries), bool)
+    for part in batches(len(queries), BLOCK_VALUES // (4 * room)):
+        lists = screen(queries[part], room)
+        fewest = 0 if isinstance(k, Within) else 1  # A radius may well be empty.
+        is_crowded[part] = lists.counts < fewest
+        if lists.counts.max() > 0:
+            settle(lists.pairs(queries[part]))
+    return queries[is_crowded]
 
 
 class Index:

@@ -36,21 +36,6 @@ LANES = STRIP_BYTES // 8
 _SAMPLE = 32
 # A walk's place: its first group, the groups passed, and the same within the current group.
 _HOME, _PASSED, _GROUP, _NEAREST, _TRIED = range(5)
-
-
-class Tree(NamedTuple):
-    """`points[leaf, feature, lane]` is row `order[leaf * LANES + lane]`; the last row pads.
-
-    `boxes[0]` and `boxes[1]` hold lows and highs in the same layout: a strip for the leaves of each
-    of the `groups`, then strips for the groups themselves.
-    """
-
-    points: In3[float]
-    boxes: In4[float]
-    order: In1[int]
-    groups: int
-
-
 # How a feature's difference d counts: d^2, |d|, the largest |d|, |d|^p, |d| / (|x| + |z|), or 1 if
 # it is not 0. Each grows as z moves away from x, so the nearest point of a box bounds its rows.
 SQUARES, ABSOLUTES, LARGEST, POWERS, RELATIVE, MISMATCHES = range(6)
@@ -58,20 +43,27 @@ SQUARES, ABSOLUTES, LARGEST, POWERS, RELATIVE, MISMATCHES = range(6)
 _MULTIPLIED = 16
 
 
-class Norm(NamedTuple):
-    """What a tree measures. The differences in each feature are first multiplied by `scales`."""
+class Tree(NamedTuple):
+    """`points[leaf, feature, lane]` is row `order[leaf * LANES + lane]`; the last row pads.
 
-    method: int
-    scales: np.ndarray
+    `boxes[0]` and `boxes[1]` hold lows and highs in the same layout: a strip for the leaves of each
+    of the `groups`, then strips for the groups themselves. The differences in each feature are
+    multiplied by `scales`, and then count as the `method` and its `power` say.
+    """
+
+    points: In3[float]
+    boxes: In4[float]
+    order: In1[int]
+    groups: int
+    scales: In1[float]
+    method: int = SQUARES
     power: float = 0.0
 
 
 class Walk(NamedTuple):
-    """A `Norm`, and one thread's scratch."""
+    """One thread's way through a tree, with the query's `gaps` to the boxes that it has met."""
 
-    method: int
-    scales: In1[float]
-    power: float
+    tree: Tree
     gaps: Out1[float]
     place: Out1[int]
 
@@ -105,7 +97,7 @@ def in_strips(values: np.ndarray, *, repeat: bool) -> np.ndarray:
     return np.ascontiguousarray(padded.reshape(-1, LANES, values.shape[1]).transpose(0, 2, 1))
 
 
-def build(X: np.ndarray, scales: np.ndarray) -> Tree:
+def build(X: np.ndarray, scales: np.ndarray, method: int = SQUARES, power: float = 0.0) -> Tree:
     """The tree of rows that come in no particular order."""
     order = np.arange(len(X))
     _split(X, scales, order, np.empty(len(X)))
@@ -113,52 +105,51 @@ def build(X: np.ndarray, scales: np.ndarray) -> Tree:
     for extreme in np.min, np.max:
         of_leaves = in_strips(extreme(points, axis=2), repeat=True)
         boxes.append(np.vstack([of_leaves, in_strips(extreme(of_leaves, axis=2), repeat=True)]))
-    return Tree(points, np.array(boxes), order, len(of_leaves))
+    return Tree(points, np.array(boxes), order, len(of_leaves), scales, method, float(power))
 
 
-def new_walk(tree: Tree, norm: Norm) -> Walk:
+def new_walk(tree: Tree) -> Walk:
     gaps = np.empty(LANES * (1 + tree.boxes.shape[1] - tree.groups))
-    return Walk(norm.method, norm.scales, float(norm.power), gaps, np.zeros(5, np.int64))
+    return Walk(tree, gaps, np.zeros(5, np.int64))
 
 
 @inlined
-def _plus(walk: Walk, k: int, x: float, z: Vector, total: Vector) -> Vector:
-    gap = (z - x) * peek(walk.scales, k)
-    if walk.method == SQUARES:
+def _plus(tree: Tree, k: int, x: float, z: Vector, total: Vector) -> Vector:
+    gap = (z - x) * peek(tree.scales, k)
+    if tree.method == SQUARES:
         return fma(gap, gap, total)
     term = gap = absolute(gap)
-    if walk.method == LARGEST:
+    if tree.method == LARGEST:
         return at_least(total, gap)
-    if walk.method == RELATIVE:
+    if tree.method == RELATIVE:
         term = gap / at_least(absolute(z) + abs(x), 5e-324)
-    elif walk.method == MISMATCHES:
+    elif tree.method == MISMATCHES:
         term = where(gap > 0.0, 1.0, gap)
-    elif walk.method == POWERS and walk.power <= _MULTIPLIED and walk.power == int(walk.power):
-        for _ in range(int(walk.power) - 1):
+    elif tree.method == POWERS and tree.power <= _MULTIPLIED and tree.power == int(tree.power):
+        for _ in range(int(tree.power) - 1):
             term = term * gap
-    elif walk.method == POWERS:
-        term = where(gap > 0.0, exp2(log2(gap) * walk.power), gap)
+    elif tree.method == POWERS:
+        term = where(gap > 0.0, exp2(log2(gap) * tree.power), gap)
     return total + term
 
 
 @inlined
-def distances(tree: Tree, walk: Walk, x: np.ndarray, leaf: int) -> Vector:
+def distances(tree: Tree, x: np.ndarray, leaf: int) -> Vector:
     """From x to the rows of a leaf."""
     total, lanes = fill_strip(x, 0.0), strip_lanes(x)
     for k in range(len(x)):
-        total = _plus(
-            walk, k, peek(x, k), load_strip(tree.points, (leaf * len(x) + k) * lanes), total
-        )
+        z = load_strip(tree.points, (leaf * len(x) + k) * lanes)
+        total = _plus(tree, k, peek(x, k), z, total)
     return total
 
 
 @inlined
-def _measure(tree: Tree, walk: Walk, x: np.ndarray, strip: int, to: int) -> None:
-    total, lanes = fill_strip(x, 0.0), strip_lanes(x)
+def _measure(walk: Walk, x: np.ndarray, strip: int, to: int) -> None:
+    tree, total, lanes = walk.tree, fill_strip(x, 0.0), strip_lanes(x)
     for k in range(len(x)):
         at = (strip * len(x) + k) * lanes
         lows, highs = load_strip(tree.boxes, at), load_strip(tree.boxes, at + tree.boxes.size // 2)
-        total = _plus(walk, k, peek(x, k), at_most(at_least(lows, peek(x, k)), highs), total)
+        total = _plus(tree, k, peek(x, k), at_most(at_least(lows, peek(x, k)), highs), total)
     store(walk.gaps, to, total)
 
 
@@ -172,22 +163,23 @@ def _least(gaps: np.ndarray, first: int, count: int) -> int:
 
 
 @inlined
-def begin(tree: Tree, walk: Walk, x: np.ndarray) -> None:
+def begin(walk: Walk, x: np.ndarray) -> None:
     """Start a walk at the group nearest to x."""
+    tree = walk.tree
     for strip in range(tree.groups, tree.boxes.shape[1]):
-        _measure(tree, walk, x, strip, (1 + strip - tree.groups) * LANES)
+        _measure(walk, x, strip, (1 + strip - tree.groups) * LANES)
     walk.place[_HOME] = _least(walk.gaps, LANES, tree.groups)
     walk.place[_PASSED], walk.place[_TRIED] = 0, LANES
 
 
 @inlined
-def advance(tree: Tree, walk: Walk, x: np.ndarray, limit: float) -> int:
+def advance(walk: Walk, x: np.ndarray, limit: float) -> int:
     """The next leaf whose box is within `limit` of x, or -1.
 
     Counting up under an exclusive or with the nearest box is the order in which a recursive
     search would backtrack, so the limit tightens early.
     """
-    place, gaps = walk.place, walk.gaps
+    tree, gaps, place = walk
     while True:
         for tried in range(place[_TRIED], LANES):
             lane = place[_NEAREST] ^ tried
@@ -200,56 +192,64 @@ def advance(tree: Tree, walk: Walk, x: np.ndarray, limit: float) -> int:
         group = place[_HOME] ^ place[_PASSED]
         place[_PASSED] += 1
         if group < tree.groups and peek(gaps, LANES + group) <= limit:
-            _measure(tree, walk, x, group, 0 * group)
+            _measure(walk, x, group, 0 * group)
             place[_GROUP], place[_NEAREST], place[_TRIED] = group, _least(gaps, 0 * group, LANES), 0
 
 
+@inlined
+def offer_leaf(
+    tree: Tree, leaf: int, found: np.ndarray, lists: Shortlists, q: int, limit: float
+) -> float:
+    """Offer query q the leaf's rows whose distances, in `found`, pass. Return its new limit."""
+    hits = bitmask(fill_strip(found, limit) >= load_strip(found, 0))
+    while hits:
+        hit = lowest_bit(hits)
+        hits &= hits - np.uint64(1)
+        if leaf * LANES + hit < len(tree.order) and peek(found, hit) <= limit:
+            limit = offer(lists, q, peek(found, hit), peek(tree.order, leaf * LANES + hit))
+    return limit
+
+
 @compiled
-def _shortlist(tree: Tree, walk: Walk, X: In2[float], lists: Shortlists, found: Out1[float]) -> int:
+def _shortlist(walk: Walk, X: In2[float], lists: Shortlists, found: Out1[float]) -> int:
     visits = 0
     for q in range(len(X)):
         x, limit = X[q], np.inf
-        begin(tree, walk, x)
+        begin(walk, x)
         while True:
-            leaf = advance(tree, walk, x, limit)
+            leaf = advance(walk, x, limit)
             if leaf < 0:
                 break
             visits += 1
-            values = distances(tree, walk, x, leaf)
-            hits = bitmask(fill_strip(x, limit) >= values)
-            store(found, 0, values)
-            while hits:
-                hit = lowest_bit(hits)
-                hits &= hits - np.uint64(1)
-                if leaf * LANES + hit < len(tree.order) and peek(found, hit) <= limit:
-                    limit = offer(lists, q, peek(found, hit), peek(tree.order, leaf * LANES + hit))
+            store(found, 0, distances(walk.tree, x, leaf))
+            limit = offer_leaf(walk.tree, leaf, found, lists, q, limit)
         finish(lists, q, limit)
     return visits
 
 
 def shortlists(
-    tree: Tree, norm: Norm, X: np.ndarray, k: Wanted, room: int, blur: float = 0.0
+    tree: Tree, X: np.ndarray, k: Wanted, room: int, blur: float = 0.0
 ) -> tuple[Shortlists, float]:
     """Shortlists for the queries X, and the share of the tree that they visited.
 
-    If the norm is of SQUARES, each row may be `blur` from where it should be.
+    If the method is SQUARES, each row may be `blur` from where it should be.
     """
-    stretch = float64_stretch(X.shape[1] + int(200 * norm.power)) + (2e-6 if blur else 0.0)
+    stretch = float64_stretch(X.shape[1] + int(200 * tree.power)) + (2e-6 if blur else 0.0)
     lists = Shortlists.empty(k, room, stretch, np.full(len(X), 2e7 * blur**2))
-    visits = _shortlist(tree, new_walk(tree, norm), X, lists, np.empty(LANES))
+    visits = _shortlist(new_walk(tree), X, lists, np.empty(LANES))
     return lists, visits / (len(X) * len(tree.points))
 
 
 @compiled
-def _measure_all(tree: Tree, walk: Walk, X: In2[float], out: Out2[float]) -> None:
+def _measure_all(tree: Tree, X: In2[float], out: Out2[float]) -> None:
     for leaf in range(len(tree.points)):
         for q in range(len(X)):
-            store(out, q * out.shape[1] + leaf * LANES, distances(tree, walk, X[q], leaf))
+            store(out, q * out.shape[1] + leaf * LANES, distances(tree, X[q], leaf))
 
 
-def block(tree: Tree, norm: Norm, X: np.ndarray) -> np.ndarray:
-    """The norm's value from each of X to each row of the tree."""
+def block(tree: Tree, X: np.ndarray) -> np.ndarray:
+    """The tree's distance from each of X to each of its rows."""
     out, places = np.empty((len(X), len(tree.points) * LANES)), np.empty_like(tree.order)
-    _measure_all(tree, new_walk(tree, norm), X, out)
+    _measure_all(tree, X, out)
     places[tree.order] = np.arange(len(places))
     return out.take(places, axis=1)

@@ -24,6 +24,14 @@ from mercer._runtime.target import REGISTER_BYTES
 _SORTED = 32 * REGISTER_BYTES // 8
 
 
+class Pairs(NamedTuple):
+    """Candidates, listed by query: its row, the stored row, and the value that the search saw."""
+
+    rows: np.ndarray
+    cols: np.ndarray
+    values: np.ndarray
+
+
 class Shortlists(NamedTuple):
     """Query q has `counts[q]` candidates, or -1 if it ran out of room.
 
@@ -49,13 +57,12 @@ class Shortlists(NamedTuple):
             heaps[:] = np.where(np.arange(heaps.shape[1]) < k, np.inf, -np.inf)
         return cls(heaps, stretch, slack, values, cols, np.zeros(count, int))
 
-    def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The query, column and value of each candidate."""
+    def pairs(self, queries: np.ndarray) -> Pairs:
+        """All the candidates, given the number of each list's query."""
         counts = np.maximum(self.counts, 0)
-        queries = np.arange(len(counts)).repeat(counts)
         offsets = np.arange(len(counts)) * self.cols.shape[1] - (counts.cumsum() - counts)
-        places = np.arange(len(queries)) + offsets.repeat(counts)
-        return queries, self.cols.ravel()[places], self.values.ravel()[places]
+        places = np.arange(counts.sum()) + offsets.repeat(counts)
+        return Pairs(queries.repeat(counts), self.cols.ravel()[places], self.values.ravel()[places])
 
 
 @inlined

@@ -59,59 +59,62 @@ def _log_moment(window: WindowChoice, d: int) -> float:
     return total
 
 
-class Masses:
-    """As `Smoother.log_masses`, for the distinct rows X of an index."""
+def log_masses(
+    index: Index,
+    stored: Patterns,
+    weights: np.ndarray,
+    window: str,
+    bandwidth: float,
+    X: Patterns | LeftOut,
+    rtol: float,
+) -> np.ndarray:
+    """The logarithm of the weighted sum of the windows about the `stored` rows of an index.
 
-    def __init__(self, index: Index, X: Patterns, weights: np.ndarray, window: str) -> None:
-        self._index, self._X, self._weights, self._window = index, X, weights, window
+    X is queries, or the cases of leave-one-out. A sum may lack the share `rtol`.
+    """
+    if isinstance(X, LeftOut):
+        own, removed, X = X.rows, X.removed, take(stored, X.rows)
+    else:
+        own, removed = np.zeros(X.shape[0], int), np.zeros(X.shape[0])
+    out, least = np.full(len(own), -np.inf), _NEAR * weights.min()
+    # The rows beyond the radius together add less than the share `rtol` of the `least` sum.
+    reach = math.log(weights.sum() / least / np.clip(rtol, 1e-16, 1.0))
+    radii = {"gaussian": (2 * reach) ** 0.5, "exponential": reach}
+    radius = bandwidth * radii.get(window, 1)
 
-    def log_masses(self, bandwidth: float, X: Patterns, rtol: float = 0.0) -> np.ndarray:
-        if isinstance(X, LeftOut):
-            own, removed, X = X.rows, X.removed, take(self._X, X.rows)
-        else:
-            own, removed = np.zeros(X.shape[0], int), np.zeros(X.shape[0])
-        out, least = np.full(len(own), -np.inf), _NEAR * self._weights.min()
-        # The rows beyond the radius together add less than the share `rtol` of the `least` sum.
-        reach = math.log(self._weights.sum() / least / np.clip(rtol, 1e-16, 1.0))
-        radii = {"gaussian": (2 * reach) ** 0.5, "exponential": reach}
-        radius = bandwidth * radii.get(self._window, 1)
+    def logs_of(values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return LOG_WINDOWS[window](index.metric(values) / bandwidth)
 
-        def logs_of(values: np.ndarray) -> np.ndarray:
-            with np.errstate(all="ignore"):
-                return LOG_WINDOWS[self._window](self._index.metric(values) / bandwidth)
+    def add_near(found: Found) -> None:
+        queries = found.queries[found.owners]
+        parts = weights[found.cols] - removed[queries] * (found.cols == own[queries])
+        sums = np.bincount(found.owners, parts * np.exp(logs_of(found.distances)))
+        with np.errstate(divide="ignore"):
+            out[found.queries] = np.log(sums)
 
-        def add_near(found: Found) -> None:
-            queries = found.queries[found.owners]
-            weights = self._weights[found.cols] - removed[queries] * (found.cols == own[queries])
-            sums = np.bincount(found.owners, weights * np.exp(logs_of(found.distances)))
-            with np.errstate(divide="ignore"):
-                out[found.queries] = np.log(sums)
+    def add_all(queries: np.ndarray) -> None:
+        logs = logs_of(index.block(take(X, queries)))
+        with np.errstate(all="ignore"):
+            kept = 1 - removed[queries] / weights[own[queries]]
+            logs[np.arange(len(queries)), own[queries]] += np.log(kept)
+            # An undefined distance adds nothing, and nor does an infinite one.
+            tops = np.fmax.reduce(logs, axis=1, keepdims=True, initial=-1e308)
+            terms = np.exp(np.fmax(np.subtract(logs, tops, out=logs), -700, out=logs), out=logs)
+            sums = np.log(np.einsum("ij,j->i", terms, weights)) + tops[:, 0]
+        out[queries] = np.where(tops[:, 0] > -1e308, sums, -np.inf)
 
-        def add_all(queries: np.ndarray) -> None:
-            logs = logs_of(self._index.block(take(X, queries)))
-            with np.errstate(all="ignore"):
-                kept = 1 - removed[queries] / self._weights[own[queries]]
-                logs[np.arange(len(queries)), own[queries]] += np.log(kept)
-                # An undefined distance adds nothing, and nor does an infinite one.
-                tops = np.fmax.reduce(logs, axis=1, keepdims=True, initial=-1e308)
-                terms = np.exp(np.fmax(np.subtract(logs, tops, out=logs), -700, out=logs), out=logs)
-                sums = np.log(np.einsum("ij,j->i", terms, self._weights)) + tops[:, 0]
-            out[queries] = np.where(tops[:, 0] > -1e308, sums, -np.inf)
+    def search_pays() -> bool:
+        values = index.block(take(X, np.linspace(0, len(own) - 1, _TRIAL).astype(int)))
+        # Queries that are far from every row would need all the rows after all.
+        if window in UNBOUNDED and np.median(logs_of(values).max(axis=1)) < math.log(_NEAR):
+            return False
+        return bool(np.mean(index.metric(values) <= radius) < _FEW)
 
-        left = np.arange(len(own))
-        if len(left) > 4 * _TRIAL and self._search_pays(X, bandwidth, radius):
-            self._index.visit(X, left, Within(radius), add_near)
-            left = left[(out < math.log(least)) & (self._window in UNBOUNDED)]
-        size = np.clip(len(left) // 8, 1, max(BLOCK_VALUES // self._index.count, 1))
-        in_parallel(add_all, [left[part] for part in batches(len(left), min(size, 128))])
-        return out
-
-    def _search_pays(self, X: Patterns, bandwidth: float, radius: float) -> bool:
-        queries = take(X, np.linspace(0, X.shape[0] - 1, _TRIAL).astype(int))
-        distances = self._index.metric(self._index.block(queries))
-        if self._window in UNBOUNDED:  # Queries far from every row would need all rows after all.
-            with np.errstate(over="ignore"):
-                logs = LOG_WINDOWS[self._window](distances.min(axis=1) / bandwidth)
-            if np.median(logs) < math.log(_NEAR):
-                return False
-        return bool(np.mean(distances <= radius) < _FEW)
+    left = np.arange(len(own))
+    if len(left) > 4 * _TRIAL and search_pays():
+        index.visit(X, left, Within(radius), add_near)
+        left = left[(out < math.log(least)) & (window in UNBOUNDED)]
+    size = np.clip(len(left) // 8, 1, max(BLOCK_VALUES // index.count, 1))
+    in_parallel(add_all, [left[part] for part in batches(len(left), min(size, 128))])
+    return out

@@ -4,19 +4,13 @@ They serve the user's own window, and ONNX. `windows` has the tuned ones.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from mercer._data.held_out import LeftOut
-from mercer._data.patterns import Matrix, dense
-from mercer._runtime.batches import batches
-from mercer._spatial.smoothing.windows import Smoothed, solve_line
+from mercer._spatial.smoothing.windows import solve_line
 
 # Rows this close to a window's edge, or to the nearest row's distance, count as on it.
 _EDGE = 1 + 1e-12
-# The differences between queries and rows that are held at once, which should stay in the cache.
-_OFFSETS = 1 << 17
 
 #: The logarithm of each window at u bandwidths.
 LOG_WINDOWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -29,21 +23,8 @@ LOG_WINDOWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tricube": lambda u: 3 * np.log((1 - u * u * u).clip(0)),
     "box": lambda u: np.where(u * u > _EDGE, -np.inf, 0.0),
 }
-
-
 #: A name, or the user's function of an array of distances in bandwidths.
 WindowChoice = str | Callable[[np.ndarray], np.ndarray]
-
-
-class Local(NamedTuple):
-    """A local fit to `targets` at the rows X. With `floors` it is a line, as in a `Window`."""
-
-    X: np.ndarray
-    weights: np.ndarray
-    readings: np.ndarray
-    targets: np.ndarray
-    window: WindowChoice
-    floors: np.ndarray | None
 
 
 def log_window(window: WindowChoice, u: np.ndarray) -> np.ndarray:
@@ -67,41 +48,23 @@ def relative_windows(window: WindowChoice, squares: np.ndarray) -> tuple[np.ndar
     return np.where(tops > -np.inf, np.exp(logs - tops), 1.0 * nearest), tops
 
 
-def smooth(local: Local, scales: np.ndarray, X: Matrix | LeftOut, *, weights: bool) -> Smoothed:
-    """The local fit at each query, or at each case of leave-one-out."""
-    cases, X = (X, local.X[X.rows]) if isinstance(X, LeftOut) else (None, X)
-    shapes = local.targets.shape[1], 2, len(local.X) * weights
-    out = Smoothed(*(np.zeros((X.shape[0], columns)) for columns in shapes))
-    for part in batches(X.shape[0], _OFFSETS // local.X.size):
-        copies = np.tile(local.weights, (part.stop - part.start, 1))
-        if cases is not None:
-            copies[np.arange(len(copies)), cases.rows[part]] -= cases.removed[part]
-        with np.errstate(all="ignore"):  # The caller checks the result.
-            q, out.facts[part, 0] = _shares(
-                local, (local.X - dense(X[part])[:, None]) * scales, copies
-            )
-            out.means[part] = q @ local.targets
-            readings = np.where(copies > 0, local.readings * copies / local.weights, 1.0)
-            out.facts[part, 1] = (q * q / readings).sum(axis=1)
-        out.weights[part] = q[:, : shapes[2]]
-    return out
+def local_weights(
+    window: WindowChoice, offsets: np.ndarray, copies: np.ndarray, floors: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's weight in each query's fit, and the logarithm of the sum of the query's windows.
 
-
-def _shares(local: Local, offsets: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's weight in each query's fit, and the logarithm of the windows' sum."""
+    `offsets[query, row]` is in bandwidths, and `copies[query, row]` is the row's own weight. With
+    `floors`, which are as in a `Window`, the fit is a line.
+    """
     squares = np.where(copies > 0, np.einsum("qij,qij->qi", offsets, offsets), np.inf)
-    q, tops = relative_windows(local.window, squares)
+    q, tops = relative_windows(window, squares)
     masses = np.where(np.isfinite(squares.min(axis=1)), (q * copies).sum(axis=1), np.nan)
     q *= copies / masses[:, None]
-    if local.floors is not None:
+    if floors is not None:
+        # A local line has the weights q (1 - m' C^-1 (u - m)), as in `windows._tilt`.
         for i in np.flatnonzero(tops > -np.inf):
-            q[i] = _tilted(q[i], offsets[i], local.floors)
+            centred = offsets[i] - (mean := q[i] @ offsets[i])
+            system = np.vstack([(centred.T * q[i]) @ centred, mean])
+            solve_line(system, floors)
+            q[i] *= 1 - centred @ system[-1]
     return q, np.log(masses) + tops[:, 0]
-
-
-def _tilted(q: np.ndarray, offsets: np.ndarray, floors: np.ndarray) -> np.ndarray:
-    """The weights of a local line, q (1 - m' C^-1 (u - m))."""
-    centred = offsets - (mean := q @ offsets)
-    system = np.vstack([(centred.T * q) @ centred, mean])
-    solve_line(system, floors)
-    return q * (1 - centred @ system[-1])

@@ -37,8 +37,6 @@ WINDOWS = "gaussian", "exponential", "epanechnikov", "tricube", "linear", "cosin
 _GAUSSIAN, _EXPONENTIAL, _EPANECHNIKOV, _TRICUBE, _LINEAR, _COSINE, _TOPHAT, _BOX = range(8)
 # It stands in where a compact window holds no row, and gives the nearest rows 1.
 _NEAREST = len(WINDOWS)
-# The columns of the facts about each query.
-LOG_MASS, SQUARED_WEIGHTS = range(2)
 # Pairs in one thread's batch: about a hundredth of a second.
 _PAIRS = 4e6
 # A feature is left out of a local line if the others explain all but this share of it.
@@ -68,6 +66,7 @@ class Window(NamedTuple):
 class Scratch(NamedTuple):
     """`q` holds u^2 and then the weights of the `visited` leaves, one strip after another."""
 
+    walk: Walk
     visited: Out1[int]
     q: Out1[float]
     centre: Out1[float]
@@ -86,20 +85,22 @@ def _furthest(window: Window, least: float) -> float:
 
 
 @inlined
-def gather(
-    tree: Tree, walk: Walk, window: Window, x: np.ndarray, own: int, kept: float, work: Scratch
+def _gather(
+    window: Window, x: np.ndarray, own: int, kept: float, work: Scratch
 ) -> tuple[int, float, int]:
-    """Measure the leaves in range. Return how many values that makes, the least, and where the
-    `own` row's is if any of that row is `kept`.
+    """Put u^2 for the leaves in range in `work.q`.
+
+    Return how many values that makes, the least of them, and the place of the `own` row's value,
+    which is -1 unless some of that row is `kept`.
     """
-    size, least, own_at, q = 0, np.inf, -1, work.q
-    kd_tree.begin(tree, walk, x)
+    size, least, own_at, q, tree = 0, np.inf, -1, work.q, work.walk.tree
+    kd_tree.begin(work.walk, x)
     while True:
-        leaf = kd_tree.advance(tree, walk, x, _furthest(window, least))
+        leaf = kd_tree.advance(work.walk, x, _furthest(window, least))
         if leaf < 0:
             return size, least, own_at
         work.visited[size // LANES] = leaf
-        store(q, size, kd_tree.distances(tree, walk, x, leaf))
+        store(q, size, kd_tree.distances(tree, x, leaf))
         if own // LANES == leaf and kept > 0:
             own_at = size + own % LANES
         elif own // LANES == leaf:
@@ -113,14 +114,14 @@ def gather(
 
 
 @inlined
-def stored_panel(work: Scratch, table: np.ndarray, column: int, at: int) -> Vector:
+def _stored_panel(work: Scratch, table: np.ndarray, column: int, at: int) -> Vector:
     """The panel of a table of the tree that belongs with `q[at:]`."""
     leaf = peek(work.visited, at >> _SHIFT)
     return load_panel(table, (leaf * table.shape[1] + column) * LANES + (at & (LANES - 1)))
 
 
 @inlined
-def weigh(kind: int, window: Window, work: Scratch, size: int, least: float) -> None:
+def _weigh(kind: int, window: Window, work: Scratch, size: int, least: float) -> None:
     """Turn u^2 into weights."""
     q, one = work.q, fill_panel(work.q, 1.0)
     for at in range(0, size, panel_lanes(q)):
@@ -141,27 +142,18 @@ def weigh(kind: int, window: Window, work: Scratch, size: int, least: float) -> 
             value = value * value * value
         else:
             value = where(u2 > (1.0 if kind == _BOX else least) * (1 + 1e-12), 0.0, one)
-        store(q, at, value * stored_panel(work, window.weights, 0 * at, at))
+        store(q, at, value * _stored_panel(work, window.weights, 0 * at, at))
 
 
 @inlined
-def mass_of(q: np.ndarray, size: int) -> float:
-    total = fill_panel(q, 0.0)
-    for at in range(0, size, panel_lanes(q)):
-        total = total + load_panel(q, at)
-    return lane_sum(total)
+def _offset(x: np.ndarray, work: Scratch, k: int, at: int) -> Vector:
+    """Feature k in bandwidths, from the `centre`."""
+    tree = work.walk.tree
+    return (_stored_panel(work, tree.points, k, at) - peek(x, k)) * tree.scales[k] - work.centre[k]
 
 
 @inlined
-def offset_of(tree: Tree, walk: Walk, x: np.ndarray, work: Scratch, k: int, at: int) -> Vector:
-    """Feature k in bandwidths, from the local mean."""
-    return (stored_panel(work, tree.points, k, at) - peek(x, k)) * walk.scales[k] - work.centre[k]
-
-
-@inlined
-def _tilt(
-    tree: Tree, walk: Walk, window: Window, x: np.ndarray, work: Scratch, size: int, mass: float
-) -> None:
+def _tilt(window: Window, x: np.ndarray, work: Scratch, size: int, mass: float) -> None:
     """Turn weights q into those of a local line, q (1 - m' C^-1 (u - m)).
 
     Here m and C are the local mean and covariance of the offsets u from the query.
@@ -170,7 +162,7 @@ def _tilt(
     for k in range(width):
         work.centre[k], total = 0.0, fill_panel(q, 0.0)
         for at in range(0, size, step):
-            total = fma(load_panel(q, at), offset_of(tree, walk, x, work, k, at), total)
+            total = fma(load_panel(q, at), _offset(x, work, k, at), total)
         A[width, k] = work.centre[k] = lane_sum(total) / mass
         for j in range(k + 1):
             A[k, j] = 0.0
@@ -179,7 +171,7 @@ def _tilt(
         count = min(_ROWS, size - first)
         for k in range(width):
             for at in range(0, count, step):
-                offset = offset_of(tree, walk, x, work, k, first + at)
+                offset = _offset(x, work, k, first + at)
                 store(offsets[k], at, offset)
                 store(weighted, at, offset * load_panel(q, first + at))
             for j in range(k + 1):
@@ -188,7 +180,7 @@ def _tilt(
     for at in range(0, size, step):
         factor = fill_panel(q, 1.0)
         for k in range(width):
-            factor = fma(offset_of(tree, walk, x, work, k, at), -A[width, k], factor)
+            factor = fma(_offset(x, work, k, at), -A[width, k], factor)
         store(q, at, load_panel(q, at) * factor)
 
 
@@ -215,97 +207,93 @@ def solve_line(A: np.ndarray, floors: np.ndarray) -> None:
 def _sum(work: Scratch, size: int, table: np.ndarray, column: int) -> float:
     total = fill_panel(work.q, 0.0)
     for at in range(0, size, panel_lanes(work.q)):
-        total = fma(load_panel(work.q, at), stored_panel(work, table, column, at), total)
+        total = fma(load_panel(work.q, at), _stored_panel(work, table, column, at), total)
     return lane_sum(total)
 
 
 class Smoothed(NamedTuple):
-    """`facts` has the log of the window's mass, and the sum of each copy's squared weight.
+    """Each query's local `means`, and the logarithm of the sum of its windows.
 
-    `weights` has a column for each stored row, or none if they were not asked for.
+    The others have columns only if they were asked for. `squares` is the sum of each reading's
+    squared weight, and `weights` has each stored row's weight. `slopes` are the derivatives of half
+    a left-out row's squared error by the log of each bandwidth, for a Gaussian mean.
     """
 
     means: Out2[float]
-    facts: Out2[float]
+    log_masses: Out1[float]
+    squares: Out2[float]
     weights: Out2[float]
+    slopes: Out2[float]
+
+
+@inlined
+def _times_errors(window: Window, own: int, work: Scratch, size: int, means: np.ndarray) -> None:
+    """Multiply each row's weight by its residuals times the errors of the `own` row's fit."""
+    for at in range(0, size, panel_lanes(work.q)):
+        total = fill_panel(work.q, 0.0)
+        for c in range(len(means)):
+            error = means[c] - window.targets[own // LANES, c, own % LANES]
+            total = fma(_stored_panel(work, window.targets, c, at) - means[c], error, total)
+        store(work.q, at, load_panel(work.q, at) * total)
 
 
 @compiled
 def _smooth(
-    tree: Tree,
-    walk: Walk,
-    window: Window,
-    X: In2[float],
-    own: In1[int],
-    kept: In1[float],
-    work: Scratch,
-    out: Smoothed,
-    squares: bool,
+    window: Window, X: In2[float], own: In1[int], kept: In1[float], work: Scratch, out: Smoothed
 ) -> None:
     q = work.q
     for i in range(len(X)):
-        size, least, own_at = gather(tree, walk, window, X[i], own[i], kept[i], work)
+        size, least, own_at = _gather(window, X[i], own[i], kept[i], work)
         empty = window.kind > _EXPONENTIAL and least >= (1 + 1e-12 if window.kind == _BOX else 1.0)
-        weigh(_NEAREST if empty else window.kind, window, work, size, least)
+        _weigh(_NEAREST if empty else window.kind, window, work, size, least)
         if own_at >= 0:
             q[own_at] *= kept[i]
-        mass = mass_of(q, size)
+        total = fill_panel(q, 0.0)
+        for at in range(0, size, panel_lanes(q)):
+            total = total + load_panel(q, at)
+        mass = lane_sum(total)
         shift = least / 2 if window.kind == _GAUSSIAN else np.inf if empty else 0.0
         shift = np.sqrt(least) if window.kind == _EXPONENTIAL else shift
-        out.facts[i, LOG_MASS] = np.log(mass) - shift
+        out.log_masses[i] = np.log(mass) - shift
         if window.linear and not empty:
-            _tilt(tree, walk, window, X[i], work, size, mass)
+            _tilt(window, X[i], work, size, mass)
         for column in range(out.means.shape[1]):
             out.means[i, column] = _sum(work, size, window.targets, column) / mass
-        for at in range(size if squares or out.weights.shape[1] else 0):
+        for at in range(size if out.squares.size or out.weights.size else 0):
             place = work.visited[at >> _SHIFT] * LANES + (at & (LANES - 1))
-            if q[at] != 0:
+            if q[at] != 0 and out.squares.size:
                 readings = peek(window.readings, place) * (kept[i] if at == own_at else 1.0)
-                out.facts[i, SQUARED_WEIGHTS] += (q[at] / mass) ** 2 / readings
-                if out.weights.shape[1]:
-                    out.weights[i, tree.order[place]] = q[at] / mass
+                out.squares[i, 0] += (q[at] / mass) ** 2 / readings
+            if q[at] != 0 and out.weights.size:
+                out.weights[i, work.walk.tree.order[place]] = q[at] / mass
+        if out.slopes.size:
+            # Widening bandwidth h_k multiplies row j's Gaussian window by 1 + u_jk^2 d(log h_k).
+            # That moves a mean by sum_j q_j r_j u_jk^2 d(log h_k), where r_j is the residual.
+            _times_errors(window, own[i], work, size, out.means[i])
+            for k in range(X.shape[1]):
+                total = fill_panel(q, 0.0)
+                for at in range(0, size, panel_lanes(q)):
+                    u = _offset(X[i], work, k, at)
+                    total = fma(load_panel(q, at), u * u, total)
+                out.slopes[i, k] = lane_sum(total) / mass
 
 
 def smooth(
-    tree: Tree,
-    window: Window,
-    scales: np.ndarray,
-    X: Matrix,
-    own: np.ndarray,
-    kept: np.ndarray,
-    *,
-    squares: bool = False,
-    weights: bool = False,
-) -> Smoothed:
-    """The local fit at each row of X.
+    tree: Tree, window: Window, X: Matrix, own: np.ndarray, kept: np.ndarray, out: Smoothed
+) -> None:
+    """Write the local fit at each row of X. The tree's scales are 1 over the bandwidths.
 
     `own` is the place in the tree of a row to hold out, or -1. The share `kept` of it stays.
     """
-    shapes = window.targets.shape[1], 2, len(tree.order) * weights
-    out = Smoothed(*(np.zeros((X.shape[0], columns)) for columns in shapes))
+    (count, width), leaves = X.shape, len(tree.points)
 
     def run(part: slice) -> None:
-        job = job_of(tree, window, scales, X[part], own[part], kept[part])
-        _smooth(*job, Smoothed(*(array[part] for array in out)), squares)
+        visited, q = np.empty(leaves, int), np.empty(leaves * LANES)
+        line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
+        work = Scratch(kd_tree.new_walk(tree), visited, q, np.zeros(width), *line)
+        answers = Smoothed(*(array[part] for array in out))
+        _smooth(window, dense(X[part]), own[part], kept[part], work, answers)
 
-    in_parallel(run, parts_of(tree, window, X))
-    return out
-
-
-def job_of(
-    tree: Tree, window: Window, scales: np.ndarray, X: Matrix, own: np.ndarray, kept: np.ndarray
-) -> tuple:
-    """The first arguments of a compiled pass over some queries, with one thread's scratch."""
-    visited, width = np.empty(len(tree.points), int), X.shape[1]
-    line = (np.zeros((width + 1, columns * window.linear)) for columns in (width, _ROWS))
-    work = Scratch(visited, np.empty(len(visited) * LANES), np.empty(width), *line)
-    walk = kd_tree.new_walk(tree, kd_tree.Norm(kd_tree.SQUARES, scales))
-    return tree, walk, window, dense(X), own, kept, work
-
-
-def parts_of(tree: Tree, window: Window, X: Matrix) -> list[slice]:
-    """The queries in batches for the threads."""
-    (count, width), stored = X.shape, len(tree.order)
-    cost = (stored + LANES) * (1 + width / 64 + width**2 * window.linear / 8)
+    cost = (len(tree.order) + LANES) * (1 + width / 64 + width**2 * window.linear / 8)
     most = min(max(_PAIRS / cost, 1 if window.linear else 8), BLOCK_VALUES / width)
-    return list(batches(count, int(min(most, max(count / 2, 256)))))
+    in_parallel(run, list(batches(count, int(min(most, max(count / 2, 256))))))

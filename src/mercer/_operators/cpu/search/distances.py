@@ -31,11 +31,12 @@ from mercer._runtime.intrinsics.simd import (
     store,
     strip_lanes,
 )
-from mercer._runtime.signatures import In1, In2, Out1, Real
+from mercer._runtime.signatures import In1, In2, Out1
 from mercer._runtime.target import TILE_ROWS
 from mercer._runtime.threads import together
 
-# In place of the whole rows, when the tiles are not of projections.
+#: The queries and the stored rows, if the tiles are only of their projections.
+Whole = tuple[In2[np.float32], In2[np.float32]]
 _NOTHING = (np.empty((0, 0), np.float32),) * 2
 
 
@@ -50,8 +51,8 @@ def _screen_tiles(
     spaces: Workspace,
     counter: Out1[int],
     lists: Shortlists,
-    limits: Out1[Real],
-    whole: tuple[In2[Real], In2[Real]],
+    limits: Out1[np.float32],
+    whole: Whole,
 ) -> None:
     """Offer each pair within its query's limit to the `lists`, a strip of queries at a time."""
     space = own(spaces, 0 * len(rows))  # Numba would compile `own` again for a literal 0.
@@ -106,12 +107,7 @@ def _measure(
 
 @compiled
 def _in_lanes(
-    X: In2[float],
-    rows: In1[int],
-    Z: In2[float],
-    cols: In1[int],
-    order: In1[int],
-    out: Out1[float],
+    X: In2[float], rows: In1[int], Z: In2[float], cols: In1[int], order: In1[int], out: Out1[float]
 ) -> None:
     for pair in order:
         out[pair] = squared_distance(X[peek(rows, pair)], Z[peek(cols, pair)])
@@ -125,20 +121,12 @@ class DistanceOperator(TiledOperator):
         assert program is not None
         super().__init__(program, Embedded(distance, patterns))
         self.is_euclidean = distance.kind == "squared_distance"
-
-    @property
-    def stored(self) -> Matrix:
-        """The columns' vectors, dense unless they are nearly empty."""
-        return self.col_side.matrices[0]
-
-    @property
-    def stored_norms(self) -> np.ndarray:
-        """Their squared lengths."""
-        return self.col_side.norms[0]
+        #: The columns' vectors, as they were first laid out.
+        self.stored: Matrix = self.col_side.matrices[0]
 
     @property
     def queries(self) -> Matrix:
-        """The rows' vectors."""
+        """The rows' vectors, dense unless they are nearly empty."""
         return self.row_side.matrices[0]
 
     def between(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -148,21 +136,20 @@ class DistanceOperator(TiledOperator):
         return out
 
     def between_in_lanes(
-        self, rows: np.ndarray, cols: np.ndarray, order: np.ndarray | None = None
+        self, rows: np.ndarray, cols: np.ndarray, order: np.ndarray | None
     ) -> np.ndarray:
         """`between` to rounding, for dense Euclidean rows. It is quicker if they are wide.
 
         The pairs are visited in this `order`, which changes only the speed.
         """
-        out, queries = np.empty(len(rows)), dense(self.queries)
-        order = np.arange(len(rows)) if order is None else order
-        _in_lanes(queries, rows, self.stored, cols, order, out)
+        out, order = np.empty(len(rows)), np.arange(len(rows)) if order is None else order
+        _in_lanes(dense(self.queries), rows, self.stored, cols, order, out)
         return out
 
     def from_one(self) -> np.ndarray:
         """`block()` for one query, by `between_in_lanes`."""
         cols = np.arange(self.shape[1])
-        return self.between_in_lanes(np.zeros_like(cols), cols)[None]
+        return self.between_in_lanes(np.zeros_like(cols), cols, cols)[None]
 
     def screening(self) -> Self | None:
         """A float32 twin for `shortlists`, however inexact, or None if there is none."""
@@ -172,27 +159,19 @@ class DistanceOperator(TiledOperator):
             return None
         return self._in_float32([term], Side(side.data, self.program, [term], np.float32))
 
-    def shortlists(
-        self,
-        rows: np.ndarray,
-        k: Wanted,
-        room: int,
-        whole: tuple[np.ndarray, np.ndarray] | None = None,
-    ) -> Shortlists:
-        """The candidate neighbours of some `rows` of a `screening` twin.
-
-        If it is of projections, `whole` holds the queries and the stored rows themselves.
+    def shortlists(self, k: Wanted, room: int, whole: Whole | None = None) -> Shortlists:
+        """The candidate neighbours of each row of a `screening` twin.
 
         Let u be float32's unit roundoff, and r the distance from a query x to a stored row z.
         As |z| <= |x| + r, an expanded r^2 of d terms is off by at most (d / 2 + 8) u (2 |x| + r)^2,
         and a Manhattan r by 2 u |x|_1 + (d + 1) u r, or if sparse by (d + 4) u (4 |x|_1 + 2 r).
         The limit allows for that twice, and for its own rounding.
         """
-        u = 2.0**-24
+        u, rows, cols = 2.0**-24, np.arange(self.shape[0]), np.arange(self.shape[1])
         d = max(self.row_side.longest[0], self.col_side.longest[0])
         norms = self.row_side.stored.norms[0, rows].astype(np.float64)
         if whole:
-            d, norms = whole[0].shape[1], np.maximum(norms, squared_norms(whole[0][rows]))
+            d, norms = whole[0].shape[1], np.maximum(norms, squared_norms(whole[0]))
         if self.terms[0].method == OVERLAPS:
             stretch, slack = 1 + 8 * (d + 4) * u, 16 * (d + 4) * u * norms
         elif not self.is_euclidean:
@@ -200,7 +179,6 @@ class DistanceOperator(TiledOperator):
         else:
             stretch, slack = 1 + 5 * (d / 2 + 8) * u, 18 * (d / 2 + 8) * u * norms
         lists = Shortlists.empty(k, room, stretch, slack + 1e-36 * d)
-        cols = np.arange(self.shape[1])
         sides = self.col_side.stored, cols, self.row_side.stored, rows
         counter = np.zeros(1, np.int64)
 

@@ -4,14 +4,14 @@ Distances between the rounded rows are exact, and by the triangle inequality eac
 rows' moves of the true one. Nothing is stored: the sums are tested while they are in registers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
-from mercer._operators.cpu.search.marks import Mark, Pairs, marked
+from mercer._operators.cpu.search.marks import Mark, marked
 from mercer._operators.operator import Wanted, Within
 from mercer._operators.search.shortlists import Shortlists, finish, offer
 from mercer._runtime.batches import BLOCK_VALUES, batches
@@ -179,11 +179,8 @@ class IntegerScreen:
         panels = aligned(words.size, np.float32).reshape(-1, words.shape[1], _LANES)
         panels[:] = words.reshape(-1, _LANES, words.shape[1]).transpose(0, 2, 1)
         errors = np.sqrt(moves) + self._move + 1.01  # Halving |z|^2 adds at most 1.
-        return (
-            _Integers(panels.reshape(words.shape), norms),
-            errors,
-            np.full(len(words), _NEVER, np.int32),
-        )
+        floors = np.full(len(words), _NEVER, np.int32)
+        return _Integers(panels.reshape(words.shape), norms), errors, floors
 
     def shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
         """The shortlist of each query in X. A query far outside the stored rows gets none."""
@@ -202,18 +199,22 @@ class IntegerScreen:
         """Whether the lattice is fine enough for `inside` to let few other rows through."""
         return bool((self._move + 1) * self._lattice.step < _BLUR * square**0.5)
 
-    def inside(self, X: np.ndarray, square: float, far: list[np.ndarray]) -> Iterator[Pairs]:
-        """Pairs whose squared distance may be within `square`. Queries with no answer go `far`."""
-        count = len(self._stored.norms)
+    def inside(self, X: np.ndarray, square: float, settle: Callable[..., None]) -> np.ndarray:
+        """Give `settle` the `Marked` pairs whose squared distance may be within `square`.
+
+        Return the queries that lie too far outside the stored rows to be screened.
+        """
+        count, is_far = len(self._stored.norms), np.zeros(len(X), bool)
         padded = count + -count % MICRO_ROWS
         for part in batches(len(X), max(BLOCK_VALUES // padded, 1) * _LANES):
             queries, errors, floors = self._queries(X[part])
             is_near, limits = queries.norms <= _LONGEST, square**0.5 / self._lattice.step + errors
             least = np.maximum((queries.norms - np.minimum(limits, 1e6) ** 2) / 2 - 1, _ALWAYS + 1)
             floors[: len(least)][is_near] = least[is_near]
-            far.append(part.start + np.flatnonzero(~is_near))
+            is_far[part] = ~is_near
             marks = np.empty((len(floors) // _LANES, padded), Mark)
             words = floors.view(np.float32)
             _mark(self._stored, self._halves, queries.words, self._band, words, marks)
-            for pairs in marked(marks, _LANES, max(_BAND // X[0].nbytes, 1)):
-                yield pairs._replace(queries=part.start + pairs.queries)
+            for rows, cols, order in marked(marks, _LANES, max(_BAND // X[0].nbytes, 1)):
+                settle(part.start + rows, cols, order)
+        return np.flatnonzero(is_far)

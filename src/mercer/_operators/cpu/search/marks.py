@@ -21,7 +21,7 @@ else:
 _PIECE = 1 << 18
 
 
-class Pairs(NamedTuple):
+class Marked(NamedTuple):
     """Pairs listed by query. Visited in this `order`, those that share rows come together."""
 
     queries: In1[int]
@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
 
 
 @compiled
-def _deal(marks: In2[Mark], lanes: int, band: int, ends: Out1[int], out: Pairs) -> None:
+def _deal(marks: In2[Mark], lanes: int, band: int, ends: Out1[int], out: Marked) -> None:
     """Each pair moves its query's place in `ends` on by one. If `out` has room, it is put there."""
     visited, count = 0, marks.shape[1]
     for first in range(0, count, band):
@@ -48,15 +48,15 @@ def _deal(marks: In2[Mark], lanes: int, band: int, ends: Out1[int], out: Pairs) 
                         visited += 1
 
 
-def marked(marks: np.ndarray, lanes: int, band: int) -> Iterator[Pairs]:
+def marked(marks: np.ndarray, lanes: int, band: int) -> Iterator[Marked]:
     """The pairs, a bounded number at a time. A `band` of stored rows should fit in the cache."""
     totals = np.bitwise_count(marks).sum(axis=1, dtype=np.int64).cumsum()
     cuts = np.flatnonzero(np.diff(totals // _PIECE)) + 1
     for first, some in zip([0, *cuts], np.split(marks, cuts), strict=True):
         counts = np.zeros(len(some) * lanes, np.int64)
-        _deal(some, lanes, band, counts, Pairs(*[counts[:0]] * 3))
+        _deal(some, lanes, band, counts, Marked(*[counts[:0]] * 3))
         queries = (first * lanes + np.arange(len(counts))).repeat(counts)
         if len(queries):
-            pairs = Pairs(queries, np.empty_like(queries), np.empty_like(queries))
+            pairs = Marked(queries, np.empty_like(queries), np.empty_like(queries))
             _deal(some, lanes, band, counts.cumsum() - counts, pairs)
             yield pairs

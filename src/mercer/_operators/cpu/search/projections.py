@@ -8,7 +8,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from mercer._data.patterns import spaced_rows, squared_norms, typical_row
+from mercer._operators.cpu.search.distances import DistanceOperator
+from mercer._operators.formula import Quantity
+from mercer._operators.operator import Wanted
+from mercer._operators.search.shortlists import Shortlists
 from mercer._runtime.batches import batches
+from mercer._runtime.lazy import lazy
 from mercer._runtime.threads import in_parallel, serial_blas
 
 # A projection is this many times shorter than its row, and its directions come from so many rows.
@@ -21,7 +26,7 @@ class Projection:
     """The projection that suits the rows X."""
 
     def __init__(self, X: np.ndarray) -> None:
-        self._centre = typical_row(X)
+        self._X, self._centre = X, typical_row(X)
         self._sample = sample = spaced_rows(X, _SAMPLE) - self._centre
         basis = sample[: X.shape[1] // _SHORTER - 1].T
         with serial_blas():
@@ -41,7 +46,7 @@ class Projection:
         limits = np.sort(cdist(queries, others), axis=1)[:, rank, None]
         return bool(np.mean(bounds <= limits) < _MOST_LOOKED_AT)
 
-    def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The projections of X, and X itself centred in float32."""
         whole = np.empty(X.shape, np.float32)
 
@@ -51,3 +56,17 @@ class Projection:
 
         with serial_blas():
             return np.vstack(in_parallel(project, list(batches(len(X), 256)))), whole
+
+    @lazy
+    def _stored(self) -> tuple[DistanceOperator, np.ndarray]:
+        short, whole = self._of(self._X)
+        screen = DistanceOperator(
+            Quantity("squared_distance", lambda _: np.asarray), short
+        ).screening()
+        assert screen is not None
+        return screen, whole
+
+    def shortlists(self, X: np.ndarray, k: Wanted, room: int) -> Shortlists:
+        """The shortlist of each query in X."""
+        (short, whole), (screen, stored) = self._of(X), self._stored
+        return screen.against(np.nan_to_num(short)).shortlists(k, room, (whole, stored))

@@ -3,7 +3,6 @@
 import enum
 import functools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from mercer._operators.search.found import Consumer, settled
 from mercer._operators.search.index import (
     Finish,
     Index,
-    Screen,
     in_batches,
     rooms_for,
     screened,
@@ -58,12 +56,8 @@ class Route(enum.Enum):
     TILES = "float32 tiles"
 
 
-# What a pair costs on each route, beside its exact distance.
-_COSTS = dict.fromkeys(Route, 1.0) | {
-    Route.TREE: _TREE_SHARE,
-    Route.PROJECTIONS: 0.25,
-    Route.INTEGERS: 0.5,
-}
+# What a pair costs on the quicker routes, as a share of its exact distance.
+_COSTS = {Route.TREE: _TREE_SHARE, Route.PROJECTIONS: 0.25, Route.INTEGERS: 0.5}
 
 
 def routes_for(queries: int, rows: int, width: int, cost: float) -> list[Route]:
@@ -93,13 +87,9 @@ class VectorIndex(Index):
         self._tree_shares: dict[Wanted, float] = {}  # How much of the tree each trial visited.
 
     @lazy
-    def _norm(self) -> kd_tree.Norm:
-        method = kd_tree.SQUARES if self._exact.is_euclidean else kd_tree.ABSOLUTES
-        return kd_tree.Norm(method, np.ones(self._X.shape[1]))
-
-    @lazy
     def _tree(self) -> kd_tree.Tree:
-        return kd_tree.build(self._X, self._norm.scales)
+        method = kd_tree.SQUARES if self._exact.is_euclidean else kd_tree.ABSOLUTES
+        return kd_tree.build(self._X, np.ones(self._X.shape[1]), method)
 
     @lazy
     def _float32(self) -> DistanceOperator | None:
@@ -110,7 +100,8 @@ class VectorIndex(Index):
         """Whether these are Euclidean distances among dense rows, of a size that float32 holds."""
         if not self._exact.is_euclidean or is_sparse(self._X):
             return False
-        return bool(self._exact.stored_norms.max() < layout.LARGEST_SCREENED / 4)
+        # Centring the rows makes a squared length less than 8 times the longest.
+        return bool(self._exact.col_side.norms[0].max() < layout.LARGEST_SCREENED / 8)
 
     @property
     def _is_wide(self) -> bool:
@@ -125,12 +116,6 @@ class VectorIndex(Index):
     def _projection(self) -> Projection:
         return Projection(self._X)
 
-    @lazy
-    def _projected(self) -> tuple[DistanceOperator | None, np.ndarray]:
-        short, whole = self._projection.of(self._X)
-        operator = DistanceOperator(Quantity("squared_distance", lambda _: np.asarray), short)
-        return operator.screening(), whole
-
     def route(self, queries: int, k: Wanted) -> Route:
         """The route of a search. It rests on the sizes and the stored rows, and on nothing else."""
         if self.forced and self._allows(self.forced):
@@ -138,7 +123,7 @@ class VectorIndex(Index):
         if self._algorithm in ("kd_tree", "ball_tree") and self._allows(Route.TREE):
             return Route.TREE
         for route in routes_for(queries, self.count, self._X.shape[1], self._exact.cost):
-            if self._pays(route, k) and self._allows(route):
+            if self._allows(route) and self._pays(route, k):
                 return route
         return Route.BLOCKS
 
@@ -147,7 +132,7 @@ class VectorIndex(Index):
             case Route.TREE:
                 return not is_sparse(self._X)
             case Route.PROJECTIONS:
-                return self._is_dense_euclidean and self._projected[0] is not None
+                return self._is_dense_euclidean
             case Route.INTEGERS:
                 return self._integers is not None
         return route == Route.BLOCKS or self._float32 is not None
@@ -155,55 +140,19 @@ class VectorIndex(Index):
     def _pays(self, route: Route, k: Wanted) -> bool:
         """Trees and projections are first tried on a few of the stored rows."""
         if route == Route.PROJECTIONS:
-            share = usual_count(k) / self.count
-            return self._is_dense_euclidean and self._projection.is_sharp(share)
+            return self._projection.is_sharp(usual_count(k) / self.count)
         if route != Route.TREE:
             return True
-        if self._algorithm == "brute" or not self._allows(route):
+        if self._algorithm == "brute":
             return False
         if isinstance(k, Within):  # One trial serves all radii of a size.
             k = Within(math.ldexp(0.75, math.frexp(k.limit)[1]) if k.limit else 0.0)
         if k not in self._tree_shares:
-            trial = self._X[:32], k, rooms_for(k)[-1]
-            self._tree_shares[k] = kd_tree.shortlists(self._tree, self._norm, *trial)[1]
+            _, self._tree_shares[k] = kd_tree.shortlists(
+                self._tree, self._X[:32], k, rooms_for(k)[-1]
+            )
         offers = 0 if isinstance(k, Within) else _OFFERS * k
         return self._tree_shares[k] < _TREE_SHARE + offers / self._X.size
-
-    def _shortlists(
-        self,
-        route: Route,
-        X: Patterns,
-        exact: DistanceOperator,
-        rows: np.ndarray,
-        k: Wanted,
-        room: int,
-    ) -> Shortlists:
-        """The candidates of some `rows` of the queries X, whose operator is `exact`."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            if route == Route.TILES:
-                assert self._float32 is not None
-                return self._float32.against(take(X, rows)).shortlists(
-                    np.arange(len(rows)), k, room
-                )
-            queries = dense(exact.queries[rows])
-            if route == Route.TREE:
-                return kd_tree.shortlists(self._tree, self._norm, queries, k, room)[0]
-            if route == Route.INTEGERS:
-                assert self._integers is not None
-                return self._integers.shortlists(queries, k, room)
-            (short, whole), (projected, stored) = self._projection.of(queries), self._projected
-            assert projected is not None
-            bounds = projected.against(np.nan_to_num(short))
-            return bounds.shortlists(np.arange(len(rows)), k, room, (whole, stored))
-
-    def _tries(self, route: Route, k: Wanted) -> list[tuple[Route, int]]:
-        """The route and the room of each try. A query that runs out of room goes on to the next."""
-        rooms = rooms_for(k)
-        if route == Route.TREE:  # It pays even if a radius holds many rows.
-            rooms += [self.count // 8 + 8] if isinstance(k, Within) else []
-            return [(route, room) for room in rooms]
-        second = Route.TILES if route == Route.INTEGERS else route
-        return [] if route == Route.BLOCKS else [(route, rooms[1]), (second, rooms[2])]
 
     def block(self, X: Patterns) -> np.ndarray:
         return self._exact.against(X).block()
@@ -213,66 +162,61 @@ class VectorIndex(Index):
         route = self.route(len(queries), k)
 
         def search(part: slice) -> None:
-            exact = self._exact.against(batch := take(X, queries[part]))
-            marks = route == Route.INTEGERS and self._can_mark(k)
-            for pairs in (
-                self._marked(exact, k) if marks else self._candidates(route, batch, exact, k)
-            ):
-                distances = self._measured(exact, k, *pairs)
-                consume(settled(queries[part], pairs[0], pairs[1], distances, k))
+            self._search(route, take(X, queries[part]), queries[part], k, consume)
 
-        cost = self._exact.cost * _COSTS[route]
-        most = min(
-            costs.CALL / self.count / (cost + 1), BLOCK_VALUES / (usual_count(k) + self._exact.cost)
-        )
+        cost = self._exact.cost * _COSTS.get(route, 1.0)
+        fitting = BLOCK_VALUES / (usual_count(k) + self._exact.cost)
+        most = min(costs.CALL / self.count / (cost + 1), fitting)
         if route != Route.BLOCKS or len(queries) > most:
             in_batches(search, len(queries), most)
         else:
             search(slice(None))
 
-    def _measured(
-        self,
-        exact: DistanceOperator,
-        k: Wanted,
-        rows: np.ndarray,
-        cols: np.ndarray,
-        order: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Within a radius, the order of a sum matters only to the rows at its edge."""
-        if not (isinstance(k, Within) and self._is_wide) or k.narrows:
-            return exact.between(rows, cols)
-        values = exact.between_in_lanes(rows, cols, order)
+    def _search(
+        self, route: Route, X: Patterns, numbers: np.ndarray, k: Wanted, consume: Consumer
+    ) -> None:
+        """Search one batch of queries. Those that no screen can answer get all their distances."""
+        exact, left = self._exact.against(X), np.arange(len(numbers))
+        integers = self._integers if route == Route.INTEGERS else None
         stretch = float64_stretch(self._X.shape[1])
-        edge = np.flatnonzero((values * stretch >= k.limit) & (values <= k.limit * stretch))
-        values[edge] = exact.between(rows[edge], cols[edge])
-        return values
 
-    def _can_mark(self, k: Wanted) -> bool:
-        """A limit that never moves needs no shortlists."""
-        return isinstance(k, Within) and bool(self._integers and self._integers.resolves(k.limit))
+        def settle(rows: np.ndarray, cols: np.ndarray, order: np.ndarray | None = None) -> None:
+            if isinstance(k, Within) and not k.narrows and self._is_wide:
+                # Within a radius, the order of a sum matters only to the rows at its edge.
+                values = exact.between_in_lanes(rows, cols, order)
+                edge = np.flatnonzero((values * stretch >= k.limit) & (values <= k.limit * stretch))
+                values[edge] = exact.between(rows[edge], cols[edge])
+            else:
+                values = exact.between(rows, cols)
+            consume(settled(numbers, rows, cols, values, k))
 
-    def _marked(self, exact: DistanceOperator, k: Wanted) -> Iterator[tuple]:
-        assert self._integers is not None and isinstance(k, Within)
-        far: list[np.ndarray] = []
-        yield from self._integers.inside(dense(exact.queries), k.limit, far)
-        yield from self._from_blocks(exact, np.concatenate(far), k)
+        def screen(route: Route, rows: np.ndarray, room: int) -> Shortlists:
+            with np.errstate(over="ignore", invalid="ignore"):
+                if route == Route.TILES:
+                    assert self._float32 is not None
+                    return self._float32.against(take(X, rows)).shortlists(k, room)
+                queries = dense(exact.queries[rows])
+                if route == Route.TREE:
+                    return kd_tree.shortlists(self._tree, queries, k, room)[0]
+                return (integers or self._projection).shortlists(queries, k, room)
 
-    def _candidates(
-        self, route: Route, X: Patterns, exact: DistanceOperator, k: Wanted
-    ) -> Iterator[tuple]:
-        """Batches of (query, column). Queries with too many near ties end up in float64 blocks."""
-        crowded: list[np.ndarray] = []
-        tiers: list[tuple[Screen, int]] = [
-            (functools.partial(self._shortlists, own, X, exact), room)
-            for own, room in self._tries(route, k)
-        ]
-        for rows, cols, _ in screened(exact.shape[0], k, tiers, crowded):
-            yield rows, cols
-        yield from self._from_blocks(exact, np.concatenate(crowded), k)
-
-    def _from_blocks(self, exact: DistanceOperator, left: np.ndarray, k: Wanted) -> Iterator[tuple]:
-        stretch = float64_stretch(self._X.shape[1])
+        if integers and isinstance(k, Within) and integers.resolves(k.limit):
+            # A limit that never moves needs no shortlists.
+            left = integers.inside(dense(exact.queries), k.limit, settle)
+        else:
+            for own, room in self._tries(route, k):
+                tried = functools.partial(screen, own)
+                left = screened(tried, left, k, room, lambda pairs: settle(pairs.rows, pairs.cols))
         for part in batches(len(left), BLOCK_VALUES // (4 * self.count)):
-            lone = exact.shape[0] == 1 and self._is_wide
+            lone = len(numbers) == 1 and self._is_wide
             rows, cols = within(exact.from_one() if lone else exact.block(left[part]), k, stretch)
-            yield left[part][rows], np.ascontiguousarray(cols)
+            settle(left[part][rows], np.ascontiguousarray(cols))
+
+    def _tries(self, route: Route, k: Wanted) -> list[tuple[Route, int]]:
+        """The route and the room of each try. A query that runs out of room goes on to the next."""
+        rooms = rooms_for(k)
+        if route == Route.TREE:  # It pays even if a radius holds many rows.
+            rooms += [self.count // 8 + 8] if isinstance(k, Within) else []
+            return [(route, room) for room in rooms]
+        second = Route.TILES if route == Route.INTEGERS else route
+        return [] if route == Route.BLOCKS else [(route, rooms[1]), (second, rooms[2])]
