@@ -11,13 +11,13 @@ from sklearn.utils import Tags, check_random_state
 
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns, PatternsLike, dense, is_frame, is_sparse, take
-from mercer._data.validation import Seed, check_weights
+from mercer._data.validation import Seed
 from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.bandwidths import coarse_minimum, refined_minimum
+from mercer._estimators.local.neighbourhood import Neighbourhood
 from mercer._estimators.local.rows import StoredRows
 from mercer._estimators.local.search import (
     METRIC_CONSTRAINTS,
-    neighbourhood_of,
     queries_of,
     stored_rows,
     training_patterns,
@@ -115,8 +115,7 @@ class KernelDensity(Estimator[Windows]):
     @fit_context
     def fit(self, X: PatternsLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
-        X = training_patterns(self, X)
-        rows = stored_rows(self, X, None, check_weights(sample_weight, X.shape[0]))
+        rows = stored_rows(self, training_patterns(self, X), None, sample_weight)
         self._adopt(rows.extended(Windows, bandwidth_=self._bandwidth(rows)))
         return self
 
@@ -131,7 +130,7 @@ class KernelDensity(Estimator[Windows]):
         return (count * ((d + 2) / 4 if self.bandwidth == "silverman" else 1)) ** (-1 / (d + 4))
 
     def _likeliest(self, fit: StoredRows, cases: LeftOut) -> float:
-        near = neighbourhood_of(self, fit)
+        near = Neighbourhood(fit, self.algorithm)
         gaps = np.zeros(len(fit.weights))
 
         def note(found: Found) -> None:  # A row is its own nearest.

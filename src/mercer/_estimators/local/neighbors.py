@@ -12,21 +12,16 @@ from sklearn.utils import Tags
 
 from mercer._data.patterns import Patterns, PatternsLike
 from mercer._estimators.base import Refit, parameters, positional
+from mercer._estimators.local import search
 from mercer._estimators.local.neighbourhood import Neighbourhood, Tally, require_enough
 from mercer._estimators.local.rows import S, StoredRows
-from mercer._estimators.local.search import (
-    COUNT,
-    SEARCH_CONSTRAINTS,
-    Nearest,
-    neighbourhood_of,
-    queries_of,
-)
+from mercer._estimators.local.search import COUNT, Searching
 from mercer._estimators.local.votes import (
     WEIGHTINGS,
     Labelled,
     Poll,
     Weighting,
-    rule_of,
+    outcome_of,
     votes_of,
     with_labels,
     with_targets,
@@ -42,13 +37,13 @@ _FEWEST_TRIED, _MOST_TRIED = 30, 100
 
 
 @parameters
-class NearestVoting(MultiOutputMixin, Nearest[S]):
+class NearestVoting(MultiOutputMixin, Searching[S]):
     """The voters are the nearest rows, up to a total weight of k."""
 
     n_neighbors: int | str = positional(5)
     weights: Weighting = "uniform"
 
-    _parameter_constraints = SEARCH_CONSTRAINTS | {
+    _parameter_constraints = Searching._parameter_constraints | {
         "n_neighbors": [COUNT, StrOptions({"loo"})],
         "weights": WEIGHTINGS,
     }
@@ -56,6 +51,9 @@ class NearestVoting(MultiOutputMixin, Nearest[S]):
     _path_parameter = "n_neighbors", Integral
     # scikit-learn's classes take no weights, so a pipeline routes them here only on request.
     __metadata_request__fit = {"sample_weight": False}
+
+    kneighbors = search.kneighbors
+    kneighbors_graph = search.kneighbors_graph
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -73,10 +71,6 @@ class NearestVoting(MultiOutputMixin, Nearest[S]):
         best, tried = int(errors.argmin()), self._learnt.loo_tried
         return best + 1 if tried is None else int(tried[best])
 
-    @property
-    def _k(self) -> int:
-        return self.n_neighbors_
-
     def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each prediction into one term for each neighbour.
 
@@ -85,64 +79,60 @@ class NearestVoting(MultiOutputMixin, Nearest[S]):
         """
         return self._poll(X).explanation(top)
 
-    def _poll(self, X: Patterns | None) -> Poll:
-        near, k = neighbourhood_of(self), self._k
-        queries = None if X is None else queries_of(self, X)
+    def _poll(self, X: PatternsLike | None) -> Poll:
+        k, asked = self.n_neighbors_, self._near(X)
 
-        def voters(Z: Patterns | None, tally: Tally, least: int) -> None:
-            def up_to_k(found: Found, weights: np.ndarray) -> None:
-                tally(found, shares(found, weights, k)[0])
-
-            if Z is queries and not least and id(X) in near.rows.searches:
+        def voters(near: Neighbourhood, tally: Tally, least: int) -> None:
+            if near is asked and not least and id(X) in near.rows.searches:
                 for found, weights in near.rows.searches[id(X)]:
-                    up_to_k(found, weights)
+                    tally(found, shares(found, weights, k)[0])
             else:
-                near.gather(Z, k, up_to_k, least)
+                near.gather(k, tally, least)
 
-        return Poll(near, queries, voters, self.weights)
+        return Poll(asked, voters, self.weights)
 
     def _path(
         self, X: Patterns, y: ArrayLike, params: Fields, largest: float, queries: Sequence[Patterns]
     ) -> Refit:
         """One search for each of the `queries` serves every k. None is for leave-one-out."""
-        near = neighbourhood_of(self.fit(X, y, **params))
+        rows = self.fit(X, y, **params)._learnt
 
-        def search(Z: Patterns | None) -> list[tuple[Found, np.ndarray]]:
-            found: list[tuple[Found, np.ndarray]] = []
-            most = int(min(largest, near.available(left_out=Z is None) + 1e-9))
-            checked = None if Z is None else queries_of(self, Z)
-            near.gather(checked, most, lambda some, weights: found.append((some, weights)))
-            return found
+        def searched(near: Neighbourhood) -> list[tuple[Found, np.ndarray]]:
+            parts: list[Found] = []
+            most = int(min(largest, near.available + 1e-9))
+            near.gather(most, lambda found, _: parts.append(found))
+            return [(found, near.weights_of(found)) for found in parts]
 
-        near.rows.searches.update({id(Z): search(Z) for Z in queries})
-        available = near.available(left_out=any(Z is None for Z in queries))
+        rows.searches.update({id(Z): searched(self._near(Z)) for Z in queries})
+        available = self._near(None).available if id(None) in rows.searches else rows.total_weight
         return lambda: require_enough(self.n_neighbors_, available)
 
     def _with_k(self, rows: S) -> S:
         """The record, with the leave-one-out error of each k if that is to choose one."""
         if not isinstance(self.n_neighbors, str):
             return rows
-        near, rule = neighbourhood_of(self, rows), rule_of(rows)
-        tried, cases = _worth_trying(near), near.cases
+        near, has_classes = Neighbourhood(rows, self.algorithm), isinstance(rows, Labelled)
+        tried, cases = _worth_trying(near), rows.left_out
         errors = np.empty((len(tried), len(cases.rows)))
 
-        def tally(found: Found, weights: np.ndarray) -> None:
-            truth = rows.Y[cases.rows[found.queries]]
+        def tally(found: Found, _: np.ndarray) -> None:
+            truth, weights = rows.Y[cases.rows[found.queries]], near.weights_of(found)
             for own, k in zip(errors, tried.tolist(), strict=True):
                 votes = votes_of(found, shares(found, weights, k)[0], self.weights, near.distances)
-                own[found.queries] = rule.errors(rule.outcome(found, votes), truth)
+                misses = outcome_of(rows, found, votes) - truth
+                own[found.queries] = np.mean(misses != 0 if has_classes else misses**2, axis=1)
 
-        near.gather(None, int(tried[-1]), tally)
+        near.gather(int(tried[-1]), tally)
         means = (errors * cases.weights).sum(axis=1) / cases.weights.sum()
         return rows._with(loo_errors_=means, loo_tried=tried)
 
 
 def _worth_trying(near: Neighbourhood) -> np.ndarray:
     """k = 1, 2, ..., and then multiples of the mean weight, so that k reaches as many rows."""
-    total, rows = near.rows.total_weight, len(near.rows.copies[1])
+    total, rows = near.rows.total_weight, len(near.rows.copies.rows)
     counts = np.arange(1, int(np.clip(2 * rows**0.5, _FEWEST_TRIED, _MOST_TRIED) + 1e-9) + 1)
     tried = np.union1d(counts, np.round(counts * min(total / rows, 1e15)).astype(np.int64))
-    return tried[tried <= max(near.available(left_out=True) + 1e-9, 1)]
+    return tried[tried <= max(near.available + 1e-9, 1)]
 
 
 @parameters
@@ -204,7 +194,7 @@ class KNeighborsRegressor(RegressorMixin, NearestVoting[StoredRows]):
 
     def predict(self, X: PatternsLike | None) -> np.ndarray:
         """The neighbours' mean target. If X is None, each training row is left out in turn."""
-        return self._poll(X).means()
+        return self._poll(X).outcomes()
 
 
 @parameters
@@ -239,7 +229,7 @@ class KNeighborsClassifier(ClassifierMixin, NearestVoting[Labelled]):
     def predict(self, X: PatternsLike | None) -> np.ndarray:
         """The label that wins the vote. If X is None, each training row is left out in turn."""
         rows = self._learnt
-        labels = rows.labels(self._poll(X).winners(rows))
+        labels = rows.labels(self._poll(X).outcomes())
         return np.column_stack(labels) if rows.outputs_2d_ else labels[0]
 
     def predict_proba(self, X: PatternsLike | None) -> np.ndarray | list[np.ndarray]:

@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mercer._data.held_out import LeftOut
-from mercer._data.patterns import Patterns, PatternsLike, take
+from mercer._data.patterns import Patterns, take
 from mercer._estimators.local.rows import StoredRows
 from mercer._operators.operator import Wanted, Within
 from mercer._operators.search.found import Consumer, Found, list_copies, shares, unmerge
@@ -18,7 +18,8 @@ from mercer._runtime.lazy import lazy
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import in_parallel, limited
 
-#: Given neighbours and their weights. It is called again for queries that turn out to lack some.
+#: Takes neighbours, and the part of each one's weight that counts. It is called again for queries
+#: that turn out to lack some.
 Tally = Callable[[Found, np.ndarray], None]
 # An undefined distance is weighed as one this long, which a function of it can still square.
 _UNDEFINED = 1e100
@@ -31,26 +32,23 @@ _STEPS = 16
 _ADVICE = "Use a smaller radius, or ask about fewer rows at a time."
 
 
+@dataclass
 class Neighbourhood:
-    """Searches the `rows`. Queries of None are the training rows, each left out in turn."""
+    """The `rows` near each of the checked queries X. None is the training rows, each left out."""
 
-    def __init__(self, rows: StoredRows, algorithm: str, n_jobs: int | None) -> None:
-        self.rows, self.n_jobs = rows, n_jobs
-        self.index: Index = rows.index(algorithm)
-
-    @lazy
-    def cases(self) -> LeftOut:
-        """What leaving a training row out takes away."""
-        return self.rows.left_out
+    rows: StoredRows
+    algorithm: str
+    n_jobs: int | None = None
+    X: Patterns | None = None
 
     @lazy
-    def rescaling(self) -> np.ndarray:
-        """For each of the `cases`, the factor that scales the weights which are left."""
-        return self.rows.rescaling
+    def index(self) -> Index:
+        return self.rows.index(self.algorithm)
 
-    def count(self, X: Patterns | None) -> int:
-        """The number of queries."""
-        return len(self.cases.rows) if X is None else X.shape[0]
+    @property
+    def count(self) -> int:
+        """The number of queries. Left-out rows that are alike make one query."""
+        return len(self.rows.left_out.rows) if self.X is None else self.X.shape[0]
 
     def visit(self, X: Patterns, queries: np.ndarray, k: Wanted, consume: Consumer) -> None:
         with limited(self.n_jobs):
@@ -61,75 +59,72 @@ class Neighbourhood:
         """The distances that a search's values stand for."""
         return np.nan_to_num(self.index.metric(values), nan=_UNDEFINED)
 
-    def with_idle(self, values: np.ndarray, answer: Callable[[Patterns], np.ndarray]) -> np.ndarray:
-        """`values` for the caller's rows, with those of no weight filled in by `answer`."""
-        if self.rows.idle.shape[0]:
-            values[self.rows.owner < 0] = answer(self.rows.idle)
+    def for_each_row(
+        self, values: np.ndarray, answer: Callable[["Neighbourhood"], np.ndarray]
+    ) -> np.ndarray:
+        """The queries' `values` for each of the caller's rows. One of no weight gets `answer`."""
+        if self.X is None:
+            values = values[self.rows.left_out.owner]
+            if self.rows.idle.shape[0]:
+                values[self.rows.owner < 0] = answer(replace(self, X=self.rows.idle))
         return values
 
     # These two give the caller's rows, whatever their weights.
 
-    def nearest(self, X: Patterns | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances to each query's k nearest rows, and those rows."""
-        owner, copies = self.rows.owner, self.rows.copies
-        require_enough(k, len(copies[1]) - (X is None))
-        if X is not None:
-            count = X.shape[0]
-            require_memory(32 * count * k, f"{k:,} neighbours for each of {count:,} rows")
-            values, rows = np.empty((count, k)), np.empty((count, k), np.int64)
-            self.visit(X, np.arange(count), k, lambda found: unmerge(found, copies, rows, values))
-            return self.index.metric(values), rows
-        distances, rows = (table[owner] for table in self.nearest(self.rows.X, k + 1))
+        owner = self.rows.owner
+        require_enough(k, len(self.rows.copies.rows) - (self.X is None))
+        if self.X is not None:
+            return self._nearest(self.X, k)
+        distances, rows = (table[owner] for table in self._nearest(self.rows.X, k + 1))
         if self.rows.idle.shape[0]:
-            distances[owner < 0], rows[owner < 0] = self.nearest(self.rows.idle, k + 1)
+            distances[owner < 0], rows[owner < 0] = self._nearest(self.rows.idle, k + 1)
         others = rows != np.arange(len(rows))[:, None]
         others[others.all(axis=1), -1] = False
         return distances[others].reshape(-1, k), rows[others].reshape(-1, k)
 
-    def within(self, X: Patterns | None, radius: ArrayLike | None) -> Found:
+    def _nearest(self, X: Patterns, k: int) -> tuple[np.ndarray, np.ndarray]:
+        count, copies = X.shape[0], self.rows.copies
+        require_memory(32 * count * k, f"{k:,} neighbours for each of {count:,} rows")
+        values, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+        self.visit(X, np.arange(count), k, lambda found: unmerge(found, copies, rows, values))
+        return self.index.metric(values), rows
+
+    def within(self, radius: ArrayLike | None) -> Found:
         """The rows within a radius of each query, and their distances."""
-        copies, count = self.rows.copies, len(self.rows.owner) if X is None else X.shape[0]
-        radii = _radii(radius, count)
+        copies, skips_own = self.rows.copies, self.X is None
+        X = self.rows.in_given_order() if self.X is None else self.X
+        radii = _radii(radius, count := X.shape[0])
         starts, total = np.zeros(count + 1, np.int64), np.zeros(1, int)
         counts = Found(starts[:0], starts, starts[:0], np.empty(0))  # It has no room to list them.
         parts: list[Found] = []
 
-        def keep(places: np.ndarray, narrows: bool, found: Found) -> None:
-            distances = self.index.metric(found.distances)
-            found = found._replace(queries=places[found.queries], distances=distances)
+        def keep(narrows: bool, found: Found) -> None:
+            found = found._replace(distances=self.index.metric(found.distances))
             if narrows:
-                found = found.only(distances <= radii[found.queries][found.owners])
-            list_copies(found, copies, X is None, counts)
+                found = found.only(found.distances <= radii[found.queries][found.owners])
+            list_copies(found, copies, skips_own, counts)
             total[:] += starts[found.queries + 1].sum()
             require_memory(_BYTES * total[0], f"The first {total[0]:,} neighbours", _ADVICE)
             parts.append(found)
 
-        for queries, places in self._with_places(X):
-            self._refuse_if_too_large(queries, own := radii[places])
-            for group in _alike(own):
-                widest = float(own[group].max())
-                wanted = Within(widest, narrows=own[group].min() < widest)
-                self.visit(queries, group, wanted, functools.partial(keep, places, wanted.narrows))
+        self._refuse_if_too_large(X, radii)
+        for group in _alike(radii):
+            widest = float(radii[group].max())
+            wanted = Within(widest, narrows=radii[group].min() < widest)
+            self.visit(X, group, wanted, functools.partial(keep, wanted.narrows))
         starts = starts.cumsum()
         out = Found(np.arange(count), starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
         with limited(self.n_jobs):
-            in_parallel(lambda part: list_copies(part, copies, X is None, out), parts)
+            in_parallel(lambda part: list_copies(part, copies, skips_own, out), parts)
         return out
-
-    def _with_places(self, X: Patterns | None) -> list[tuple[Patterns, np.ndarray]]:
-        """Sets of queries, with their places in the answer. None is the training rows."""
-        if X is not None:
-            return [(X, np.arange(X.shape[0]))]
-        fit = self.rows
-        kept, idle = np.flatnonzero(fit.owner >= 0), np.flatnonzero(fit.owner < 0)
-        weighted = take(fit.X, fit.owner[kept]), kept
-        return [weighted, (fit.idle, idle)] if len(idle) else [weighted]
 
     def _refuse_if_too_large(self, X: Patterns, radii: np.ndarray) -> None:
         count = len(radii)
         if _BYTES * count * len(self.rows.owner) <= physical_memory() or count <= 4 * _TRIAL:
             return
-        copies, index, pairs = np.diff(self.rows.copies[0]), self.index, 0.0
+        copies, index, pairs = np.diff(self.rows.copies.starts), self.index, 0.0
         trial = np.random.RandomState(0).randint(count, size=_TRIAL)
         for part in batches(_TRIAL, BLOCK_VALUES // index.count):
             inside = index.metric(index.block(take(X, trial[part]))) <= radii[trial[part], None]
@@ -138,45 +133,47 @@ class Neighbourhood:
 
     # These give the distinct rows, with their weights.
 
-    def available(self, *, left_out: bool) -> float:
+    @property
+    def available(self) -> float:
         """The weight that every query can choose its neighbours from."""
-        total = self.rows.total_weight
-        return ((total - self.cases.removed) * self.rescaling).min() if left_out else total
+        rows, total = self.rows, self.rows.total_weight
+        return ((total - rows.left_out.removed) * rows.rescaling).min() if self.X is None else total
 
-    def gather(
-        self, X: Patterns | None, k: int, tally: Tally, least: int = 1, usual: float | None = None
-    ) -> None:
-        """Tally at `least` so many neighbours of each query, whose weights come to k or more.
+    def weights_of(self, found: Found) -> np.ndarray:
+        """The neighbours' weights. With a row left out, they are those that a refit would have."""
+        weights = self.rows.weights[found.cols]
+        if self.X is None:
+            cases, case = self.rows.left_out, found.queries[found.owners]
+            weights -= cases.removed[case] * (found.cols == cases.rows[case])
+            weights *= self.rows.rescaling[case]
+        return weights
+
+    def gather(self, k: int, tally: Tally, least: int = 1, usual: float | None = None) -> None:
+        """Tally at `least` so many neighbours of each query, whose parts come to k.
 
         The first search is for as many rows as would be enough if each had the `usual` weight.
         """
-        require_enough(k, self.available(left_out=X is None))
-        rows, Z = self.rows, self._queries(X)
-        lacking = np.ones(Z.shape[0], bool)
+        require_enough(k, self.available)
+        rows, Z, lacking = self.rows, self._queries(), np.ones(self.count, bool)
 
         def consume(found: Found) -> None:
-            weights = self._weights_of(found, left_out=X is None)
-            if X is None:
-                weights *= self.rescaling[found.queries[found.owners]]
-            lacking[found.queries] = shares(found, weights, k)[1] > 0
-            tally(found, weights)
+            parts, lacks = shares(found, self.weights_of(found), k)
+            lacking[found.queries] = lacks > 0
+            tally(found, parts)
 
         usual = min(rows.median_weight, usual or rows.total_weight / rows.n_samples_fit_)
-        count = max(math.ceil(min(k / usual, len(rows.y))) + (X is None), least)
+        count = max(math.ceil(min(k / usual, len(rows.y))) + (self.X is None), least)
         while lacking.any():
             self.visit(Z, np.flatnonzero(lacking), count, consume)
             lacking &= count < len(rows.y)
             count *= 4
 
-    def gather_within(
-        self, X: Patterns | None, radius: float, tally: Tally, least: int = 0
-    ) -> None:
+    def gather_within(self, radius: float, tally: Tally, least: int) -> None:
         """Tally those within a radius. Further rows, with no weight, make up at `least` so many."""
-        Z = self._queries(X)
-        queries, counts = np.arange(Z.shape[0]), np.zeros(Z.shape[0], int)
+        Z, queries, counts = self._queries(), np.arange(self.count), np.zeros(self.count, int)
 
         def inside(found: Found) -> None:
-            weights = self._weights_of(found, left_out=X is None)
+            weights = self.weights_of(found)
             if not (kept := weights > 0).all():
                 found, weights = found.only(kept), weights[kept]
             counts[found.queries] = np.diff(found.starts)
@@ -189,7 +186,7 @@ class Neighbourhood:
         def among_more(found: Found) -> None:
             ends = found.starts[:-1] + counts[found.queries]
             is_inside = np.arange(len(found.cols)) < ends[found.owners]
-            tally(found, self._weights_of(found, left_out=X is None) * is_inside)
+            tally(found, self.weights_of(found) * is_inside)
 
         self.visit(Z, queries, Within(float(radius)), inside)
         if least and not counts.all():
@@ -197,15 +194,8 @@ class Neighbourhood:
         if len(short := queries[counts < least]):
             self.visit(Z, short, least, among_more)
 
-    def _queries(self, X: PatternsLike | None) -> Patterns:
-        return take(self.rows.X, self.cases.rows) if X is None else X
-
-    def _weights_of(self, found: Found, *, left_out: bool) -> np.ndarray:
-        weights = self.rows.weights[found.cols]
-        if left_out:
-            case = found.queries[found.owners]
-            weights -= self.cases.removed[case] * (found.cols == self.cases.rows[case])
-        return weights
+    def _queries(self) -> Patterns:
+        return take(self.rows.X, self.rows.left_out.rows) if self.X is None else self.X
 
 
 def require_enough(k: int, available: float) -> None:

@@ -11,15 +11,13 @@ from sklearn.base import OutlierMixin
 
 from mercer._data.held_out import LeftOut, relative
 from mercer._data.patterns import Patterns, PatternsLike
-from mercer._data.validation import check_weights
 from mercer._estimators.base import parameters, positional
+from mercer._estimators.local import search
 from mercer._estimators.local.neighbourhood import Neighbourhood
 from mercer._estimators.local.rows import StoredRows
 from mercer._estimators.local.search import (
     COUNT,
-    SEARCH_CONSTRAINTS,
-    Nearest,
-    neighbourhood_of,
+    Searching,
     queries_of,
     stored_rows,
     training_patterns,
@@ -57,19 +55,19 @@ _OfNeighbours = Callable[[Found, np.ndarray], np.ndarray]
 
 
 class Around:
-    """The k nearest rows of each of the queries X. None is the training rows, each left out."""
+    """The k nearest rows of each query of a neighbourhood."""
 
-    def __init__(self, near: Neighbourhood, X: Patterns | None, k: int) -> None:
-        self.near, self._X, self.k = near, X, k
+    def __init__(self, near: Neighbourhood, k: int) -> None:
+        self.near, self.k = near, k
         self._kept: list[tuple[Found, np.ndarray]] = []
-        self._room = max(_KEPT * k * near.count(X), BLOCK_VALUES)
+        self._room = max(_KEPT * k * near.count, BLOCK_VALUES)
 
     def measure(self, function: _OfNeighbours) -> np.ndarray:
         """One search serves every measure, unless rows tie with so many that it cannot be kept."""
-        out = np.empty(self.near.count(self._X))
+        out = np.empty(self.near.count)
 
-        def note(found: Found, weights: np.ndarray) -> None:
-            parts = shares(found, weights, self.k)[0] / self.k
+        def note(found: Found, parts: np.ndarray) -> None:
+            parts = parts / self.k
             found = found._replace(distances=self.near.distances(found.distances))
             out[found.queries] = function(found, parts)
             self._room -= parts.size
@@ -78,7 +76,7 @@ class Around:
 
         if not self._kept or self._room < 0:
             # A pile of copies must see the k rows beyond it, so no row counts for more than one.
-            self.near.gather(self._X, self.k, note, usual=1.0)
+            self.near.gather(self.k, note, usual=1.0)
         else:
             for found, parts in self._kept:
                 out[found.queries] = function(found, parts)
@@ -114,7 +112,7 @@ def _needs_no_novelty(model: "LocalOutlierFactor") -> bool:
 
 
 @parameters
-class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
+class LocalOutlierFactor(OutlierMixin, Searching[Factors]):
     """How much denser the rows about a row's neighbours are than those about the row itself.
 
         reach(x) = mean_z max(|x - z|, k-distance(z)),  LOF(x) = mean_z reach(x) / reach(z)
@@ -159,46 +157,77 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
     novelty: bool = False
 
     _record_type = Factors
-    _parameter_constraints = SEARCH_CONSTRAINTS | {
+    _parameter_constraints = Searching._parameter_constraints | {
         "n_neighbors": [COUNT],
         "contamination": [StrOptions({"auto"}), Interval(Real, 0, 0.5, closed="right")],
         "novelty": ["boolean"],
     }
     __metadata_request__fit = {"sample_weight": False}
 
+    kneighbors = search.kneighbors
+    kneighbors_graph = search.kneighbors_graph
+
     @fit_context
     @within_n_jobs
     def fit(self, X: PatternsLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find each row's factor. A weight counts as copies, and a mean below 1 is raised to 1."""
         X = training_patterns(self, X)
-        weights = check_weights(sample_weight, X.shape[0])
-        rows = stored_rows(self, X, None, weights, merges_distances=True)
-        near = neighbourhood_of(self, rows)
+        rows = stored_rows(self, X, None, sample_weight, merges_distances=True)
         # The factors are part of the fit, so a row's other copies are among its neighbours.
-        weights = relative(weights)
-        near.cases = cases = LeftOut.of(rows.owner, weights, np.minimum(weights, 1.0))
-        near.rescaling = np.ones(len(cases.rows))
-        around = Around(near, None, k := self._usable_count(near))
+        weights = relative(np.asarray(rows.row_weights))
+        cases = LeftOut.of(rows.owner, weights, np.minimum(weights, 1.0))
+        one_copy_out = rows._with(left_out=cases, rescaling=np.ones(len(cases.rows)))
+        near = Neighbourhood(one_copy_out, self.algorithm)
+        around = Around(near, k := self._usable_count(near))
         k_distances = self._k_distances(around)
         own = around.reaches(k_distances)
         reaches = np.bincount(cases.rows, own * cases.weights) / rows.weights
         scores, offset = -own * around.densities(reaches), -THRESHOLD
         if not isinstance(self.contamination, str):
             offset = _quantile(scores, cases.weights, self.contamination)
-        scores = near.with_idle(
-            scores[cases.owner], lambda idle: Around(near, idle, k).scores(k_distances, reaches)
+        scores = near.for_each_row(
+            scores, lambda idle: Around(idle, k).scores(k_distances, reaches)
         )
-        fields = {"n_neighbors_": k, "k_distances": k_distances, "reaches": reaches}
-        self._adopt(
-            rows.extended(Factors, **fields, negative_outlier_factor_=scores, offset_=offset)
-        )
+        fields = {
+            "k_distances": k_distances,
+            "reaches": reaches,
+            "negative_outlier_factor_": scores,
+        }
+        self._adopt(rows.extended(Factors, **fields, n_neighbors_=k, offset_=offset))
         return self
 
     def _k_distances(self, around: Around) -> np.ndarray:
-        return k_distances_of(around)
+        """Each distinct row's distance to its k-th neighbour, or a stand-in for a pile's."""
+        fit, k = around.near.rows, around.k
+
+        def of_rows(function: _OfNeighbours) -> np.ndarray:
+            values = np.zeros(len(fit.weights))
+            np.maximum.at(values, fit.left_out.rows, around.measure(function))
+            return values
+
+        def of_pile(found: Found, _: np.ndarray) -> np.ndarray:
+            parts = shares(found, fit.weights[found.cols] * (found.distances > 0), k)[0]
+            owners, counts = found.owners, np.bincount(found.owners, parts > 0).clip(1)
+            logs = np.log(spacings[found.cols], out=np.zeros(len(parts)), where=parts > 0)
+            # Rows with this spacing would have k of their kind within 2k steps, even on a line.
+            spacing = np.exp(np.bincount(owners, logs) / counts)
+            return np.minimum(_furthest(found, parts), 2 * k * spacing)
+
+        if not (out := of_rows(_furthest)).all():
+            spacings = of_rows(_nearest_other).clip(1e-300)
+            # Where the rows outside a pile are few, they are the odd ones, and set no scale.
+            outside = (fit.total_weight - fit.weights) / np.minimum(fit.weights, _MANY * k)
+            out = np.where(out > 0, out, of_rows(of_pile) * np.minimum(outside, 1) ** 2)
+        # Rows that differ may still be at no distance, as parallel ones are by the cosine.
+        rounding = _ROUNDING ** (2 if fit.effective_metric_ in ("cosine", "sqeuclidean") else 1)
+        is_real = out > rounding * np.quantile(out, 0.9, method="lower")
+        if not is_real.any():
+            return np.ones(len(out))
+        usual = np.median(out[is_real]) * min(fit.weights[is_real].sum() / k, 1)
+        return np.where(is_real, out, usual)
 
     def _usable_count(self, near: Neighbourhood) -> int:
-        total, others = near.rows.total_weight, int(near.available(left_out=True) + 1e-9)
+        total, others = near.rows.total_weight, int(near.available + 1e-9)
         if others < 1:
             raise ValueError(f"A row needs others to be judged by, but n_samples = {total:g}.")
         if self.n_neighbors > total:
@@ -236,39 +265,8 @@ class LocalOutlierFactor(OutlierMixin, Nearest[Factors]):
     def score_samples(self, X: PatternsLike) -> np.ndarray:
         """Minus the factor of each new row. A training row would count itself as a neighbour."""
         fit = self._learnt
-        around = Around(neighbourhood_of(self), queries_of(self, X), fit.n_neighbors_)
-        return around.scores(fit.k_distances, fit.reaches)
-
-
-def k_distances_of(around: Around) -> np.ndarray:
-    """Each distinct row's distance to its k-th neighbour, or for a pile what stands in for that."""
-    fit, k = around.near.rows, around.k
-
-    def of_rows(function: _OfNeighbours) -> np.ndarray:
-        values = np.zeros(len(fit.weights))
-        np.maximum.at(values, around.near.cases.rows, around.measure(function))
-        return values
-
-    def of_pile(found: Found, _: np.ndarray) -> np.ndarray:
-        parts = shares(found, fit.weights[found.cols] * (found.distances > 0), k)[0]
-        owners, counts = found.owners, np.bincount(found.owners, parts > 0).clip(1)
-        logs = np.log(spacings[found.cols], out=np.zeros(len(parts)), where=parts > 0)
-        # Rows with this spacing would have k of their kind within 2k steps, even on a line.
-        spacing = np.exp(np.bincount(owners, logs) / counts)
-        return np.minimum(_furthest(found, parts), 2 * k * spacing)
-
-    if not (out := of_rows(_furthest)).all():
-        spacings = of_rows(_nearest_other).clip(1e-300)
-        # Where the rows outside a pile are few, they are the odd ones, and set no scale.
-        outside = (fit.total_weight - fit.weights) / np.minimum(fit.weights, _MANY * k)
-        out = np.where(out > 0, out, of_rows(of_pile) * np.minimum(outside, 1) ** 2)
-    # Rows that differ may still be at no distance, as parallel ones are by the cosine.
-    rounding = _ROUNDING ** (2 if fit.effective_metric_ in ("cosine", "sqeuclidean") else 1)
-    is_real = out > rounding * np.quantile(out, 0.9, method="lower")
-    if not is_real.any():
-        return np.ones(len(out))
-    usual = np.median(out[is_real]) * min(fit.weights[is_real].sum() / k, 1)
-    return np.where(is_real, out, usual)
+        near = Neighbourhood(fit, self.algorithm, self.n_jobs, queries_of(self, X))
+        return Around(near, fit.n_neighbors_).scores(fit.k_distances, fit.reaches)
 
 
 def _furthest(found: Found, parts: np.ndarray) -> np.ndarray:

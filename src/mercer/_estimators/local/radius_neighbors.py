@@ -10,17 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from mercer._data.patterns import Patterns, PatternsLike
+from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters, positional
-from mercer._estimators.local.neighbourhood import Tally, no_neighbours
+from mercer._estimators.local import search
+from mercer._estimators.local.neighbourhood import Neighbourhood, Tally, no_neighbours
 from mercer._estimators.local.rows import S, StoredRows
-from mercer._estimators.local.search import (
-    RADIUS,
-    SEARCH_CONSTRAINTS,
-    InRadius,
-    neighbourhood_of,
-    queries_of,
-)
+from mercer._estimators.local.search import RADIUS, Searching
 from mercer._estimators.local.votes import (
     WEIGHTINGS,
     Labelled,
@@ -35,13 +30,19 @@ from mercer._runtime.threads import within_n_jobs
 
 
 @parameters
-class RadiusVoting(MultiOutputMixin, InRadius[S]):
+class RadiusVoting(MultiOutputMixin, Searching[S]):
     """The voters are the rows within the radius, with all their weight."""
 
     radius: float = positional(1.0)
     weights: Weighting = "uniform"
 
-    _parameter_constraints = SEARCH_CONSTRAINTS | {"radius": [RADIUS], "weights": WEIGHTINGS}
+    _parameter_constraints = Searching._parameter_constraints | {
+        "radius": [RADIUS],
+        "weights": WEIGHTINGS,
+    }
+
+    radius_neighbors = search.radius_neighbors
+    radius_neighbors_graph = search.radius_neighbors_graph
 
     def explain(self, X: PatternsLike, top: int = 5) -> Explanation:
         """Break each prediction into one term for each neighbour.
@@ -51,13 +52,11 @@ class RadiusVoting(MultiOutputMixin, InRadius[S]):
         """
         return self._poll(X).explanation(top)
 
-    def _poll(self, X: Patterns | None) -> Poll:
-        near = neighbourhood_of(self)
+    def _poll(self, X: PatternsLike | None) -> Poll:
+        def voters(near: Neighbourhood, tally: Tally, least: int) -> None:
+            near.gather_within(self.radius, tally, least)
 
-        def voters(Z: Patterns | None, tally: Tally, least: int) -> None:
-            near.gather_within(Z, self.radius, tally, least)
-
-        return Poll(near, None if X is None else queries_of(self, X), voters, self.weights)
+        return Poll(self._near(X), voters, self.weights)
 
 
 @parameters
@@ -96,12 +95,10 @@ class RadiusNeighborsRegressor(RegressorMixin, RadiusVoting[StoredRows]):
 
     def predict(self, X: PatternsLike | None) -> np.ndarray:
         """The neighbours' mean target. If X is None, each training row is left out in turn."""
-        means = self._poll(X).means()
+        means = self._poll(X).outcomes()
         if np.isnan(means).any():
-            message = (
-                "One or more samples have no neighbors within specified radius; predicting NaN."
-            )
-            warnings.warn(message, stacklevel=2)
+            cause = "One or more samples have no neighbors within specified radius"
+            warnings.warn(f"{cause}; predicting NaN.", stacklevel=2)
         return means
 
 
@@ -165,8 +162,8 @@ class RadiusNeighborsClassifier(ClassifierMixin, RadiusVoting[Labelled]):
     def predict(self, X: PatternsLike | None) -> np.ndarray:
         """The label that wins the vote. If X is None, each training row is left out in turn."""
         rows = self._learnt
-        labels = rows.labels(winners := self._poll(X).winners(rows))
-        if (outliers := winners[0] < 0).any():
+        labels = rows.labels(winners := self._poll(X).outcomes())
+        if (outliers := winners[:, 0] < 0).any():
             pairs = zip(labels, self._substitutes(outliers), strict=True)
             labels = [np.where(outliers, np.asarray(label), own) for own, label in pairs]
         return np.column_stack(labels) if rows.outputs_2d_ else labels[0]

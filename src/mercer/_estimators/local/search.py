@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_non_negative
 from mercer._data.held_out import relative
 from mercer._data.patterns import Patterns, PatternsLike, is_sparse, take
 from mercer._data.sample import merge, merge_with_gaps
-from mercer._data.validation import check_patterns
+from mercer._data.validation import check_patterns, check_weights
 from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.neighbourhood import Neighbourhood
 from mercer._estimators.local.rows import S, StoredRows, has_gaps, row_fields
@@ -33,10 +33,6 @@ METRIC_CONSTRAINTS: dict = {
     "leaf_size": [Interval(Integral, 1, None, closed="left")],
     "metric": [StrOptions(metrics.NAMES), Kernel, callable],
     "metric_params": [dict, None],
-}
-SEARCH_CONSTRAINTS = METRIC_CONSTRAINTS | {
-    "p": [Interval(Real, 0, None, closed="right"), None],
-    "n_jobs": [Integral, None],
 }
 # Up to this many rows, copies are found by sorting, and beyond by hashing.
 _SORTED_ROWS = 500
@@ -80,8 +76,8 @@ def _checked(model: Estimator, X: PatternsLike, metric: Metric, *, reset: bool) 
 def stored_rows(
     model: Estimator,
     X: Patterns,
-    y: np.ndarray | None,
-    weights: np.ndarray,
+    y: np.ndarray | None = None,
+    sample_weight: ArrayLike | None = None,
     *,
     merges_distances: bool = False,
 ) -> StoredRows:
@@ -90,6 +86,7 @@ def stored_rows(
     Equal rows of a precomputed matrix need not be equal points, since it may be a mere placeholder.
     They are taken for copies only if it `merges_distances`.
     """
+    weights = check_weights(sample_weight, X.shape[0])
     effective = metrics.effective(adopted(model.metric), model.p, model.metric_params)
     metric, keywords = copy.deepcopy(effective)
     if metric == "precomputed" and (is_sparse(X) or not merges_distances):
@@ -109,14 +106,9 @@ def stored_rows(
     return rows
 
 
-def neighbourhood_of(model: Estimator, rows: StoredRows | None = None) -> Neighbourhood:
-    """The searches among a fitted model's rows, or during its fit among these `rows`."""
-    return Neighbourhood(rows or model._learnt, model.algorithm, model.n_jobs)
-
-
 @parameters
-class Nearest(Estimator[S]):
-    """An estimator that finds the k nearest rows."""
+class Searching(Estimator[S]):
+    """An estimator that searches its rows. It takes what suits it of the four methods below."""
 
     algorithm: str = "auto"
     leaf_size: int = 30
@@ -125,94 +117,87 @@ class Nearest(Estimator[S]):
     metric_params: dict | None = None
     n_jobs: int | None = None
 
-    def __sklearn_tags__(self) -> Tags:
-        return with_metric(super().__sklearn_tags__(), self.metric)
-
-    @property
-    def _k(self) -> int:
-        return self.n_neighbors
-
-    def kneighbors(
-        self,
-        X: PatternsLike | None = None,
-        n_neighbors: int | None = None,
-        return_distance: bool = True,
-    ) -> Any:
-        """The distances to the k nearest training rows, and those rows, by (distance, row).
-
-        Without X, each training row is a query and is not its own neighbour.
-        """
-        k = self._k if n_neighbors is None else n_neighbors
-        if not isinstance(k, Integral):
-            raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        queries = None if X is None else queries_of(self, X)
-        distances, rows = neighbourhood_of(self).nearest(queries, int(k))
-        return (distances, rows) if return_distance else rows
-
-    def kneighbors_graph(
-        self,
-        X: PatternsLike | None = None,
-        n_neighbors: int | None = None,
-        mode: str = "connectivity",
-    ) -> sparse.csr_matrix:
-        """`kneighbors` as a sparse matrix of ones, or with mode="distance" of distances."""
-        _check_mode(mode)
-        distances, rows = self.kneighbors(X, n_neighbors)
-        starts = np.arange(0, rows.size + 1, rows.shape[1])
-        found = Found(np.arange(len(rows)), starts, rows.ravel(), distances.ravel())
-        return _graph(found, self._learnt.n_samples_fit_, mode)
-
-
-@parameters
-class InRadius(Estimator[S]):
-    """An estimator that finds the rows within a radius."""
-
-    algorithm: str = "auto"
-    leaf_size: int = 30
-    p: float | None = 2
-    metric: Metric = "minkowski"
-    metric_params: dict | None = None
-    n_jobs: int | None = None
+    _parameter_constraints = METRIC_CONSTRAINTS | {
+        "p": [Interval(Real, 0, None, closed="right"), None],
+        "n_jobs": [Integral, None],
+    }
 
     def __sklearn_tags__(self) -> Tags:
         return with_metric(super().__sklearn_tags__(), self.metric)
 
-    def radius_neighbors(
-        self,
-        X: PatternsLike | None = None,
-        radius: ArrayLike | None = None,
-        return_distance: bool = True,
-        sort_results: bool = False,
-    ) -> Any:
-        """For each query, an array of the distances up to `radius`, and one of those training rows.
-
-        They are always sorted, by (distance, row). Without X, each training row is a query and is
-        not its own neighbour. Each query may have a radius of its own. An answer that would not
-        fit in memory is a `MemoryError`.
-        """
-        _, starts, rows, distances = self._within(X, radius)
-        ends = starts.tolist()
-
-        def pieces(values: np.ndarray) -> np.ndarray:
-            parts = map(values.__getitem__, map(slice, ends, ends[1:]))
-            return np.fromiter(parts, object, len(ends) - 1)
-
-        return (pieces(distances), pieces(rows)) if return_distance else pieces(rows)
-
-    def radius_neighbors_graph(
-        self,
-        X: PatternsLike | None = None,
-        radius: ArrayLike | None = None,
-        mode: str = "connectivity",
-        sort_results: bool = False,
-    ) -> sparse.csr_matrix:
-        """`radius_neighbors` as a sparse matrix of ones, or with mode="distance" of distances."""
-        _check_mode(mode)
-        return _graph(self._within(X, radius), self._learnt.n_samples_fit_, mode)
-
-    def _within(self, X: PatternsLike | None, radius: ArrayLike | None) -> Found:
+    def _near(self, X: PatternsLike | None) -> Neighbourhood:
+        """The stored rows near each of X, or with None near each training row."""
         queries = None if X is None else queries_of(self, X)
-        return neighbourhood_of(self).within(queries, self.radius if radius is None else radius)
+        return Neighbourhood(self._learnt, self.algorithm, self.n_jobs, queries)
+
+
+def kneighbors(
+    self: Searching,
+    X: PatternsLike | None = None,
+    n_neighbors: int | None = None,
+    return_distance: bool = True,
+) -> Any:
+    """The distances to the k nearest training rows, and those rows, by (distance, row).
+
+    Without X, each training row is a query and is not its own neighbour.
+    """
+    k = self.n_neighbors if n_neighbors is None else n_neighbors
+    if n_neighbors is None and k == "loo":
+        k = self.n_neighbors_
+    if not isinstance(k, Integral):
+        raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
+    distances, rows = self._near(X).nearest(int(k))
+    return (distances, rows) if return_distance else rows
+
+
+def kneighbors_graph(
+    self: Searching,
+    X: PatternsLike | None = None,
+    n_neighbors: int | None = None,
+    mode: str = "connectivity",
+) -> sparse.csr_matrix:
+    """`kneighbors` as a sparse matrix of ones, or with mode="distance" of distances."""
+    _check_mode(mode)
+    distances, rows = self.kneighbors(X, n_neighbors)
+    starts = np.arange(0, rows.size + 1, rows.shape[1])
+    found = Found(np.arange(len(rows)), starts, rows.ravel(), distances.ravel())
+    return _graph(found, self._learnt.n_samples_fit_, mode)
+
+
+def radius_neighbors(
+    self: Searching,
+    X: PatternsLike | None = None,
+    radius: ArrayLike | None = None,
+    return_distance: bool = True,
+    sort_results: bool = False,
+) -> Any:
+    """For each query, an array of the distances up to `radius`, and one of those training rows.
+
+    They are always sorted, by (distance, row). Without X, each training row is a query and is
+    not its own neighbour. Each query may have a radius of its own. An answer that would not
+    fit in memory is a `MemoryError`.
+    """
+    _, starts, rows, distances = self._near(X).within(self.radius if radius is None else radius)
+    ends = starts.tolist()
+
+    def pieces(values: np.ndarray) -> np.ndarray:
+        parts = map(values.__getitem__, map(slice, ends, ends[1:]))
+        return np.fromiter(parts, object, len(ends) - 1)
+
+    return (pieces(distances), pieces(rows)) if return_distance else pieces(rows)
+
+
+def radius_neighbors_graph(
+    self: Searching,
+    X: PatternsLike | None = None,
+    radius: ArrayLike | None = None,
+    mode: str = "connectivity",
+    sort_results: bool = False,
+) -> sparse.csr_matrix:
+    """`radius_neighbors` as a sparse matrix of ones, or with mode="distance" of distances."""
+    _check_mode(mode)
+    found = self._near(X).within(self.radius if radius is None else radius)
+    return _graph(found, self._learnt.n_samples_fit_, mode)
 
 
 def _check_mode(mode: str) -> None:

@@ -2,28 +2,20 @@
 
 from typing import Self
 
-import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from mercer._data.patterns import PatternsLike
 from mercer._estimators.base import parameters
+from mercer._estimators.local import search
 from mercer._estimators.local.rows import StoredRows
-from mercer._estimators.local.search import (
-    COUNT,
-    RADIUS,
-    SEARCH_CONSTRAINTS,
-    InRadius,
-    Nearest,
-    stored_rows,
-    training_patterns,
-)
+from mercer._estimators.local.search import COUNT, RADIUS, Searching, stored_rows, training_patterns
 from mercer._runtime.sklearn_private import StrOptions, fit_context
 from mercer._runtime.threads import within_n_jobs
 
 
 @parameters
-class NearestNeighbors(Nearest[StoredRows], InRadius[StoredRows]):
+class NearestNeighbors(Searching[StoredRows]):
     """Finds the k nearest rows, or those within a radius. Both searches are exact.
 
     Parameters
@@ -52,22 +44,28 @@ class NearestNeighbors(Nearest[StoredRows], InRadius[StoredRows]):
     radius: float = 1.0
 
     _record_type = StoredRows
-    _parameter_constraints = SEARCH_CONSTRAINTS | {
+    _parameter_constraints = Searching._parameter_constraints | {
         "n_neighbors": [COUNT, None],
         "radius": [RADIUS, None],
     }
+
+    kneighbors = search.kneighbors
+    kneighbors_graph = search.kneighbors_graph
+    radius_neighbors = search.radius_neighbors
+    radius_neighbors_graph = search.radius_neighbors_graph
 
     @fit_context
     @within_n_jobs
     def fit(self, X: PatternsLike, y: None = None) -> Self:
         """Store the rows."""
-        X = training_patterns(self, X)
-        self._adopt(stored_rows(self, X, None, np.ones(X.shape[0])))
+        self._adopt(stored_rows(self, training_patterns(self, X)))
         return self
 
 
 @parameters
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Nearest[StoredRows]):
+class KNeighborsTransformer(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Searching[StoredRows]
+):
     """Turns rows into their graph of nearest training rows, for what takes precomputed distances.
 
     Parameters
@@ -89,17 +87,19 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     n_neighbors: int = 5
 
     _record_type = StoredRows
-    _parameter_constraints = SEARCH_CONSTRAINTS | {
+    _parameter_constraints = Searching._parameter_constraints | {
         "mode": [StrOptions({"distance", "connectivity"})],
         "n_neighbors": [COUNT],
     }
+
+    kneighbors = search.kneighbors
+    kneighbors_graph = search.kneighbors_graph
 
     @fit_context
     @within_n_jobs
     def fit(self, X: PatternsLike, y: None = None) -> Self:
         """Store the rows."""
-        X = training_patterns(self, X)
-        self._adopt(stored_rows(self, X, None, np.ones(X.shape[0])))
+        self._adopt(stored_rows(self, training_patterns(self, X)))
         return self
 
     @property

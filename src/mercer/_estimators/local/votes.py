@@ -1,5 +1,6 @@
 """Predictions as weighted means over a query's neighbours, of their targets or classes."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,9 +21,8 @@ from mercer._rkhs.explain import Explanation, check_top, joined, summarise
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import StrOptions
 
-#: Tallies each query's voters, with the parts of their weights that count. Rows that have no vote
-#: make up their number to at least the last argument.
-Voters = Callable[[Patterns | None, Tally, int], None]
+#: Tallies each query's voters. Rows that have no vote make up their number to the last argument.
+Voters = Callable[[Neighbourhood, Tally, int], None]
 Function = Callable[[np.ndarray], np.ndarray]
 Weighting = str | Function | None
 #: What `weights` may be.
@@ -44,14 +44,12 @@ class Labelled(StoredRows):
         return list(self.classes_) if self.outputs_2d_ else [np.asarray(self.classes_)]
 
     def labels(self, numbers: np.ndarray) -> list[np.ndarray]:
-        """The labels of each output's class numbers."""
-        return [classes[own] for classes, own in zip(self.classes, numbers, strict=True)]
+        """The labels of each output, from a column of class numbers for each."""
+        return [classes[own] for classes, own in zip(self.classes, numbers.T, strict=True)]
 
     def _check(self) -> None:
         super()._check()
-        require(
-            all(np.ndim(labels) == 1 for labels in self.classes), "classes_ is not a list of labels"
-        )
+        require(all(np.ndim(own) == 1 for own in self.classes), "classes_ is not a list of labels")
         counts = [len(labels) for labels in self.classes]
         inside = len(counts) == self.y.shape[1] and ((self.y >= 0) & (self.y < counts)).all()
         require(inside, "a class number is out of range")
@@ -62,8 +60,7 @@ def with_targets(
 ) -> StoredRows:
     """The rows of a regression."""
     X = training_patterns(model, X)
-    targets = check_numbers(model, y, X.shape[0])
-    return stored_rows(model, X, targets, check_weights(weights, X.shape[0]))
+    return stored_rows(model, X, check_numbers(model, y, X.shape[0]), weights)
 
 
 def with_labels(model: Estimator, X: Patterns, y: ArrayLike, weights: ArrayLike | None) -> Labelled:
@@ -78,26 +75,14 @@ def with_labels(model: Estimator, X: Patterns, y: ArrayLike, weights: ArrayLike 
     return rows.extended(Labelled, classes_=classes if several else classes[0], outputs_2d_=several)
 
 
-class Mean:
-    """Neighbours vote for their targets, and the mean wins."""
-
-    def __init__(self, rows: StoredRows) -> None:
-        self._Y = rows.Y
-        #: The outcome where nobody votes.
-        self.blank = np.full(rows.Y.shape[1], np.nan)
-
-    def outcome(self, found: Found, votes: np.ndarray) -> np.ndarray:
-        if self._Y.shape[1] == 1:
-            return np.add.reduceat(votes * self._Y[found.cols, 0], found.starts[:-1])[:, None]
-        shape = len(found.queries), len(self._Y)
-        return sparse.csr_array((votes, found.cols, found.starts), shape) @ self._Y
-
-    def errors(self, outcome: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return ((outcome - truth) ** 2).mean(axis=1)
-
-    def terms(self, found: Found, votes: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """What a unit of weight on each of `cols` adds to the explained score of its query."""
-        return self._Y[cols, 0]
+def outcome_of(rows: StoredRows, found: Found, votes: np.ndarray) -> np.ndarray:
+    """For each query and output, the voters' mean target, or the number of the class that wins."""
+    if isinstance(rows, Labelled):
+        return _counted(rows, found, votes).winners().reshape(len(found.queries), -1)
+    if rows.Y.shape[1] == 1:
+        return np.add.reduceat(votes * rows.Y[found.cols, 0], found.starts[:-1])[:, None]
+    shape = len(found.queries), len(rows.Y)
+    return sparse.csr_array((votes, found.cols, found.starts), shape) @ rows.Y
 
 
 class _Shares(NamedTuple):
@@ -120,130 +105,102 @@ class _Shares(NamedTuple):
         return self.classes[leads[firsts]]
 
 
-class Election:
-    """Neighbours vote for their classes, and the commonest wins. It has the methods of `Mean`."""
-
-    def __init__(self, rows: Labelled) -> None:
-        self._y, self._counts = rows.y, [len(labels) for labels in rows.classes]
-        self.blank = np.full(len(self._counts), -1)
-        #: Where each output's classes start, among those of all outputs.
-        self.edges = np.cumsum([0, *self._counts])
-
-    def _count(self, found: Found, votes: np.ndarray) -> _Shares:
-        outputs, most = len(self._counts), max(self._counts)
-        ballots = found.owners[:, None] * outputs + np.arange(outputs)
-        keys, votes = (ballots * most + self._y[found.cols]).ravel(), votes.repeat(outputs)
-        if most <= _FEW_CLASSES:
-            used = np.bincount(keys).nonzero()[0]
-            totals = np.bincount(keys, votes)[used]
-        else:
-            used, places = np.unique(keys, return_inverse=True)
-            totals = np.bincount(places, votes)
-        return _Shares(*np.divmod(used, most), totals)
-
-    def outcome(self, found: Found, votes: np.ndarray) -> np.ndarray:
-        return self._count(found, votes).winners().reshape(-1, len(self._counts))
-
-    def shares(self, found: Found, votes: np.ndarray) -> np.ndarray:
-        """Each class's share, with ties made exact, so that the outcome is their argmax."""
-        counted = self._count(found, votes)
-        tops, leads = counted.tops()
-        queries, outputs = np.divmod(counted.ballots, len(self._counts))
-        table = np.zeros((queries[-1] + 1, self.edges[-1]))
-        table[queries, self.edges[outputs] + counted.classes] = np.where(
-            leads, tops, counted.shares
-        )
-        return table
-
-    def errors(self, outcome: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return (outcome != truth).mean(axis=1)
-
-    def terms(self, found: Found, votes: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        labels, outputs = self._y[cols, 0], len(self._counts)
-        if self._counts[0] == 2:
-            return 2.0 * labels - 1
-        counted = self._count(found, votes)
-        winners = counted.winners()
-        has_won = counted.classes == winners[counted.ballots]
-        rivals = counted._replace(shares=np.where(has_won, -1.0, counted.shares)).winners()
-        is_winner, is_rival = (labels == own[::outputs, None] for own in (winners, rivals))
-        return np.where(is_winner, 1.0, -1.0 * is_rival)
+def _counted(rows: Labelled, found: Found, votes: np.ndarray) -> _Shares:
+    outputs, most = rows.y.shape[1], max(map(len, rows.classes))
+    ballots = found.owners[:, None] * outputs + np.arange(outputs)
+    keys, votes = (ballots * most + rows.y[found.cols]).ravel(), votes.repeat(outputs)
+    if most <= _FEW_CLASSES:
+        used = np.bincount(keys).nonzero()[0]
+        totals = np.bincount(keys, votes)[used]
+    else:
+        used, places = np.unique(keys, return_inverse=True)
+        totals = np.bincount(places, votes)
+    return _Shares(*np.divmod(used, most), totals)
 
 
-def rule_of(rows: StoredRows) -> Mean | Election:
-    return Election(rows) if isinstance(rows, Labelled) else Mean(rows)
+def _terms(rows: StoredRows, found: Found, votes: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """What a unit of weight on each of `cols` adds to the explained score of its query."""
+    targets = rows.Y[cols, 0]
+    if not isinstance(rows, Labelled):
+        return targets
+    if len(rows.classes[0]) == 2:
+        return 2.0 * targets - 1
+    counted = _counted(rows, found, votes)
+    winners = counted.winners()
+    has_won = counted.classes == winners[counted.ballots]
+    rivals = counted._replace(shares=np.where(has_won, -1.0, counted.shares)).winners()
+    is_winner, is_rival = (targets == own[:: rows.y.shape[1], None] for own in (winners, rivals))
+    return np.where(is_winner, 1.0, -1.0 * is_rival)
 
 
 class Poll(NamedTuple):
-    """The vote about each of the checked queries X. None is the training rows, each left out."""
+    """The vote about each query of a neighbourhood."""
 
     near: Neighbourhood
-    X: Patterns | None
     voters: Voters
     weighting: Weighting
 
-    def _votes(self, found: Found, parts: np.ndarray) -> np.ndarray:
-        return votes_of(found, parts, self.weighting, self.near.distances)
-
     def _answers(
-        self, of_votes: Callable[[Found, np.ndarray], np.ndarray], blank: np.ndarray
+        self, of_votes: Callable[[Found, np.ndarray], np.ndarray], width: int, blank: float
     ) -> np.ndarray:
         """A row for each query, which is `blank` if nobody votes."""
 
-        def answer(X: Patterns | None) -> np.ndarray:
-            count = self.near.count(X)
-            require_memory(count * blank.nbytes, f"An answer of shape {(count, len(blank))}")
-            answers = np.full((count, len(blank)), blank)
+        def answer(near: Neighbourhood) -> np.ndarray:
+            require_memory(8 * near.count * width, f"An answer of shape {(near.count, width)}")
+            answers = np.full((near.count, width), blank)
 
             def tally(found: Found, parts: np.ndarray) -> None:
-                answers[found.queries] = of_votes(found, self._votes(found, parts))
+                votes = votes_of(found, parts, self.weighting, near.distances)
+                answers[found.queries] = of_votes(found, votes)
 
-            self.voters(X, tally, 0)
+            self.voters(near, tally, 0)
             return answers
 
-        if self.X is None:
-            return self.near.with_idle(answer(None)[self.near.cases.owner], answer)
-        return answer(self.X)
+        return self.near.for_each_row(answer(self.near), answer)
 
-    def means(self) -> np.ndarray:
-        rule = Mean(self.near.rows)
-        return self._answers(rule.outcome, rule.blank).reshape(-1, *self.near.rows.y.shape[1:])
-
-    def winners(self, rows: Labelled) -> np.ndarray:
-        """For each output, the number of each query's class, or -1 if nobody votes."""
-        rule = Election(rows)
-        return self._answers(rule.outcome, rule.blank).T
+    def outcomes(self) -> np.ndarray:
+        """`outcome_of`, in the shape of the rows' y. If nobody votes it is NaN, or the class -1."""
+        rows = self.near.rows
+        blank = -1 if isinstance(rows, Labelled) else np.nan
+        outcomes = self._answers(functools.partial(outcome_of, rows), rows.Y.shape[1], blank)
+        return outcomes.reshape(-1, *rows.y.shape[1:])
 
     def shares(self, rows: Labelled) -> list[np.ndarray]:
         """For each output, a table of the classes' shares, with zeros where nobody votes."""
-        rule = Election(rows)
-        return np.hsplit(self._answers(rule.shares, np.zeros(rule.edges[-1])), rule.edges[1:-1])
+        edges = np.cumsum([0, *map(len, rows.classes)])
+
+        def table_of(found: Found, votes: np.ndarray) -> np.ndarray:
+            counted = _counted(rows, found, votes)
+            tops, leads = counted.tops()  # Ties are made exact, so that the winner is the argmax.
+            queries, outputs = np.divmod(counted.ballots, len(rows.classes))
+            table = np.zeros((len(found.queries), edges[-1]))
+            table[queries, edges[outputs] + counted.classes] = np.where(leads, tops, counted.shares)
+            return table
+
+        return np.hsplit(self._answers(table_of, int(edges[-1]), 0.0), edges[1:-1])
 
     def explanation(self, top: int) -> Explanation:
-        rows, rule, told = self.near.rows, rule_of(self.near.rows), []
+        rows, told = self.near.rows, []
         top = min(check_top(top), len(rows.y))
 
         def tally(found: Found, parts: np.ndarray) -> None:
-            votes = self._votes(found, parts)
-            places, real = _padded(found)
+            votes = votes_of(found, parts, self.weighting, self.near.distances)
+            # Each query gets a row of places, which its last neighbour pads.
+            places = found.starts[:-1, None] + np.arange(np.diff(found.starts).max())
+            real = places < found.starts[1:, None]
+            places = np.minimum(places, found.starts[1:, None] - 1)
             cols = found.cols[places]
-            terms = real * votes[places] * rule.terms(found, votes, cols)
+            terms = real * votes[places] * _terms(rows, found, votes, cols)
             cited = np.where(real, rows.rows[cols], rows.n_samples_fit_)
             remoteness = np.where(real, found.distances[places], np.inf)
             told.append((found.queries, summarise(terms, remoteness, cited, np.zeros(1), top)))
 
-        self.voters(self.X, tally, top)
+        self.voters(self.near, tally, top)
         # A query that lacked neighbours was tallied again, and only its latest answer counts.
         queries = np.concatenate([batch for batch, _ in told])
-        latest = np.zeros(self.near.count(self.X), int)
+        latest = np.zeros(self.near.count, int)
         np.maximum.at(latest, queries, np.arange(len(queries)))
         return joined([explanation for _, explanation in told], latest)
-
-
-def _padded(found: Found) -> tuple[np.ndarray, np.ndarray]:
-    """A row of places for each query, the last repeated, and which of them are not repeats."""
-    places = found.starts[:-1, None] + np.arange(np.diff(found.starts).max())
-    return np.minimum(places, found.starts[1:, None] - 1), places < found.starts[1:, None]
 
 
 def votes_of(found: Found, parts: np.ndarray, weighting: Weighting, metric: Function) -> np.ndarray:
