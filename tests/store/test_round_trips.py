@@ -24,7 +24,7 @@ from mercer._records import names
 from mercer._records.frames import with_frames
 from mercer._records.record import VERSION
 from mercer._records.storable import Storable
-from mercer._store import pipelines
+from mercer._store import registry
 from mercer.kernels import FeatureMap, Gaussian, Pairwise
 
 
@@ -206,7 +206,7 @@ def test_code_is_refused_and_the_old_file_stays(model, message, tmp_path):
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.float32, pd.DataFrame])
-@pytest.mark.parametrize("name", sorted(pipelines.CLASSES.keys() - {"Pipeline"}))
+@pytest.mark.parametrize("name", sorted(registry.STEPS.keys() - {"Pipeline"}))
 @pytest.mark.filterwarnings("ignore:n_quantiles")
 def test_a_pipeline_of_a_scaler_is_saved_as_data(name, form, tmp_path):
     X, y = blobs(0)

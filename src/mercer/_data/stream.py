@@ -51,16 +51,11 @@ class Stream:
         total: list[Result] = []
         with serial_blas():
             for wave in batches(len(self.chunks), allowance()):
-                total = [
-                    functools.reduce(combine, total + in_parallel(function, self.chunks[wave]))
-                ]
+                results = in_parallel(function, self.chunks[wave])
+                total = [functools.reduce(combine, total + results)]
         return total[0]
 
 
 def rows_in_memory(stream: Stream) -> int:
     """How many of a stream's rows one machine works on at once."""
-    return allowance() * stream.reduce(_length, max)
-
-
-def _length(chunk: RowChunk) -> int:
-    return len(chunk.rows)
+    return allowance() * stream.reduce(lambda chunk: len(chunk.rows), max)

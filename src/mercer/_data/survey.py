@@ -1,7 +1,7 @@
 """What must be known of streamed rows before a fit: their moments, and a sample of them."""
 
-import functools
 import hashlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,31 +28,22 @@ from mercer._runtime.threads import in_parallel
 def chunks_of(
     X: Patterns, y: np.ndarray, weights: np.ndarray, offset: int, vectors: bool
 ) -> list[RowChunk]:
-    """Split rows evenly into chunks. Those of an array are views of it."""
+    """Split rows evenly into chunks, and merge the copies in each. An array is not copied."""
     count = X.shape[0]
     most = np.clip(streams.CHUNK_VALUES * count // max(X.size, 1), 1024, streams.CHUNK_ROWS)
     pieces = max(-(-count // most), 1)
     if pieces > 1:
         pieces += pieces % 2  # An even number is shared better among threads.
 
-    def chunk(part: slice) -> list[RowChunk]:
-        return _chunk_of(take(X, part), y[part], weights[part], offset + part.start, vectors)
+    def chunk(part: slice) -> RowChunk:
+        own = take(X, part)
+        sample = merge(require_finite(as_matrix(own)) if vectors else own, y[part], weights[part])
+        order = np.argsort(sample.rows)  # So that a mapped file is read in order.
+        distinct = sample.rows[order], sample.y[order], sample.weights[order]
+        return RowChunk(own, offset + part.start, *distinct, vectors)
 
-    parts = list(batches(count, -(-count // pieces)))
-    return [one for found in in_parallel(chunk, parts) for one in found]
-
-
-def _chunk_of(
-    X: Patterns, y: np.ndarray, weights: np.ndarray, offset: int, vectors: bool
-) -> list[RowChunk]:
-    """Rows as one chunk with their copies merged, or as none if they have no weight."""
-    if not weights.any():
-        return []
-    sample = merge(require_finite(as_matrix(X)) if vectors else X, y, weights)
-    order = np.argsort(sample.rows)  # So that a mapped file is read in order.
-    return [
-        RowChunk(X, offset, sample.rows[order], sample.y[order], sample.weights[order], vectors)
-    ]
+    parts = batches(count, -(-count // pieces))
+    return in_parallel(chunk, [part for part in parts if weights[part].any()])
 
 
 class Survey(NamedTuple):
@@ -115,65 +106,59 @@ def draw(stream: Stream, low: np.ndarray, count: int, seed: int) -> Drawn:
 
     So it does not depend on the rows' order, their copies, or how they are split among machines.
     """
-    joined = functools.partial(_joined, count)
-    exact = stream.reduce(functools.partial(_draw, low, False, count, seed), joined)
+    exact = _least_hashed(stream, count, seed, lambda chunk: chunk.X)
     # Hashes of rounded offsets ignore a shift too, but a far outlier can make them run together.
-    if not len(low) or len(np.unique(_vector_hashes(exact.X, low, True))) < len(exact.keys):
+    if not len(low) or len(np.unique(_vector_hashes(exact.X, low))) < len(exact.keys):
         return exact
-    return stream.reduce(functools.partial(_draw, low, True, count, seed), joined)
-
-
-def _draw(low: np.ndarray, rounded: bool, count: int, seed: int, chunk: RowChunk) -> Drawn:
-    X = chunk.X
-    keys = _vector_hashes(X, low, rounded) if chunk.vectors else _object_hashes(X, chunk.offset)
-    keys = scrambled(scrambled(keys) + np.uint64(seed))
-    return Drawn(keys, X, chunk.offset + chunk.rows, chunk.weights).first(count)
+    return _least_hashed(stream, count, seed, lambda chunk: chunk.X, low)
 
 
 def draw_with_targets(
     stream: Stream, count: int, seed: int
 ) -> tuple[Matrix, np.ndarray, np.ndarray]:
     """A uniform sample of the distinct pairs of a vector and its targets, as X, y and weights."""
-    first = stream.reduce(_first_target, _earlier)
-    drawn = stream.reduce(
-        functools.partial(_draw_pairs, count, seed), functools.partial(_joined, count)
-    )
+
+    def pairs_of(chunk: RowChunk) -> Matrix:
+        X, Y = chunk.X, chunk.y.reshape(len(chunk.y), -1).astype(np.float64)
+        return sparse.hstack([X, sparse.csr_array(Y)], "csr") if is_sparse(X) else np.hstack([X, Y])
+
+    first = stream.reduce(lambda chunk: np.asarray(chunk.y[0]), lambda earlier, _: earlier)
+    drawn = _least_hashed(stream, count, seed, pairs_of)
     y = dense(drawn.X[:, -first.size :]).reshape(-1, *first.shape).astype(first.dtype)
     return as_matrix(drawn.X[:, : -first.size]), y, drawn.weights
 
 
-def _first_target(chunk: RowChunk) -> np.ndarray:
-    return np.asarray(chunk.y[0])
+def _least_hashed(
+    stream: Stream,
+    count: int,
+    seed: int,
+    patterns_of: Callable[[RowChunk], Patterns],
+    low: np.ndarray | None = None,
+) -> Drawn:
+    def drawn(chunk: RowChunk) -> Drawn:
+        X = patterns_of(chunk)
+        keys = _vector_hashes(X, low) if chunk.vectors else _object_hashes(X, chunk.offset)
+        keys = scrambled(scrambled(keys) + np.uint64(seed))
+        return Drawn(keys, X, chunk.offset + chunk.rows, chunk.weights).first(count)
+
+    return stream.reduce(drawn, lambda a, b: Drawn(*map(concatenate, a, b)).first(count))
 
 
-def _earlier(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a
+def _vector_hashes(X: Patterns, low: np.ndarray | None) -> np.ndarray:
+    """A hash of each row's exact values, or of its offsets from `low` when rounded to float32."""
 
-
-def _draw_pairs(count: int, seed: int, chunk: RowChunk) -> Drawn:
-    X, Y = chunk.X, chunk.y.reshape(len(chunk.y), -1).astype(np.float64)
-    pairs = sparse.hstack([X, sparse.csr_array(Y)], "csr") if is_sparse(X) else np.hstack([X, Y])
-    joined = chunk._replace(source=pairs, rows=np.arange(len(Y)))
-    return _draw(np.zeros(pairs.shape[1]), False, count, seed, joined)
-
-
-def _joined(count: int, a: Drawn, b: Drawn) -> Drawn:
-    return Drawn(*map(concatenate, a, b)).first(count)
-
-
-def _vector_hashes(X: Patterns, low: np.ndarray, rounded: bool) -> np.ndarray:
     def bits(values: np.ndarray) -> np.ndarray:
-        if rounded:
+        if low is not None:
             return (values + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
         words = (values + 0.0).view(np.uint64)
         return words ^ (words >> np.uint64(32))  # A product carries only low bits upwards.
 
-    low = low if rounded else np.zeros(len(low))
-    factors = scrambled(np.arange(1, len(low) + 1, dtype=np.uint64)) | np.uint64(1)
+    origin = np.zeros(X.shape[1]) if low is None else low
+    factors = scrambled(np.arange(1, len(origin) + 1, dtype=np.uint64)) | np.uint64(1)
     if not is_sparse(X):
-        return bits(X - low) @ factors
-    zeros = bits(-low)
-    terms = (bits(X.data - low[X.indices]) - zeros[X.indices]) * factors[X.indices]
+        return bits(X - origin) @ factors
+    zeros = bits(-origin)
+    terms = (bits(X.data - origin[X.indices]) - zeros[X.indices]) * factors[X.indices]
     return np.diff(np.append(np.uint64(0), np.cumsum(terms))[X.indptr]) + zeros @ factors
 
 

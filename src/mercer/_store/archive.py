@@ -47,18 +47,17 @@ def load_with_version(path: str | os.PathLike) -> tuple[Any, int]:
             document = json.loads(members.document())
             if document["format"] != FORMAT or type(document["version"]) is not int:
                 raise ValueError("it is of another format")
-            if 1 <= document["version"] <= VERSION and list(document["model"]) == ["object"]:
-                version = document["version"]
+            if (version := document["version"]) <= VERSION:
+                if version < 1 or list(document["model"]) != ["object"]:
+                    raise ValueError("it holds no model")
                 return values.decode(document["model"], members, version), version
-        except RecursionError:
-            cause = f"it is nested more than {values.DEEPEST} deep"
         except Exception as error:  # A damaged file can trip any step of ZIP, JSON or NumPy.
             cause = str(error) if isinstance(error, ValueError) else repr(error)
-        else:
-            if document["version"] > VERSION:
-                raise ValueError(
-                    f"{path} has format version {document['version']}, and this mercer reads up "
-                    f"to {VERSION}. Upgrade mercer to open it."
-                )
-            cause = "it holds no model"
-    raise ValueError(f"{path} is not a mercer model file, or is damaged: {cause.rstrip('.'):.300}.")
+            if isinstance(error, RecursionError):
+                cause = f"it is nested more than {values.DEEPEST} deep"
+            fault = f"{path} is not a mercer model file, or is damaged: {cause.rstrip('.'):.300}."
+            raise ValueError(fault) from None
+    raise ValueError(
+        f"{path} has format version {version}, and this mercer reads up to {VERSION}. Upgrade "
+        "mercer to open it."
+    )

@@ -23,10 +23,6 @@ KINDS = "biufUSMm"
 _HEADER = 256
 
 
-def _member(name: str) -> zipfile.ZipInfo:
-    return zipfile.ZipInfo(name)  # Its date is fixed, so equal models make equal files.
-
-
 def _is_worth_deflating(array: np.ndarray) -> bool:
     """Slacks, indices and coefficients at their bound are. Measurements seldom are."""
     sample = array.flat[array.size // 2 : array.size // 2 + 4096].tobytes()
@@ -38,10 +34,11 @@ def write(file: IO[bytes], document: bytes, arrays: list[np.ndarray]) -> None:
     if len(document) > MOST_JSON or len(arrays) >= MOST_MEMBERS or longest > LONGEST_AXIS:
         raise ValueError("The model is larger than the limits of the file format allow.")
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_member(DOCUMENT), document)
+        # A new `ZipInfo` has a fixed date, so equal models make equal files.
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), document)
         room = MOST_INFLATED
         for number, array in enumerate(arrays):
-            info = _member(f"{number}.npy")
+            info = zipfile.ZipInfo(f"{number}.npy")
             if array.nbytes + _HEADER <= room and _is_worth_deflating(array):
                 info.compress_type = zipfile.ZIP_DEFLATED
                 room -= array.nbytes + _HEADER

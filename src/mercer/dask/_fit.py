@@ -22,10 +22,7 @@ Model = TypeVar("Model", bound=BaseEstimator)
 
 
 def fit(
-    estimator: Model,
-    X: Collection,
-    y: Collection,
-    sample_weight: Collection | None = None,
+    estimator: Model, X: Collection, y: Collection, sample_weight: Collection | None = None
 ) -> Model:
     """Fit `estimator` in place to Dask arrays or DataFrames, and return it.
 

@@ -32,9 +32,8 @@ class Collection(Protocol):
 def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Delayed]:
     """One delayed value for each block of whole rows."""
     if not dask.is_dask_collection(collection):
-        raise TypeError(
-            f"{name} must be a Dask array or DataFrame, got {type(collection).__name__}."
-        )
+        kind = type(collection).__name__
+        raise TypeError(f"{name} must be a Dask array or DataFrame, got {kind}.")
     if not hasattr(collection, "chunks"):
         return collection.to_delayed(optimize_graph=optimise)
     if collection.ndim > 1:
@@ -42,7 +41,7 @@ def partitions(collection: Any, name: str, *, optimise: bool = True) -> list[Del
     return list(collection.to_delayed(optimize_graph=optimise).ravel())
 
 
-def shuffles(blocks: list[Delayed]) -> set[str]:
+def _shuffles(blocks: list[Delayed]) -> set[str]:
     """The names of the steps behind some `partitions` that leave rows in no fixed order."""
     return set(filter(_UNORDERED.search, map(_name, blocks[0].dask)))
 
@@ -67,7 +66,7 @@ def aligned(**collections: Collection) -> list[tuple]:
     """
     given = {name: partitions(c, name, optimise=False) for name, c in collections.items()}
     (columns,) = dask.persist(given)
-    length, compare = shared(_length), shared(_compare_indexes)
+    length, compare = shared(lambda block: block.shape[0]), shared(_compare_indexes)
     (lengths,) = dask.compute({n: [task(length, b) for b in part] for n, part in columns.items()})
     for name in list(given)[1:]:
         if (count := sum(lengths[name])) != sum(lengths["X"]):
@@ -76,31 +75,18 @@ def aligned(**collections: Collection) -> list[tuple]:
             columns[name] = _recut(columns[name], lengths[name], lengths["X"])
         pairs = zip(columns["X"], columns[name], strict=True)
         indexes = set(dask.compute(*(task(compare, *pair) for pair in pairs)))
-        _require_paired(
-            name, (collections["X"], collections[name]), given["X"], given[name], indexes
+        # A persisted frame shows nothing of its past, and one that was merged has no telling index.
+        is_hidden = (
+            indexes <= {"counted", "none"}
+            and any(map(_is_persisted, (collections["X"], collections[name])))
+            and given["X"][0].dask.keys().isdisjoint(given[name][0].dask)
         )
+        has_divisions = getattr(collections[name], "known_divisions", False)
+        by_index = has_divisions and indexes <= {"same and unique", "counted"}
+        by_history = _shuffles(given["X"]) == _shuffles(given[name])
+        if "permuted" in indexes or is_hidden or not (by_history or by_index):
+            raise ValueError(_APART.format(name))
     return list(zip(*columns.values(), strict=True))
-
-
-def _require_paired(
-    name: str, frames: tuple, X: list[Delayed], y: list[Delayed], indexes: set[str]
-) -> None:
-    """Refuse rows that may have come apart.
-
-    `frames` are the two collections, X and y their partitions, and `indexes` all that
-    `_compare_indexes` said of those.
-    """
-    ours, theirs = shuffles(X), shuffles(y)
-    has_divisions = getattr(frames[1], "known_divisions", False)
-    by_index = has_divisions and indexes <= {"same and unique", "counted"}
-    # A persisted frame shows nothing of its past, and one that was merged has no telling index.
-    hidden = (
-        indexes <= {"counted", "none"}
-        and any(map(_is_persisted, frames))
-        and X[0].dask.keys().isdisjoint(y[0].dask)
-    )
-    if "permuted" in indexes or hidden or not (ours == theirs or by_index):
-        raise ValueError(_APART.format(name))
 
 
 def _is_persisted(frame: Any) -> bool:
@@ -143,10 +129,6 @@ def run(sealed: _Sealed, *arguments: object) -> object:
 task = dask.delayed(run)
 
 
-def _length(block: Patterns) -> int:
-    return block.shape[0]
-
-
 def _slice(start: int, end: int, *blocks: Patterns) -> Patterns:
     if hasattr(blocks[0], "iloc"):
         return pd.concat(blocks).iloc[start:end]
@@ -170,21 +152,9 @@ class ClusterStream(Stream):
     def reduce(
         self, function: Callable[[RowChunk], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:
-        local = shared(functools.partial(_reduce_locally, function, combine))
-        joined = shared(functools.partial(_join, combine))
+        local = shared(lambda chunks: Stream(chunks).reduce(function, combine))
+        joined = shared(lambda *results: functools.reduce(combine, results))
         results = [task(local, chunks) for chunks in self.chunks]
         while len(results) > 1:
             results = [task(joined, *results[at : at + 4]) for at in range(0, len(results), 4)]
         return results[0].compute()
-
-
-def _reduce_locally(
-    function: Callable[[RowChunk], Result],
-    combine: Callable[[Result, Result], Result],
-    chunks: list,
-) -> Result:
-    return Stream(chunks).reduce(function, combine)
-
-
-def _join(combine: Callable[[Result, Result], Result], *results: Result) -> Result:
-    return functools.reduce(combine, results)
