@@ -22,6 +22,12 @@ mercer.GaussianProcessRegressor(None).fit(X, y).predict(X, return_std=True)
 assert_type(Gaussian()(X), np.ndarray)
 assert_type(mercer.fit_table(pd.DataFrame(X), target="y", model="svm"), mercer.TableModel)
 assert_type(mercer.fit_table(pd.DataFrame(X), "y").predict(pd.DataFrame(X)), np.ndarray)
+mercer.KNeighborsRegressor().fit(X, y).kneighbors(X, n_neighbors=1)
+mercer.NearestNeighbors().fit(X).radius_neighbors_graph(X, radius=2.0)
+# A file may hold a kernel or an expansion too, so only the caller can say what `load` gives.
+mercer.load("any.mercer").predict(X)
+loaded: mercer.SVC = mercer.load("svc.mercer")
+assert_type(loaded.predict(X), np.ndarray)
 """
 PREDICTS = "assert_type(mercer.{name}().fit(X, y).predict(X), np.ndarray)\n"
 CERTIFIED = """

@@ -46,7 +46,7 @@ def explore(
 
     layout = Layout(encoding=encoding, delimiter=delimiter, decimal=decimal, thousands=thousands)
     options = Options(task=task, missing=tuple(missing or ()))
-    given = () if data is None else _points(*_table(data, layout, target), [x, y], options)
+    given = () if data is None else _points(data, layout, target, [x, y], options)
     figure: Any = plot.explore(*given).figure
     try:
         if save:
@@ -63,24 +63,20 @@ def explore(
         pyplot.close(figure)
 
 
-def _table(path: Path, layout: Layout, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
-    from mercer._tables.fit import separate
-
-    table = inputs.all_rows(path, layout, target).table
-    if not hasattr(table, "columns"):
-        raise ValueError("explore needs a table with named columns.")
-    return separate(table, target or table.columns[-1])
-
-
 def _points(
-    table: pd.DataFrame, labels: pd.Series, axes: list[str | None], options: Options
+    path: Path, layout: Layout, name: str | None, axes: list[str | None], options: Options
 ) -> tuple[pd.DataFrame, pd.Series]:
     """The rows that lack nothing, read as `mercer fit` reads them."""
     import numpy as np
     import pandas as pd
 
     from mercer._tables.encode.target import decide
+    from mercer._tables.fit import separate
 
+    table = inputs.all_rows(path, layout, name).table
+    if not hasattr(table, "columns"):
+        raise ValueError("explore needs a table with named columns.")
+    table, labels = separate(table, name or table.columns[-1])
     target = decide(labels, options)
     if target.labels is None and options.task == "auto":
         raise ValueError(
@@ -115,9 +111,8 @@ def _columns(table: pd.DataFrame, axes: list[str | None], options: Options) -> p
         if column.kind not in ("numeric", "dropped"):
             raise ValueError(f"An axis needs numbers, but column {column.name!r} is {column.kind}.")
         title = f"{column.name} ({column.unit})" if column.unit else column.name
-        found[title] = quantities.strict_numbers(
-            table[column.name], options.missing, column.notation
-        )
+        texts = table[column.name]
+        found[title] = quantities.strict_numbers(texts, options.missing, column.notation)
     if len(found) < len(axes):
         raise ValueError("--x and --y name the same column.")
     return pd.DataFrame(found)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics import DistanceMetric, pairwise_distances
 
 from mercer._data.patterns import Matrix, Patterns, is_sparse, squared_norms
+from mercer._operators import costs
 from mercer._operators.backend import make_index
 from mercer._operators.formula import Kind, Quantity
 from mercer._operators.operator import in_dense_tiles
@@ -20,7 +21,7 @@ from mercer._operators.search.index import (
     Index,
     undefined_as_nan,
 )
-from mercer._spatial import sparse_distances
+from mercer._runtime.batches import batches
 from mercer._spatial.gaps import GapIndex
 from mercer._spatial.tree_index import tree_index
 from mercer.kernels import Kernel, Pairwise
@@ -43,6 +44,17 @@ NAMES = {*TUNED, *_SYNONYMS, "precomputed", "minkowski", "haversine", "nan_eucli
     *("jensenshannon", "mahalanobis", "rogerstanimoto", "russellrao", "seuclidean"),
     *("sokalsneath", "yule"),
 }
+# Distances between sets, from how many items both have, only x, only z, and neither.
+_OF_COUNTS: dict[str, Callable[..., np.ndarray]] = {
+    "jaccard": lambda both, x, z, _: (x + z) / (both + x + z).clip(1),
+    "dice": lambda both, x, z, _: (x + z) / (2 * both + x + z),
+    "sokalsneath": lambda both, x, z, _: 2 * (x + z) / (both + 2 * (x + z)),
+    "rogerstanimoto": lambda both, x, z, none: 2 * (x + z) / (both + none + 2 * (x + z)),
+    "russellrao": lambda both, x, z, none: (x + z + none) / (both + x + z + none),
+    "yule": lambda both, x, z, none: 2 * x * z / (both * none + x * z).clip(1),
+}
+#: The distances between sparse rows whose cost follows their stored values.
+SPARSE_NAMES = {*_OF_COUNTS, "chebyshev", "minkowski", "canberra", "hamming", "braycurtis"}
 
 
 def effective(metric: Metric, p: float | None, parameters: dict | None) -> tuple[Metric, dict]:
@@ -104,12 +116,34 @@ def tuned_ranking(metric: str) -> tuple[Quantity, Finish]:
 
 def _untuned(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:
     """SciPy's distances. An undefined one, such as a flat row's correlation, is the furthest."""
-    if is_sparse(stored) and metric in sparse_distances.NAMES and {"p"} >= parameters.keys():
-        found = sparse_distances.distances(metric, sparse.csr_array(queries), stored, **parameters)
+    if is_sparse(stored) and metric in SPARSE_NAMES and {"p"} >= parameters.keys():
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = _between_sparse(metric, sparse.csr_array(queries), stored, **parameters)
     else:
         tile = functools.partial(pairwise_distances, metric=metric, **parameters)
         found = in_dense_tiles(tile, queries, stored)
     return np.where(np.isnan(found), UNDEFINED, found)
+
+
+def _between_sparse(
+    metric: str, X: sparse.csr_array, Z: sparse.csr_array, p: float = 1
+) -> np.ndarray:
+    """SciPy's distances between sparse rows. Only Minkowski's reads the power p."""
+    if metric in _OF_COUNTS:
+        X, Z = (1.0 * (rows != 0) for rows in (X, Z))
+        both = (X @ Z.T).toarray()
+        x, z = X.sum(axis=1)[:, None] - both, Z.sum(axis=1) - both
+        return _OF_COUNTS[metric](both, x, z, X.shape[1] - both - x - z)
+    if metric == "braycurtis":  # scikit-learn divides by |x| + |z|, and SciPy by |x + z|.
+        return _between_sparse("manhattan", X, Z) / _between_sparse("manhattan", X, -Z)
+    if metric == "canberra":  # scikit-learn would count a stored zero as a difference.
+        X, Z = (rows.multiply(rows != 0) for rows in (X, Z))
+    measure = DistanceMetric.get_metric(
+        metric, **({"p": p} if metric == "minkowski" else {})
+    ).pairwise
+    steps = Z.nnz + Z.shape[0] * (1 + X.nnz / X.shape[0])
+    parts = batches(X.shape[0], int(costs.SCALAR_CALL / steps))
+    return np.vstack([measure(X[part], Z) for part in parts])
 
 
 def _checked(metric: str, parameters: dict, stored: Matrix, queries: Matrix) -> np.ndarray:

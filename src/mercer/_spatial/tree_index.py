@@ -87,10 +87,8 @@ class Minkowski(TreeIndex):
     def __init__(self, X: np.ndarray, power: float, scales: np.ndarray) -> None:
         spread = np.median(np.abs((spaced_rows(X) - typical_row(X)) * scales).max(axis=1))
         unit = 2.0 ** np.clip(np.frexp(spread)[1], -700, 700)
-        super().__init__(
-            X, lambda total: unit * total ** (1 / power), scales / unit, kd_tree.POWERS
-        )
-        self._power = power
+        scales, self._power = scales / unit, power
+        super().__init__(X, lambda total: unit * total ** (1 / power), scales, kd_tree.POWERS)
 
     def _measured(self, X: np.ndarray, pairs: Pairs) -> np.ndarray:
         # One row that underflows is the nearest, but several cannot be put in order.

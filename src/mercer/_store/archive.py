@@ -34,7 +34,8 @@ def write(model: object, output: Output) -> None:
 def load(path: str | os.PathLike) -> Any:
     """Read what `save` wrote, in this release or an earlier one.
 
-    Nothing that the file names is imported or run. Any fault in it is a `ValueError`.
+    Nothing that the file names is imported or run. Any fault in it is a `ValueError`. To
+    tell a type checker what the file holds, write `model: SVC = load(path)`.
     """
     return load_with_version(path)[0]
 

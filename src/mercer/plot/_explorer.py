@@ -1,6 +1,5 @@
 """A window in which a model responds to points and parameters."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,7 @@ class LazyFigure(Figure):
 
 
 class Explorer:
-    """Events only change the state and ask for a frame. So moves that come faster are dropped."""
+    """An event only changes the state and asks for a frame, so many events can share one fit."""
 
     def __init__(self, figure: Any, classes: Points, curve: Points, is_curve: bool) -> None:
         self.figure, self._histories = figure, {False: [classes], True: [curve]}
@@ -67,7 +66,7 @@ class Explorer:
         self.trial = _trials.Attempt(None, "")
         self._tried: tuple | None = None  # The points and the settings of that trial.
         self._shown: tuple | None = None  # The limits of the picture.
-        self._dragged: tuple[int, Points] | None = None  # A point, and all before it moved.
+        self._dragged: tuple[int, Points] | None = None  # Its number, and the points before.
         self._is_waiting = False
         figure.text(0.05, 0.99, _HELP, va="top", size=9, wrap=True)
         self._connect()
@@ -79,20 +78,16 @@ class Explorer:
         if canvas.manager:
             canvas.manager.set_window_title("mercer explore")
             canvas.mpl_disconnect(canvas.manager.key_press_handler_id)  # There q would close it.
-        handlers: dict[str, Callable[..., None]] = {
-            "button_press_event": self._press,
-            "motion_notify_event": self._move,
-            "button_release_event": self._release,
-            "key_press_event": self._key,
-        }
-        for name, handler in handlers.items():
-            canvas.mpl_connect(name, handler)
+        canvas.mpl_connect("button_press_event", self._press)
+        canvas.mpl_connect("motion_notify_event", self._move)
+        canvas.mpl_connect("button_release_event", self._release)
+        canvas.mpl_connect("key_press_event", self._key)
         self.controls.undo.on_clicked(lambda _: self._undo())
         self.controls.clear.on_clicked(lambda _: self._edit(self.points.only(np.zeros(0, int))))
 
     @property
     def _history(self) -> list[Points]:
-        """Each task has points of its own."""
+        """The chosen task's points, after each edit that can be undone."""
         return self._histories[self.controls.chosen("task") == CURVE]
 
     @property

@@ -24,13 +24,6 @@ def _final(model: BaseEstimator) -> BaseEstimator:
     return last_step(_best(model))[1]
 
 
-def _half_width(machine: BaseEstimator) -> float | None:
-    """The half width of the machine's tube, if it has one."""
-    if isinstance(machine, NuSVR):
-        return record_of(machine).half_width
-    return getattr(machine, "epsilon", None)
-
-
 def _points(X: Patterns, width: int, what: str) -> np.ndarray:
     points = np.asarray(X, np.float64)
     if points.ndim != 2 or points.shape[1] != width:
@@ -107,7 +100,9 @@ def regression(
     curve = model.predict(grid)
     entries: _style.Entries = {"data": ax.scatter(x, y, s=14, color=_style.GREY, zorder=2)}
     (entries["prediction"],) = ax.plot(line, curve, color=_style.colour(0), linewidth=2)
-    if (epsilon := _half_width(machine)) is not None:
+    is_nu = isinstance(machine, NuSVR)  # It learns the half width of its tube.
+    epsilon = record_of(machine).half_width if is_nu else getattr(machine, "epsilon", None)
+    if epsilon is not None:
         entries["tube"] = ax.fill_between(line, curve - epsilon, curve + epsilon, **_style.BAND)
     elif hasattr(machine, "predict_interval") and not getattr(machine, "n_centers", None):
         ends = machine.predict_interval(last_input(_best(model), grid), level)
@@ -115,9 +110,8 @@ def regression(
     if len(support := points[_is_support(model, X)]):
         entries |= _style.ring(ax, support)
     _style.legend(ax, entries)
-    ax.set(
-        xlabel=_style.feature_names(X)[0], ylabel=_style.literal(getattr(y, "name", None) or "y")
-    )
+    ax.set_xlabel(_style.feature_names(X)[0])
+    ax.set_ylabel(_style.literal(getattr(y, "name", None) or "y"))
     return ax
 
 

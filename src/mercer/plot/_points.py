@@ -54,13 +54,9 @@ def examples() -> tuple[Points, Points]:
     moons = signs * np.c_[np.cos(angles) - 0.5, np.sin(angles) - 0.25] * [1.2, 2]
     x = np.linspace(-2.5, 2.5, 40)
     wave = np.c_[x, 1.4 * np.sin(1.5 * x) + random.normal(0, 0.25, 40)]
-    scale = np.zeros(2), np.ones(2)
-    return (
-        Points(
-            moons + random.normal(0, 0.3, (60, 2)), codes, ["blue", "orange"], ["x1", "x2"], *scale
-        ),
-        Points(wave, np.zeros(40, int), [], ["x", "y"], *scale),
-    )
+    moons, scale = moons + random.normal(0, 0.3, (60, 2)), (np.zeros(2), np.ones(2))
+    classes = Points(moons, codes, ["blue", "orange"], ["x1", "x2"], *scale)
+    return classes, Points(wave, np.zeros(40, int), [], ["x", "y"], *scale)
 
 
 def points_of(X: Any, y: ArrayLike | None) -> Points:

@@ -23,7 +23,7 @@ class Grid(NamedTuple):
 
 
 def grid_of(result: Any) -> Grid:
-    """Where more parameters vary, a cell has its best score over them."""
+    """The grid of a fitted search. If more than two parameters vary, a cell has its best score."""
     scores, tried = deciding_scores(result.cv_results_, result.refit), result.cv_results_["params"]
     steps = {name: _steps(tried, name) for name in sorted({name for p in tried for name in p})}
     across, up = [*sorted(steps, key=lambda name: len(steps[name]) == 1), "", ""][:2]
@@ -72,10 +72,8 @@ def explanation(told: Explanation, query: int = 0, *, ax: Any = None) -> Any:
     bars = dict(zip((f"row {row}" for row in told.indices[query]), terms, strict=True))
     bars |= {"all rows for": told.total_for[query], "all rows against": told.total_against[query]}
     bars |= {"intercept": told.intercept[query], "score": told.score[query]}
-    values, places = (
-        list(bars.values()),
-        np.arange(len(bars)) + 0.6 * (np.arange(len(bars)) >= len(terms)),
-    )
+    values, places = list(bars.values()), np.arange(len(bars), dtype=float)
+    places[len(terms) :] += 0.6  # A gap sets the totals apart.
     colours = [_style.colour(int(value < 0)) for value in values[:-1]] + ["#333333"]
     ax.bar_label(ax.barh(-places, values, color=colours), fmt="%+.3g", padding=3, size=8)
     ax.set_yticks(-places, list(bars))

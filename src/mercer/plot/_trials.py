@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from mercer._data.patterns import PatternsLike
 from mercer._estimators.local.nadaraya_watson import NadarayaWatson
 from mercer._estimators.local.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from mercer._estimators.svm.svc import SVC
@@ -17,19 +15,15 @@ from mercer._solvers.qp.dual import NotSeparableError
 from mercer.plot import _style
 from mercer.plot._points import Points
 
-SOFT, HARD, NEIGHBOURS, SMOOTHER = METHODS = (
-    "soft margin",
-    "hard margin",
-    "neighbours",
-    "Nadaraya-Watson",
-)
+METHODS = "soft margin", "hard margin", "neighbours", "Nadaraya-Watson"
+SOFT, HARD, NEIGHBOURS, SMOOTHER = METHODS
 KERNELS = "rbf", "linear", "poly", "laplacian", "sigmoid"
 # The side of the grid that a picture is computed on, and the most steps that a frame waits for.
 _GRID, _STEPS = 160, 100_000
 
 
 class Settings(NamedTuple):
-    """Widths are in standard deviations."""
+    """What the controls are set to. Widths are in standard deviations of the features."""
 
     is_curve: bool
     method: str
@@ -59,53 +53,47 @@ class Attempt(NamedTuple):
     words: str
 
 
-class _LocalShares(NadarayaWatson):
-    """A classifier that smooths the classes' indicators, and so estimates their probabilities."""
-
-    def fit(
-        self, X: PatternsLike, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> "_LocalShares":
-        self.codes = np.unique(y)
-        return super().fit(X, 1.0 * np.equal.outer(y, self.codes))
-
-    def predict(self, X: PatternsLike) -> np.ndarray:
-        return self.codes[super().predict(X).argmax(axis=1)]
-
-
 def _model(settings: Settings, count: int) -> BaseEstimator:
     is_curve, method, kernel, C, gamma, epsilon, k, bandwidth = settings
     if method == NEIGHBOURS:
         return (KNeighborsRegressor if is_curve else KNeighborsClassifier)(min(k, count))
     if method == SMOOTHER:
-        return (NadarayaWatson if is_curve else _LocalShares)(bandwidth)
+        return NadarayaWatson(bandwidth)
     model = SVR(epsilon=epsilon) if is_curve else SVC()
     C = C if method == SOFT else np.inf
     return model.set_params(kernel=kernel, C=C, gamma=gamma, coef0=1.0, max_iter=_STEPS)
 
 
+def _classes_at(model: BaseEstimator, X: np.ndarray) -> np.ndarray:
+    """A smoother has learnt the classes' indicators, and so predicts their probabilities."""
+    answers = model.predict(X)
+    return answers.argmax(axis=1) if isinstance(model, NadarayaWatson) else answers
+
+
 def tried(points: Points, settings: Settings) -> Attempt:
     Z = points.standard(points.places)
     X, y = (Z[:, :1], Z[:, 1]) if settings.is_curve else (Z, points.codes)
-    if not len(y) or not (settings.is_curve or np.ptp(y)):
-        return Attempt(
-            None, "Add a point." if settings.is_curve else "Add a point of each of two classes."
-        )
+    if settings.is_curve and not len(y):
+        return Attempt(None, "Add a point.")
+    if not settings.is_curve and len(set(y)) < 2:
+        return Attempt(None, "Add a point of each of two classes.")
     if (settings.method, settings.kernel) == (HARD, "sigmoid"):
         return Attempt(None, "The sigmoid is no inner product, so it has no hard margin.")
+    takes_indicators = settings.method == SMOOTHER and not settings.is_curve
+    targets = np.eye(len(points.classes))[y] if takes_indicators else y
     try:
         with warnings.catch_warnings(action="ignore"):  # The words say whether it converged.
-            model = _model(settings, len(y)).fit(X, y)
+            model = _model(settings, len(y)).fit(X, targets)
     except NotSeparableError:
-        cause = (
-            "No tube this narrow holds every point"
-            if settings.is_curve
-            else "The classes cannot be separated"
-        )
+        cause = "The classes cannot be separated"
+        if settings.is_curve:
+            cause = "No tube this narrow holds every point"
         return Attempt(None, f"{cause} with this kernel. Try another, or the soft margin.")
-    errors = model.predict(X) - y
-    fit = f"{np.count_nonzero(errors)} of {len(y)} points wrong"
     if settings.is_curve:
-        fit = f"root mean squared error {np.mean(errors**2) ** 0.5 * points.unit[1]:.3g}"
+        error = np.mean((model.predict(X) - y) ** 2) ** 0.5 * points.unit[1]
+        fit = f"root mean squared error {error:.3g}"
+    else:
+        fit = f"{np.count_nonzero(_classes_at(model, X) != y)} of {len(y)} points wrong"
     return Attempt(model, _of_machine(model, fit) if hasattr(model, "support_") else fit)
 
 
@@ -137,7 +125,7 @@ def draw(ax: Axes, points: Points, model: BaseEstimator) -> None:
 def _regions(ax: Axes, points: Points, model: BaseEstimator) -> _style.Entries:
     mesh = np.meshgrid(*(np.linspace(a, b, _GRID) for a, b in (ax.get_xlim(), ax.get_ylim())))
     grid = points.standard(np.column_stack([axis.ravel() for axis in mesh]))
-    _style.shade_classes(ax, mesh, model.predict(grid), len(points.classes))
+    _style.shade_classes(ax, mesh, _classes_at(model, grid), len(points.classes))
     if not isinstance(model, SVC) or len(model.classes_) > 2:
         return {}
     has_margin = model.certificate_.duality_gap is not None

@@ -7,6 +7,9 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
 from mercer import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from mercer._operators.backend import CpuBackend, make_index
+from mercer._operators.cpu.search.vector_index import Route
+from mercer._spatial.metrics import tuned_ranking
 from mercer._spatial.tree_index import TreeIndex
 
 RANDOM = np.random.default_rng(0)
@@ -135,3 +138,32 @@ def test_many_wide_rows_within_a_radius(discrete):
     graph = NearestNeighbors(radius=radius).fit(X).radius_neighbors_graph(Q, mode="distance")
     assert graph.nnz > 2**18
     np.testing.assert_allclose(graph.toarray(), np.sqrt(squares) * (squares <= radius**2), 1e-12)
+
+
+@pytest.mark.parametrize("route", Route)
+def test_every_route_gives_the_same_answer(route):
+    X, Q = (RANDOM.integers(-3, 4, (count, 40)) * 1.0 for count in (900, 70))
+    model, D = NearestNeighbors(radius=15).fit(X), cdist(Q, X)
+    model._learnt.index("auto").forced = route
+    assert_finds(model, Q, D, 6, exact_ties=True)
+    np.testing.assert_array_equal(model.radius_neighbors_graph(Q).toarray(), D <= 15)
+
+
+def test_a_back_end_may_decline_to_search():
+    class Declining(CpuBackend):
+        def index(self, *_):
+            return None
+
+    X, found = RANDOM.normal(size=(50, 3)), []
+    index = make_index(*tuned_ranking("euclidean"), X, "auto", Declining())
+    index.visit(X, np.arange(50), 3, found.append)
+    np.testing.assert_array_equal(found[0].cols, cdist(X, X).argsort()[:, :3].ravel())
+
+
+@pytest.mark.parametrize("metric", ["canberra", "hamming", "braycurtis"])
+def test_a_stored_zero_is_like_any_other(metric):
+    X = sparse.random_array((40, 9), density=0.6, format="csr", random_state=0)
+    X.data[::4] = 0
+    X.data[1::4] *= -1
+    model = NearestNeighbors(metric=metric).fit(X)
+    assert_finds(model, X, cdist(X.toarray(), X.toarray(), metric), 4)

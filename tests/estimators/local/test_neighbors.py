@@ -13,7 +13,7 @@ from support import awkward, baskets, blobs, seeds, strings, wave
 
 from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
 from mercer._operators.cpu.search import vector_index
-from mercer._spatial import sparse_distances
+from mercer._spatial import metrics
 from mercer.kernels import (
     Gaussian,
     Jaccard,
@@ -317,7 +317,7 @@ def test_a_metric_that_cannot_work_fails_in_fit(options, message):
 
 
 @pytest.mark.filterwarnings("ignore:Data was converted to boolean")
-@pytest.mark.parametrize("metric", [*sorted(sparse_distances.NAMES), "correlation"])
+@pytest.mark.parametrize("metric", [*sorted(metrics.SPARSE_NAMES), "correlation"])
 def test_sparse_rows_have_scipys_distances(metric):
     rng = np.random.default_rng(0)
     X = (

@@ -41,7 +41,7 @@ _RARE = 0.5
 
 @record
 class Gapped(DistinctRows):
-    """NaN marks a missing value."""
+    """Distinct rows in which NaN marks a missing value."""
 
     X: np.ndarray = stored("floats[distinct, features]")
 
@@ -64,10 +64,6 @@ class Gapped(DistinctRows):
         """Each column's weighted mean, or 0 if it is empty."""
         sums = np.einsum("i,ij->j", self.weights, np.where(self.known, self.X, 0.0))
         return sums / np.where(self.totals > 0, self.totals, 1.0)
-
-    @lazy
-    def index(self) -> Index:
-        return GapIndex(self.X)
 
     def _check(self) -> None:
         super()._check()
@@ -196,7 +192,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
             return
         values, known, weights = fit.X[stored], fit.known[stored], fit.weights[stored]
         reuses = len(values) == len(fit.X) and not callable(self.metric)
-        index = fit.index if reuses else self._index(values)
+        index = fit.cached("index", lambda: GapIndex(fit.X)) if reuses else self._index(values)
 
         def consume(batch: Found) -> None:
             costs = np.diff(batch.starts) * counts[batch.queries]

@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._operators.operator import Wanted, Within
-from mercer._operators.search.sorting import Buckets, keep_nearest, shell_sort, sort
-from mercer._runtime.compiler import compiled, frozen
+from mercer._operators.search.shortlists import keep_within
+from mercer._runtime.compiler import compiled, frozen, inlined
+from mercer._runtime.intrinsics.loops import select
 from mercer._runtime.intrinsics.simd import peek, store
 from mercer._runtime.signatures import In1, Out1, Out2
+
+# A run of more candidates than this is dealt into buckets before it is sorted.
+_SHORT = 24
 
 
 class Found(NamedTuple):
@@ -26,10 +30,8 @@ class Found(NamedTuple):
     def part(self, first: int, last: int) -> "Found":
         """The neighbours of `queries[first:last]`."""
         starts = self.starts[first : last + 1]
-        own = slice(starts[0], starts[-1])
-        return Found(
-            self.queries[first:last], starts - starts[0], self.cols[own], self.distances[own]
-        )
+        cols, distances = self.cols[starts[0] : starts[-1]], self.distances[starts[0] : starts[-1]]
+        return Found(self.queries[first:last], starts - starts[0], cols, distances)
 
     @property
     def owners(self) -> np.ndarray:
@@ -51,15 +53,86 @@ MISSING = (
 )
 
 
+class _Buckets(NamedTuple):
+    """Scratch for the sorting of one query's candidates."""
+
+    distances: Out1[float]
+    cols: Out1[int]
+    ends: Out1[int]
+
+
+@inlined
+def _shell_sort(distances: np.ndarray, cols: np.ndarray, first: int, last: int) -> None:
+    """Shell's sort, which for a dozen candidates is just insertion."""
+    gap = 1
+    while 9 * gap < last - first:
+        gap = 9 * gap // 4 + 2
+    while gap:
+        for i in range(first + gap, last):
+            distance, col, j = peek(distances, i), peek(cols, i), i - gap
+            while j >= first and peek(distances, j) >= distance:
+                if peek(distances, j) == distance and peek(cols, j) < col:
+                    break
+                store(distances, j + gap, peek(distances, j))
+                store(cols, j + gap, peek(cols, j))
+                j -= gap
+            store(distances, j + gap, distance)
+            store(cols, j + gap, col)
+        gap = max(4 * (gap - 1) // 9, 1) if gap > 1 else 0
+
+
+@inlined
+def _keep_nearest(
+    distances: np.ndarray, cols: np.ndarray, first: int, last: int, k: int, work: _Buckets
+) -> int:
+    """Cut a long run down to its k nearest and their ties, and return its new end."""
+    if last - first <= 2 * k + _SHORT:
+        return last
+    for i in range(last - first):
+        store(work.distances, i, peek(distances, first + i))
+    select(work.distances, work.cols, 0 * first, last - first - 1, k - 1)
+    return first + keep_within(distances[first:], cols[first:], last - first, work.distances[k - 1])
+
+
+@inlined
+def _sort(distances: np.ndarray, cols: np.ndarray, first: int, last: int, work: _Buckets) -> None:
+    """Sort by distance and then by column. A long run is first dealt into a bucket for each."""
+    count, low, high, ends = last - first, np.inf, -np.inf, work.ends
+    for i in range(count if count > _SHORT else 0):
+        distance = peek(distances, first + i)
+        low, high = min(low, distance), max(high, distance)
+        store(work.distances, i, distance)
+        store(work.cols, i, peek(cols, first + i))
+        store(ends, i + 2, 0)
+    if not 1e-290 < high - low < np.inf:
+        _shell_sort(distances, cols, first, last)
+        return
+    scale, ends[0], ends[1] = count / (high - low), first, 0
+    for i in range(count):
+        ends[int((peek(work.distances, i) - low) * scale) + 1] += 1
+    for bucket in range(count):
+        store(ends, bucket + 1, peek(ends, bucket + 1) + peek(ends, bucket))
+    for i in range(count):
+        own = int((peek(work.distances, i) - low) * scale)
+        to = ends[own]
+        store(distances, to, peek(work.distances, i))
+        store(cols, to, peek(work.cols, i))
+        store(ends, own, to + 1)
+    for bucket in range(count + 1):
+        if peek(ends, bucket) > first + 1:
+            _shell_sort(distances, cols, first, peek(ends, bucket))
+        first = peek(ends, bucket)
+
+
 @compiled
-def _settle(owners: In1[int], found: Found, k: int, most: float, work: Buckets) -> int:
+def _settle(owners: In1[int], found: Found, k: int, most: float, work: _Buckets) -> int:
     (queries, starts, cols, distances), first, count = found, 0, 0
     while first < len(owners):
         last, to = first + 1, starts[count]
         while last < len(owners) and owners[last] == owners[first]:
             last += 1
-        end = keep_nearest(distances, cols, first, last, k, work)
-        sort(distances, cols, first, end, work)
+        end = _keep_nearest(distances, cols, first, last, k, work)
+        _sort(distances, cols, first, end, work)
         limit = min(distances[min(first + k, end) - 1], most)
         for i in range(first, end):
             if distances[i] <= limit:
@@ -79,7 +152,8 @@ def settled(
         raise ValueError(MISSING)
     places, starts = np.empty(len(queries), np.int64), np.zeros(len(queries) + 1, np.int64)
     found = Found(places, starts, cols.astype(np.int64), distances.astype(np.float64))
-    count = _settle(frozen(owners, np.int64), found, *limits, Buckets.of(len(owners)))
+    work = _Buckets(np.empty(len(cols)), np.empty(len(cols), int), np.empty(len(cols) + 2, int))
+    count = _settle(frozen(owners, np.int64), found, *limits, work)
     return found._replace(queries=queries[places[:count]]).part(0, count)
 
 
@@ -130,7 +204,7 @@ def list_copies(found: Found, copies: Copies, skips_own: bool, out: Found) -> No
                     to += 1
             if at + 1 == last or peek(found.distances, at + 1) != distance:
                 if fills and to > tied + 1:
-                    shell_sort(out.distances, out.cols, tied, to)
+                    _shell_sort(out.distances, out.cols, tied, to)
                 tied = to
         if not fills:
             out.starts[query + 1] = to

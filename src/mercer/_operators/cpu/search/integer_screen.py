@@ -2,16 +2,18 @@
 
 Distances between the rounded rows are exact, and by the triangle inequality each is within the two
 rows' moves of the true one. Nothing is stored: the sums are tested while they are in registers.
+
+Within a radius, each pair that passes is marked by one bit, so that no list runs out of room.
+`marks[panel, col]` has a bit for each of a panel of queries.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mercer._data.patterns import spaced_rows, squared_norms, typical_row
 from mercer._operators.cpu import lattice
-from mercer._operators.cpu.search.marks import Mark, marked
 from mercer._operators.operator import Wanted, Within
 from mercer._operators.search.shortlists import Shortlists, finish, offer
 from mercer._runtime.batches import BLOCK_VALUES, batches
@@ -40,6 +42,12 @@ _BAND = 1 << 18
 _ALWAYS, _NEVER = -(2**31), 2**31 - 1
 # A radius is screened here if rounding moves no stored row by more than this share of it.
 _BLUR = 0.02
+if TYPE_CHECKING:
+    Mark = np.uint64
+else:
+    Mark = np.dtype(f"u{PANEL_BYTES // 32}").type  # It has a bit for each float32 of a panel.
+# The marked pairs that are listed at once. More would outgrow the cache.
+_PIECE = 1 << 18
 
 
 class _Integers(NamedTuple):
@@ -118,17 +126,14 @@ def _screen(
     for first in range(0, count, band):
         for left in range(0, len(queries.norms), _LANES):
             for top in range(first, min(first + band, count), MICRO_ROWS):
-                a, b, c, d, e, f = _six_sums(stored, halves, top, queries.words, left * width)
+                sums = _six_sums(stored, halves, top, queries.words, left * width)
+                a, b, c, d, e, f = sums
                 most = larger_sums(larger_sums(a, b), larger_sums(c, d))
                 most = larger_sums(most, larger_sums(e, f))
                 hits = bitmask(reaches(most, load_panel(tests.floor_words, left)))
                 if hits:
-                    store(tests.sum_words, 0, a)
-                    store(tests.sum_words, _LANES, b)
-                    store(tests.sum_words, 2 * _LANES, c)
-                    store(tests.sum_words, 3 * _LANES, d)
-                    store(tests.sum_words, 4 * _LANES, e)
-                    store(tests.sum_words, 5 * _LANES, f)
+                    for row in range(MICRO_ROWS):
+                        store(tests.sum_words, row * _LANES, sums[row])
                     _offer_hits(stored, top, queries, left, hits, tests, lists)
     for q in range(len(queries.norms)):
         finish(lists, q, tests.limits[q])
@@ -151,6 +156,43 @@ def _mark(
                 floor = load_panel(floors, panel * _LANES)
                 for row in range(MICRO_ROWS):
                     store(marks, panel * count + top + row, bitmask(reaches(sums[row], floor)))
+
+
+@compiled
+def _deal(marks: In2[Mark], band: int, ends: Out1[int], cols: Out1[int], order: Out1[int]) -> None:
+    """List the marked `cols` by query, from where `ends` says, and move each query's end on.
+
+    In the `order`, pairs that share a `band` of stored rows come together. If these two have no
+    room, the pairs are only counted.
+    """
+    visited, count = 0, marks.shape[1]
+    for first in range(0, count, band):
+        for panel in range(len(marks)):
+            for col in range(first, min(first + band, count)):
+                bits = np.uint64(peek(marks, panel * count + col))
+                while bits:
+                    query = panel * _LANES + lowest_bit(bits)
+                    bits &= bits - np.uint64(1)
+                    to = peek(ends, query)
+                    store(ends, query, to + 1)
+                    if len(cols):
+                        store(cols, to, col)
+                        store(order, visited, to)
+                        visited += 1
+
+
+def _marked(marks: np.ndarray, band: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The marked pairs in pieces, as their queries, their stored rows and `_deal`'s order."""
+    totals = np.bitwise_count(marks).sum(axis=1, dtype=np.int64).cumsum()
+    cuts = np.flatnonzero(np.diff(totals // _PIECE)) + 1
+    for first, some in zip([0, *cuts], np.split(marks, cuts), strict=True):
+        counts = np.zeros(len(some) * _LANES, np.int64)
+        _deal(some, band, counts, counts[:0], counts[:0])
+        rows = (first * _LANES + np.arange(len(counts))).repeat(counts)
+        if len(rows):
+            cols, order = np.empty_like(rows), np.empty_like(rows)
+            _deal(some, band, counts.cumsum() - counts, cols, order)
+            yield rows, cols, order
 
 
 class IntegerScreen:
@@ -200,7 +242,7 @@ class IntegerScreen:
         return bool((self._move + 1) * self._lattice.step < _BLUR * square**0.5)
 
     def inside(self, X: np.ndarray, square: float, settle: Callable[..., None]) -> np.ndarray:
-        """Give `settle` the `Marked` pairs whose squared distance may be within `square`.
+        """Give `settle` the `_marked` pairs whose squared distance may be within `square`.
 
         Return the queries that lie too far outside the stored rows to be screened.
         """
@@ -215,6 +257,6 @@ class IntegerScreen:
             marks = np.empty((len(floors) // _LANES, padded), Mark)
             words = floors.view(np.float32)
             _mark(self._stored, self._halves, queries.words, self._band, words, marks)
-            for rows, cols, order in marked(marks, _LANES, max(_BAND // X[0].nbytes, 1)):
+            for rows, cols, order in _marked(marks, max(_BAND // X[0].nbytes, 1)):
                 settle(part.start + rows, cols, order)
         return np.flatnonzero(is_far)

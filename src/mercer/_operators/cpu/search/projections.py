@@ -60,9 +60,8 @@ class Projection:
     @lazy
     def _stored(self) -> tuple[DistanceOperator, np.ndarray]:
         short, whole = self._of(self._X)
-        screen = DistanceOperator(
-            Quantity("squared_distance", lambda _: np.asarray), short
-        ).screening()
+        squares = Quantity("squared_distance", lambda _: np.asarray)
+        screen = DistanceOperator(squares, short).screening()
         assert screen is not None
         return screen, whole
 

@@ -148,9 +148,8 @@ class VectorIndex(Index):
         if isinstance(k, Within):  # One trial serves all radii of a size.
             k = Within(math.ldexp(0.75, math.frexp(k.limit)[1]) if k.limit else 0.0)
         if k not in self._tree_shares:
-            _, self._tree_shares[k] = kd_tree.shortlists(
-                self._tree, self._X[:32], k, rooms_for(k)[-1]
-            )
+            queries, room = self._X[:32], rooms_for(k)[-1]
+            _, self._tree_shares[k] = kd_tree.shortlists(self._tree, queries, k, room)
         offers = 0 if isinstance(k, Within) else _OFFERS * k
         return self._tree_shares[k] < _TREE_SHARE + offers / self._X.size
 
