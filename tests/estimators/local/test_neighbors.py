@@ -12,8 +12,8 @@ from sklearn.ensemble import AdaBoostClassifier
 from support import awkward, baskets, blobs, seeds, strings, wave
 
 from mercer import KernelRidge, KNeighborsClassifier, KNeighborsRegressor
-from mercer._spatial import sparse_distances
-from mercer._spatial.cpu import vector_index
+from mercer._operators.cpu.search import vector_index
+from mercer._spatial import metrics
 from mercer.kernels import (
     Gaussian,
     Jaccard,
@@ -80,7 +80,7 @@ def test_wide_rows_near_a_subspace(offset, monkeypatch):
     X[-1] = 1e30
     model = KNeighborsRegressor(7).fit(X[:2000], np.zeros(2000))
     assert (model.kneighbors(X[2000:])[1] == brute_force(cdist(X[2000:], X[:2000]), 7)[1]).all()
-    assert "_projected" in vars(model._learnt.index("auto"))
+    assert "_stored" in vars(model._learnt.index("auto")._projection)
 
 
 def test_thousands_of_rows_at_the_same_distance():
@@ -317,7 +317,7 @@ def test_a_metric_that_cannot_work_fails_in_fit(options, message):
 
 
 @pytest.mark.filterwarnings("ignore:Data was converted to boolean")
-@pytest.mark.parametrize("metric", [*sorted(sparse_distances.NAMES), "correlation"])
+@pytest.mark.parametrize("metric", [*sorted(metrics.SPARSE_NAMES), "correlation"])
 def test_sparse_rows_have_scipys_distances(metric):
     rng = np.random.default_rng(0)
     X = (

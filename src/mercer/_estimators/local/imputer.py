@@ -1,6 +1,7 @@
 """Missing values, filled from the nearest rows that have them."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from numbers import Real
@@ -22,13 +23,13 @@ from mercer._estimators.base import Estimator, parameters
 from mercer._estimators.local.rows import DistinctRows, row_fields
 from mercer._estimators.local.search import COUNT
 from mercer._estimators.local.votes import WEIGHTINGS, Weighting, votes_of
+from mercer._operators.search.found import Found, shares
+from mercer._operators.search.index import UNDEFINED, BlockIndex, Index
 from mercer._records.record import record, require, stored
 from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.lazy import lazy
 from mercer._runtime.sklearn_private import MissingValues, StrOptions, fit_context
-from mercer._spatial.found import Found, shares
 from mercer._spatial.gaps import GapIndex, donors
-from mercer._spatial.nearest import UNDEFINED, BlockIndex, Index
 
 # A search is for this many times the neighbours that would on average hold k donors, and some more.
 _MARGIN, _MORE = 1.5, 5
@@ -40,7 +41,7 @@ _RARE = 0.5
 
 @record
 class Gapped(DistinctRows):
-    """NaN marks a missing value."""
+    """Distinct rows in which NaN marks a missing value."""
 
     X: np.ndarray = stored("floats[distinct, features]")
 
@@ -63,10 +64,6 @@ class Gapped(DistinctRows):
         """Each column's weighted mean, or 0 if it is empty."""
         sums = np.einsum("i,ij->j", self.weights, np.where(self.known, self.X, 0.0))
         return sums / np.where(self.totals > 0, self.totals, 1.0)
-
-    @lazy
-    def index(self) -> Index:
-        return GapIndex(self.X)
 
     def _check(self) -> None:
         super()._check()
@@ -150,15 +147,10 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
     def _checked(self, X: PatternsLike, *, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         """X in its own precision, and in float64 with NaN for what is missing."""
         finite = "allow-nan" if math.isnan(self._mark) else True
-        options = {"copy": self.copy and not reset, "force_writeable": not reset}
-        X = validate_data(
-            self,
-            X,
-            reset=reset,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=finite,
-            **options,
-        )
+        options = {"dtype": [np.float64, np.float32], "ensure_all_finite": finite}
+        if not reset:
+            options |= {"copy": self.copy, "force_writeable": True}
+        X = validate_data(self, X, reset=reset, **options)
         return X, np.ascontiguousarray(np.where(self._mark == X, np.nan, X), np.float64)
 
     @fit_context
@@ -200,10 +192,13 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator[Gapped]):
             return
         values, known, weights = fit.X[stored], fit.known[stored], fit.weights[stored]
         reuses = len(values) == len(fit.X) and not callable(self.metric)
-        index = fit.index if reuses else self._index(values)
+        index = fit.cached("index", lambda: GapIndex(fit.X)) if reuses else self._index(values)
 
         def consume(batch: Found) -> None:
-            for near in batch.pieces(np.diff(batch.starts) * counts[batch.queries], BLOCK_VALUES):
+            costs = np.diff(batch.starts) * counts[batch.queries]
+            cuts = np.flatnonzero(np.diff(costs.cumsum() // BLOCK_VALUES)) + 1
+            for first, last in itertools.pairwise([0, *cuts, len(costs)]):
+                near = batch.part(first, last)
                 found, lacking[near.queries] = donors(near, gaps, known, weights, k)
                 if len(found.queries):
                     rows, columns = np.divmod(found.queries, X.shape[1])

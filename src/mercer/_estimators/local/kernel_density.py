@@ -11,24 +11,25 @@ from sklearn.utils import Tags, check_random_state
 
 from mercer._data.held_out import LeftOut, sampled
 from mercer._data.patterns import Patterns, PatternsLike, dense, is_frame, is_sparse, take
-from mercer._data.validation import Seed, check_weights
+from mercer._data.validation import Seed
 from mercer._estimators.base import Estimator, parameters
+from mercer._estimators.local.bandwidths import coarse_minimum, refined_minimum
+from mercer._estimators.local.neighbourhood import Neighbourhood
 from mercer._estimators.local.rows import StoredRows
 from mercer._estimators.local.search import (
     METRIC_CONSTRAINTS,
-    neighbourhood_of,
     queries_of,
     stored_rows,
     training_patterns,
     with_metric,
 )
 from mercer._estimators.resolve import is_on_vectors
+from mercer._operators.search.found import Found
 from mercer._records.record import record, stored
 from mercer._runtime.sklearn_private import Interval, StrOptions, fit_context
-from mercer._spatial.found import Found
 from mercer._spatial.metrics import Metric
-from mercer._spatial.smoothing.density import UNBOUNDED, Masses, log_volume
-from mercer._spatial.smoothing.smoother import Smoother, coarse_minimum, refined_minimum
+from mercer._spatial.smoothing.density import UNBOUNDED, log_masses, log_volume
+from mercer._spatial.smoothing.smoother import Smoother
 from mercer.kernels import Kernel
 
 # Up to this many features, Euclidean windows are summed over the leaves of a tree.
@@ -114,8 +115,7 @@ class KernelDensity(Estimator[Windows]):
     @fit_context
     def fit(self, X: PatternsLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Store the rows. A weight counts as copies, and a mean weight below 1 is raised to 1."""
-        X = training_patterns(self, X)
-        rows = stored_rows(self, X, None, check_weights(sample_weight, X.shape[0]))
+        rows = stored_rows(self, training_patterns(self, X), None, sample_weight)
         self._adopt(rows.extended(Windows, bandwidth_=self._bandwidth(rows)))
         return self
 
@@ -130,7 +130,7 @@ class KernelDensity(Estimator[Windows]):
         return (count * ((d + 2) / 4 if self.bandwidth == "silverman" else 1)) ** (-1 / (d + 4))
 
     def _likeliest(self, fit: StoredRows, cases: LeftOut) -> float:
-        near = neighbourhood_of(self, fit)
+        near = Neighbourhood(fit, self.algorithm)
         gaps = np.zeros(len(fit.weights))
 
         def note(found: Found) -> None:  # A row is its own nearest.
@@ -163,13 +163,11 @@ class KernelDensity(Estimator[Windows]):
     def _log_masses(self, fit: StoredRows, h: float, X: Patterns | LeftOut) -> np.ndarray:
         is_plain = fit.effective_metric_ == "euclidean" and not is_sparse(fit.X)
         if not (is_plain and _dimensions(fit) <= _TREE_WIDTH):
-            return Masses(fit.index(self.algorithm), fit.X, fit.weights, self.kernel).log_masses(
-                h, X, self.rtol
-            )
-        ones, key = np.ones(_dimensions(fit)), (Smoother, self.kernel)
-        if key not in fit._cache:
-            fit._cache[key] = Smoother(fit.X, fit.weights, self.kernel, ones)
-        return fit._cache[key].log_masses(h * ones, X, self.rtol)
+            index = fit.index(self.algorithm)
+            return log_masses(index, fit.X, fit.weights, self.kernel, h, X, self.rtol)
+        ones = np.ones(_dimensions(fit))
+        smoother = fit.cached(self.kernel, lambda: Smoother(fit.X, fit.weights, self.kernel, ones))
+        return smoother.log_masses(h * ones, X, self.rtol)
 
     def score_samples(self, X: PatternsLike) -> np.ndarray:
         """The logarithm of the density at each row."""
