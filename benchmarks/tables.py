@@ -1,7 +1,7 @@
-"""`fit_table` beside gradient boosting, all with their defaults, on raw tables.
+"""`fit_table` beside gradient boosting on raw tables, each given only the target and the task.
 
-Up to 5,000 shuffled rows of each table are used, and the first 70% train. The error is the RMSE,
-or the root of the Brier score summed over the classes.
+Up to 5,000 shuffled rows of each table are used, or all of a whole one, and the first 70% train.
+The error is the RMSE, or the log loss with probabilities of at least 1e-6.
 """
 
 import argparse
@@ -17,17 +17,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-_ROWS, _TRAINING = 5000, 0.7
+_ROWS, _TRAINING, _BAGS = 5000, 0.7, 5
 
 
 class Table(NamedTuple):
-    """`source` is a file in the data folder, or a package and an item of Rdatasets."""
+    """`source` is a file in the data folder, or a package and an item of Rdatasets.
+
+    The `coded` columns hold the numbers of categories, and are made text.
+    """
 
     source: str | tuple[str, str]
     target: str
     classifies: bool
     dropped: tuple[str, ...] = ()
     whole: bool = False
+    coded: tuple[str, ...] = ()
 
     def load(self, folder: Path) -> pd.DataFrame:
         if isinstance(self.source, str):
@@ -37,17 +41,46 @@ class Table(NamedTuple):
 
             frame = rdatasets.data(*self.source).drop(columns="rownames")
         frame = frame.drop(columns=list(self.dropped)).dropna(subset=self.target)
-        if not str(self.source).startswith("tables/"):  # Those are shuffled already.
-            frame = frame.sample(frac=1, random_state=0)[: None if self.whole else _ROWS]
-        return frame.reset_index(drop=True)
+        frame = frame.assign(**{name: name + frame[name].astype(str) for name in self.coded})
+        if not str(self.source).startswith(("tables/", "suite/")):  # Those are shuffled already.
+            frame = frame.sample(frac=1, random_state=0)
+        return frame[: None if self.whole else _ROWS].reset_index(drop=True)
 
 
-def _files(*tables: tuple[str, str, bool]) -> dict[str, Table]:
-    return {name: Table(f"tables/{name}.csv.xz", *rest) for name, *rest in tables}
+def _files(folder: str, *tables: tuple[str, str, bool]) -> dict[str, Table]:
+    return {name: Table(f"{folder}/{name}.csv.xz", *rest) for name, *rest in tables}
 
 
+def _whole(tables: dict[str, Table], *names: str) -> dict[str, Table]:
+    return {f"{name}-whole": tables[name]._replace(whole=True) for name in names}
+
+
+# No choice in the blend was tuned on a group that is named "held-out".
 GROUPS: dict[str, dict[str, Table]] = {
+    "uci": _files(
+        "suite",
+        ("fish_toxicity", "LC50", False),
+        ("wine_quality", "quality", False),
+        ("bike_hourly", "cnt", False),
+        ("credit_g", "class", True),
+        ("seismic_bumps", "Class", True),
+        ("online_shoppers", "Revenue", True),
+        ("bank_marketing", "deposit", True),
+        ("contraceptive", "Contraceptive_method_used", True),
+        ("steel_plates", "fault", True),
+        ("student_dropout", "Target", True),
+    ),
+    "uci-held-out": _files(
+        "suite",
+        ("airfoil", "sound_db", False),
+        ("crime", "ViolentCrimesPerPop", False),
+        ("androgen", "b1024", True),
+        ("coupon", "Y", True),
+        ("semeion", "Class", True),
+        ("dry_bean", "Class", True),
+    ),
     "tuned": _files(
+        "tables",
         ("ames", "Sale_Price", False),
         ("attrition", "Attrition", True),
         ("concrete", "compressive_strength", False),
@@ -59,6 +92,7 @@ GROUPS: dict[str, dict[str, Table]] = {
         ("kin8nm", "y", False),
     ),
     "held-out": _files(
+        "tables",
         ("hpc", "class", True),
         ("wage", "wage", False),
         ("cpusmall", "usr", False),
@@ -93,11 +127,21 @@ GROUPS: dict[str, dict[str, Table]] = {
         "plebiscite": Table(("carData", "Chile"), "vote", True),
         "abalone": Table("abalone.csv.xz", "Class_Rings", False),
     },
-    "whole": {
-        "adult-whole": Table("adult.csv", "income", True, whole=True),
-        "california-whole": Table("california_housing.csv.xz", "medianHouseValue", False, (), True),
-        "casp-whole": Table("casp.csv.xz", "RMSD", False, whole=True),
-    },
+}
+GROUPS["whole"] = _whole(GROUPS["uci"], "bike_hourly", "online_shoppers", "bank_marketing") | {
+    "adult-whole": Table("adult.csv", "income", True, whole=True),
+    "california-whole": Table("california_housing.csv.xz", "medianHouseValue", False, whole=True),
+    "casp-whole": Table("casp.csv.xz", "RMSD", False, whole=True),
+}
+GROUPS["whole-held-out"] = _whole(GROUPS["uci-held-out"], "coupon", "dry_bean")
+GROUPS["more-whole"] = _whole(GROUPS["more-tuned"], "hotels", "deliveries") | {
+    "magic-whole": Table("magic.csv.xz", "class", True, whole=True),
+    "lectures-whole": Table(("lme4", "InstEval"), "y", False, whole=True, coded=("s", "d", "dept")),
+}
+GROUPS["more-whole-held-out"] = _whole(GROUPS["more-held-out"], "diamonds") | {
+    "letter-whole": Table("letter.csv.xz", "lettr", True, whole=True),
+    "earnings-whole": Table(("AER", "CPS1988"), "wage", False, whole=True),
+    "insurance-whole": Table(("AER", "HealthInsurance"), "insurance", True, whole=True),
 }
 TABLES = {name: table for group in GROUPS.values() for name, table in group.items()}
 
@@ -132,19 +176,38 @@ def _catboost(train: pd.DataFrame, test: pd.DataFrame, table: Table) -> tuple[np
     return _answers(model, test.fillna(blanks), table)
 
 
+def _bagged(train: pd.DataFrame, test: pd.DataFrame, table: Table) -> tuple[np.ndarray, Any]:
+    """The mean of CatBoost models, each of which is stopped early on another fifth of the rows."""
+    import catboost
+    from sklearn.model_selection import KFold, StratifiedKFold
+
+    blanks = dict.fromkeys(names := _strings(test), "")
+    X, y, answers = train.drop(columns=table.target).fillna(blanks), train[table.target], []
+    kind = catboost.CatBoostClassifier if table.classifies else catboost.CatBoostRegressor
+    for own, other in (StratifiedKFold if table.classifies else KFold)(_BAGS).split(X, y):
+        model = kind(2000, 0.06, early_stopping_rounds=100, verbose=0, allow_writing_files=False)
+        model.fit(X.iloc[own], y.iloc[own], names, eval_set=(X.iloc[other], y.iloc[other]))
+        answers.append(_answers(model, test.fillna(blanks), table))
+    return np.mean([said for said, _ in answers], axis=0), answers[0][1]
+
+
 def _histograms(train: pd.DataFrame, test: pd.DataFrame, table: Table) -> tuple[np.ndarray, Any]:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    X = train.drop(columns=table.target).astype(dict.fromkeys(_strings(test), "category"))
+    X, test = train.drop(columns=table.target), test.copy()
+    for name in _strings(test):  # It takes at most 255 categories.
+        commonest = X[name].value_counts().index[:255]
+        for frame in X, test:
+            frame[name] = pd.Categorical(frame[name].where(frame[name].isin(commonest)), commonest)
     kind = HistGradientBoostingClassifier if table.classifies else HistGradientBoostingRegressor
-    model = kind(random_state=0).fit(X, train[table.target])
-    return _answers(model, test.astype(dict.fromkeys(_strings(test), "category")), table)
+    return _answers(kind(random_state=0).fit(X, train[table.target]), test, table)
 
 
 CONTESTANTS: dict[str, Contestant] = {
     "mercer": _mercer,
     "CatBoost": _catboost,
     "HistGradientBoosting": _histograms,
+    "bagged CatBoost": _bagged,
 }
 
 
@@ -155,40 +218,51 @@ def measure(table: Table, contestant: Contestant, folder: Path) -> tuple[float, 
     truth, started = frame[table.target][count:].to_numpy(), time.perf_counter()
     said, classes = contestant(frame[:count], frame[count:].drop(columns=table.target), table)
     seconds = time.perf_counter() - started
-    truth = truth if classes is None else truth.astype(str)[:, None] == np.asarray(classes, str)
-    return float(((said - truth) ** 2).sum() / len(truth)) ** 0.5, seconds
+    if classes is None:
+        return float(np.mean((said - truth) ** 2) ** 0.5), seconds
+    chances = (said * (truth.astype(str)[:, None] == np.asarray(classes, str))).sum(axis=1)
+    return float(-np.log(chances.clip(1e-6)).mean()), seconds
 
 
 def alone(name: str, who: str, folder: Path) -> tuple[float, float, float]:
     """The error, the seconds and the peak megabytes, in a process that does nothing else."""
     warnings.simplefilter("ignore")
     contestant, warm_up = CONTESTANTS[who], TABLES[name].load(folder)[:200]
+    if who == "bagged CatBoost":  # So few rows would leave a rare class out of a bag.
+        contestant = _catboost
     contestant(warm_up, warm_up.drop(columns=TABLES[name].target), TABLES[name])
-    found = measure(TABLES[name], contestant, folder)
+    found = measure(TABLES[name], CONTESTANTS[who], folder)
     return *found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def _figures(row: list[float], ratios: int) -> list[str]:
+    return [f"{value:.3f}" if at < ratios else f"{value:.1f}" for at, value in enumerate(row)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tables", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"tables, or {', '.join(GROUPS)}")
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of data files")
+    parser.add_argument("--without", nargs="*", default=[], choices=list(CONTESTANTS)[2:])
     options = parser.parse_args()
     pool = ProcessPoolExecutor(1, max_tasks_per_child=1)
-    print(
-        "| Table | mercer's error | / CatBoost's | / HistGradientBoosting's | Seconds | Peak MB |"
-    )
-    print("|---" * 6 + "|")
+    running = [who for who in CONTESTANTS if who not in options.without]
+
+    def show(*cells: str) -> None:
+        print("|", " | ".join(cells), "|", flush=True)
+
+    over = [f"Over {who}'s" for who in running[1:]]
+    show("Table", "Error", *over, *(f"{who}, s" for who in running), "Peak MB")
+    show(*["---"] * (2 * len(running) + 2))
     for choice in options.names or GROUPS:
-        ratios = []
+        rows = []
         for name in GROUPS.get(choice, [choice]):
-            found = [pool.submit(alone, name, who, options.data).result() for who in CONTESTANTS]
+            found = [pool.submit(alone, name, who, options.data).result() for who in running]
             (ours, *theirs), seconds, (peak, *_) = zip(*found, strict=True)
-            ratios.append([*(ours / error for error in theirs), seconds[0] / seconds[1]])
-            cells = name, f"{ours:.5g}", *(f"{ratio:.3f}" for ratio in ratios[-1][:2])
-            times = " / ".join(f"{each:.1f}" for each in seconds)
-            print("|", " | ".join([*cells, times, f"{peak:.0f}"]), "|", flush=True)
-        cat, hist, slower = map(statistics.geometric_mean, zip(*ratios, strict=True))
-        print(f"| **{choice}** | | {cat:.3f} | {hist:.3f} | {slower:.1f} of CatBoost's | |")
+            rows.append([*(ours / error for error in theirs), *seconds])
+            show(name, f"{ours:.5g}", *_figures(rows[-1], len(over)), f"{peak:.0f}")
+        means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
+        show(f"**{choice}**", "", *_figures(means, len(over)), "")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ def show_explanation(
 ) -> None:
     import numpy as np
 
+    from mercer._data.patterns import is_frame
     from mercer._records.storable import record_of
     from mercer._tables.read.cells import find
 
@@ -32,9 +33,9 @@ def show_explanation(
     told = model.explain(query, top)
     predicted = model.predict(query)[0]
     shown = figures.number(predicted, 6) if fit.target.labels is None else predicted
-    naming = fit.summary.get("id")
-    at = find(query.columns, naming) if naming else None
-    whose = "" if at is None else f" ({naming} {query.iloc[0, at]})"
+    naming, whose = fit.summary.get("id"), ""
+    if naming and is_frame(query) and (at := find(query.columns, naming)) is not None:
+        whose = f" ({naming} {query.iloc[0, at]})"
     terminal.say(f"Row {row}{whose} is predicted as {fit.target.name} = {shown}.")
     main = _show_columns(told.columns.iloc[0], fit, query, shown, columns)
 

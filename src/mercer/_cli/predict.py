@@ -139,10 +139,11 @@ def _copied(
     table: Patterns, name: str | None, keep: list[str] | None, cell: Callable[[object], str]
 ) -> dict[str, list]:
     """The column that names the rows and those to `keep`, as they are written."""
+    from mercer._data.patterns import is_frame
     from mercer._tables.read import cells
 
     names = inputs.columns(table, keep) if keep else []
-    if name and cells.find(table.columns, name) is None:
+    if name and is_frame(table) and cells.find(table.columns, name) is None:
         warnings.warn(f"There is no column {name!r}, so the rows have no names.", stacklevel=2)
     elif name:
         names.insert(0, name)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from mercer._data.patterns import Patterns, take
+from mercer._data.patterns import Patterns, is_frame, take
 from mercer._records.record import Fields
 from mercer._records.storable import record_of
 from mercer._tables import figures
@@ -132,12 +132,14 @@ class _Page:
 
     def _row(self, table: Patterns, labels: pd.Series, row: int, numbers: np.ndarray) -> Fields:
         one, naming = take(table, np.array([row])), self._fitting.options.id
-        at = cells.find(one.columns, naming) if naming else None
+        name = numbers[row]
+        if naming and is_frame(one) and (at := cells.find(one.columns, naming)) is not None:
+            name = figures.cell(str(one.iloc[0, at]))
         has = self._table.coder.shown(one).columns
         names = [name for name in self._sizes.index if cells.find(has, name) is not None]
         truth = self._table.target.read(labels.iloc[[row]])[0]
         return {
-            "row": numbers[row] if at is None else figures.cell(str(one.iloc[0, at])),
+            "row": name,
             "truth": labels.iloc[row]
             if truth < 0 and self._labels is not None
             else self._value(truth),

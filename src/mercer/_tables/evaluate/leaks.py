@@ -43,7 +43,8 @@ def copies(coder: Coder, parsed: Patterns, y: np.ndarray) -> np.ndarray | None:
     def term(j: int) -> np.ndarray:
         return scrambled(scrambled(codes[j] * np.uint64(len(codes)) + np.uint64(j + 1)))
 
-    whole = sum(map(term, range(len(codes))), 0 if columns else coder.fingerprints(parsed))
+    start = np.zeros(len(y), np.uint64) if columns else coder.fingerprints(parsed)
+    whole = sum(map(term, range(len(codes))), start)
     units, distinct = pd.factorize(whole)
     if not _FEWEST <= len(distinct) < len(y):
         return None
@@ -59,7 +60,7 @@ def other_splits(
     plain: Splitter, table: Patterns, parsed: Patterns, coder: Coder, targets: Targets
 ) -> Iterator[Splitter]:
     """A split by the likeliest subjects, and one by the likeliest time, if the table has them."""
-    if not isinstance(coder, ColumnCoder):
+    if not (isinstance(coder, ColumnCoder) and is_frame(parsed)):
         return
     subjects, clocks = [], []
     for column in coder.columns:

@@ -203,7 +203,8 @@ def _both(name: str, held: HeldOut, W: np.ndarray) -> tuple[np.ndarray, np.ndarr
         theirs = np.full(len(W), 1 / classes) if focus is None else function(held.truth, always, W)
         return function(held.truth, held.model, W), theirs
     if name == "average_precision":  # As below, the baseline is one constant.
-        flat = held.baseline._replace(chances=np.zeros(np.shape(held.model.chances)))
+        assert held.model.chances is not None
+        flat = held.baseline._replace(chances=np.zeros_like(held.model.chances))
         return function(held.truth, held.model, W), function(held.truth, flat, W)
     if name != "auc":
         return function(held.truth, held.model, W), function(held.truth, held.baseline, W)

@@ -173,5 +173,6 @@ def weights_of(table: Patterns, options: Options) -> np.ndarray:
 def _numbers(column: pd.Series, options: Options, notation: Notation, rule: str) -> np.ndarray:
     values, bad = quantities.numbers(column, options.missing, notation)
     if bad.any():
-        raise ValueError(f"{rule}, but in {column.name!r}, {cells.where(column, bad.argmax())}.")
+        place = cells.where(column, int(bad.argmax()))
+        raise ValueError(f"{rule}, but in {column.name!r}, {place}.")
     return values
