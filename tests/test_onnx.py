@@ -218,7 +218,7 @@ REFUSED = {
     "TableModel-text": "'review'",
     "SVC-scaled": "skl2onnx cannot convert it",
     "kernels": "none of mercer's models",
-    "TableModel": r"'note' \(text\)",
+    **dict.fromkeys(["TableModel", "TableClassifier"], r"'note' \(text\)"),
 }
 
 

@@ -120,13 +120,22 @@ def test_every_class_has_a_golden_file_and_pickle():
     folder = GOLDEN / f"v{VERSION}"
     text = "".join(zipfile.ZipFile(p).read("model.json").decode() for p in folder.glob("*.mercer"))
     with_code = {"Kernel", "FeatureMap", "Pairwise", "GramFunction", "Radial"}
-    assert {name for name in storable if f'["{name}"' not in text} == with_code | {"Explanation"}
+    no_models = {"Explanation", "TableExplanation"}
+    assert {name for name in storable if f'["{name}"' not in text} == with_code | no_models
     assert {path.stem for path in folder.glob("*.pickle")} == set(PICKLED)
 
 
 @pytest.mark.parametrize("name", PICKLED)
 def test_a_pickle_names_no_module_that_could_move(name):
     assert b"mercer." not in pickle.dumps(unpickled(GOLDEN / f"v{VERSION}" / f"{name}.pickle")[0])
+
+
+def test_a_tables_explanation_survives_a_pickle():
+    model = mercer.load(GOLDEN / f"v{VERSION}" / "TableRegressor.mercer").model_
+    told = model.explain(CATALOGUE["TableRegressor"][1][:2])
+    again = pickle.loads(pickle.dumps(told))
+    assert repr(again) == repr(told)
+    np.testing.assert_array_equal(again.score, told.score)
 
 
 def test_a_table_keeps_its_index_in_a_pickle():

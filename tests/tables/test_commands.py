@@ -135,6 +135,7 @@ def changed(line, old, new):
             "line 9: a quote is never",
         ),
         (CLEAN + "Total,300,,\n", FIT, "looks like a total"),
+        (CLEAN + "Average,3,,\n", FIT, "'Average' of"),
         (FRAME.assign(weight=[*FRAME.weight[:40], *["unknown"] * 20]).to_csv(), FIT, "--missing"),
         (CLEAN, [*FIT, "--param", "class_weight={1: 2}"], "must name the classes"),
         (changed(1, "weight", "colour"), FIT, "Several columns are named 'colour'"),

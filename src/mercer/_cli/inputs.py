@@ -61,7 +61,7 @@ Text = Annotated[list[str] | None, _columns("Compare a column as text.")]
 Sequence = Annotated[list[str] | None, _columns("Compare a column as DNA or protein.")]
 
 _OF_LAYOUT = "format", "encoding", "delimiter", "decimal", "thousands", "sheet"
-_TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
+_TOTAL = re.compile(r"\s*((grand\s+)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
 
 
 def given_in(context: Context) -> dict[str, Any]:
@@ -145,18 +145,21 @@ def all_rows(path: Path, layout: Layout, target: str | None = None) -> Loaded:
     cells.require_distinct_names(frame, ", or remove that row if the true header is below it")
     if not len(numbers := np.flatnonzero(~cells.blank_rows(frame))):
         raise ValueError(f"{path} has no rows of data.")
-    if _ends_in_a_total(frame := frame.iloc[numbers]):
-        raise ValueError(f"The last row of {path} looks like a total, not like data. Remove it.")
+    frame = frame.iloc[numbers]
+    for row in 0, *range(len(frame))[-3:]:
+        if label := _label_of_a_total(frame, row):
+            raise ValueError(f"The row {label!r} of {path} looks like a total. Remove it.")
     settled = tables[-1].attrs.get("layout", layout)
     return Loaded(frame, None, numbers, Origin(settled, tuple(map(str, frame.columns))))
 
 
-def _ends_in_a_total(frame: pd.DataFrame) -> bool:
-    """Whether the last row's first cell with any text says "total", as no other row's does."""
-    for at, cell in enumerate(frame.iloc[-1]):
+def _label_of_a_total(frame: pd.DataFrame, row: int) -> str | None:
+    """The row's first cell with any text, if that says "total" and no other row's does."""
+    for at, cell in enumerate(frame.iloc[row]):
         if str(cell):
-            return bool(_TOTAL.fullmatch(str(cell))) and (frame.iloc[:, at] == cell).sum() == 1
-    return False
+            is_total = _TOTAL.fullmatch(str(cell)) and (frame.iloc[:, at] == cell).sum() == 1
+            return str(cell) if is_total else None
+    return None
 
 
 def whole_table(path: Path, layout: Layout, target: str | None) -> Loaded:

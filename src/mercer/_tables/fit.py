@@ -20,8 +20,10 @@ from mercer._tables.encode import target as targets
 from mercer._tables.encode.coders import Coder, ColumnCoder, blank_coder
 from mercer._tables.encode.evidence import Targets
 from mercer._tables.encode.target import Target
-from mercer._tables.evaluate import leaks, metrics, verdict, wild
+from mercer._tables.evaluate import metrics, verdict, wild
+from mercer._tables.evaluate.copies import copies
 from mercer._tables.evaluate.drift import histograms
+from mercer._tables.evaluate.leaks import other_splits
 from mercer._tables.evaluate.metrics import Guesses, HeldOut
 from mercer._tables.evaluate.splits import Splitter, Turn, groups_in, named, weights_of
 from mercer._tables.evaluate.verdict import Trial
@@ -99,7 +101,7 @@ class Fitting:
         self.target = targets.decide(labels, options)
         self.classifies = self.target.labels is not None
         self.metric = metrics.chosen(options.metric, self.classifies)
-        self._has_tail = options.log_target or self.metric == "mae"
+        self._has_tail = options.log_target or options.metric in ("mae", "rmse")
         y, weights = self.target.read(labels), weights_of(table, options)
         rows = np.flatnonzero(~np.isnan(y) & (weights > 0))
         self._require_enough(y[rows])
@@ -120,10 +122,8 @@ class Fitting:
         self.y, self.weights = y[self.rows], weights[self.rows]
         self.focus = metrics.focus_of(self.y, self.target.labels)
         self.splitter = splitter.take(self.rows)
-        self._copies = leaks.copies(blank, self._parsed, self.y)
-        if not options.group:
-            self.splitter = self.splitter._replace(groups=self._copies)
         self.coder = blank.learn(self._parsed, options, self.learner.encoding)
+        self._find_leaks()
         self.estimator = self._untuned(self.coder)
         self.learner.refuse_if_too_large(self._count_distinct)
         has_probabilities = hasattr(self.estimator, "predict_proba")
@@ -136,6 +136,17 @@ class Fitting:
             if np.isnan(truth := self.target.read(test[1])).all():
                 raise ValueError("No row of the test table has a target.")
             self.target.check(truth[~np.isnan(truth)])
+
+    def _find_leaks(self) -> None:
+        """Settle which rows are copies, and the other splits that nobody asked for."""
+        self._others = []
+        if not (self.options.group or self.options.time or self.test):
+            table, known = take(self.table, self.rows), Targets(self.y, self.classifies)
+            self._others = [*other_splits(self.splitter, table, self._parsed, self.coder, known)]
+        has_subjects = any(splitter.group for splitter in [self.splitter, *self._others])
+        self._copies = copies(self.coder, self._parsed, self.y, loosely=not has_subjects)
+        if not self.options.group:
+            self.splitter = self.splitter._replace(groups=self._copies)
 
     def _require_enough(self, y: np.ndarray) -> None:
         if len(y) < FEWEST_ROWS:
@@ -182,7 +193,7 @@ class Fitting:
             said.append(Decision("rows", f"{left:,} have no {lack}, and are left out", "--missing"))
         if len(self._wild):
             far = f"{len(self._wild):,} lie far from all the others, and are left out"
-            said.append(Decision("wild targets", far, "--metric mae, --log-target"))
+            said.append(Decision("wild targets", far, "--metric, --log-target"))
         if self._copies is not None:
             count = len(self.rows) - self._copies.max() - 1
             repeats = f"{count:,} rows repeat another, and are held out together with it"
@@ -219,11 +230,9 @@ class Fitting:
         if self.test:
             return []
         plans = [(self.splitter, *self.splitter.turns(len(self.rows)))]
-        if not (self.options.group or self.options.time):
-            table, known = take(self.table, self.rows), Targets(self.y, self.classifies)
-            for other in leaks.other_splits(self.splitter, table, self._parsed, self.coder, known):
-                with contextlib.suppress(ValueError):  # Nobody asked for it.
-                    plans.append((other, *other.turns(len(self.rows), _PERIODS)))
+        for other in self._others:
+            with contextlib.suppress(ValueError):  # Nobody asked for it.
+                plans.append((other, *other.turns(len(self.rows), _PERIODS)))
         return plans
 
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
@@ -252,7 +261,7 @@ class Fitting:
 
     def _of_targets(self) -> Iterator[str]:
         if len(self._wild):
-            advice = "" if self._has_tail else " If they are no mistakes, use `metric='mae'`."
+            advice = "" if self._has_tail else " To keep them, give `metric='rmse'`, or 'mae'."
             yield f"{wild.said_of(self.labels, self._wild)} They are left out.{advice}"
         if not (self.classifies or self._has_tail):
             yield from verdict.stray(self.labels, self.rows, self.y)

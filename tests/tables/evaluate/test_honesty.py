@@ -150,3 +150,52 @@ def test_office_hours_follow_the_local_clock():
     y = 10 * ((local.hour >= 9) & (local.hour < 17)) + random.normal(0, 0.3, 600)
     frame = pd.DataFrame({"when": local.strftime("%Y-%m-%dT%H:%M") + offsets, "y": y})
     assert fit_table(frame[:400], "y", test=frame[400:]).summary_["score"]["value"] < 0.4
+
+
+def measured(count, seed):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.normal(size=(count, 3)), columns=[*"abc"])
+    return X.assign(y=X.a + random.normal(size=count))
+
+
+@pytest.mark.parametrize("make", [measured, answers])
+def test_exports_of_the_same_rows_stay_in_one_fold(make):
+    frame = pd.concat([make(120, 0).assign(export=day) for day in ("mon", "tue", "wed")])
+    model, fresh = fit_table(frame, "y", **KNN), make(1500, 1).assign(export="wed")
+    score, said = model.summary_["score"], model.predict(fresh)
+    truth = np.mean(said == fresh.y) if make is answers else rmse(said, fresh.y)
+    assert abs(score["value"] - truth) < 3 * score["error"] and "copies" in score["method"]
+
+
+def test_rounded_copies_stay_in_one_fold_and_other_rows_do_not():
+    frame = measured(120, 0)
+    both = pd.concat([frame, frame.round(dict.fromkeys("abc", 2))])
+    assert fit_table(both, "y", **KNN).summary_["score"]["value"] > 1.2
+    for plain in measured(900, 0), measured(900, 0).assign(y=lambda f: f.a + f.b > 0):
+        assert "copies" not in fit_table(plain, "y", **KNN).summary_["score"]["method"]
+
+
+def test_subjects_of_uneven_sizes_need_no_telling_name():
+    random = np.random.default_rng(0)
+    who = np.arange(60).repeat(random.geometric(0.2, 60))
+    frame = measured(60, 0).iloc[who].assign(athlete=[f"P{n}" for n in who])
+    frame["y"] += random.normal(0, 0.2, len(who))
+    with pytest.warns(UserWarning, match="`group='athlete'`"):
+        assert fit_table(frame, "y", **KNN).summary_["score"]["value"] > 1
+
+
+def test_daily_shocks_do_not_widen_next_months_intervals_without_end():
+    random = np.random.default_rng(0)
+    day, x = np.sort(random.integers(0, 59, 900)), random.normal(size=900)
+    y = 3 * x + random.normal(0, 0.6, 59)[day] + random.normal(size=900)
+    frame = pd.DataFrame({"when": pd.to_datetime(19_723 + day, unit="D"), "x": x, "y": y})
+    low, high = fit_table(frame[day < 31], "y", time="when").predict_interval(frame[day >= 31], 0.9)
+    needed = 2 * 1.645 * np.hypot(0.6, 1)
+    assert frame.y[day >= 31].between(low, high).mean() > 0.85
+    assert np.median(high - low) < 1.8 * needed
+
+
+def test_a_metric_that_is_asked_for_keeps_rare_large_targets():
+    frame = line(300)
+    frame.loc[:2, "y"] = 5e3, 9e3, 2e4
+    assert fit_table(frame, "y", metric="rmse", **KNN).summary_["rows"] == 300

@@ -50,6 +50,7 @@ def test_months(form):
         *("%Y-%m-%d %H:%M+02", "%Y-%m-%d %H:%M GMT+1", "%m/%d/%Y %I:%M %p EST", "%Y%m%dT%H%M%SZ"),
         *("%a %b %d %H:%M:%S -0500 %Y", "%a, %d %b %Y %H:%M:%S +0100", "%B %d, %Y at %I:%M%p"),
         *("%a %b %d %Y %H:%M:%S GMT+0100 (Central European Time)", "%Y-%m-%dT%H:%M:%S.000-08:00"),
+        *("%d%b%y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S +0100", "%Y年%m月%d日 %H:%M"),
     ],
 )
 def test_stamps_count_on_their_own_clocks(form):
@@ -140,3 +141,25 @@ def test_the_day_of_the_month_follows_the_calendar():
     numbers = np.arange(-150_000, 150_000, 17)
     expected = [(datetime.date(1970, 1, 1) + datetime.timedelta(int(n))).day for n in numbers]
     np.testing.assert_array_equal(parts.PARTS["day of month"](numbers + 0.5) + 1, expected)
+
+
+def test_a_month_and_a_number_that_may_be_its_day_is_asked_about():
+    with pytest.raises(ValueError, match="several ways"):
+        read(list(pd.date_range("2024-03-01", periods=90).strftime("%b-%d")))
+
+
+def test_a_short_clock_is_a_duration_only_if_the_fit_had_such():
+    texts = pd.Series([f"{n}h {n}m" for n in range(1, 30)], name="x")
+    notation = kinds.guess(texts, Options()).notation
+    with pytest.raises(ValueError, match="Write it as 2h 50m"):
+        quantities.strict_numbers(pd.Series(["2:30"], name="x"), (), notation)
+
+
+def test_an_accounts_zero():
+    assert_read(["$ -", "$1,200.50", "($3.00)"], "numeric", [0, 1200.5, -3])
+
+
+def test_amounts_that_become_categories_are_said():
+    texts = [f"{n % 40}.50 {'DR' if n % 40 % 2 else 'CR'}" for n in range(60)]
+    with pytest.warns(UserWarning, match="seems to hold amounts"):
+        read(texts)

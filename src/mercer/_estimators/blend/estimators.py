@@ -30,8 +30,8 @@ from mercer.kernels import Kernel
 _ENCODED = 3
 # The share of the loss that strings must save, and of the variance that a line must explain.
 _LEAST_GAIN, _LEAST_EXPLAINED = 0.002, 0.05
-# The rows on which a line is put to the test.
-_TRIAL_ROWS = 1400
+# The rows on which a line is put to the test. It may lose a little there, as it alone extrapolates.
+_TRIAL_ROWS, _LEEWAY = 1400, 1.03
 
 
 @record
@@ -192,7 +192,7 @@ class BlendRegressor(RegressorMixin, Blend):
             solution = trainer.solve(trainer.learn_roughly(views.groups, X), X)
             return targets.mix([solution.left_out]).losses.sum()
 
-        return loss(left) <= loss(y)
+        return loss(left) <= _LEEWAY * loss(y)
 
     def bends(self, X: Patterns) -> np.ndarray:
         """The predictions without their straight line."""

@@ -117,11 +117,11 @@ def guess(column: pd.Series, options: Options, targets: Targets | None = None) -
         kind, reason = Kind.CATEGORICAL, ""
     if reason == Reason.DISTINCT and targets:
         kind, reason = _if_it_predicts(name, np.array(distinct, object)[codes], seen, targets)
-    if kind == Kind.CATEGORICAL or reason in (Reason.EMPTY, Reason.CONSTANT):
-        if apart := _apart(column, missing, targets):
-            return Column(name, Kind.CATEGORICAL, apart=apart)
-    elif reason == Reason.DISTINCT and not ID_NAME.search(name):
-        _warn_if_lost(written)
+    if len(seen) > max(sum(seen.values()) / 2, _FEW) and not (is_typed or ID_NAME.search(name)):
+        _warn_if_lost(written, kind)
+    may_differ = kind == Kind.CATEGORICAL or reason in (Reason.EMPTY, Reason.CONSTANT)
+    if may_differ and (apart := _apart(column, missing, targets)):
+        return Column(name, Kind.CATEGORICAL, apart=apart)
     return Column(name, kind, reason)
 
 
@@ -202,10 +202,12 @@ def _if_it_predicts(
     return Kind.DROPPED, Reason.DISTINCT
 
 
-def _warn_if_lost(written: Written) -> None:
-    if written.mostly(lambda text: amounts.split(text) or dates.is_stamp(text.split()[0])):
+def _warn_if_lost(written: Written, kind: Kind) -> None:
+    """For strings that are mostly distinct. A text may well begin with a date."""
+    looks_so = written.mostly(lambda text: amounts.split(text) or dates.is_stamp(text.split()[0]))
+    if looks_so and kind in (Kind.DROPPED, Kind.CATEGORICAL):
         warnings.warn(
-            f"Column {written.column.name!r} is dropped. It seems to hold amounts or dates, but "
+            f"Column {written.column.name!r} is {kind}. It seems to hold amounts or dates, but "
             f"not in one unit or form: {cells.listed(written.counts, 4)}. Write them alike, or use "
             "`date_format`.",
             stacklevel=2,

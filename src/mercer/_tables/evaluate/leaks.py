@@ -1,4 +1,4 @@
-"""What makes a random fold easier than new rows will be: copies, subjects and time."""
+"""What makes a random fold easier than new rows will be: subjects and time."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from mercer._data.patterns import Patterns, is_frame
-from mercer._data.sample import scrambled
 from mercer._tables.encode.coders import Coder, ColumnCoder
 from mercer._tables.encode.columns import Column, Reason
 from mercer._tables.encode.evidence import Targets
@@ -15,45 +14,13 @@ from mercer._tables.encode.kinds import ID_NAME, TIME_NAME
 from mercer._tables.evaluate.splits import FOLDS, Splitter, groups_in
 from mercer._tables.read.quantities import Kind
 
-# With fewer distinct rows than this, they are all the cases that there are, and not copies.
+# Subjects of uneven sizes are told from an ordinary category by being at least so many.
 _FEWEST = 20
-# Pairs of identical rows are copies if they are this many times as common as chance makes them.
-_EXCESS = 3
 _SUBJECT_NAME = re.compile(
     r"(?i)(subject|patient|participant|person|user|customer|client|speaker|student|animal|device)"
     r"([ _]?(name|code|#))?$"
 )
 _BIRTH_NAME = re.compile(r"(?i)birth|born|dob\b")
-
-
-def _pairs(keys: np.ndarray) -> float:
-    counts = np.unique(keys, return_counts=True)[1]
-    return float(counts @ (counts - 1) / 2)
-
-
-def copies(coder: Coder, parsed: Patterns, y: np.ndarray) -> np.ndarray | None:
-    """A number for each row that its copies share, or None if rows repeat only by chance.
-
-    If chance made them, there would also be rows that agree in all but one column. How often that
-    column's cells agree then says how many whole rows should.
-    """
-    columns = [np.asarray(own) for _, own in parsed.items()] if is_frame(parsed) else []
-    codes = [pd.factorize(own, use_na_sentinel=False)[0].astype(np.uint64) for own in (*columns, y)]
-
-    def term(j: int) -> np.ndarray:
-        return scrambled(scrambled(codes[j] * np.uint64(len(codes)) + np.uint64(j + 1)))
-
-    start = np.zeros(len(y), np.uint64) if columns else coder.fingerprints(parsed)
-    whole = sum(map(term, range(len(codes))), start)
-    units, distinct = pd.factorize(whole)
-    if not _FEWEST <= len(distinct) < len(y):
-        return None
-    found = _pairs(whole)
-    for j, own in enumerate(codes):
-        agreeing = ((np.bincount(own.astype(int)) / len(y)) ** 2).sum()
-        if _EXCESS * (_pairs(whole - term(j)) - found) * agreeing > found * (1 - agreeing):
-            return None
-    return units
 
 
 def other_splits(
@@ -103,7 +70,9 @@ def _as_subjects(name: str, groups: np.ndarray, targets: Targets) -> float:
     if len(sizes) < FOLDS or not (found := targets.by_category(groups)).predicts:
         return 0.0
     are_even = len(sizes) >= 2 * FOLDS and sizes.max() <= max(2 * sizes.mean(), 0.03 * sizes.sum())
-    return found.share if _is_named(name) or (are_even and found.share > 0.25) else 0.0
+    are_small = len(sizes) >= _FEWEST and sizes.max() <= 0.12 * sizes.sum()
+    is_likely = (are_even and found.share > 0.25) or (are_small and found.share > 0.5)
+    return found.share if is_likely or _is_named(name) else 0.0
 
 
 def _is_named(name: str) -> bool:

@@ -60,7 +60,8 @@ class RunningScore:
                 place = cells.where(labels, int(bad.argmax()))
                 warnings.warn(f"The target's {place}. Such rows are not scored.", stacklevel=2)
             known = np.flatnonzero(~np.isnan(truth))
-            has_tail = target.log_shift is not None or self._metric == "mae"
+            is_asked = (self._model.choices or {}).get("metric") == "rmse" or self._metric == "mae"
+            has_tail = is_asked or target.log_shift is not None
             if len(rows := known[wild.wild(truth[known], has_tail=has_tail)]):
                 warnings.warn(f"{wild.said_of(labels, rows)} They are not scored.", stacklevel=2)
                 truth[rows] = np.nan

@@ -52,6 +52,7 @@ class Amount(NamedTuple):
 
 def split(text: str) -> Amount | None:
     """The parts of what looks like an amount. A loss may be in brackets, or end in a minus."""
+    text = re.sub(r"^([$€£]) *-$", r"\g<1>0", text)  # So a spreadsheet shows an account's zero.
     if len(text) > 40 or not (found := _AMOUNT.fullmatch(text)):
         return None
     negative = (

@@ -22,6 +22,9 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _COMPACT = re.compile(r"^(\d{8})[T:_ ]?(\d\d)(\d\d)(\d\d)?(?!\d)")
+# SAS and web servers join a date to its time by a colon.
+_JOINED = re.compile(r"^(\d\d?/?[A-Za-z]{3}/?(\d\d){1,2}):")
+_IDEOGRAPHS = str.maketrans("年月日", "-- ")
 # Weekdays, the endings of ordinals, and the letter between a date and its time.
 _FILLERS = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|t$)|\b(of|at)\b")
 # What a day may look like, and the format of its numbers and words. A year may have two digits.
@@ -40,11 +43,15 @@ _FORMS = {
     rf"{_YEAR}[-/ ]{_MONTH}": "%Y %b",
 }
 _DURATION = re.compile(r"-?(\d+(\.\d+)? ?[a-z]+,? ?)*(\+?\d+(:[0-5]\d){1,2}(\.\d+)?)?|P\w+[DHMS]")
+#: A duration such as 59:07, and the reading of a column that has some.
+SHORT_CLOCK, IN_MINUTES = re.compile(r"(-?)(\d+:\d\d(\.\d+)?)"), "m:s"
 _EPOCH = datetime(1970, 1, 1)
 # No text of this length is tried.
 _LONGEST = 80
 # A year of two digits that falls further ahead than this may well be of the last century.
 _YEARS_AHEAD = 5
+# More "years" than this, from 01 to 31, may well be the days of a month.
+_MANY_YEARS = 3
 
 
 def _hours(clock: re.Match[str], is_utc: bool) -> float:
@@ -64,13 +71,14 @@ def hours(texts: list[str], is_utc: bool = False) -> np.ndarray:
     return np.array([_hours(clock, is_utc) if clock else np.nan for clock in clocks])
 
 
-def seconds(texts: list[str]) -> np.ndarray:
-    """Durations in seconds. 59:07 is in minutes, and NaN is no duration."""
+def seconds(texts: list[str], reading: str = IN_MINUTES) -> np.ndarray:
+    """Durations in seconds, or NaN. 59:07 is one only if the `reading` says how it is meant."""
 
     def tidy(text: str) -> str | None:
         if len(text) > _LONGEST or not _DURATION.fullmatch(text) or not text.strip("-"):
             return None
-        text = re.sub(r"^(-?)(\d+:\d\d(\.\d+)?)$", r"\g<1>0:\2", text)
+        if short := SHORT_CLOCK.fullmatch(text):
+            return f"{short[1]}0:{short[2]}" if reading == IN_MINUTES else None
         return re.sub(r"(hr|min|sec)s", r"\1", re.sub(r"(?<=\d) ?d\b", " days", text))
 
     found = pd.to_timedelta(pd.Series(map(tidy, texts), dtype=object), errors="coerce")
@@ -104,6 +112,7 @@ def _day(text: str, order: str) -> float:
 
 def _stamp(text: str, order: str, is_utc: bool) -> float:
     text = _COMPACT.sub(lambda m: f"{m[1]} {m[2]}:{m[3]}:{m[4] or '00'}", text[:_LONGEST], 1)
+    text = _JOINED.sub(r"\1 ", text).translate(_IDEOGRAPHS)
     clock = _CLOCK.search(text)
     if not clock or clock[0] == text:  # 13.01.24 looks like a time too.
         return _day(text, order)
@@ -144,6 +153,9 @@ def _is_monthly(values: np.ndarray) -> bool:
 def settle(texts: list[str]) -> tuple[str, np.ndarray]:
     """The reading under which most are dates, and which are in doubt if another does as well."""
     none = np.zeros(len(texts), bool)
+    ends = {int(m[1]) for text in texts if (m := re.fullmatch(r"[A-Za-z]{3,9}-(\d\d)", text))}
+    if len(ends) > _MANY_YEARS and min(ends) >= 1 and 28 <= max(ends) <= 31:  # Jan-11 may be a day.
+        return "", np.array([bool(re.search(r"-\d\d$", text)) for text in texts])
     if not any(re.search(r"(?<![\d:])\d\d?([-/.]) ?\d\d?\1 ?\d\d", text) for text in texts):
         return "", none
     first, second, year_first = (days(texts, order) for order in (*ORDERS, "%y-%m-%d"))

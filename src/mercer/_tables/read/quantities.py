@@ -146,11 +146,12 @@ def _as_durations(written: Written) -> Notation | None:
         return None
     found = map(amounts.split, written.counts)
     units = {amount.unit.removesuffix("s") if amount else None for amount in found}
-    return Notation(Kind.DURATION) if None in units or len(units) > 1 else None
+    reading = dates.IN_MINUTES if any(map(dates.SHORT_CLOCK.fullmatch, written.counts)) else ""
+    return Notation(Kind.DURATION, reading=reading) if None in units or len(units) > 1 else None
 
 
 def _read_durations(column: pd.Series, distinct: list[str], notation: Notation) -> np.ndarray:
-    return dates.seconds(distinct)
+    return dates.seconds(distinct, notation.reading)
 
 
 def _as_numbers(written: Written) -> Notation | None:
