@@ -55,7 +55,7 @@ def forms_of(cell):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "svm", "knn", "logistic"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [1, 2])  # With the shop's own seed, the names would predict.
 def test_no_cell_of_an_unused_column_is_stored(model, seed):
     from skops import io as skops
 

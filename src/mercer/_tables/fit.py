@@ -150,7 +150,8 @@ class Fitting:
 
     def _require_enough(self, y: np.ndarray) -> None:
         if len(y) < FEWEST_ROWS:
-            raise ValueError(f"{len(y)} rows have a target, but {FEWEST_ROWS} are needed.")
+            has = "a class" if self.classifies else "a target"
+            raise ValueError(f"{len(y)} rows have {has}, but {FEWEST_ROWS} are needed.")
         if self.classifies and (np.bincount(y.astype(int)) >= 2).sum() < 2:
             raise ValueError("Two classes need two rows each, so that one can be held out.")
 

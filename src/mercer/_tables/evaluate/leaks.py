@@ -47,7 +47,10 @@ def other_splits(
             share = _as_subjects(name, groups := pd.factorize(keys)[0], targets)
             # The codes of subjects have no order, while the size of a quantity says much.
             is_size = is_counted and not _is_named(name)
-            if share and not (is_size and targets.by_order(values).share > share / 2):
+            is_size = is_size and (
+                np.median(np.bincount(groups)) < 3 or targets.by_order(values).share > share / 2
+            )
+            if share and not is_size:
                 subjects.append((share, name, plain._replace(groups=groups, group=name)))
     for found in filter(None, (subjects, clocks)):
         yield max(found, key=lambda entry: entry[:2])[2]
