@@ -99,7 +99,7 @@ def blend(y, *columns, **options):
 
 
 def patched(y):
-    """A blend of four patches, as it would be on over 7,000 rows."""
+    """A blend of four patches, as it would be on over 5,000 rows."""
 
     def make():
         with mock.patch.multiple(patches, MOST_EXACT=40, _PATCH=30, _LANDMARKS=12):

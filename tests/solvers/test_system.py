@@ -24,12 +24,12 @@ def test_the_determinant_leaves_the_factor_whole():
     system = Factored(Gaussian(0.3)._operator(X), ROOT, 0.1)
     np.testing.assert_allclose(system.log_determinant(), np.linalg.slogdet(M)[1])
     np.testing.assert_allclose(M @ system.solve(B), B)
-    np.testing.assert_allclose(system.into_inverse_diagonal(), np.linalg.inv(M).diagonal())
+    np.testing.assert_allclose(np.tril(system.into_inverse()), np.tril(np.linalg.inv(M)), atol=1e-9)
 
 
 def test_an_indefinite_system_has_neither():
     system = Factored(Sigmoid(0.3, -2)._operator(X), ROOT, 0.1)
-    for method in system.log_determinant, system.into_inverse_diagonal:
+    for method in system.log_determinant, system.into_inverse:
         with pytest.raises(IndefiniteError):
             method()
 

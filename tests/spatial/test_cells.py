@@ -23,8 +23,11 @@ def test_two_clusters_never_share_a_cell(kernel, X):
     assert [len(rows) for rows in members] == [50] * 8
     assert sorted(np.concatenate(members)) == list(range(400))
     assert all(np.ptp(SIDES[rows]) == 0 for rows in members)
-    for routed, rows in zip(cells.members(K.against(X)), members, strict=True):
-        np.testing.assert_array_equal(routed, rows)
+    totals = np.zeros(400)
+    for cell, routed, shares in cells.shares(K.against(X)):
+        assert set(routed[shares > 1 - 1e-9]) <= set(members[cell]) <= set(routed[shares >= 1 / 8])
+        totals[routed] += shares
+    np.testing.assert_allclose(totals, 1)
 
 
 def test_few_rows_are_one_cell_that_needs_no_guides():

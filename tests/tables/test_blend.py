@@ -12,6 +12,7 @@ from support import read_csv, rmse, shop
 
 import mercer
 from mercer import TableClassifier, TableRegressor, fit_table
+from mercer._estimators.blend.estimators import BlendRegressor
 from mercer._solvers.linear import patches
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* alone", "ignore:The model is no better")
@@ -225,3 +226,58 @@ def test_no_answer_depends_on_the_order_of_the_rows(options):
         *(model.predict_interval(frame, 0.8) for model in (first, second))
     )
     assert first.summary_["scores"] == second.summary_["scores"]
+
+
+def test_a_pair_of_categories_is_matched_exactly():
+    random = np.random.default_rng(0)
+    a, b = random.integers(25, size=(2, 3500))
+    y = random.normal(size=(25, 25))[a, b] + random.normal(0, 0.3, 3500)
+    frame = pd.DataFrame({"a": a, "b": b, "y": y})
+    model, new = fitted(frame, 3000, categorical=["a", "b"], max_categories=3)
+    assert rmse(model.predict(new), new.y) < 0.55
+    with pytest.warns(UserWarning, match="unseen"):
+        assert abs(model.predict(new.assign(a=99)).mean()) < 0.2
+
+
+@pytest.mark.parametrize("count", [250, 900, 2500])
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_the_score_of_noise_is_the_baseline(task, count):
+    random, X = numbers(count, 12)
+    codes = {name: random.integers(size, size=count) for name, size in (("u", 30), ("v", 120))}
+    frame = X.assign(**codes, y=random.permutation(count) % 2)
+    summary = fit_table(frame, "y", task=task, categorical=[*codes]).summary_
+    assert "no better than the baseline" in summary["warnings"][0]
+    score = next(s for s in summary["scores"] if s["metric"] in ("rmse", "log_loss"))
+    assert 0.99 < score["value"] / score["baseline"] < 1.06
+
+
+def test_a_large_table_is_fitted_once_and_scored_honestly(monkeypatch):
+    random, X = numbers(8000, 8)
+    frame = X.assign(y=np.sin(2 * X.x0) * X.x1 + (X.x2 > 0) + random.normal(0, 0.5, 8000))
+    fits, fit = [], BlendRegressor._fit
+    monkeypatch.setattr(BlendRegressor, "_fit", lambda *given: fits.append(1) or fit(*given))
+    model, new = fit_table(frame[:2000], "y"), frame[2000:]
+    score, (low, high) = model.summary_["score"], model.predict_interval(new, 0.9)
+    assert len(fits) == 1 and abs(score["value"] - rmse(model.predict(new), new.y)) < 0.05
+    assert new.y.between(low, high).mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("model", ["auto", "knn"])
+def test_a_few_rows_get_the_answers_that_they_get_among_many(model):
+    random, X = numbers(120, 2)
+    frame = X.assign(
+        gaps=X.x0.round(1).mask(X.x1 > 1),
+        town=random.choice(["Oslo", " oslo", "Bodø", "NA", "Aa"], 120),
+        when=pd.date_range("2024-01-01", periods=120, freq="31h"),
+        day=pd.date_range("2024-01-01", periods=120).strftime("%d/%m/%Y"),
+        flag=X.x1 > 0,
+        code=random.integers(3, size=120),
+        y=X.x0 + X.x1,
+    )
+    for table in frame, frame.drop(columns="day"):
+        fit = fit_table(table, "y", model=model, categorical="code", test=table[:9], tune_rows=0)
+        each = [fit.predict(table[at : at + 2]) for at in range(0, 40, 2) if table.gaps[at] < 9]
+        kept = table.gaps[:40:2].notna().repeat(2)
+        np.testing.assert_allclose(np.ravel(each), fit.predict(table)[:40][kept], atol=1e-10)
+    with pytest.warns(UserWarning, match="far beyond"):
+        fit.predict(table[:1].assign(x0=1e3))

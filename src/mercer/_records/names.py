@@ -14,6 +14,7 @@ HOMES = {
     **dict.fromkeys(("BlendClassifier", "BlendRegressor"), "_estimators.blend.estimators"),
     **dict.fromkeys(("Additive", "Summand"), "_rkhs.additive"),
     **dict.fromkeys(("Cells", "Piecewise"), "_spatial.cells"),
+    "Forest": "_spatial.forest",
     "ColumnMap": "_rkhs.maps",
     "TwoScales": "kernels._radial",
     **dict.fromkeys(("Precomputed", "GramFunction"), "kernels._functions"),

@@ -6,13 +6,13 @@ Here u is x's *base*: its numbers, and then what the `entry` makes of them. Ever
 a model with other maps, kernels or links needs no new class in the model format.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from mercer._data.patterns import Patterns, is_frame, take
-from mercer._operators.operator import Operator
+from mercer._operators.operator import Operator, finite
 from mercer._records.record import require, stored
 from mercer._records.storable import Value
 from mercer._rkhs.explain import Explanation, joined, summarise
@@ -20,6 +20,7 @@ from mercer._rkhs.maps import ColumnMap
 from mercer._runtime.batches import BLOCK_VALUES, batches
 from mercer._runtime.lazy import lazy
 from mercer._spatial.cells import Piecewise
+from mercer._spatial.forest import Forest
 from mercer.kernels import Kernel
 
 
@@ -38,18 +39,25 @@ class Summand(Value):
 
     name: str = stored("str")
     map: ColumnMap | None = stored("?ColumnMap")
-    kernel: Kernel = stored("Kernel")
+    kernel: Kernel | Forest = stored("any")
     function: Piecewise = stored("Piecewise")
     link: ColumnMap = stored("ColumnMap")
     share: float = stored("dense[]")
 
     def _check(self) -> None:
         outputs = self.function.coef.shape[1]
+        require(isinstance(self.kernel, Kernel | Forest), "a term has no kernel")
         require(self.link.columns == self.link.width == outputs, "a term's link does not fit it")
 
     def patterns(self, base: np.ndarray, X: Patterns) -> Patterns:
         """What its kernel sees of the rows X, whose base is given."""
         return X if self.map is None else self.map(base)
+
+    def applied(self, K: Operator) -> Callable[[Patterns], np.ndarray]:
+        """Its function of such patterns. K is among the training rows."""
+        if isinstance(self.kernel, Forest):
+            return K.applied(self.function.coef)
+        return lambda queries: self.function.values(K.against(queries))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +91,9 @@ class Additive(Value):
             rows = np.append(term.function.rows, term.function.cells.guides)
             require(((rows >= 0) & (rows < self.X.shape[0])).all(), "a term's row is out of range")
             require(term.link.width == len(self.combine), "a term has other outputs")
+            if isinstance(term.kernel, Forest):
+                counts = {len(term.kernel.weights), len(term.function.rows), self.X.shape[0]}
+                require(len(counts) == 1 == term.function.cells.count, "a forest has other rows")
             term.kernel._operator(term.patterns(base, first))  # It refuses another width.
 
     def base(self, X: Patterns) -> np.ndarray:
@@ -99,9 +110,10 @@ class Additive(Value):
         base = self.trained_base
         return [term.kernel._operator(term.patterns(base, self.X)) for term in self.terms]
 
-    def _against(self, base: np.ndarray, X: Patterns) -> Iterator[tuple[Summand, Operator]]:
-        for term, trained in zip(self.terms, self._operators, strict=True):
-            yield term, trained.against(term.patterns(base, X))
+    @lazy
+    def _functions(self) -> list[Callable[[Patterns], np.ndarray]]:
+        pairs = zip(self.terms, self._operators, strict=True)
+        return [term.applied(K) for term, K in pairs]
 
     def combined(self, base: np.ndarray, answers: list[np.ndarray]) -> np.ndarray:
         """The scores, given the values of each term's function."""
@@ -114,9 +126,9 @@ class Additive(Value):
         out = np.empty((X.shape[0], len(self.bias)))
         for part in batches(len(out), BLOCK_VALUES // (widest + 8 * len(self.bias) + 128)):
             base = self.base(queries := take(X, part))
-            answers = [term.function.values(K) for term, K in self._against(base, queries)]
-            out[part] = self.combined(base, answers)
-        return out
+            pairs = zip(self.terms, self._functions, strict=True)
+            out[part] = self.combined(base, [f(term.patterns(base, queries)) for term, f in pairs])
+        return finite(out)
 
     def explain(self, X: Patterns, mixture: np.ndarray, rows: np.ndarray, top: int) -> Explanation:
         """Each query's scores, weighted by its row of `mixture`, as a sum over training rows.
@@ -132,15 +144,16 @@ class Additive(Value):
     ) -> Explanation:
         shares, likeness = np.zeros((2, X.shape[0], len(rows)))
         base, nothing = self.base(X), np.zeros((X.shape[0], len(self.combine)))
-        for term, K in self._against(base, X):
-            answers, values = term.function.values(K), K.block()
+        for term, trained, f in zip(self.terms, self._operators, self._functions, strict=True):
+            K = trained.against(patterns := term.patterns(base, X))
+            answers, values = f(patterns), K.block()
             # A link need not be linear, so what an answer adds is shared out by its terms' sizes.
             gains = (mixture @ self.combine.T) * (term.link(answers) - term.link(nothing))
             slopes = gains / np.where(answers == 0, np.inf, answers)
             likeness += (term.share + 1e-9) * values  # The shares may all be 0.
-            for cell, queries in enumerate(term.function.cells.members(K)):
+            for cell, queries, parts in term.function.cells.shares(K):
                 own, coef = term.function.piece(cell)
                 at = np.ix_(queries, own)
-                np.add.at(shares, at, values[at] * (slopes[queries] @ coef.T))
+                np.add.at(shares, at, values[at] * (parts[:, None] * slopes[queries] @ coef.T))
         neutral = self.combined(base, [nothing] * len(self.terms))
         return summarise(shares, -likeness, rows, (neutral * mixture).sum(axis=1), top)

@@ -17,17 +17,41 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from mercer._records.record import require, stored
 from mercer._records.storable import Value
-from mercer._runtime.batches import BLOCK_VALUES, batches
+from mercer._runtime.batches import batches
+from mercer._runtime.compiler import compiled
 from mercer._runtime.lazy import lazy
-from mercer._spatial.cells import picked
+from mercer._runtime.signatures import In1, In2, Out2
+from mercer._runtime.threads import in_parallel
 
 # The most numbers that the steps of a map may hold for one row.
 _WIDEST = 2**24
+# The numbers that they hold at once, which so stay in the cache.
+_CACHED = 2**18
 
 
 def _take(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    require(columns.ndim == 1 and columns.max(initial=-1) < X.shape[1], "a column is out of range")
+    if not X.shape[0]:  # A map is first run on no rows, and then NumPy checks nothing.
+        require(columns.ndim == 1 and (columns < X.shape[1]).all(), "a column is out of range")
     return X.take(columns, axis=1)
+
+
+@compiled
+def _along_lines(
+    X: In2[float], knots: In1[float], values: In1[float], starts: In1[int], out: Out2[float]
+) -> None:
+    for i in range(len(X)):
+        for j in range(len(starts) - 1):
+            low, high = starts[j], starts[j + 1] - 1
+            x = min(max(X[i, j], knots[low]), knots[high])
+            count = high - low + 1
+            while count > 1:  # To the last knot that is not over x.
+                half = count // 2
+                low = low + half if knots[low + half] <= x else low
+                count -= half
+            out[i, j] = values[low]
+            if low < high:
+                slope = (values[low + 1] - values[low]) / (knots[low + 1] - knots[low])
+                out[i, j] += slope * (x - knots[low])
 
 
 def _interpolate(
@@ -35,6 +59,10 @@ def _interpolate(
 ) -> np.ndarray:
     """Column j follows the broken line through the points `starts[j]:starts[j + 1]`."""
     require(len(starts) == X.shape[1] + 1 and starts[-1] == len(knots) == len(values), "bad knots")
+    if isinstance(X, np.ndarray) and len(X):  # The run on no rows makes the further checks.
+        _along_lines(X, knots, values, starts, out := np.empty(X.shape))
+        return out
+    require(starts[0] == 0 and (np.diff(starts) > 0).all(), "bad knots")
     spans = itertools.starmap(slice, itertools.pairwise(starts.tolist()))
     return np.column_stack([np.interp(X[:, j], knots[s], values[s]) for j, s in enumerate(spans)])
 
@@ -43,7 +71,8 @@ def _look_up(codes: np.ndarray, table: np.ndarray, size: np.ndarray) -> np.ndarr
     """The table's row for each code in one column. Its last row is for any other code."""
     require(codes.shape[1] == 1 and table.shape == tuple(size), "a table of codes is misshapen")
     codes, last = codes[:, 0], len(table) - 1
-    return picked(table, np.where((codes >= 0) & (codes < last), codes, last).astype(np.int64))
+    rows = np.where((codes >= 0) & (codes < last), codes, last).astype(np.int64)
+    return rows.pick(table) if hasattr(rows, "pick") else table[rows]  # A graph's tensor has that.
 
 
 # These act on each number. An operand is a matrix, one constant, or a constant for each column.
@@ -179,17 +208,20 @@ class ColumnMap(Value):
         require(sum(self._widths) <= _WIDEST, "a map is wider than the limit")
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        size = max(BLOCK_VALUES // (sum(self._widths) + 1), 256)
+        size = max(_CACHED // (sum(self._widths) + 1), 256)
         if X.shape[0] <= size:
             return self._run(X)
         out = np.empty((len(X), self.width))
-        for part in batches(len(X), size):
+
+        def fill(part: slice) -> None:
             out[part] = self._run(X[part])
+
+        in_parallel(fill, [*batches(len(X), size)])
         return out
 
     def _run(self, X: np.ndarray) -> np.ndarray:
         results = [X]
         for operation, *operands in self.steps:
-            values = (results[x] if type(x) is int else x for x in operands)
+            values = [results[x] if type(x) is int else x for x in operands]
             results.append(OPERATIONS[operation](*values))
         return results[-1]

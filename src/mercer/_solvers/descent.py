@@ -27,7 +27,7 @@ class Descent(NamedTuple):
 def minimise(
     objective: Objective,
     start: np.ndarray,
-    bounds: ArrayLike,
+    bounds: ArrayLike | None,
     after_step: Callable[[optimize.OptimizeResult], None] | None = None,
     **options: int,
 ) -> optimize.OptimizeResult:

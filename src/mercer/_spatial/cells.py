@@ -3,8 +3,12 @@
 The rows are halved again and again, across the direction in which they spread most. A row's
 position is its kernel values at a few guide rows, so any patterns can be parted. With the linear
 kernel, this is a tree of principal directions.
+
+A query that lies near a cut belongs in part to both sides. So a function that is another in each
+cell has no seams.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,11 +24,13 @@ GUIDES = 128
 _SAMPLE = 500
 # Copies of a row may lie on a cut. It is raised by this much, so that rounding never places them.
 _MARGIN = 1e-9
-
-
-def picked(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`table[rows]`, where the rows may also be a tensor of an ONNX graph."""
-    return rows.pick(table) if hasattr(rows, "pick") else table[rows]
+# The share of a node's rows that lie in the band about its cut. If many lie on the cut itself, the
+# band is still this share of the rows' spread.
+_BAND, _LEAST_BAND = 0.12, 0.05
+# Cells that have no bands, as in mercer 0.2, are as good as these.
+_NO_BAND = 1e-13
+# So few queries would leave most lanes of a product idle.
+_FEW = 4
 
 
 def grouped(owner: np.ndarray, count: int) -> list[np.ndarray]:
@@ -38,12 +44,13 @@ class Cells(Value):
     """A binary tree, whose leaves are the cells.
 
     Node t sends a row to node 2t + 1. It sends it to 2t + 2 instead if the product of its position
-    with `normals[t]` is over `cuts[t]`.
+    with `normals[t]` is over `cuts[t]`. Within `bands[t]` of the cut, both get a share of the row.
     """
 
     guides: np.ndarray = stored("index[guides]")
     normals: np.ndarray = stored("dense[nodes, guides]")
     cuts: np.ndarray = stored("dense[nodes]")
+    bands: np.ndarray | None = stored("?dense[nodes]", default=None)
 
     @classmethod
     def of(
@@ -53,7 +60,7 @@ class Cells(Value):
         count = 2 ** ((K.shape[0] - 1) // most).bit_length()
         guides = np.arange(K.shape[0]) if guides is None else guides
         guides = guides[: GUIDES if count > 1 else 0]
-        normals, cuts = np.zeros((count - 1, len(guides))), np.zeros(count - 1)
+        normals, (cuts, bands) = np.zeros((count - 1, len(guides))), np.zeros((2, count - 1))
         nodes = [np.arange(K.shape[0])]
         with serial_blas():
             for t in range(count - 1):
@@ -65,31 +72,43 @@ class Cells(Value):
                 heights = K.matmul(normals[t], rows, guides)
                 low, high = np.array_split(np.argsort(heights, kind="stable"), 2)
                 cuts[t] = (heights[low[-1]] + heights[high[0]]) / 2 + _MARGIN
+                band = np.quantile(np.abs(heights - cuts[t]), _BAND)
+                bands[t] = max(band, _LEAST_BAND * heights.std(), _MARGIN)
                 nodes += [rows[np.sort(low)], rows[np.sort(high)]]
-        return cls(guides, normals, cuts), nodes[count - 1 :]
+        return cls(guides, normals, cuts, bands), nodes[count - 1 :]
 
     def _check(self) -> None:
         require(self.count.bit_count() == 1, "the cells do not form a tree")
         lengths = np.linalg.norm(self.normals, axis=1)
         require(not len(self.guides) or np.allclose(lengths, 1), "a cut between cells is misshapen")
+        require(self.bands is None or (self.bands > 0).all(), "a band between cells is empty")
 
     @property
     def count(self) -> int:
         return len(self.cuts) + 1
 
-    def route(self, positions: np.ndarray) -> np.ndarray:
-        """The cell of each query, from its kernel values at the guides."""
-        nodes = (0 * positions.sum(axis=1)).astype(np.int64)
-        for _ in range(len(self.cuts).bit_length()):
-            heights = (positions * picked(self.normals, nodes)).sum(axis=1)
-            nodes = 2 * nodes + 1 + (heights > picked(self.cuts, nodes))
-        return nodes - len(self.cuts)
+    def upper_shares(self, positions: np.ndarray, nodes: int | slice) -> np.ndarray:
+        """How much of each query each of some nodes sends to its second child."""
+        heights = positions @ self.normals[nodes].T - self.cuts[nodes]
+        bands = _NO_BAND if self.bands is None else self.bands[nodes]
+        return np.minimum(np.maximum(0.5 + heights / (2 * bands), 0.0), 1.0)
 
-    def members(self, K: Operator) -> list[np.ndarray]:
-        """For each cell, the rows of K that lie in it. K's columns are the training rows."""
-        if self.count == 1:
-            return [np.arange(K.shape[0])]
-        return grouped(self.route(K.block(None, self.guides)), self.count)
+    def shares(self, K: Operator) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each cell that some rows of K lie in, those rows, and their shares in it.
+
+        K's columns are the training rows. A row's shares add up to 1.
+        """
+        waiting = [(0, np.arange(K.shape[0]), np.ones(K.shape[0]))]
+        positions = finite(K.block(None, self.guides)) if self.count > 1 else np.zeros(0)
+        while waiting:
+            node, rows, shares = waiting.pop()
+            if node >= len(self.cuts):
+                yield node - len(self.cuts), rows, shares
+                continue
+            upper = self.upper_shares(positions[rows], node)
+            for child, own in (2 * node + 1, 1 - upper), (2 * node + 2, upper):
+                if len(kept := own.nonzero()[0]):
+                    waiting.append((child, rows[kept], (shares * own)[kept]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +130,12 @@ class Piecewise(Value):
         starts = np.cumsum([0, *map(len, rows)])
         return cls(cells, starts, np.concatenate(rows), np.vstack(coef))
 
+    @classmethod
+    def whole(cls, coef: np.ndarray) -> "Piecewise":
+        """One sum over all the training rows."""
+        one = Cells(np.zeros(0, int), np.zeros((0, 0)), np.zeros(0))
+        return cls.of(one, [np.arange(len(coef))], [coef])
+
     def _check(self) -> None:
         starts = self.starts
         has_ends = len(starts) == self.cells.count + 1 and starts[-1] == len(self.rows)
@@ -121,11 +146,13 @@ class Piecewise(Value):
         own = slice(self.starts[cell], self.starts[cell + 1])
         return self.rows[own], self.coef[own]
 
-    def values(self, K: Operator, members: list[np.ndarray] | None = None) -> np.ndarray:
-        """f at the rows of K. `members` are those in each cell, if they are known already."""
-        out = np.empty((K.shape[0], self.coef.shape[1]))
-        for cell, queries in enumerate(members or self.cells.members(K)):
-            if len(queries):
-                rows, coef = self.piece(cell)
-                out[queries] = K.matmul(coef, queries, rows)
+    def values(self, K: Operator) -> np.ndarray:
+        """f at the rows of K."""
+        out = np.zeros((K.shape[0], self.coef.shape[1]))
+        for cell, queries, shares in self.cells.shares(K):
+            rows, coef = self.piece(cell)
+            # A product fills its vectors with queries, and a block with training rows.
+            is_few = len(queries) <= _FEW
+            own = K.block(queries, rows) @ coef if is_few else K.matmul(coef, queries, rows)
+            out[queries] += shares[:, None] * own
         return finite(out)

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns, is_frame, take
 from mercer._data.sample import merge, pattern_ranks
+from mercer._estimators.blend.estimators import Answers
 from mercer._estimators.resolve import takes_vectors
 from mercer._records.record import Fields
 from mercer._tables.contributions import typical_rows
@@ -33,13 +34,14 @@ from mercer._tables.model import TableModel
 from mercer._tables.options import Decision, Options
 from mercer._tables.reach import variance_map
 from mercer._tables.read import cells
-from mercer._tables.table import Table, chances_of, citable, error_sizes, refuse_lost
+from mercer._tables.table import Table, citable, error_sizes, refuse_lost
 
 FEWEST_ROWS = 10
 # The periods that are held out in turn, by a time that the user did not name.
 _PERIODS = 3
 # If under this share of the rows are distinct, and none are copies, new rows will repeat them too.
 _DISTINCT = 0.9
+_NONE = np.zeros(0, int)
 
 
 def separate(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.Series]:
@@ -64,6 +66,11 @@ class _Trained(NamedTuple):
     target: Target
     estimator: BaseEstimator
     tuning: Tuning
+
+
+def _answers(estimator: BaseEstimator, X: Patterns) -> Answers:
+    chances = estimator.predict_proba(X) if hasattr(estimator, "predict_proba") else None
+    return Answers(estimator.predict(X), chances, error_sizes(estimator, X))
 
 
 def _ranks_by_contents(parsed: Patterns, keys: list[np.ndarray]) -> np.ndarray:
@@ -206,7 +213,9 @@ class Fitting:
             said.append(Decision("kernel", " ".join(str(kernel).split())[:200], "--kernel, --text"))
         return said
 
-    def _train(self, places: np.ndarray, earlier: Tuning | None) -> _Trained:
+    def _train(
+        self, places: np.ndarray, earlier: Tuning | None, tested: np.ndarray = _NONE
+    ) -> _Trained:
         """Everything is learnt from those rows alone, unless an `earlier` tuning is given."""
         options, groups, coder = self.options, self.splitter.groups, self.coder
         parsed, y = take(self._parsed, places), self.y[places]
@@ -220,17 +229,24 @@ class Fitting:
             groups=None if groups is None else groups[places],
             folds_of=lambda some: self.splitter.folds(places[some]),
             focus=self.focus,
+            tested=tested,
         )
         estimator, tuning = self.learner.train(self._untuned(coder), examples, earlier)
         if isinstance(coder, ColumnCoder) and takes_vectors(estimator):  # It found no use for them.
             coder = coder.without_strings()
         return _Trained(coder, target, estimator, tuning)
 
+    def _is_left_out(self, splitter: Splitter) -> bool:
+        """Whether a split needs no fit of its own. Groups and times have rows in many cells."""
+        return self.learner.tests_itself and not (splitter.group or splitter.time)
+
     def _plans(self) -> list[tuple[Splitter, list[Turn], str]]:
         """Each way in which rows are held out: as the user asked, or else all that may matter."""
         if self.test:
             return []
-        plans = [(self.splitter, *self.splitter.turns(len(self.rows)))]
+        plain = self.splitter
+        plan = plain.left_out_turns if self._is_left_out(plain) else plain.turns
+        plans = [(plain, *plan(len(self.rows)))]
         for other in self._others:
             with contextlib.suppress(ValueError):  # Nobody asked for it.
                 plans.append((other, *other.turns(len(self.rows), _PERIODS)))
@@ -238,21 +254,26 @@ class Fitting:
 
     def run(self, progress: Callable[[str, float], None] = lambda *_: None) -> Outcome:
         """Score on held-out rows, and then fit all. `progress` gets a step and the share done."""
-        plans, trials, first = self._plans(), [], None
-        fits = 1 + sum(len(turns) for _, turns, _ in plans)
-        shares = (done / fits for done in range(fits))
+        plans, every = self._plans(), np.arange(len(self.rows))
+        is_once = bool(plans) and len(plans[0][1]) == 1  # A large table is tuned only once.
+        is_shared = is_once and self._is_left_out(self.splitter)
+        fits = sum(len(turns) for _, turns, _ in plans) + (not is_shared)
+        shares, trials, first = (done / fits for done in range(fits)), [], None
         for splitter, turns, method in plans:
             parts = []
             for turn in turns:
-                progress(f"fitting {len(turn.train):,} rows", next(shares))
-                trained = self._train(turn.train, first and first.tuning)
+                places, tested = (
+                    (every, turn.test) if self._is_left_out(splitter) else (turn.train, _NONE)
+                )
+                progress(f"fitting {len(places):,} rows", next(shares))
+                trained = self._train(places, first and first.tuning, tested)
                 parts.append(self._held_out(trained, turn))
-                if len(plans[0][1]) == 1:  # A large table is tuned only once.
-                    first = first or trained
+                first = first or (trained if is_once else None)
             units = splitter.units(np.concatenate([turn.test for turn in turns]))
             trials.append(Trial(metrics.joined(parts)._replace(groups=units), method, splitter))
-        progress(f"fitting {len(self.rows):,} rows", next(shares))
-        final = self._train(np.arange(len(self.rows)), first and first.tuning)
+        if not (final := first if is_shared else None):
+            progress(f"fitting {len(self.rows):,} rows", next(shares))
+            final = self._train(every, first and first.tuning)
         said = list(self._of_targets())
         if self.test:
             trials.append(Trial(self._tested(final, said), "the test table", None))
@@ -269,7 +290,10 @@ class Fitting:
 
     def _held_out(self, trained: _Trained, turn: Turn) -> HeldOut:
         train, test = turn
-        said = self._guesses(trained, train, self._patterns(trained, test))
+        answers = trained.tuning.answers
+        if answers is None or not len(answers.values):
+            answers = _answers(trained.estimator, self._patterns(trained, test))
+        said = self._guesses(trained, train, answers)
         return HeldOut(self.rows[test], self.y[test], *said, self.weights[test], test)
 
     def _tested(self, trained: _Trained, said: list[str]) -> HeldOut:
@@ -293,7 +317,7 @@ class Fitting:
         seen = np.isin(trained.coder.fingerprints(parsed), self._seen(trained.coder))
         said += verdict.of_training_rows(seen.sum(), len(rows), "test rows")
         X = trained.coder.encode(parsed, vectors=takes_vectors(trained.estimator))
-        guesses = self._guesses(trained, slice(None), X)
+        guesses = self._guesses(trained, slice(None), _answers(trained.estimator, X))
         return HeldOut(rows, truth[rows], *guesses, weights[rows], groups[rows])
 
     def _seen(self, coder: Coder) -> np.ndarray:
@@ -303,20 +327,20 @@ class Fitting:
         return seen[:0] if are_chance else seen
 
     def _guesses(
-        self, trained: _Trained, train: np.ndarray | slice, X: Patterns
+        self, trained: _Trained, train: np.ndarray | slice, answers: Answers
     ) -> tuple[Guesses, Guesses]:
         """The model's, and those of the baseline, which knows only the training targets."""
-        estimator = trained.estimator
         y, weights = self.y[train], self.weights[train]
-        values = trained.target.restore(estimator.predict(X))
+        values = trained.target.restore(answers.values)
         if self.target.labels is None:
             mean = np.full(len(values), np.average(y, weights=weights))
-            return Guesses(values, sizes=error_sizes(estimator, X)), Guesses(mean)
+            return Guesses(values, sizes=answers.sizes), Guesses(mean)
         shares = np.bincount(y.astype(int), weights, len(self.target.labels)) / weights.sum()
-        usual = np.full(len(values), shares.argmax())
+        usual, chances = np.full(len(values), shares.argmax()), None
         baseline = Guesses(usual, np.tile(shares, (len(values), 1)), focus=self.focus)
-        has_chances = hasattr(estimator, "predict_proba")
-        chances = chances_of(estimator, X, len(shares)) if has_chances else None
+        if answers.chances is not None:  # The estimator may have seen no row of some class.
+            chances = np.zeros((len(values), len(shares)))
+            chances[:, trained.estimator.classes_] = answers.chances
         return Guesses(values, chances, focus=self.focus), baseline
 
     def _model(self, final: _Trained, held: HeldOut, judgement: Fields) -> TableModel:

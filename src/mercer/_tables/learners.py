@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from mercer._data.patterns import Patterns
-from mercer._estimators.blend.estimators import Blend, BlendClassifier, BlendRegressor
+from mercer._estimators.blend.estimators import Answers, Blend, BlendClassifier, BlendRegressor
 from mercer._estimators.blend.trainer import LEARNING_ROWS
 from mercer._records.storable import record_of
 from mercer._search.search import KernelSearchCV
@@ -15,8 +15,8 @@ from mercer._tables.encode.coders import Coder
 from mercer._tables.encode.columns import Encoding
 from mercer._tables.options import Decision, Options
 
-# The rows beyond which a blend takes more than a few minutes on a small machine.
-_MOST_BLENDED = 500_000
+# The rows beyond which a blend takes about an hour on a small machine.
+_MOST_BLENDED = 2_000_000
 
 
 class Examples(NamedTuple):
@@ -29,13 +29,19 @@ class Examples(NamedTuple):
     folds_of: Callable[[np.ndarray], np.ndarray]
     #: Of two classes, the one whose F1 or average precision counts.
     focus: int | None
+    #: The places of the rows that a learner which `tests_itself` is to answer as if they were new.
+    tested: np.ndarray = np.zeros(0, int)
 
 
 class Tuning(NamedTuple):
-    """How an estimator's parameters were chosen, and the search if there was one."""
+    """How an estimator's parameters were chosen, and the search if there was one.
+
+    `answers` are for the examples that were `tested`.
+    """
 
     decision: Decision
     search: KernelSearchCV | None = None
+    answers: Answers | None = None
 
 
 class Learner(Protocol):
@@ -44,6 +50,8 @@ class Learner(Protocol):
     encoding: Encoding
     #: Whether a target whose least value is 0, in several rows, is never predicted below 0.
     floors_counts: bool
+    #: Whether a fit to all the rows can give honest answers for some of them.
+    tests_itself: bool
 
     def make(self, coder: Coder) -> BaseEstimator:
         """An untuned estimator."""
@@ -69,7 +77,7 @@ def too_large(what: str, classifies: bool) -> ValueError:
 class Blending:
     """The default model. It learns its kernels as it fits, so it has no search."""
 
-    encoding, floors_counts = Encoding.RAW, True
+    encoding, floors_counts, tests_itself = Encoding.RAW, True, True
 
     def __init__(self, options: Options, classifies: bool, rows: int) -> None:
         self._options, self._classifies, self._rows = options, classifies, rows
@@ -104,13 +112,14 @@ class Blending:
 
     def described(self, estimator: BaseEstimator, coder: Coder) -> tuple[str, object]:
         kernel = " + ".join(map(str, coder.string_kernels())) or None
-        return "a blend of kernel machines that learn their widths", kernel
+        return "a blend of forest neighbours and kernel machines that learn their widths", kernel
 
     def train(
         self, estimator: BaseEstimator, examples: Examples, earlier: Tuning | None
     ) -> tuple[BaseEstimator, Tuning]:
-        blend = estimator.fit(examples.X, examples.y, examples.weights, examples.groups)
-        terms, rows = record_of(blend).function.terms, min(blend.tune_rows, len(examples.y))
+        blend, (X, y, weights, groups, _, _, tested) = estimator, examples
+        answers = blend.fit_and_test(X, y, weights, groups, tested)
+        terms, rows = record_of(blend).function.terms, min(blend.tune_rows, len(y) - len(tested))
         total = sum(term.share for term in terms) or 1.0
         mix = ", ".join(f"{term.share / total:.0%} {term.name}" for term in terms)
         learnt = f"widths learnt from {rows:,} rows" if rows else "no widths learnt"
@@ -121,4 +130,4 @@ class Blending:
             said += "; a class wins by its probability over its share of the rows"
         if blend.goal == "f1":
             said += "; a class wins from the probability that gave the best F1"
-        return blend, Tuning(Decision("tuning", said, "--tune-rows"))
+        return blend, Tuning(Decision("tuning", said, "--tune-rows"), answers=answers)

@@ -52,7 +52,7 @@ _MOST_CALIBRATED = 60_000
 class SingleMachine:
     """The `Learner` of every model that has a name."""
 
-    encoding, floors_counts = Encoding.READY, False
+    encoding, floors_counts, tests_itself = Encoding.READY, False, False
 
     def __init__(self, options: Options, classifies: bool, rows: int) -> None:
         self._options, self._classifies, self._rows = options, classifies, rows

@@ -75,8 +75,7 @@ class Table(Record):
         """A caller's table without the target, and with numbers that have a decimal point."""
         if not is_frame(frame := as_frame(frame, records=True)):
             return frame
-        names = self.coder.owners()[0]
-        if cells.plain(self.target.name) in map(cells.plain, names):
+        if self._has_a_namesake:
             frame = cells.without(frame, [self.target.name])
         decimal, thousands = self.summary["marks"]
         if "layout" in frame.attrs or not (decimal == "," or thousands):  # A reader has done it.
@@ -86,13 +85,24 @@ class Table(Record):
     def patterns(self, frame: Patterns, *, is_whole: bool = True) -> Patterns:
         """The estimator's input, for a table that `is_whole`, or for some rows of a table."""
         frame = self.prepared(frame)
+        if self._takes_vectors and (plain := self.coder.of_plain(frame)) is not None:
+            return plain
         X = self.encoded(self.coder.parse_new(frame))
         if is_whole:
             refuse_lost(self.coder.lost(frame), X.shape[0])
         return X
 
     def encoded(self, parsed: Patterns) -> Patterns:
-        return self.coder.encode(parsed, vectors=takes_vectors(self.estimator))
+        return self.coder.encode(parsed, vectors=self._takes_vectors)
+
+    @lazy
+    def _takes_vectors(self) -> bool:
+        return takes_vectors(self.estimator)
+
+    @lazy
+    def _has_a_namesake(self) -> bool:
+        """Whether the target could be mistaken for a column, by all but its case and spaces."""
+        return cells.plain(self.target.name) in map(cells.plain, self.coder.owners()[0])
 
     def values(self, X: Patterns) -> np.ndarray:
         """Numbers in the target's units, or the numbers of classes."""
@@ -105,7 +115,10 @@ class Table(Record):
                 "with its parameter probability=True."
             )
         assert self.target.labels is not None
-        return chances_of(self.estimator, X, len(self.target.labels))
+        chances = np.zeros((X.shape[0], len(self.target.labels)))
+        if len(chances):  # The estimator may have seen no row of some class.
+            chances[:, self.estimator.classes_] = self.estimator.predict_proba(X)
+        return chances
 
     def interval(self, X: Patterns, level: float) -> tuple[np.ndarray, np.ndarray]:
         check_interval(level, "prediction")
@@ -178,14 +191,6 @@ def refuse_lost(columns: set[str], rows: int) -> None:
     if rows > 1:
         raise ValueError(f"All {rows:,} rows are blank in {said}. Fill it in, or fit without it.")
     warnings.warn(f"The row is blank in {said}. It is read as missing.", stacklevel=4)
-
-
-def chances_of(estimator: BaseEstimator, X: Patterns, classes: int) -> np.ndarray:
-    """A column for each class, even one that the estimator was shown no row of."""
-    chances = np.zeros((X.shape[0], classes))
-    if len(chances):
-        chances[:, estimator.classes_] = estimator.predict_proba(X)
-    return chances
 
 
 def error_sizes(estimator: BaseEstimator, X: Patterns) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from mercer._data.patterns import Patterns, take
 from mercer._data.validation import check_weights
 from mercer._estimators.base import Estimator, Fitted, parameters
-from mercer._estimators.blend.line import Line, fitted_line
+from mercer._estimators.blend.line import Line, fitted_line, logistic_line
 from mercer._estimators.blend.members import Study
 from mercer._estimators.blend.mixes import ClassTargets, Mix, NumberTargets
 from mercer._estimators.blend.noise import noise_model
@@ -23,6 +23,7 @@ from mercer._records.record import record, require, stored
 from mercer._rkhs.additive import Additive, Summand, numbers_of
 from mercer._rkhs.explain import Explanation
 from mercer._rkhs.maps import ColumnMap
+from mercer._runtime.threads import in_parallel, serial_blas
 from mercer._solvers.result import Certificate, combined
 from mercer.kernels import Kernel
 
@@ -67,6 +68,14 @@ class Blended(Fitted):
             require(self.classes_ is None and sizes == (1, 1, width), "the blend's noise is wrong")
 
 
+class Answers(NamedTuple):
+    """Predictions, with a classifier's `chances` or a regressor's `error_sizes`."""
+
+    values: np.ndarray
+    chances: np.ndarray | None = None
+    sizes: np.ndarray | None = None
+
+
 @parameters
 class Blend(Estimator[Blended]):
     """The first columns are numbers, or where `is_category` says so the numbers of categories.
@@ -94,54 +103,84 @@ class Blend(Estimator[Blended]):
     def __repr__(self) -> str:
         return "a blend"
 
-    def _shuffled(
-        self, y: ArrayLike, sample_weight: ArrayLike | None, groups: np.ndarray | None
-    ) -> tuple[np.ndarray, ...]:
-        """Begin a fit: the rows in random order, and their targets, weights and `Trainer.units`."""
+    def fit(
+        self,
+        X: Patterns,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: np.ndarray | None = None,
+    ) -> Self:
+        self.fit_and_test(X, y, sample_weight, groups, np.zeros(0, int))
+        return self
+
+    def fit_and_test(
+        self,
+        X: Patterns,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: np.ndarray | None,
+        tested: np.ndarray,
+    ) -> Answers:
+        """Fit all the rows, and give honest answers for those that are `tested`.
+
+        No tree, width or choice is learnt from those, and each is answered with itself left out. So
+        the test needs no fit of its own. It must take each of the `groups` whole.
+        """
         self._forget()
-        y = np.asarray(y)
-        rows = np.random.RandomState(self.random_state).permutation(len(y))
+        y, random = np.asarray(y), np.random.RandomState(self.random_state)
+        taught = random.permutation(np.setdiff1d(np.arange(len(y)), tested))
+        rows = np.append(taught, tested[order := random.permutation(len(tested))])
         weights = check_weights(sample_weight, len(y))[rows]
         units = np.arange(len(y)) if groups is None else pd.factorize(groups[rows])[0]
-        return rows, y[rows], weights / weights.mean(), units
+        trainer = Trainer(y[rows], weights / weights.mean(), units, len(taught), self.tune_rows)
+        with serial_blas():
+            found = self._fit(take(X, rows), rows, trainer)
+        return Answers(*(own if own is None else own[np.argsort(order)] for own in found))
 
-    def _views(self, X: Patterns, Y: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Views:
-        """Categories stand for their means of Y."""
+    def _fit(self, X: Patterns, rows: np.ndarray, given: Trainer) -> Answers:
+        """Fit the caller's `rows`, whose raw targets are `given`, and answer those not taught."""
+        raise NotImplementedError
+
+    def _views(self, X: Patterns, Y: np.ndarray, trainer: Trainer) -> Views:
         is_category = np.array(self.is_category, bool)
-        numbers = numbers_of(X, len(is_category))
-        return Views(numbers, is_category, self.max_categories, Y, weights, units)
+        return Views(numbers_of(X, len(is_category)), is_category, self.max_categories, Y, trainer)
 
     def _mixed(
         self, study: Study, targets: NumberTargets | ClassTargets, further: list[np.ndarray]
-    ) -> Mix:
-        """The mix of the members, and then of some `further` left-out answers.
+    ) -> tuple[Mix, np.ndarray]:
+        """The mix of the members and of some `further` answers, and each row's left-out scores.
 
-        Strings that gain less than a standard error are taken out of the study, and so are needed
-        neither to predict nor to export.
+        Those scores come from a mix that only the taught rows chose. Strings that gain less than a
+        standard error are taken out of the study. They are then not needed to predict or export.
         """
 
+        def answers(names: Iterable[str]) -> list[np.ndarray]:
+            return [study.solved[name].left_out for name in names] + further
+
         def mix_of(names: Iterable[str]) -> Mix:
-            return targets.mix([study.solved[name][1].left_out for name in names] + further)
+            return targets.mix([own[: study.trainer.taught] for own in answers(names)])
 
         mix, others = mix_of(study.solved), [name for name in study.solved if name != "strings"]
         if 0 < len(others) < len(study.solved):
             gains = (without := mix_of(others)).losses - mix.losses
             if gains.sum() <= max(gains.std() * len(gains) ** 0.5, _LEAST_GAIN * mix.losses.sum()):
                 del study.solved["strings"]
-                self.kernel, study.X = None, numbers_of(study.X, study.views.numbers)
-                return without
-        return mix
+                self.kernel, study.X, mix = None, numbers_of(study.X, study.views.numbers), without
+        scores = mix.scores(answers(study.solved))
+        if len(mix.losses) == study.trainer.taught < len(scores):  # More rows make it steadier.
+            mix = targets.mix(answers(study.solved))
+        return mix, scores
 
 
 def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) -> Blended:
     """A member that has no share is left out, unless none has any."""
     terms, certificates, shares = [], [], mix.shares[: len(study.solved)]
-    for at, (name, ((features, learnt), solution)) in enumerate(study.solved.items()):
+    for at, (name, (kernel, function, _, certificate)) in enumerate(study.solved.items()):
+        certificates += [certificate] if certificate else []
         if shares[at] or at == shares.argmax():
+            features = study.designs[name].features
             own = None if features is None else ColumnMap.of(features)
-            link, share = mix.links[at], float(shares[at])
-            terms.append(Summand(name, own, learnt.kernel, solution.function, link, share))
-            certificates.append(solution.certificate)
+            terms.append(Summand(name, own, kernel, function, mix.links[at], float(shares[at])))
     views, line = study.views, None if trend is None else ColumnMap.of(trend)
     function = Additive(
         study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered, line
@@ -150,49 +189,40 @@ def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) 
 
 
 class BlendRegressor(RegressorMixin, Blend):
-    def fit(
-        self,
-        X: Patterns,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: np.ndarray | None = None,
-    ) -> Self:
-        rows, y, weights, units = self._shuffled(y, sample_weight, groups)
-        y = _winsorised(y) if self.goal == "mae" else y
-        X, targets = take(X, rows), NumberTargets(y, weights, absolute=self.goal == "mae")
-        views = self._views(X, targets.Y[:, -1:], weights, units)
-        line = fitted_line(views, y[:, None], weights, units)
-        if line and not self._gains_by(line, views, y, weights, units):
+    def _fit(self, X: Patterns, rows: np.ndarray, given: Trainer) -> Answers:
+        absolute, weights = self.goal == "mae", given.weights
+        y = _winsorised(given.Y) if absolute else given.Y
+        views = self._views(X, NumberTargets(y, weights, absolute=absolute).Y[:, -1:], given)
+        line = fitted_line(views, views.straight, y[:, None], weights, given.units)
+        if line and not self._gains_by(line, views, given._replace(Y=y)):
             line = None
         straight = line.left_out[:, 0] if line else 0.0
-        targets = NumberTargets(y - straight, weights, absolute=self.goal == "mae")
-        trainer = Trainer(targets.Y, weights, units, slice(None), self.tune_rows)
-        study = Study(X, views, trainer, self.kernel)
-        mix = self._mixed(study, targets, [])
-        predicted = straight + mix.scores
+        targets = NumberTargets(y - straight, weights, absolute=absolute)
+        study = Study(X, views, trainer := given._replace(Y=targets.Y), self.kernel)
+        mix, scores = self._mixed(study, targets, [])
+        predicted, tested = straight + scores[:, 0], slice(given.taught, None)
         noise = noise_model(views, predicted, y - predicted, trainer)
         self._adopt(_record(study, mix, rows, line and line.answers)._with(noise=noise))
-        return self
+        sizes = np.exp(noise.scores(np.column_stack([views.base[tested], predicted[tested]]))[:, 0])
+        return Answers(predicted[tested], sizes=sizes)
 
-    def _gains_by(
-        self, line: Line, views: Views, y: np.ndarray, weights: np.ndarray, units: np.ndarray
-    ) -> bool:
-        """Whether a rough machine does as well on what the line leaves as on y itself."""
-        left = y - line.left_out[:, 0]
-        if weights @ left**2 >= (1 - _LEAST_EXPLAINED) * (
-            weights @ (y - weights @ y / len(y)) ** 2
-        ):
+    def _gains_by(self, line: Line, views: Views, given: Trainer) -> bool:
+        """Whether a rough machine does as well on what the line leaves as on the target itself."""
+        y, left = given.Y, given.Y - line.left_out[:, 0]
+        variance = np.cov(y, aweights=given.weights, ddof=0)
+        if np.average(left**2, weights=given.weights) >= (1 - _LEAST_EXPLAINED) * variance:
             return False
-        rows = slice(_TRIAL_ROWS)
-        X = views.values(views.ranks)[rows]
+        rows = slice(count := min(given.taught, _TRIAL_ROWS))
+        X, weights = views.values(views.ranks, rows), given.weights[rows]
 
         def loss(values: np.ndarray) -> float:
-            targets = NumberTargets(values[rows], weights[rows], absolute=self.goal == "mae")
-            trainer = Trainer(targets.Y, weights[rows], units[rows], slice(None), self.tune_rows)
+            targets = NumberTargets(values[rows], weights, absolute=self.goal == "mae")
+            trainer = Trainer(targets.Y, weights, given.units[rows], count, given.most)
             solution = trainer.solve(trainer.learn_roughly(views.groups, X), X)
             return targets.mix([solution.left_out]).losses.sum()
 
-        return loss(left) <= _LEEWAY * loss(y)
+        with_line, without = in_parallel(loss, [left, y])
+        return with_line <= _LEEWAY * without
 
     def bends(self, X: Patterns) -> np.ndarray:
         """The predictions without their straight line."""
@@ -222,28 +252,22 @@ def _winsorised(y: np.ndarray) -> np.ndarray:
 class BlendClassifier(ClassifierMixin, Blend):
     explains_log_odds = True
 
-    def fit(
-        self,
-        X: Patterns,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: np.ndarray | None = None,
-    ) -> Self:
-        rows, y, weights, units = self._shuffled(y, sample_weight, groups)
-        classes, codes = np.unique(y, return_inverse=True)
-        targets = ClassTargets(codes, weights)
+    def _fit(self, X: Patterns, rows: np.ndarray, given: Trainer) -> Answers:
+        classes, codes = np.unique(given.Y, return_inverse=True)
+        targets = ClassTargets(codes, given.weights)
         two = len(classes) == 2  # Then one indicator says all.
         outputs, independent = slice(1 if two else 0, None), max(len(classes) - 1, 1)
-        trainer = Trainer(targets.Y, weights, units, outputs, self.tune_rows, independent)
+        trainer = given._replace(Y=targets.Y, outputs=outputs, independent=independent)
         commonest = np.argsort(-targets.shares, kind="stable")[: 1 if two else _ENCODED]
-        views = self._views(X := take(X, rows), targets.Y[:, commonest], weights, units)
-        study = Study(X, views, trainer, self.kernel)
-        line = fitted_line(views, targets.Y, weights, units)
-        mix = self._mixed(study, targets, [line.left_out] if line else [])
+        views = self._views(X, targets.Y[:, commonest], trainer)
+        study, line = Study(X, views, trainer, self.kernel), logistic_line(views, targets, trainer)
+        mix, odds = self._mixed(study, targets, [line.left_out] if line else [])
         trend = mix.links[-1](line.answers) if line and mix.shares[-1] else None
-        shares = targets.handicaps_for_f1(mix.scores) if self.goal == "f1" else targets.shares
+        taught, tested = np.split(odds, [given.taught])
+        shares = targets.handicaps_for_f1(taught) if self.goal == "f1" else targets.shares
         self._adopt(_record(study, mix, rows, trend)._with(classes_=classes, shares=shares))
-        return self
+        chances = special.softmax(tested, axis=1) if len(tested) else tested
+        return Answers(classes[self.merits(tested).argmax(axis=1)], chances)
 
     def merits(self, odds: np.ndarray) -> np.ndarray:
         """The log odds that decide. For balanced accuracy and F1, they favour the rare classes."""

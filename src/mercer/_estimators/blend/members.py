@@ -1,7 +1,7 @@
-"""The machines of a blend. Each is kernel ridge, with a similarity of its own.
+"""The machines of a blend. Each has a similarity of its own.
 
 A member is a function in `MEMBERS`. It studies the table, and returns a `Design`: a map of the
-columns and a kernel. It returns None if it does not suit the table.
+columns, and a kernel or a forest. It returns None if it does not suit the table.
 """
 
 from collections.abc import Callable
@@ -11,84 +11,123 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from mercer._data.patterns import Patterns
+from mercer._estimators.blend import trees
 from mercer._estimators.blend.scales import Views
-from mercer._estimators.blend.trainer import Trainer
+from mercer._estimators.blend.trainer import LARGE, Trainer
+from mercer._estimators.blend.trees import Grove
 from mercer._rkhs.expansion import expansion_of
 from mercer._runtime.batches import BLOCK_VALUES
-from mercer._runtime.lazy import lazy
-from mercer._solvers.evidence.groups import Learnt
-from mercer._solvers.linear.patches import Patched
+from mercer._runtime.threads import in_parallel, serial_blas
+from mercer._solvers.linear import patches
+from mercer._solvers.result import Certificate
+from mercer._solvers.widths import Learnt
+from mercer._spatial.cells import Piecewise
+from mercer._spatial.forest import Forest
 from mercer.kernels import Kernel, Laplacian, Matern
 from mercer.kernels._radial import TwoScales
 from mercer.kernels._space import Space
 
-# The directions that are kept, and the rows whose gradients show them.
-_DIRECTIONS, _SLOPES = 3, 800
-# With so few rows for each width, and in all, equal widths may beat learnt ones.
-_SCARCE, _MOST_SCARCE = 40, 2000
+# The directions that are kept for a small table, and for a large one.
+_DIRECTIONS, _MORE_DIRECTIONS = 3, 8
+# The rows of the function whose gradients show them, and the rows at which those are taken.
+_SAMPLE, _SLOPES = 1000, 300
+# With fewer rows or groups than this for each width, directions would mostly encode the targets.
+_ROWS_FOR_EACH = 8
+# A category's value is common if so many rows or groups of the sample have it.
+_COMMON = 20
+# The trees see the indicators of only so many of a category's values, and its mean targets.
+_INDICATORS = 8
 
 
 class Design(NamedTuple):
-    """A kernel, and the traced `features` that it compares. With None, it sees the strings."""
+    """A similarity, and the traced `features` that it compares. With None, it sees the strings."""
 
     features: np.ndarray | None
-    learnt: Learnt
+    learnt: Learnt | Grove
+
+
+class Solution(NamedTuple):
+    """`left_out` is what the other rows predict of each. A forest has nothing to certify."""
+
+    kernel: Kernel | Forest
+    function: Piecewise
+    left_out: np.ndarray
+    certificate: Certificate | None
 
 
 class Study:
-    """A table's training rows X, and its `solved` members. Each may read the earlier ones."""
+    """A table's training rows X, and its members' `designs`. Each may read the earlier ones."""
 
     def __init__(self, X: Patterns, views: Views, trainer: Trainer, strings: Kernel | None) -> None:
         self.X, self.views, self.trainer, self.strings = X, views, trainer, strings
         self.groups = views.groups
         #: How many widths there are.
         self.count = views.groups.max(initial=-1) + 1
-        self.solved: dict[str, tuple[Design, Patched]] = {}
-        for member in MEMBERS:
-            if design := member(self):
-                solution = trainer.solve(design.learnt, self.values(design.features))
-                self.solved[member.__name__] = design, solution
+        self.designs: dict[str, Design] = {}
+        with serial_blas():
+            for member in MEMBERS:
+                if design := member(self):
+                    self.designs[member.__name__] = design
+            # A large table keeps all cores busy with one member, and has no room for several.
+            spread = in_parallel if len(trainer.Y) <= patches.MOST_EXACT else map
+            found = spread(self._solve, [*self.designs.values()])
+            self.solved = dict(zip(self.designs, found, strict=True))
 
-    def values(self, features: np.ndarray | None) -> Patterns:
+    def values(self, features: np.ndarray | None, rows: slice = slice(None)) -> Patterns:
         """Those features of the training rows."""
-        return self.X if features is None else self.views.values(features)
+        return self.X[rows] if features is None else self.views.values(features, rows)
 
-    @lazy
-    def coarse(self) -> Learnt:
-        """A rough kernel of the ranks, which others start from."""
-        return self.trainer.learn_roughly(self.groups, self.values(self.views.ranks))
+    def learn(self, features: np.ndarray | None, start: Learnt, groups: np.ndarray) -> Design:
+        """Learn a width for each group of the features, and the kernel's other parameters."""
+        X = self.values(features, self.trainer.lessons)
+        return Design(features, self.trainer.learn(start, groups, X, rough=features is None))
+
+    def _solve(self, design: Design) -> Solution:
+        X, learnt = self.values(design.features), design.learnt
+        if isinstance(learnt, Learnt):
+            return Solution(learnt.kernel, *self.trainer.solve(learnt, X))
+        answers = trees.left_out(learnt, np.asarray(X), self.trainer)
+        return Solution(learnt.forest, Piecewise.whole(self.trainer.Y), answers, None)
+
+
+def forest(study: Study) -> Design | None:
+    """Forest neighbours, among the ranks."""
+    if not study.count:
+        return None
+    features = study.views.ranks.take(study.views.commonest(_INDICATORS), axis=1)
+    return Design(features, trees.grown(study.views.values(features), study.trainer))
 
 
 def steps(study: Study) -> Design | None:
-    """A Laplacian kernel of the ranks at two scales, with a learnt width for each column."""
+    """A Laplacian kernel of the warped ranks at two scales, with a learnt width for each column.
+
+    The forest's cuts say where each column is stretched, and how wide it is at the start.
+    """
     if not study.count:
         return None
-    X, coarse = study.values(study.views.ranks), study.coarse
-    kernel = TwoScales(np.full(X.shape[1], 1 / study.count), 0.3)
-    start = Learnt(kernel, np.append(coarse.shifts, 0), coarse.noise)
-    learnt = study.trainer.learn_locally(start, study.groups, X, coarse.kernel._operator(X))
-    return Design(study.views.ranks, learnt)
-
-
-def _matern(study: Study) -> Kernel:
-    return Matern(1.5, np.full(len(study.groups), (3.0 * study.count) ** 0.5))
+    views, grove, rows = study.views, study.designs["forest"].learnt, study.trainer.lessons
+    assert isinstance(grove, Grove)
+    kernel = TwoScales(np.full(len(study.groups), 1 / study.count), 0.3)
+    if not (rows.stop and grove.gains.any()):
+        return study.learn(views.ranks, Learnt(kernel, np.zeros(study.count + 1)), study.groups)
+    X = views.values(views.ranks, rows)
+    quantities, indicators = np.split(np.arange(X.shape[1]), [views.quantities])
+    warped = trees.warped(views.ranks.take(quantities, axis=1), X, grove)
+    owners = study.groups[views.commonest(_INDICATORS)][grove.forest.features]
+    gains = np.bincount(owners, grove.gains, study.count)
+    spreads = np.bincount(study.groups, trees.spread(X)) + 0.02
+    widths = ((gains / gains.mean() + 0.05) / spreads) ** (1 if rows.stop >= LARGE else 0.5)
+    start = Learnt(kernel, np.append(np.log(widths / np.average(widths, weights=spreads)), 0))
+    features = np.hstack([warped, views.ranks.take(indicators, axis=1)])
+    return study.learn(features, start, study.groups)
 
 
 def smooth(study: Study) -> Design | None:
     """A Matern kernel of the scores, with a learnt width for each column."""
     if not study.count:
         return None
-    start, scores = Learnt.start(_matern(study), study.count), study.views.scores
-    return Design(scores, study.trainer.learn(start, study.groups, study.values(scores)))
-
-
-def plain(study: Study) -> Design | None:
-    """A Matern kernel of the scores with one width for all columns, if the rows are few."""
-    units = study.trainer.units
-    if units.max() >= _SCARCE * study.count or len(units) > _MOST_SCARCE:
-        return None
-    start, scores = Learnt.start(_matern(study), 1), study.views.scores
-    return Design(scores, study.trainer.learn_apart(start, 0 * study.groups, study.values(scores)))
+    kernel = Matern(1.5, np.full(len(study.groups), (3.0 * study.count) ** 0.5))
+    return study.learn(study.views.scores, Learnt(kernel, np.zeros(study.count)), study.groups)
 
 
 def directions(study: Study) -> Design | None:
@@ -97,32 +136,38 @@ def directions(study: Study) -> Design | None:
     They come from the average outer product of gradients, as in recursive feature machines
     (Radhakrishnan, Beaglehole, Pandit and Belkin, Science 383, 2024).
     """
-    if not study.count:
+    units = study.trainer.units[study.trainer.lessons].max(initial=-1) + 1
+    if not 0 < _ROWS_FOR_EACH * study.count <= units:
         return None
-    views, count, coarse = study.views, study.count, study.coarse
-    design, solution = study.solved["smooth"]
-    steepest = _steepest(design.learnt.kernel, solution, study.values(views.scores))
+    views, count, earlier = study.views, study.count, study.designs["steps"].learnt
+    steepest = _steepest(study)
+    assert isinstance(earlier, Learnt)
     features, added = np.hstack([views.ranks, views.scores @ steepest]), steepest.shape[1]
-    shifts = np.append(coarse.shifts - 0.5, np.full(added, coarse.shifts.mean()))
-    start = Learnt(Laplacian(np.full(features.shape[1], 0.5 / count)), shifts, coarse.noise)
-    groups = np.append(study.groups, count + np.arange(added))
-    learnt = study.trainer.learn(start, groups, study.values(features))
+    shifts = np.append(earlier.shifts[:-1] - 0.5, np.full(added, earlier.shifts[:-1].mean()))
+    start = Learnt(Laplacian(np.full(features.shape[1], 0.5 / count)), shifts, earlier.noise)
+    learnt = study.learn(features, start, np.append(study.groups, count + np.arange(added))).learnt
+    assert isinstance(learnt, Learnt)
     # The directions were learnt too.
     freedom = learnt.freedom + study.trainer.independent * count / 4
     return Design(features, learnt._replace(freedom=freedom))
 
 
-def _steepest(kernel: Kernel, solution: Patched, X: np.ndarray) -> np.ndarray:
-    """The leading singular vectors of a function's gradients, scaled so that X spreads by 1."""
-    cells, slopes = solution.members, []
-    each = max(min(_SLOPES, BLOCK_VALUES // solution.left_out.shape[1] // X.shape[1]), 32)
-    step = -(-len(cells) // 16)  # At most 16 cells are asked.
-    for cell in range(0, len(cells), step):
-        rows, coef = solution.function.piece(cell)
-        queries = X[cells[cell][: each * step // len(cells)]]
-        gradient = expansion_of(kernel, X[rows], coef).gradient(queries)
-        slopes.append(gradient.transpose(0, 2, 1).reshape(-1, X.shape[1]))
-    found = randomized_svd(np.vstack(slopes), _DIRECTIONS, random_state=0)[2].T
+def _steepest(study: Study) -> np.ndarray:
+    """The leading singular vectors of `smooth`'s gradients, scaled so that X spreads by 1."""
+    trainer, learnt = study.trainer, study.designs["smooth"].learnt
+    assert isinstance(learnt, Learnt)
+    rows = slice(min(trainer.taught, _SAMPLE))
+    X, Y = study.views.values(study.views.scores, rows), trainer.Y[rows, trainer.outputs]
+    solution = patches.solve(learnt.kernel._operator(X), Y, trainer.weights[rows], learnt.noise)
+    queries = X[: max(min(_SLOPES, BLOCK_VALUES // Y.shape[1] // X.shape[1]), 32)]
+    centres, coef = solution.function.piece(0)
+    slopes = expansion_of(learnt.kernel, X[centres], coef).gradient(queries)
+    count = _MORE_DIRECTIONS if trainer.taught >= LARGE else _DIRECTIONS
+    # The indicators of values with few rows would encode their targets too.
+    is_common = np.count_nonzero(X, axis=0) >= _COMMON * len(X) / (trainer.units[rows].max() + 1)
+    is_common[: study.views.quantities] = True
+    slopes = slopes.transpose(0, 2, 1).reshape(-1, X.shape[1]) * is_common
+    found = randomized_svd(slopes, count, random_state=0)[2].T
     spreads = (X @ found).std(axis=0)
     return found / np.where(spreads > 1e-6, spreads, np.inf)
 
@@ -131,8 +176,8 @@ def strings(study: Study) -> Design | None:
     """The sum of the string columns' kernels, each with a learnt weight."""
     if study.strings is None:
         return None
-    start = Learnt.start(study.strings, len(Space(study.strings, study.X).start))
-    return Design(None, study.trainer.learn(start, np.zeros(0, int), study.X))
+    start = Learnt(study.strings, np.zeros(len(Space(study.strings, study.X).start)))
+    return study.learn(None, start, np.zeros(0, int))
 
 
-MEMBERS: list[Callable[[Study], Design | None]] = [steps, smooth, plain, directions, strings]
+MEMBERS: list[Callable[[Study], Design | None]] = [forest, steps, smooth, directions, strings]

@@ -17,21 +17,26 @@ _SKEWED = 0.5
 # The members' weights are drawn together by this many standard errors of the evidence for them.
 _DOUBT = 2.0
 # The most answers of one member that classes are calibrated on.
-_CALIBRATED = 2_000_000
+_CALIBRATED = 200_000
+# The penalty on a member's weights for differing from the others', in nats.
+_HEDGE = 30.0
 
 
 class Mix(NamedTuple):
     """Each member's link and share, and how their outputs add up. See `Additive`.
 
-    `scores` are what the mix makes of the left-out answers, and `losses` what each row then costs.
+    `losses` are what each of the rows that chose it then costs.
     """
 
     links: list[ColumnMap]
     shares: np.ndarray
     combine: np.ndarray
     bias: np.ndarray
-    scores: np.ndarray
     losses: np.ndarray
+
+    def scores(self, answers: list[np.ndarray]) -> np.ndarray:
+        linked = sum(link(own) for link, own in zip(self.links, answers, strict=True))
+        return self.bias + linked @ self.combine
 
 
 class NumberTargets:
@@ -64,19 +69,20 @@ class NumberTargets:
         )
 
     def mix(self, left_out: list[np.ndarray]) -> Mix:
-        """The mix with the least squared or `absolute` error."""
-        absolute = self._absolute
-        A, y, weights = np.hstack([*map(self._restored, left_out)]), self._y, self._weights
+        """The mix with the least squared or `absolute` error, in as many rows as are given."""
+        absolute, A = self._absolute, np.hstack([*map(self._restored, left_out)])
+        y, given = self._y[: len(A)], self._weights[: len(A)]
+        weights = given
         for _ in range(20 if absolute else 1):  # Reweighting turns squares into absolute values.
             mixture, bias = _non_negative(A, y, weights / weights.mean())
             predicted = A @ mixture + bias
-            weights = self._weights / np.maximum(np.abs(y - predicted), 1e-3 * self._units[0])
+            weights = given / np.maximum(np.abs(y - predicted), 1e-3 * self._units[0])
         outputs = len(self._units)
         each, restored = mixture.reshape(-1, outputs), self._restored(traced(outputs))
         links = [ColumnMap.of(restored * own) for own in each]
-        losses = self._weights * np.abs(y - predicted) ** (1 if absolute else 2)
+        losses = given * np.abs(y - predicted) ** (1 if absolute else 2)
         combine = np.ones((outputs, 1))
-        return Mix(links, each.sum(axis=1), combine, np.array([bias]), predicted, losses)
+        return Mix(links, each.sum(axis=1), combine, np.array([bias]), losses)
 
 
 def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -94,47 +100,58 @@ def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np
 class ClassTargets:
     """The members regress `Y`, each class's centred indicator, and so estimate its probability p.
 
-    A class's log odds are a weighted sum of each p and its logarithm. Fitting the weights by the
-    log loss both mixes the members and calibrates them.
+    A class's log odds are a weighted sum of each p and two softened logarithms of it. Fitting the
+    weights by the log loss both mixes the members and calibrates them.
     """
 
     def __init__(self, codes: np.ndarray, weights: np.ndarray) -> None:
         self._weights = weights
         self.shares = shares = np.bincount(codes, weights) / weights.sum()
-        self._truth = codes[:, None] == np.arange(len(shares))
-        self._unit = float(np.sqrt(shares * (1 - shares).clip(0)).mean()) or 1.0
-        self.Y = (self._truth - shares) / self._unit
+        self.truth = codes[:, None] == np.arange(len(shares))
+        self.unit = float(np.sqrt(shares * (1 - shares).clip(0)).mean()) or 1.0
+        self.Y = self.centred(self.truth)
 
-    def _evidence(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        p = answers * self._unit + self.shares
-        return p, np.arcsinh(10 * p)  # An estimate may be below 0, where it has no logarithm.
+    def centred(self, chances: np.ndarray) -> np.ndarray:
+        return (chances - self.shares) / self.unit
+
+    def _evidence(self, answers: np.ndarray) -> tuple[np.ndarray, ...]:
+        p = answers * self.unit + self.shares
+        # An estimate may be below 0, where it has no logarithm.
+        return p, np.arcsinh(10 * p), np.arcsinh(100 * p)
 
     def mix(self, left_out: list[np.ndarray]) -> Mix:
-        classes, count = len(self.shares), 2 * len(left_out)
-        rows = slice(_CALIBRATED // classes)
+        """The mix with the least log loss, in as many rows as are given."""
+        classes, prior = len(self.shares), np.log(self.shares)
+        rows = slice(min(len(left_out[0]), max(_CALIBRATED // classes, 20 * classes)))
         neutral = np.array(self._evidence(np.zeros((1, classes))))
-        A = np.array([self._evidence(own[rows]) - neutral for own in left_out]).reshape(count, -1)
-        truth, weights, prior = self._truth[rows], self._weights[rows, None], np.log(self.shares)
+        A = np.array([self._evidence(own[rows]) - neutral for own in left_out])
+        shape, count = A.shape[:2], A.shape[0] * A.shape[1]
+        # With the classes along the first axis, NumPy's sums over them are much quicker.
+        A = A.transpose(0, 1, 3, 2).reshape(count, -1)
+        truth, weights = np.ascontiguousarray(self.truth[rows].T), self._weights[rows]
+        # Each weight is sought in units that give it about the same curvature.
+        units = 1 / np.sqrt(np.append((A**2).sum(axis=1), [len(weights)] * classes) + _HEDGE)
 
         def log_chances(point: np.ndarray) -> np.ndarray:
-            odds = (point[:count] @ A).reshape(truth.shape) + prior + point[count:]
-            return special.log_softmax(odds, axis=1)
+            odds = (point[:count] @ A).reshape(truth.shape) + (prior + point[count:])[:, None]
+            return special.log_softmax(odds, axis=0)
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = log_chances(point)
-            slopes = weights * (np.exp(logs) - truth)
-            # The penalty keeps the odds finite where the classes are separable.
-            value = 0.05 * point @ point - (weights * logs * truth).sum()
-            return value, 0.1 * point + np.append(A @ slopes.ravel(), slopes.sum(axis=0))
+        def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = log_chances(point := scaled * units)
+            slopes, each = weights * (np.exp(logs) - truth), point[:count].reshape(shape)
+            apart = (each - each.mean(axis=0)).ravel()
+            # The first penalty keeps the odds finite where the classes are separable.
+            value = 0.05 * point @ point + _HEDGE / 2 * apart @ apart
+            gradient = np.append(A @ slopes.ravel() + _HEDGE * apart, slopes.sum(axis=1))
+            return value - (weights * logs * truth).sum(), (0.1 * point + gradient) * units
 
         bounds = [(0, np.inf)] * count + [(-np.inf, np.inf)] * classes
-        point = minimise(loss, np.zeros(len(bounds)), bounds).x
-        each, (p, logarithm) = point[:count].reshape(-1, 2), self._evidence(traced(classes))
-        links = [ColumnMap.of(a * p + b * logarithm) for a, b in each.tolist()]
+        point = minimise(loss, np.zeros(len(bounds)), bounds, maxiter=100, maxcor=30).x * units
+        each, (p, soft, sharp) = point[:count].reshape(shape), self._evidence(traced(classes))
+        links = [ColumnMap.of(a * p + b * soft + c * sharp) for a, b, c in each.tolist()]
         bias = prior + point[count:] - each.sum(axis=0) @ neutral[:, 0]
-        logs = log_chances(point)
-        losses = -(weights * logs * truth).sum(axis=1)
-        return Mix(links, each.sum(axis=1), np.eye(classes), bias, logs, losses)
+        losses = -(weights * log_chances(point) * truth).sum(axis=0)
+        return Mix(links, each.sum(axis=1), np.eye(classes), bias, losses)
 
     def handicaps_for_f1(self, odds: np.ndarray) -> np.ndarray:
         """What to divide the classes' probabilities by, so that the largest has the best F1.
@@ -142,7 +159,7 @@ class ClassTargets:
         That is the F1 of the rarer of two classes, or else the mean of all. It is the F1 that the
         calibrated log `odds` expect, which is steadier than that of the labels themselves.
         """
-        truth, weights = np.exp(odds), self._weights[: len(odds)]
+        truth, weights = special.softmax(odds, axis=1), self._weights[: len(odds)]
         classes = np.arange(len(self.shares))
         counted = (
             classes == (self.shares[1] <= self.shares[0]) if len(classes) == 2 else classes >= 0

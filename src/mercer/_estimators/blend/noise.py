@@ -9,8 +9,8 @@ from mercer._rkhs.additive import Additive, Summand
 from mercer._rkhs.maps import ColumnMap, traced
 from mercer._solvers.descent import minimise
 
-# The rows that it rests on, and those that its widths are learnt from.
-_ROWS, _LEARNING_ROWS = 2800, 1400
+# The rows that it rests on.
+_ROWS = 2000
 # The penalties on the two slopes. With few rows, they keep the sizes equal.
 _PENALTIES = np.array([1.0, 20.0])
 
@@ -23,12 +23,13 @@ def noise_model(
     It is kernel ridge of the logarithms of the first rows' leave-one-out errors. Errors often grow
     with the target, so it has a trend in the prediction's rank too.
     """
-    sizes, weights = np.abs(errors[:_ROWS]), blend.weights[:_ROWS]
+    count = min(blend.taught, _ROWS)
+    sizes, weights = np.abs(errors[:count]), blend.weights[:count]
     logs = np.log(sizes + (np.median(sizes) / 4 or sizes.mean() / 4 or 1.0))[:, None]
     logs -= np.average(logs, axis=0, weights=weights)
-    trainer = Trainer(logs, weights, blend.units[:_ROWS], slice(1), min(blend.most, _LEARNING_ROWS))
+    trainer = Trainer(logs, weights, blend.units[:count], count, blend.most)
 
-    rows = np.column_stack([views.base[:_ROWS], predicted[:_ROWS]])
+    rows = np.column_stack([views.base[:count], predicted[:count]])
     given = traced(width := rows.shape[1])
     level = 2 * ranks_and_scores(given.take([width - 1], axis=1), rows[:, -1:])[0]
     features = ColumnMap.of(np.hstack([views.of(given)[0], level]))

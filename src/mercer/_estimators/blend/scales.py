@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._rkhs.maps import ColumnMap, interpolated, looked_up, traced
+from mercer._estimators.blend.categories import entries
+from mercer._estimators.blend.trainer import Trainer
+from mercer._rkhs.maps import ColumnMap, interpolated, traced
 from mercer._runtime.memory import require_memory
 
 # The most values of a column at which its ranks are stored. Between them they are interpolated.
 _KNOTS = 512
-# A category's mean target is shrunk as if it had this many more rows of the overall mean.
-_PRIOR_ROWS = 5
 # A line goes on for so many times the width of most of a column's values. A wild value cannot pull
 # it further.
 _REACH = 4
@@ -72,25 +72,6 @@ def _straight(x: np.ndarray, trained: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(x, low), high) / np.where(unit > 0, unit, 1.0)
 
 
-def mean_targets(
-    codes: np.ndarray, Y: np.ndarray, weights: np.ndarray, units: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each category's means of the centred Y, with a last row for a new category; and each row's.
-
-    A training row gets the means of the earlier rows, or it would give its own target away
-    (Prokhorenkova and others, CatBoost: unbiased boosting with categorical features, NeurIPS 2018).
-    A row is earlier than another if its number among the `units` is lower.
-    """
-    keys = codes * len(codes) + units
-    terms, order = np.c_[weights, weights[:, None] * Y], np.argsort(keys, kind="stable")
-    totals = np.zeros((codes.max() + 2, terms.shape[1]))
-    np.add.at(totals, codes, terms)
-    before = (terms[order].cumsum(axis=0) - terms[order])[keys[order].searchsorted(keys)]
-    before -= (totals.cumsum(axis=0) - totals)[codes]
-    means, earlier = (sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS) for sums in (totals, before))
-    return means, earlier.round(9)  # Or the sums' rounding would rank a category's first rows.
-
-
 class Views:
     """The `ranks` and the `scores` of a table, traced from its base.
 
@@ -104,40 +85,37 @@ class Views:
         is_category: np.ndarray,
         most_indicators: int,
         Y: np.ndarray,
-        weights: np.ndarray,
-        units: np.ndarray,
+        trainer: Trainer,
     ) -> None:
-        """Categories are numbered from 0, the commonest first."""
+        """Categories are numbered from 0, the commonest first. They stand for their means of Y."""
         categories = np.flatnonzero(is_category)
         counts = numbers[:, categories].max(axis=0).astype(int) + 1
-        given, entries, entered = traced(len(is_category)), [], []
-        for j in categories[counts > 2]:  # Two categories are told apart by their indicators.
-            means, earlier = mean_targets(numbers[:, j].astype(int), Y, weights, units)
-            entries.append(looked_up(given.take([j], axis=1), means))
-            entered.append(earlier)
-        self.entry = ColumnMap.of(np.hstack(entries)) if entries else None
-        self.entered = np.hstack(entered) if entries else None
+        found = entries(numbers, categories, Y, trainer)
+        entered = [entry.entered for entry in found]
+        self.entry = ColumnMap.of(np.hstack([entry.asked for entry in found])) if found else None
+        self.entered = np.hstack(entered) if found else None
         self.numbers, self.base = len(is_category), np.hstack([numbers, *entered])
 
         quantities = np.setdiff1d(np.arange(self.base.shape[1]), categories)
         counts = counts.clip(max=most_indicators)
         width = len(quantities) + counts.sum()
-        require_memory(64 * len(numbers) * width, f"{width:,} features of {len(numbers):,} rows")
+        require_memory(40 * len(numbers) * width, f"{width:,} features of {len(numbers):,} rows")
         self.groups = np.arange(self.base.shape[1]).repeat([1] * len(quantities) + [*counts])
         self._quantities, self._coded = quantities, categories.repeat(counts)
+        #: How many of a view's first features are quantities. The rest are indicators.
+        self.quantities = len(quantities)
         self._codes = np.concatenate([[], *map(np.arange, counts)])
         self.ranks, self.scores = self.of(base := traced(self.base.shape[1]))
         straight = _straight(base.take(quantities, axis=1), self.base[:, quantities])
         self.straight = np.hstack([straight, base.take(self._coded, axis=1) == self._codes])
-        self._values: dict[int, np.ndarray] = {}
 
-    def values(self, features: np.ndarray) -> np.ndarray:
-        """Some traced features of the training rows. The ranks and the scores are kept."""
-        if features is not self.ranks and features is not self.scores:
-            return ColumnMap.of(features)(self.base)
-        if id(features) not in self._values:
-            self._values[id(features)] = ColumnMap.of(features)(self.base)
-        return self._values[id(features)]
+    def values(self, features: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """Some traced features of the training rows."""
+        return ColumnMap.of(features)(self.base[rows])
+
+    def commonest(self, count: int) -> np.ndarray:
+        """The places in a view of the quantities, and of each category's first indicators."""
+        return np.flatnonzero(np.append(np.zeros(self.quantities), self._codes) < count)
 
     def of(self, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ranks and the scores, from a matrix whose first columns are a base."""

@@ -39,14 +39,6 @@ class Observations(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Observations":
         return Observations(*(take(field, rows) for field in self))
 
-    def blocks(self, size: int, seed: int) -> list["Observations"]:
-        """Random blocks of about `size` rows, to be taken as independent."""
-        count = max(round(len(self.Y) / size), 1)
-        if count == 1:
-            return [self]
-        order = np.random.RandomState(seed).permutation(len(self.Y))
-        return [self.take(rows) for rows in np.array_split(order, count)]
-
     def as_ridge(self, kernel: Kernel) -> tuple[np.ndarray, float]:
         """The weights and the alpha of the ridge problem whose solution is the process's mean."""
         noise = (self.noise + white_noise(kernel, self.X)) / self.weights

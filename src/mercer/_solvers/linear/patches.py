@@ -6,52 +6,49 @@ exact, and between two it passes through some landmarks Z:
     K ~ Q + blockdiag(K - Q),  where Q = F F' and F = K_xz K_zz^-1/2
 
 This is the partially independent conditional (Snelson and Ghahramani, AISTATS 2007). With B for
-those blocks and the noise, Woodbury's identity solves B + F F' a patch at a time. A table that is
-small enough is one patch with no landmarks, and so is solved exactly.
+those blocks and the noise, Woodbury's identity solves B + F F' a patch at a time. For G = B^-1 F
+and core = (I + F'G)^-1, the inverse is B^-1 - G core G'. A table that is small enough is one patch
+with no landmarks, and so is solved exactly.
+
+The factors are in float32 where the noise is well above its rounding. Each patch's coefficients are
+then refined by their residual in float64. The certificate is of each patch's problem, given the
+part of the function that passes through the landmarks.
 """
 
+import contextlib
 import functools
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from mercer._operators.operator import Operator
+from mercer._operators.operator import Operator, finite
 from mercer._runtime import lapack
 from mercer._runtime.batches import batches
 from mercer._runtime.threads import allowance, in_parallel, serial_blas
 from mercer._solvers.linear.low_rank import cholesky_of_rank
-from mercer._solvers.linear.system import Factored
-from mercer._solvers.result import Certificate, certified
+from mercer._solvers.result import Certificate, certified, combined
 from mercer._spatial.cells import Cells, Piecewise, grouped
 
 #: The most rows that are solved exactly.
-MOST_EXACT = 7000
+MOST_EXACT = 5000
 # The most rows in a patch, and the landmarks.
-_PATCH, _LANDMARKS = 1600, 1000
+_PATCH, _LANDMARKS = 2200, 500
+# With fewer rows than this, float32 saves no time.
+_FEWEST_ROUGH = 500
 # The bytes that may be kept between the two passes over the patches.
 _KEPT = 5e8
-# The relative residual of a sound solution.
-_TOL = 1e-4
+# The relative residual of a sound solution, and the most times that it is measured.
+_TOL, _REFINEMENTS = 1e-4, 4
 _ILL = "the system is too ill-conditioned"
 
 
 class Patched(NamedTuple):
-    """`members` are the rows of each patch. `left_out` is what the other rows predict of each."""
+    """`left_out` is what the other rows predict of each."""
 
     function: Piecewise
-    members: list[np.ndarray]
     left_out: np.ndarray
     certificate: Certificate
-
-
-class _Solved(NamedTuple):
-    """`coef` has a row for each training row, and `errors` are those with that row left out."""
-
-    function: Piecewise
-    members: list[np.ndarray]
-    coef: np.ndarray
-    errors: np.ndarray
 
 
 def solve(
@@ -61,91 +58,107 @@ def solve(
 
     The rows of a patch that share a number among the `units` are left out together.
     """
-    units = None if units is None or len(np.unique(units)) == len(Y) else units
-    if len(Y) <= MOST_EXACT:
-        function, members, coef, errors = _exactly(K, Y, weights, alpha, units)
-    else:
-        with serial_blas():
-            function, members, coef, errors = _by_patches(K, Y, alpha / weights, units)
-    w, fitted = weights[:, None], function.values(K, members)
-    gap = (w * (Y - fitted - alpha * coef / w) ** 2).sum()
-    primal = (w * (Y - fitted) ** 2 + alpha * coef * fitted).sum()
-    size = (w * Y**2).sum()
-    certificate = certified(primal, gap, (gap / (size or 1.0)) ** 0.5, _TOL, 1, _ILL)
-    return Patched(function, members, Y - errors, certificate)
+    with serial_blas():
+        problem = _Problem(K, Y, weights, alpha, np.arange(len(Y)) if units is None else units)
+        rough = K.rough() if len(Y) >= _FEWEST_ROUGH else K
+        # Rounding of random sign moves an eigenvalue by about the root of the rows times its size.
+        if 0 < rough.error * len(problem.members[0]) ** 0.5 < alpha / weights.max():
+            with contextlib.suppress(np.linalg.LinAlgError):
+                if (found := problem.solved(rough)).certificate.converged:
+                    return found
+        return problem.solved(K)
 
 
-def _exactly(
-    K: Operator, Y: np.ndarray, weights: np.ndarray, alpha: float, units: np.ndarray | None
-) -> _Solved:
-    """The solution and its left-out errors, which are coef over the diagonal of (K + noise)^-1."""
-    root = np.sqrt(weights)
-    system = Factored(K, root, alpha, strict=True)
-    coef = root[:, None] * system.solve(root[:, None] * Y)
-    if units is None:
-        errors = coef / (weights * system.into_inverse_diagonal())[:, None]
-    else:
-        errors = _unit_errors(system.into_inverse(), coef / root[:, None], units) / root[:, None]
-    cells, members = Cells.of(K, len(Y))
-    return _Solved(Piecewise.of(cells, members, [coef]), members, coef, errors)
+class _Factor(NamedTuple):
+    """Of one patch: the triangle V with V V' = B^-1, and V'[F, Y]."""
+
+    V: np.ndarray
+    halves: np.ndarray
 
 
-def _unit_errors(inverse: np.ndarray, coef: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """The errors when each unit is left out whole. Only the `inverse`'s lower triangle is read."""
+class _Problem:
+    def __init__(
+        self, K: Operator, Y: np.ndarray, weights: np.ndarray, alpha: float, units: np.ndarray
+    ) -> None:
+        self.K, self.Y, self.weights, self.alpha, self.units = K, Y, weights, alpha, units
+        is_exact = len(Y) <= MOST_EXACT
+        drawn = np.arange(0 if is_exact else min(len(Y), _LANDMARKS))
+        self.landmarks, self.whitener = drawn, np.zeros((0, 0))
+        if not is_exact:
+            kept, L = cholesky_of_rank(K.block(drawn, drawn), 1e-5 * K.diag.max())
+            self.landmarks, self.whitener = kept, linalg.inv(L).T if len(L) else L
+        self.cells, self.members = Cells.of(K, len(Y) if is_exact else _PATCH, self.landmarks)
+
+    def solved(self, quick: Operator) -> Patched:
+        """In two passes over the patches, whose factors are made from a `quick` form of K."""
+        rank, kept = len(self.landmarks), {}
+
+        def sums(patch: int) -> np.ndarray:
+            factor = self._factor(quick, self.members[patch])
+            if sum(part.nbytes for part in factor) * patch < _KEPT:
+                kept[patch] = factor
+            return (factor.halves.T @ factor.halves)[:rank].astype(float)
+
+        patches = range(len(self.members))
+        waves = (patches[wave] for wave in batches(len(patches), 4 * allowance()))
+        total = functools.reduce(np.add, (part for w in waves for part in in_parallel(sums, w)))
+        root = lapack.cholesky(np.asfortranarray(np.eye(rank) + total[:, :rank]))
+        root = lapack.upper(lapack.triangular_inverse(root))  # The core is root root'.
+        beta, left_out = root @ (root.T @ total[:, rank:]), np.empty(self.Y.shape)
+
+        def finish(patch: int) -> tuple[np.ndarray, Certificate]:
+            rows = self.members[patch]
+            V, halves = kept.pop(patch, None) or self._factor(quick, rows)
+            solved = lapack.triangular_product(V, halves)
+            G = solved[:, :rank]
+            piece, certificate = self._refined(rows, V, solved[:, rank:] - G @ beta, beta)
+            errors = _errors(V, G @ root.astype(V.dtype), piece[rank:], self.units[rows])
+            left_out[rows] = self.Y[rows] - errors
+            return piece, certificate
+
+        pieces, certificates = zip(*in_parallel(finish, patches), strict=True)
+        rows = [np.append(self.landmarks, own) for own in self.members]
+        return Patched(Piecewise.of(self.cells, rows, [*pieces]), left_out, combined(certificates))
+
+    def _factor(self, K: Operator, rows: np.ndarray) -> _Factor:
+        B, rank = finite(K.block(rows, rows)).T, len(self.landmarks)
+        right = np.empty((len(rows), rank + self.Y.shape[1]), B.dtype, order="F")
+        right[:, rank:] = self.Y[rows]
+        if rank:
+            whitener = self.whitener.astype(B.dtype)
+            np.matmul(whitener.T, K.block(self.landmarks, rows), out=right[:, :rank].T)
+            lapack.subtract_square(B, right[:, :rank])
+        B[np.diag_indices(len(B))] += self.alpha / self.weights[rows]
+        V = lapack.upper(lapack.triangular_inverse(lapack.cholesky(B)))
+        return _Factor(V, lapack.triangular_product(V, right, transposed=True))
+
+    def _refined(
+        self, rows: np.ndarray, V: np.ndarray, coef: np.ndarray, beta: np.ndarray
+    ) -> tuple[np.ndarray, Certificate]:
+        """The coefficients of the landmarks and then of a patch's rows, and their certificate."""
+        K, Y, w, whitener = self.K, self.Y[rows], self.weights[rows, None], self.whitener
+        for step in range(1, _REFINEMENTS + 1):
+            # The patch's own rows act through the exact kernel, and so not through the landmarks.
+            shared = whitener @ (beta - whitener.T @ K.matmul(coef, self.landmarks, rows))
+            piece = np.vstack([shared, coef])
+            fitted = K.matmul(piece, rows, np.append(self.landmarks, rows))
+            residual = Y - fitted - self.alpha * coef / w
+            gap, primal = (w * residual**2).sum(), (w * (Y - fitted) ** 2).sum()
+            primal += self.alpha * np.abs((coef * fitted).sum())
+            violation = (gap / ((w * Y**2).sum() or 1.0)) ** 0.5
+            if (certificate := certified(primal, gap, violation, _TOL, step, _ILL)).converged:
+                break
+            coef = coef + V @ (V.T @ residual.astype(V.dtype))
+        return piece, certificate
+
+
+def _errors(V: np.ndarray, H: np.ndarray, coef: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The errors when each unit is left out whole. The system's inverse is V V' - H H' here."""
+    errors = coef / (np.einsum("ij,ij->i", V, V) - np.einsum("ij,ij->i", H, H))[:, None]
     names, units = np.unique(units, return_inverse=True)
-    errors = np.empty(coef.shape)
-    for own in grouped(units, len(names)):
-        factor = linalg.cho_factor(inverse[np.ix_(own, own)], lower=True, check_finite=False)
-        errors[own] = linalg.cho_solve(factor, coef[own], check_finite=False)
+    if len(names) < len(units):
+        for own in grouped(units, len(names)):
+            if len(own) > 1:
+                v, h = V[own, own[0] :].astype(float), H[own].astype(float)
+                errors[own] = np.linalg.solve(v @ v.T - h @ h.T, coef[own])
     return errors
-
-
-def _by_patches(K: Operator, Y: np.ndarray, noise: np.ndarray, units: np.ndarray | None) -> _Solved:
-    """The solution and its left-out errors, in two passes over the patches.
-
-    With G = B^-1 F and core = (I + F'G)^-1, the inverse of B + F F' is B^-1 - G core G'.
-    """
-    drawn = np.arange(min(len(Y), _LANDMARKS))
-    kept, L = cholesky_of_rank(K.block(drawn, drawn), 1e-7 * K.diag.max())
-    landmarks, whitener = drawn[kept], linalg.inv(L).T if len(L) else L
-    cells, members = Cells.of(K, _PATCH, landmarks)
-    coef, errors = np.empty((2, *Y.shape))
-
-    def solve_patch(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        """F, and B^-1 times F and Y, and B^-1 itself or just its diagonal."""
-        F = K.block(rows, landmarks) @ whitener
-        B = K.block(rows, rows) - F @ F.T
-        B.flat[:: len(B) + 1] += noise[rows]
-        half = np.triu(lapack.inverse(lapack.cholesky(B.T)))
-        inverse = half + np.triu(half, 1).T
-        own = inverse.diagonal().copy() if units is None else inverse
-        return F, inverse @ F, inverse @ Y[rows], own
-
-    cache: dict[int, tuple[np.ndarray, ...]] = {}
-
-    def sums(patch: int) -> np.ndarray:
-        F, G, solved, own = solve_patch(members[patch])
-        if (G.nbytes + solved.nbytes + own.nbytes) * patch < _KEPT:
-            cache[patch] = G, solved, own
-        return np.hstack([F.T @ G, F.T @ solved])
-
-    waves = (range(len(members))[wave] for wave in batches(len(members), 4 * allowance()))
-    total = functools.reduce(np.add, (part for w in waves for part in in_parallel(sums, w)))
-    core = linalg.inv(np.eye(len(L)) + total[:, : len(L)]) if len(L) else L
-    beta = core @ total[:, len(L) :]
-
-    def finish(patch: int) -> np.ndarray:
-        rows = members[patch]
-        G, solved, own = cache.pop(patch, None) or solve_patch(rows)[1:]
-        coef[rows] = solved - G @ beta
-        if units is None:
-            errors[rows] = coef[rows] / (own - np.einsum("ij,ij->i", G @ core, G))[:, None]
-        else:
-            errors[rows] = _unit_errors(own - G @ core @ G.T, coef[rows], units[rows])
-        # The patch's own rows act through the exact kernel, and so not through the landmarks.
-        return whitener @ (beta - whitener.T @ K.matmul(coef[rows], landmarks, rows))
-
-    shared = in_parallel(finish, range(len(members)))
-    rows = [np.append(landmarks, own) for own in members]
-    pieces = [np.vstack([part, coef[own]]) for part, own in zip(shared, members, strict=True)]
-    return _Solved(Piecewise.of(cells, rows, pieces), members, coef, errors)

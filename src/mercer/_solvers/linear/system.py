@@ -8,7 +8,6 @@ from scipy import linalg
 from mercer._operators.operator import Operator, finite
 from mercer._operators.stored import LARGEST_STORED
 from mercer._runtime import lapack
-from mercer._runtime.batches import batches
 from mercer._runtime.memory import physical_memory, require_memory
 from mercer._runtime.threads import serial_blas
 from mercer._solvers.linear import low_rank, vecchia
@@ -69,15 +68,6 @@ class Factored:
     def log_determinant(self) -> float:
         """The logarithm of the determinant. The system must be definite."""
         return 2 * float(np.log(self._triangle().diagonal()).sum())
-
-    def into_inverse_diagonal(self) -> np.ndarray:
-        """The diagonal of a definite system's inverse, for leave-one-out. It uses up the factor."""
-        columns = linalg.lapack.dtrtri(self._triangle(), overwrite_c=True)[0].T
-        del self._factor
-        total = np.zeros(len(columns))
-        for part in batches(len(columns), _BAND):
-            total[: part.stop] += (np.tril(columns[part, : part.stop], part.start) ** 2).sum(axis=0)
-        return total
 
     def into_inverse(self) -> np.ndarray:
         """The lower triangle of a definite system's inverse, written over the factor."""

@@ -14,6 +14,7 @@ from mercer._data.patterns import Patterns, as_matrix, dense, is_frame
 from mercer._data.sample import scrambled
 from mercer._records.record import stored
 from mercer._records.storable import Value
+from mercer._runtime.lazy import lazy
 from mercer._tables.encode import kinds
 from mercer._tables.encode.columns import Column, Encoding, Reason
 from mercer._tables.encode.evidence import Targets
@@ -27,6 +28,8 @@ from mercer.kernels import Kernel, Spectrum, WeightedDegree
 _NARROW = 64
 # The raw encoding makes it dense in any case, and so has a limit.
 _WIDEST_RAW = 2000
+# Up to this many rows, a loop over the cells is quicker than pandas.
+_FEW = 20
 
 
 class Coder:
@@ -48,6 +51,13 @@ class Coder:
     def parse_new(self, table: Patterns) -> Patterns:
         """Parse rows that are not those of the fit, and warn of anything that it never showed."""
         raise NotImplementedError
+
+    def of_plain(self, table: Patterns) -> np.ndarray | None:
+        """A shortcut to the matrix for a few rows whose cells are all ordinary. Otherwise None.
+
+        pandas takes most of a millisecond for each column, however few the rows are.
+        """
+        return None
 
     def fingerprints(self, parsed: Patterns) -> np.ndarray:
         """A hash of each row, which is the same in every process."""
@@ -97,7 +107,7 @@ class ColumnCoder(Coder, Value):
         if not all(isinstance(column, Column) for column in self.columns):
             raise ValueError("a table model's columns are not all columns")
 
-    @property
+    @lazy
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.kind != Kind.DROPPED]
 
@@ -132,6 +142,19 @@ class ColumnCoder(Coder, Value):
         return pd.concat(
             [pd.DataFrame(X, columns=self.numeric_names), pd.DataFrame(strings)], axis=1
         )
+
+    def of_plain(self, table: Patterns) -> np.ndarray | None:
+        if not is_frame(table) or not 0 < len(table) <= _FEW or self.missing:
+            return None
+        places, rows = {name: at for at, name in enumerate(table.columns.tolist())}, []
+        if len(places) < table.shape[1] or any(c.name not in places for c in self.used):
+            return None
+        for row in table.to_numpy(object).tolist():
+            features = [column.of_plain(row[places[column.name]]) for column in self.used]
+            if None in features:
+                return None
+            rows.append([value for own in features for value in own or ()])
+        return np.array(rows, float)
 
     def fingerprints(self, parsed: pd.DataFrame) -> np.ndarray:
         return pd.util.hash_pandas_object(parsed[self.used_names], index=False).to_numpy()

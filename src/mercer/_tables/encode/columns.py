@@ -2,6 +2,8 @@
 
 import collections
 import enum
+import re
+import unicodedata
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,9 +14,10 @@ import pandas as pd
 from mercer._data.strays import limits_within_strays
 from mercer._records.record import require, stored
 from mercer._records.storable import Value
+from mercer._runtime.lazy import lazy
 from mercer._tables.encode.parts import CODE, MISSING, PARTS, described, parts_of
 from mercer._tables.options import Decision, Options
-from mercer._tables.read import cells, quantities
+from mercer._tables.read import cells, dates, quantities
 from mercer._tables.read.quantities import QUANTITIES, Kind
 
 
@@ -136,7 +139,7 @@ class Column(Value):
 
     def places(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
         """Each cell's place among the categories, or -1."""
-        known = {name: place for place, name in enumerate(self.categories)}
+        known = self._places
         return _each(parsed, lambda t: known.get(cells.category(t, missing, self.apart), -1), int)
 
     def encode(self, parsed: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
@@ -152,6 +155,38 @@ class Column(Value):
             return text.upper() if self.kind == Kind.SEQUENCE else text
 
         return _each(parsed, tidy, object)
+
+    def of_plain(self, cell: object) -> list[float] | None:
+        """The `features` of one cell, if it needs neither pandas nor a warning. Otherwise None."""
+        is_blank = cell is None or (isinstance(cell, float) and cell != cell)
+        if self.kind == Kind.CATEGORICAL and (is_blank or isinstance(cell, str | int)):
+            text = "" if is_blank else unicodedata.normalize("NFC", str(cell).strip())
+            place = self._places.get(cells.category(text, (), self.apart))
+            if place is None or not (text or self.has_gaps):
+                return None
+            return [place] if self.parts else [float(place == at) for at in range(self.encoded)]
+        if is_blank and self.has_gaps and self.kind in QUANTITIES:
+            return self.quantities(np.array([np.nan]))[0].tolist()
+        if self.kind == Kind.DATE and self.reading in ("", *dates.ORDERS):
+            is_iso = re.match(r"\d{4}-\d\d-\d\d", text := str(cell))
+            cell = dates.days([text], dates.ORDERS[0], self.is_utc).item() if is_iso else None
+        elif self.kind != Kind.NUMERIC:
+            return None
+        if not isinstance(cell, int | float) or not self._usual[0] <= cell <= self._usual[1]:
+            return None
+        if self.parts or self.limits is not None:
+            return self.quantities(np.array([cell], float))[0].tolist()
+        return [(cell - self.mean) / self.scale]
+
+    @lazy
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.categories)}
+
+    @lazy
+    def _usual(self) -> tuple[float, float]:
+        """The values that get no warning: the training range, and its width again on each side."""
+        low, high = (-1e300, 1e300) if self.span is None else self.span.tolist()
+        return 2 * low - high, 2 * high - low
 
     def learn(self, parsed: pd.Series, options: Options, encoding: Encoding) -> "Column":
         """This column with the statistics of the training rows."""
@@ -203,8 +238,8 @@ class Column(Value):
     ) -> None:
         """That is a new category, or a value beyond the training range by more than its width."""
         if self.kind in QUANTITIES and self.span is not None:
-            low, high = self.span
-            if (far := (parsed < 2 * low - high) | (parsed > 2 * high - low)).any():
+            low, high = self._usual
+            if (far := (parsed < low) | (parsed > high)).any():
                 warnings.warn(
                     f"Column {self.name!r} goes far beyond its training values: "
                     f"{cells.where(column, int(far.argmax()))}. The model cannot know what happens "

@@ -17,7 +17,9 @@ from mercer._tables.read.quantities import QUANTITIES, Notation
 FOLDS = 5
 # Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
 _NESTED_UP_TO = 1500
-# The same for groups.
+# Up to this many rows, half of them would be too few to learn kernels from.
+_FIFTHS_UP_TO = 300
+# Up to this many groups, each fifth of them has its turn.
 _FEW_GROUPS = 50
 # The stretches of time whose errors are taken to be independent.
 _PERIODS = 6
@@ -116,6 +118,18 @@ class Splitter(NamedTuple):
                 "a row are held out together, as are the rows of a `group` or a `time`."
             )
         return turns, method
+
+    def left_out_turns(self, count: int) -> tuple[list[Turn], str]:
+        """The same for a model that fits all the rows, and learns its kernels from only `train`.
+
+        It answers each row from all the others, so it loses little by learning from fewer.
+        """
+        turns = self.turns(count)[0]
+        if len(turns) > 1 and count > _FIFTHS_UP_TO:
+            rows, is_odd = np.arange(count), self.folds(np.arange(count)) % 2 == 1
+            turns = [Turn(rows[~is_odd], rows[is_odd]), Turn(rows[is_odd], rows[~is_odd])]
+        copies = "" if self.groups is None else ", keeping copies together"
+        return turns, f"leave-one-out of rows that no tuning saw{copies}"
 
     def units(self, test: np.ndarray) -> np.ndarray:
         """For held-out rows, which of them err together, and so count as one piece of evidence."""
