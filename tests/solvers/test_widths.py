@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mercer._solvers.widths import Learnt, Lessons, left_out_loss, shared_widths
+from mercer._solvers.widths import Effort, Learnt, Lessons, left_out_loss, shared_widths
 from mercer.kernels import Laplacian, Matern
 from mercer.kernels._space import Space
 
@@ -38,5 +38,7 @@ def test_fine_detail_in_one_column_is_found_among_idle_ones():
     X = random.uniform(size=(1500, 6))
     y = np.sin(40 * X[:, :1]) + random.normal(0, 0.2, (1500, 1))
     rows, start = Lessons(X, y, np.ones(1500), np.arange(1500)), Laplacian(np.full(6, 0.5))
-    widths = shared_widths(Learnt(start, np.zeros(6)), np.arange(6), rows, 20, 2).kernel.gamma
+    widths = shared_widths(
+        Learnt(start, np.zeros(6)), np.arange(6), rows, Effort(20, 2, 384)
+    ).kernel.gamma
     assert widths[0] > 100 * widths[1:].max()

@@ -16,7 +16,8 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+import pandas as pd
+from scipy import linalg
 
 from mercer._data.patterns import Patterns, take
 from mercer._operators.operator import finite
@@ -26,8 +27,6 @@ from mercer._solvers.evidence.shapes import prior
 from mercer.kernels import Kernel
 from mercer.kernels._space import Space
 
-# The rows in a block. Smaller ones mislead, and larger ones cost more than further steps do.
-_BLOCK = 384
 # Neighbours are found for so many steps at once.
 _ROUND = 4
 # The most that a step moves a logarithm, and Adam's memories of the gradient and of its square.
@@ -35,6 +34,9 @@ _RATE, _MEMORY, _LONG_MEMORY = 0.45, 0.5, 0.9
 # The prior's standard deviation for the logarithm of a group's width, about their mean.
 _TIE = 1.0
 _NOISES = 1e-5, 100.0
+# A block is in float32 from so many rows, if its noise is this share of the kernel's diagonal. Its
+# rounding then moves the gradient far less than the draw of its rows does.
+_FEWEST_ROUGH, _LEAST_ROUGH = 200, 3e-3
 
 
 class Lessons(NamedTuple):
@@ -47,6 +49,14 @@ class Lessons(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Lessons":
         return Lessons(*(take(field, rows) for field in self))
+
+
+class Effort(NamedTuple):
+    """The steps of a descent, the blocks in each, and the rows in a block."""
+
+    steps: int
+    blocks: int
+    size: int
 
 
 class Learnt(NamedTuple):
@@ -66,49 +76,50 @@ def left_out_loss(space: Space, point: np.ndarray, rows: Lessons) -> tuple[float
     """The weighted sum of squared errors and its gradient, at theta and the noise's logarithm."""
     noise, weights = np.exp(point[-1]) / rows.weights, rows.weights[:, None]
     A = finite(space.at(point[:-1])._operator(rows.X).block())
+    is_rough = len(A) >= _FEWEST_ROUGH and noise.min() > _LEAST_ROUGH * A.diagonal().max()
+    A = A.astype(np.float32 if is_rough else float, copy=False)
     A.flat[:: len(A) + 1] += noise
-    half = lapack.upper(lapack.inverse(lapack.cholesky(A.T)))
-    inverse, diagonal = half + half.T, half.diagonal()[:, None]
+    inverse = lapack.upper(lapack.inverse(lapack.cholesky(A.T))).T
+    diagonal = inverse.diagonal()[:, None].copy()
+    inverse += inverse.T
     np.fill_diagonal(inverse, diagonal)
-    coef = inverse @ rows.Y
+    coef = inverse @ rows.Y.astype(A.dtype)
     errors = coef / diagonal
-    slopes = weights * errors / diagonal
+    slopes = (weights * errors / diagonal).astype(A.dtype)
     # For the rows that share a unit, a block of the inverse takes the place of its diagonal.
-    i, j = np.nonzero(rows.units[:, None] == rows.units)
-    if len(shared := np.unique(i[i != j])):
-        together = rows.units[shared, None] == rows.units[shared]
+    shared = np.flatnonzero(pd.Index(rows.units).duplicated(keep=False))
+    together = rows.units[shared, None] == rows.units[shared]
+    if len(shared):
         factor = linalg.cho_factor(inverse[np.ix_(shared, shared)] * together, check_finite=False)
         errors[shared] = linalg.cho_solve(factor, coef[shared])
         slopes[shared] = linalg.cho_solve(factor, (weights * errors)[shared])
-    pairs = (slopes[i] * errors[j] + slopes[j] * errors[i]).sum(axis=1) / 2
-    turned = inverse @ slopes
-    W = inverse @ (sparse.csr_array((pairs, (i, j)), inverse.shape) @ inverse)
-    W -= np.hstack([turned, coef]) @ np.hstack([coef, turned]).T / 2
-    gradient = np.append(space.gradient(point[:-1], rows.X, W), W.diagonal() @ noise)
-    return float((weights * errors**2).sum()), 2 * gradient
+    right = (slopes * errors).sum(axis=1, keepdims=True) * inverse
+    pairs, turned = slopes[shared] @ errors[shared].T * together, inverse @ slopes
+    right[shared] = (pairs + pairs.T) / 2 @ inverse[shared]
+    W = inverse @ right
+    W -= np.matmul(np.hstack([turned, coef]), np.hstack([coef, turned]).T / 2, out=right)
+    gradient = space.gradient(point[:-1], rows.X, W.astype(float, copy=False))
+    return float((weights * errors**2).sum()), 2 * np.append(gradient, W.diagonal() @ noise)
 
 
 def _blocks(
-    kernel: Kernel, rows: Lessons, count: int, random: np.random.RandomState
+    kernel: Kernel, rows: Lessons, count: int, size: int, random: np.random.RandomState
 ) -> list[list[np.ndarray]]:
-    """For each step of a round, `count` blocks of rows."""
+    """For each step of a round, `count` blocks of at most `size` rows."""
     total = len(rows.Y)
-    if total < 1.5 * _BLOCK:
+    if total <= size:
         return [[np.arange(total)]] * _ROUND
-    drawn = [random.permutation(total)[: count * _BLOCK] for _ in range(_ROUND)]
-    steps = [np.array_split(own, count) for own in drawn]
-    if total > 2 * _BLOCK and isinstance(rows.X, np.ndarray):  # Strings are too slow to search.
+    steps = [[random.permutation(total)[:size] for _ in range(count)] for _ in range(_ROUND)]
+    if total > 2 * size and isinstance(rows.X, np.ndarray):  # Strings are too slow to search.
         K = kernel._operator(rows.X)
         for blocks in steps:
             likeness = K.block(np.array([own[0] for own in blocks[1:]], int))
-            blocks[1:] = np.argpartition(-likeness, _BLOCK, axis=1)[:, :_BLOCK]
+            blocks[1:] = np.argpartition(-likeness, size, axis=1)[:, :size]
     return steps
 
 
-def shared_widths(
-    start: Learnt, groups: np.ndarray, rows: Lessons, steps: int, blocks: int
-) -> Learnt:
-    """Descend from `start.kernel`, moved by `start.shifts`, in `steps` of so many `blocks`.
+def shared_widths(start: Learnt, groups: np.ndarray, rows: Lessons, effort: Effort) -> Learnt:
+    """Descend from `start.kernel`, moved by `start.shifts`.
 
     `groups` gives the group of each of the kernel's first coordinates. There is one shift for each
     group, and then one for each further coordinate. The steps are Adam's (Kingma and Ba, ICLR
@@ -116,13 +127,14 @@ def shared_widths(
     """
     if not rows.Y.any():  # There is nothing to learn from.
         return start
+    steps, blocks, size = effort
     space, count = Space(start.kernel, rows.X), groups.max(initial=-1) + 1
     # Coordinate i of the objective moves by point[ties[i]]. The last is the noise's logarithm.
     ties = np.append(groups, np.arange(count, len(start.shifts) + 1))
     origin, random = np.append(space.start, 0.0), np.random.RandomState(0)
     path = [np.append(start.shifts, np.log(start.noise))]
     # The objective is weighed against the prior as a likelihood of so many values would be.
-    evidence = min(rows.units.max() + 1, steps * blocks * _BLOCK / 2) * rows.Y.shape[1] / 2
+    evidence = min(rows.units.max() + 1, steps * blocks * size / 2) * rows.Y.shape[1] / 2
 
     def gradient_on(drawn: list[np.ndarray]) -> np.ndarray:
         measure = functools.partial(left_out_loss, space, origin + path[-1][ties])
@@ -135,13 +147,14 @@ def shared_widths(
     with serial_blas():
         for step in range(steps):
             if step % _ROUND == 0:
-                drawn = _blocks(space.at(space.start + path[-1][ties[:-1]]), rows, blocks, random)
+                kernel = space.at(space.start + path[-1][ties[:-1]])
+                drawn = _blocks(kernel, rows, blocks, size, random)
             gradient = gradient_on(drawn[step % _ROUND])
             mean = _MEMORY * mean + (1 - _MEMORY) * gradient
             square = _LONG_MEMORY * square + (1 - _LONG_MEMORY) * gradient**2
-            size = np.sqrt(square / (1 - _LONG_MEMORY ** (step + 1))) + 1
+            usual = np.sqrt(square / (1 - _LONG_MEMORY ** (step + 1))) + 1
             rate = _RATE * min(1, 2.2 - 2 * (step + 1) / steps)
-            path.append(path[-1] - rate * mean / (1 - _MEMORY ** (step + 1)) / size)
+            path.append(path[-1] - rate * mean / (1 - _MEMORY ** (step + 1)) / usual)
             path[-1][-1] = path[-1][-1].clip(*np.log(_NOISES))
     point = np.mean(path[-steps // 4 :], axis=0)  # The mean of the last steps is steadier.
     freedom = min(count * point[:count].var() / _TIE**2, count) if count else 0.0

@@ -259,16 +259,17 @@ class Fitting:
         is_shared = is_once and self._is_left_out(self.splitter)
         fits = sum(len(turns) for _, turns, _ in plans) + (not is_shared)
         shares, trials, first = (done / fits for done in range(fits)), [], None
+
+        def held_out(turn: Turn, is_left_out: bool) -> HeldOut:
+            nonlocal first
+            places, tested = (every, turn.test) if is_left_out else (turn.train, _NONE)
+            progress(f"fitting {len(places):,} rows", next(shares))
+            trained = self._train(places, first and first.tuning, tested)
+            first = first or (trained if is_once else None)
+            return self._held_out(trained, turn)
+
         for splitter, turns, method in plans:
-            parts = []
-            for turn in turns:
-                places, tested = (
-                    (every, turn.test) if self._is_left_out(splitter) else (turn.train, _NONE)
-                )
-                progress(f"fitting {len(places):,} rows", next(shares))
-                trained = self._train(places, first and first.tuning, tested)
-                parts.append(self._held_out(trained, turn))
-                first = first or (trained if is_once else None)
+            parts = [held_out(turn, self._is_left_out(splitter)) for turn in turns]
             units = splitter.units(np.concatenate([turn.test for turn in turns]))
             trials.append(Trial(metrics.joined(parts)._replace(groups=units), method, splitter))
         if not (final := first if is_shared else None):

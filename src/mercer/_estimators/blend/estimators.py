@@ -24,15 +24,17 @@ from mercer._rkhs.additive import Additive, Summand, numbers_of
 from mercer._rkhs.explain import Explanation
 from mercer._rkhs.maps import ColumnMap
 from mercer._runtime.threads import in_parallel, serial_blas
-from mercer._solvers.result import Certificate, combined
+from mercer._solvers.result import Certificate
 from mercer.kernels import Kernel
 
 # A category is encoded by the shares of at most this many classes.
 _ENCODED = 3
 # The share of the loss that strings must save, and of the variance that a line must explain.
 _LEAST_GAIN, _LEAST_EXPLAINED = 0.002, 0.05
+# A member with less than this much of the largest effect is not worth its time in predictions.
+_LEAST_EFFECT = 0.04
 # The rows on which a line is put to the test. It may lose a little there, as it alone extrapolates.
-_TRIAL_ROWS, _LEEWAY = 1400, 1.03
+_TRIAL_ROWS, _LEEWAY = 1200, 1.03
 
 
 @record
@@ -169,14 +171,19 @@ class Blend(Estimator[Blended]):
         scores = mix.scores(answers(study.solved))
         if len(mix.losses) == study.trainer.taught < len(scores):  # More rows make it steadier.
             mix = targets.mix(answers(study.solved))
+        spreads = [own.left_out.std(axis=0).mean() for own in study.solved.values()]
+        effects = dict(zip(study.solved, mix.shares[: len(spreads)] * spreads, strict=True))
+        kept = [name for name in effects if effects[name] >= _LEAST_EFFECT * max(effects.values())]
+        if len(kept) < len(effects):
+            study.solved = {name: study.solved[name] for name in kept}
+            mix = targets.mix(answers(kept))
         return mix, scores
 
 
 def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) -> Blended:
     """A member that has no share is left out, unless none has any."""
-    terms, certificates, shares = [], [], mix.shares[: len(study.solved)]
-    for at, (name, (kernel, function, _, certificate)) in enumerate(study.solved.items()):
-        certificates += [certificate] if certificate else []
+    terms, shares = [], mix.shares[: len(study.solved)]
+    for at, (name, (kernel, function, _, _)) in enumerate(study.solved.items()):
         if shares[at] or at == shares.argmax():
             features = study.designs[name].features
             own = None if features is None else ColumnMap.of(features)
@@ -185,7 +192,7 @@ def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) 
     function = Additive(
         study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered, line
     )
-    return Blended(function=function, rows=rows, certificate_=combined(certificates))
+    return Blended(function=function, rows=rows, certificate_=study.certificate)
 
 
 class BlendRegressor(RegressorMixin, Blend):

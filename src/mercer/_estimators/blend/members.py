@@ -19,7 +19,7 @@ from mercer._rkhs.expansion import expansion_of
 from mercer._runtime.batches import BLOCK_VALUES
 from mercer._runtime.threads import in_parallel, serial_blas
 from mercer._solvers.linear import patches
-from mercer._solvers.result import Certificate
+from mercer._solvers.result import Certificate, combined
 from mercer._solvers.widths import Learnt
 from mercer._spatial.cells import Piecewise
 from mercer._spatial.forest import Forest
@@ -72,6 +72,8 @@ class Study:
             spread = in_parallel if len(trainer.Y) <= patches.MOST_EXACT else map
             found = spread(self._solve, [*self.designs.values()])
             self.solved = dict(zip(self.designs, found, strict=True))
+        certificates = (solution.certificate for solution in self.solved.values())
+        self.certificate = combined([*filter(None, certificates)])
 
     def values(self, features: np.ndarray | None, rows: slice = slice(None)) -> Patterns:
         """Those features of the training rows."""
@@ -80,7 +82,7 @@ class Study:
     def learn(self, features: np.ndarray | None, start: Learnt, groups: np.ndarray) -> Design:
         """Learn a width for each group of the features, and the kernel's other parameters."""
         X = self.values(features, self.trainer.lessons)
-        return Design(features, self.trainer.learn(start, groups, X, rough=features is None))
+        return Design(features, self.trainer.learn(start, groups, X))
 
     def _solve(self, design: Design) -> Solution:
         X, learnt = self.values(design.features), design.learnt

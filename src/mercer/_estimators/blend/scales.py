@@ -16,9 +16,16 @@ from mercer._runtime.memory import require_memory
 
 # The most values of a column at which its ranks are stored. Between them they are interpolated.
 _KNOTS = 512
+# A value with a smaller share of the rows is known only by its mean targets.
+_RAREST = 1 / 400
 # A line goes on for so many times the width of most of a column's values. A wild value cannot pull
 # it further.
 _REACH = 4
+
+
+def indicators_for(tallies: np.ndarray, most: int) -> int:
+    """How many of a category's values get an indicator, given how many rows have each."""
+    return min(max(np.count_nonzero(tallies >= _RAREST * tallies.sum()), 2), len(tallies), most)
 
 
 def _softened(z: np.ndarray) -> np.ndarray:
@@ -89,7 +96,6 @@ class Views:
     ) -> None:
         """Categories are numbered from 0, the commonest first. They stand for their means of Y."""
         categories = np.flatnonzero(is_category)
-        counts = numbers[:, categories].max(axis=0).astype(int) + 1
         found = entries(numbers, categories, Y, trainer)
         entered = [entry.entered for entry in found]
         self.entry = ColumnMap.of(np.hstack([entry.asked for entry in found])) if found else None
@@ -97,7 +103,8 @@ class Views:
         self.numbers, self.base = len(is_category), np.hstack([numbers, *entered])
 
         quantities = np.setdiff1d(np.arange(self.base.shape[1]), categories)
-        counts = counts.clip(max=most_indicators)
+        tallies = (np.bincount(numbers[:, j].astype(int)) for j in categories)
+        counts = np.array([indicators_for(own, most_indicators) for own in tallies], int)
         width = len(quantities) + counts.sum()
         require_memory(40 * len(numbers) * width, f"{width:,} features of {len(numbers):,} rows")
         self.groups = np.arange(self.base.shape[1]).repeat([1] * len(quantities) + [*counts])

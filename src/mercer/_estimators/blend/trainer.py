@@ -7,15 +7,17 @@ import numpy as np
 from mercer._data.patterns import Patterns
 from mercer._solvers.linear import patches
 from mercer._solvers.linear.patches import Patched
-from mercer._solvers.widths import Learnt, Lessons, shared_widths
+from mercer._solvers.widths import Effort, Learnt, Lessons, shared_widths
 from mercer.kernels import Laplacian
 
 #: The rows that widths are learnt from, unless the user says otherwise.
 LEARNING_ROWS = 50_000
 #: From so many rows a table is large. It repays more steps, and richer kernels.
 LARGE = 5000
-# The steps of a descent and the blocks in each: for a rough one, a small table and a large one.
-_ROUGH, _SMALL, _LARGE = (8, 2), (20, 2), (24, 4)
+# For a rough kernel, for strings, for a small table and for a large one. Blocks much smaller than
+# these mislead, and larger ones cost more than further steps do.
+_ROUGH, _OF_STRINGS = Effort(8, 2, 192), Effort(8, 2, 384)
+_SMALL, _LARGE = Effort(20, 2, 384), Effort(28, 4, 384)
 # On tables of pure noise, a learnt parameter flatters the leave-one-out errors about as much as
 # this many coefficients of a linear fit would. The leverage that follows has a ceiling.
 _OPTIMISM, _MOST_LEVERAGE = 2.0, 0.75
@@ -46,8 +48,9 @@ class Trainer(NamedTuple):
     def learn(self, start: Learnt, groups: np.ndarray, X: Patterns, rough: bool = False) -> Learnt:
         """Learn a width for each group of features. X needs to hold only the `lessons`."""
         rows = Lessons(X, self.Y[:, self.outputs], self.weights, self.units).take(self.lessons)
-        steps, blocks = _ROUGH if rough else _SMALL if len(rows.Y) < LARGE else _LARGE
-        return shared_widths(start, groups, rows, steps, blocks)
+        effort = _SMALL if len(rows.Y) < LARGE else _LARGE
+        effort = effort if isinstance(X, np.ndarray) else _OF_STRINGS
+        return shared_widths(start, groups, rows, _ROUGH if rough else effort)
 
     def learn_roughly(self, groups: np.ndarray, X: np.ndarray) -> Learnt:
         """Learn a Laplacian kernel in a few steps."""

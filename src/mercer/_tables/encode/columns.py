@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._data.strays import limits_within_strays
+from mercer._estimators.blend.scales import indicators_for
 from mercer._records.record import require, stored
 from mercer._records.storable import Value
 from mercer._runtime.lazy import lazy
@@ -201,11 +202,12 @@ class Column(Value):
         totals = counts.groupby(np.array(list(names.values()), object)).sum()
         known = totals.sort_values(ascending=False, kind="stable").index.tolist()
         folded = (t for t, name in names.items() if not t.isascii() and name not in (t, t.lower()))
+        most, is_raw = options.max_categories, encoding == Encoding.RAW
         return replace(
             learnt,
             categories=known,
-            encoded=min(len(known), options.max_categories),
-            parts=(CODE,) if encoding == Encoding.RAW else (),
+            encoded=indicators_for(totals.to_numpy(), most) if is_raw else min(len(known), most),
+            parts=(CODE,) if is_raw else (),
             spellings=tuple(sorted(folded)),
         )
 
