@@ -7,7 +7,7 @@ import numpy as np
 from mercer._estimators.blend.estimators import Blend, BlendClassifier, Blended
 from mercer._rkhs.additive import Additive
 from mercer._spatial.cells import Piecewise
-from mercer._spatial.forest import Forest
+from mercer._spatial.forest import Forest, Proximity
 from mercer.onnx._kernels import Rows, gram
 from mercer.onnx._machines import Chosen, Outputs, softmax
 from mercer.onnx._tensor import Tensor
@@ -48,7 +48,7 @@ def _scores(function: Additive, rows: Rows) -> np.ndarray:
     for term in function.terms:
         queries, stored = term.patterns(base, rows.X), term.patterns(trained, function.X)
         if isinstance(term.kernel, Forest):
-            means = term.kernel._operator(np.asarray(stored)).means(term.function.coef)
+            means = Proximity(term.kernel, np.asarray(stored)).means(term.function.coef)
             added = _leaves(term.kernel, cast(Tensor, queries)).pick(means)
             answers.append(cast(np.ndarray, added.sum(axis=1)))
         else:

@@ -75,8 +75,8 @@ def _telling_pairs(
 ) -> list[tuple[int, int]]:
     """The pairs whose earlier rows best predict what the single categories' `means` leave of y."""
     richest = sorted(sizes, key=lambda j: -sizes[j])[:_CANDIDATES]
-    pairs = itertools.combinations(richest, 2)
-    pairs = [(a, b) for a, b in pairs if sizes[a] * sizes[b] >= _FEWEST_COMBINATIONS]
+    every = itertools.combinations(richest, 2)
+    pairs = [(a, b) for a, b in every if sizes[a] * sizes[b] >= _FEWEST_COMBINATIONS]
     own = slice(min(rows.lessons.stop, _TRIAL_ROWS))
     if not (pairs and own.stop):
         return []

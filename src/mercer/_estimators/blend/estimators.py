@@ -136,8 +136,9 @@ class Blend(Estimator[Blended]):
         units = np.arange(len(y)) if groups is None else pd.factorize(groups[rows])[0]
         trainer = Trainer(y[rows], weights / weights.mean(), units, len(taught), self.tune_rows)
         with serial_blas():
-            found = self._fit(take(X, rows), rows, trainer)
-        return Answers(*(own if own is None else own[np.argsort(order)] for own in found))
+            values, *rest = self._fit(take(X, rows), rows, trainer)
+        back = np.argsort(order)
+        return Answers(values[back], *(own if own is None else own[back] for own in rest))
 
     def _fit(self, X: Patterns, rows: np.ndarray, given: Trainer) -> Answers:
         """Fit the caller's `rows`, whose raw targets are `given`, and answer those not taught."""
@@ -183,11 +184,11 @@ class Blend(Estimator[Blended]):
 def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) -> Blended:
     """A member that has no share is left out, unless none has any."""
     terms, shares = [], mix.shares[: len(study.solved)]
-    for at, (name, (kernel, function, _, _)) in enumerate(study.solved.items()):
+    for at, (name, (kernel, solution, _, _)) in enumerate(study.solved.items()):
         if shares[at] or at == shares.argmax():
             features = study.designs[name].features
             own = None if features is None else ColumnMap.of(features)
-            terms.append(Summand(name, own, kernel, function, mix.links[at], float(shares[at])))
+            terms.append(Summand(name, own, kernel, solution, mix.links[at], float(shares[at])))
     views, line = study.views, None if trend is None else ColumnMap.of(trend)
     function = Additive(
         study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered, line

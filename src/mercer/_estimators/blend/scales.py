@@ -25,7 +25,8 @@ _REACH = 4
 
 def indicators_for(tallies: np.ndarray, most: int) -> int:
     """How many of a category's values get an indicator, given how many rows have each."""
-    return min(max(np.count_nonzero(tallies >= _RAREST * tallies.sum()), 2), len(tallies), most)
+    common = int(np.count_nonzero(tallies >= _RAREST * tallies.sum()))
+    return min(max(common, 2), len(tallies), most)
 
 
 def _softened(z: np.ndarray) -> np.ndarray:

@@ -91,7 +91,8 @@ class _Problem:
 
     def solved(self, quick: Operator) -> Patched:
         """In two passes over the patches, whose factors are made from a `quick` form of K."""
-        rank, kept = len(self.landmarks), {}
+        rank = len(self.landmarks)
+        kept: dict[int, _Factor] = {}
 
         def sums(patch: int) -> np.ndarray:
             factor = self._factor(quick, self.members[patch])
@@ -108,7 +109,7 @@ class _Problem:
 
         def finish(patch: int) -> tuple[np.ndarray, Certificate]:
             rows = self.members[patch]
-            V, halves = kept.pop(patch, None) or self._factor(quick, rows)
+            V, halves = kept.pop(patch) if patch in kept else self._factor(quick, rows)
             solved = lapack.triangular_product(V, halves)
             G = solved[:, :rank]
             piece, certificate = self._refined(rows, V, solved[:, rank:] - G @ beta, beta)
