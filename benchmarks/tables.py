@@ -227,10 +227,8 @@ def measure(table: Table, contestant: Contestant, folder: Path) -> tuple[float, 
 def alone(name: str, who: str, folder: Path) -> tuple[float, float, float]:
     """The error, the seconds and the peak megabytes, in a process that does nothing else."""
     warnings.simplefilter("ignore")
-    contestant, warm_up = CONTESTANTS[who], TABLES[name].load(folder)[:200]
-    if who == "bagged CatBoost":  # So few rows would leave a rare class out of a bag.
-        contestant = _catboost
-    contestant(warm_up, warm_up.drop(columns=TABLES[name].target), TABLES[name])
+    toy = pd.DataFrame({"x": np.arange(30.0) % 7, "y": np.arange(30.0) % 7 + np.arange(30) % 2})
+    CONTESTANTS[who](toy, toy[["x"]], Table("", "y", False))  # So that no import is timed.
     found = measure(TABLES[name], CONTESTANTS[who], folder)
     return *found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

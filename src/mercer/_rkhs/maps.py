@@ -5,7 +5,6 @@ So no constant in the code decides what a saved model answers. The steps run on 
 the tensors of an ONNX graph.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,6 +32,11 @@ def _take(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
     if not X.shape[0]:  # A map is first run on no rows, and then NumPy checks nothing.
         require(columns.ndim == 1 and (columns < X.shape[1]).all(), "a column is out of range")
     return X.take(columns, axis=1)
+
+
+def _product(X: np.ndarray, M: np.ndarray) -> np.ndarray:
+    """Without BLAS, a row gets the same bits in any batch."""
+    return X @ M if isinstance(X, Traced) else np.einsum("ij,jk->ik", X, M)
 
 
 @compiled
@@ -88,8 +92,7 @@ OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     **_ELEMENTWISE,
     "take": _take,
     "hstack": lambda *parts: np.hstack(parts),
-    # Without BLAS, a row gets the same bits in any batch.
-    "matmul": functools.partial(np.einsum, "ij,jk->ik"),
+    "matmul": _product,
     "interpolate": _interpolate,
     "look_up": _look_up,
 }

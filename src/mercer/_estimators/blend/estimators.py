@@ -181,7 +181,7 @@ class Blend(Estimator[Blended]):
         return mix, scores
 
 
-def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) -> Blended:
+def _record(study: Study, mix: Mix, rows: np.ndarray, line: Line | None) -> Blended:
     """A member that has no share is left out, unless none has any."""
     terms, shares = [], mix.shares[: len(study.solved)]
     for at, (name, (kernel, solution, _, _)) in enumerate(study.solved.items()):
@@ -189,9 +189,11 @@ def _record(study: Study, mix: Mix, rows: np.ndarray, trend: np.ndarray | None) 
             features = study.designs[name].features
             own = None if features is None else ColumnMap.of(features)
             terms.append(Summand(name, own, kernel, solution, mix.links[at], float(shares[at])))
-    views, line = study.views, None if trend is None else ColumnMap.of(trend)
+    views, trend = study.views, None
+    if line and mix.shares[-1]:
+        trend = ColumnMap.of(mix.links[-1](line.answers) @ mix.combine)
     function = Additive(
-        study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered, line
+        study.X, views.numbers, terms, mix.combine, mix.bias, views.entry, views.entered, trend
     )
     return Blended(function=function, rows=rows, certificate_=study.certificate)
 
@@ -204,13 +206,12 @@ class BlendRegressor(RegressorMixin, Blend):
         line = fitted_line(views, views.straight, y[:, None], weights, given.units)
         if line and not self._gains_by(line, views, given._replace(Y=y)):
             line = None
-        straight = line.left_out[:, 0] if line else 0.0
-        targets = NumberTargets(y - straight, weights, absolute=absolute)
+        targets = NumberTargets(y, weights, line and line.left_out, absolute=absolute)
         study = Study(X, views, trainer := given._replace(Y=targets.Y), self.kernel)
-        mix, scores = self._mixed(study, targets, [])
-        predicted, tested = straight + scores[:, 0], slice(given.taught, None)
+        mix, scores = self._mixed(study, targets, [line.left_out] if line else [])
+        predicted, tested = scores[:, 0], slice(given.taught, None)
         noise = noise_model(views, predicted, y - predicted, trainer)
-        self._adopt(_record(study, mix, rows, line and line.answers)._with(noise=noise))
+        self._adopt(_record(study, mix, rows, line)._with(noise=noise))
         sizes = np.exp(noise.scores(np.column_stack([views.base[tested], predicted[tested]]))[:, 0])
         return Answers(predicted[tested], sizes=sizes)
 
@@ -223,13 +224,13 @@ class BlendRegressor(RegressorMixin, Blend):
         rows = slice(count := min(given.taught, _TRIAL_ROWS))
         X, weights = views.values(views.ranks, rows), given.weights[rows]
 
-        def loss(values: np.ndarray) -> float:
-            targets = NumberTargets(values[rows], weights, absolute=self.goal == "mae")
+        def loss(straight: list[np.ndarray]) -> float:
+            targets = NumberTargets(y[rows], weights, *straight, absolute=self.goal == "mae")
             trainer = Trainer(targets.Y, weights, given.units[rows], count, given.most)
             solution = trainer.solve(trainer.learn_roughly(views.groups, X), X)
-            return targets.mix([solution.left_out]).losses.sum()
+            return targets.mix([solution.left_out, *straight]).losses.sum()
 
-        with_line, without = in_parallel(loss, [left, y])
+        with_line, without = in_parallel(loss, [[line.left_out[rows]], []])
         return with_line <= _LEEWAY * without
 
     def bends(self, X: Patterns) -> np.ndarray:
@@ -270,10 +271,9 @@ class BlendClassifier(ClassifierMixin, Blend):
         views = self._views(X, targets.Y[:, commonest], trainer)
         study, line = Study(X, views, trainer, self.kernel), logistic_line(views, targets, trainer)
         mix, odds = self._mixed(study, targets, [line.left_out] if line else [])
-        trend = mix.links[-1](line.answers) if line and mix.shares[-1] else None
         taught, tested = np.split(odds, [given.taught])
         shares = targets.handicaps_for_f1(taught) if self.goal == "f1" else targets.shares
-        self._adopt(_record(study, mix, rows, trend)._with(classes_=classes, shares=shares))
+        self._adopt(_record(study, mix, rows, line)._with(classes_=classes, shares=shares))
         chances = special.softmax(tested, axis=1) if len(tested) else tested
         return Answers(classes[self.merits(tested).argmax(axis=1)], chances)
 

@@ -33,6 +33,8 @@ _DIRECTIONS, _MORE_DIRECTIONS = 3, 8
 _SAMPLE, _SLOPES = 1000, 300
 # With fewer rows or groups than this for each width, directions would mostly encode the targets.
 _ROWS_FOR_EACH = 8
+# With fewer than this, equal widths may beat learnt ones.
+_SCARCE = 25
 # A category's value is common if so many rows or groups of the sample have it.
 _COMMON = 20
 # The trees see the indicators of only so many of a category's values, and its mean targets.
@@ -124,12 +126,24 @@ def steps(study: Study) -> Design | None:
     return study.learn(features, start, study.groups)
 
 
+def _matern(study: Study) -> Kernel:
+    return Matern(1.5, np.full(len(study.groups), (3.0 * study.count) ** 0.5))
+
+
 def smooth(study: Study) -> Design | None:
     """A Matern kernel of the scores, with a learnt width for each column."""
     if not study.count:
         return None
-    kernel = Matern(1.5, np.full(len(study.groups), (3.0 * study.count) ** 0.5))
-    return study.learn(study.views.scores, Learnt(kernel, np.zeros(study.count)), study.groups)
+    start = Learnt(_matern(study), np.zeros(study.count))
+    return study.learn(study.views.scores, start, study.groups)
+
+
+def plain(study: Study) -> Design | None:
+    """A Matern kernel of the scores with one width for all columns, if the rows are few."""
+    if study.trainer.units.max() >= _SCARCE * study.count or len(study.trainer.Y) >= LARGE:
+        return None
+    start = Learnt(_matern(study), np.zeros(1), 0.3)
+    return study.learn(study.views.scores, start, 0 * study.groups)
 
 
 def directions(study: Study) -> Design | None:
@@ -182,4 +196,11 @@ def strings(study: Study) -> Design | None:
     return study.learn(None, start, np.zeros(0, int))
 
 
-MEMBERS: list[Callable[[Study], Design | None]] = [forest, steps, smooth, directions, strings]
+MEMBERS: list[Callable[[Study], Design | None]] = [
+    forest,
+    steps,
+    smooth,
+    plain,
+    directions,
+    strings,
+]

@@ -40,22 +40,26 @@ class Mix(NamedTuple):
 
 
 class NumberTargets:
-    """The members are fitted to `Y`: the standardised target, and its logarithm if it is skewed.
+    """The members are fitted to `Y`: the target less any `line`, and its logarithm if it is skewed.
 
-    The prediction is a weighted sum of their answers, each taken back to the target's scale.
+    The prediction is a weighted sum of their answers, each taken back to the target's scale. To mix
+    them, give the line's answers last.
     """
 
-    def __init__(self, y: np.ndarray, weights: np.ndarray, *, absolute: bool) -> None:
+    def __init__(
+        self, y: np.ndarray, weights: np.ndarray, line: np.ndarray | None = None, *, absolute: bool
+    ) -> None:
         self._y, self._weights, self._absolute = y, weights, absolute
+        self._has_line, left = line is not None, y if line is None else y - line[:, 0]
         unit = float((y - y[0]).std())
-        skew, Y = stats.skew((y - y[0]) / unit) if unit else 0.0, y[:, None]
+        skew, Y = stats.skew((y - y[0]) / unit) if unit else 0.0, left[:, None]
         self._sign = sign = float(np.sign(skew))
         if abs(skew) > _SKEWED:
             shifts = unit * 2.0 ** np.arange(-5, 4) - (sign * y).min()
             self._shift = float(min(shifts, key=lambda s: abs(stats.skew(np.log(sign * y + s)))))
-            Y = np.column_stack([y, np.log(sign * y + self._shift)])
+            Y = np.column_stack([left, np.log(sign * y + self._shift)])
         self._means = Y[0] + np.average(Y - Y[0], axis=0, weights=weights)
-        self._units = (Y - Y[0]).std(axis=0) if unit else np.ones(1)
+        self._units = np.array([own or 1.0 for own in (Y - Y[0]).std(axis=0)])
         self._ceiling = float(Y[:, -1].max()) + 0.5
         self.Y = (Y - self._means) / self._units
 
@@ -70,19 +74,24 @@ class NumberTargets:
 
     def mix(self, left_out: list[np.ndarray]) -> Mix:
         """The mix with the least squared or `absolute` error, in as many rows as are given."""
-        absolute, A = self._absolute, np.hstack([*map(self._restored, left_out)])
+        absolute, outputs = self._absolute, len(self._units)
+        A = np.hstack([*map(self._restored, left_out[: len(left_out) - self._has_line])])
+        if self._has_line:
+            A[:, ::outputs] += left_out[-1]
         y, given = self._y[: len(A)], self._weights[: len(A)]
         weights = given
         for _ in range(20 if absolute else 1):  # Reweighting turns squares into absolute values.
             mixture, bias = _non_negative(A, y, weights / weights.mean())
             predicted = A @ mixture + bias
             weights = given / np.maximum(np.abs(y - predicted), 1e-3 * self._units[0])
-        outputs = len(self._units)
         each, restored = mixture.reshape(-1, outputs), self._restored(traced(outputs))
-        links = [ColumnMap.of(restored * own) for own in each]
+        links, shares = [ColumnMap.of(restored * own) for own in each], each.sum(axis=1)
+        if self._has_line:  # It counts as much as all the answers that it is a part of.
+            shares = np.append(shares, each[:, 0].sum())
+            links.append(ColumnMap.of(traced(1) @ (shares[-1] * np.eye(1, outputs))))
         losses = given * np.abs(y - predicted) ** (1 if absolute else 2)
         combine = np.ones((outputs, 1))
-        return Mix(links, each.sum(axis=1), combine, np.array([bias]), losses)
+        return Mix(links, shares, combine, np.array([bias]), losses)
 
 
 def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
