@@ -281,3 +281,12 @@ def test_a_few_rows_get_the_answers_that_they_get_among_many(model):
         np.testing.assert_allclose(np.ravel(each), fit.predict(table)[:40][kept], atol=1e-10)
     with pytest.warns(UserWarning, match="far beyond"):
         fit.predict(table[:1].assign(x0=1e3))
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+def test_two_groups_are_scored_on_each_other(classifies):
+    random, X = numbers(200, 2)
+    y = 2 * X.x0 + random.normal(0, 0.3, 200)
+    frame = X.assign(y=y > 0 if classifies else y, site=np.arange(200) % 2)
+    value = fit_table(frame, "y", group="site").summary_["score"]["value"]
+    assert value > 0.88 if classifies else value < 0.4

@@ -20,10 +20,10 @@ from mercer._data.patterns import (
     named_like,
 )
 from mercer._operators.formula import Diagonal, Formula, Quantity, is_explicit, traits
+from mercer._operators.views import viewed
 from mercer.kernels._features import inverse_root, product_names, row_products, unit_rows
 from mercer.kernels._kernel import Kernel, parts_of
 from mercer.kernels._process import added, adopted
-from mercer.kernels._views import viewed
 
 
 class Constant(Kernel):

@@ -8,9 +8,9 @@ from scipy import special
 
 from mercer._data.patterns import Patterns
 from mercer._operators.formula import Call, Formula, Values
+from mercer._operators.views import viewed
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
-from mercer.kernels._views import viewed
 from mercer.kernels._widths import WithLengthScale
 
 

@@ -23,9 +23,9 @@ from mercer._data.sample import Sample
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.operator import Operator, in_dense_tiles
 from mercer._operators.stored import MatrixOperator
+from mercer._operators.views import vectors_like
 from mercer.kernels._features import counts_like, tallied
 from mercer.kernels._kernel import Kernel
-from mercer.kernels._views import vectors_like
 
 
 class FeatureMap(Kernel):

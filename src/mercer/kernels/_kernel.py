@@ -24,11 +24,11 @@ from mercer._data.sample import Sample
 from mercer._operators.backend import make_operator
 from mercer._operators.formula import Formula, Kind, Opaque, Quantity, Traits, Values, is_explicit
 from mercer._operators.operator import Operator, finite
+from mercer._operators.views import as_vectors, column_names, vectors_like, viewed, whole
 from mercer._records.storable import Storable
 from mercer._runtime.batches import batches
 from mercer.kernels._metric import Ranking, ranking, squared_distance
 from mercer.kernels._parameters import WithParameters
-from mercer.kernels._views import as_vectors, column_names, vectors_like, viewed, whole
 
 
 @dataclass_transform(eq_default=False)

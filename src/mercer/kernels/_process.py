@@ -13,12 +13,12 @@ from sklearn.gaussian_process.kernels import Kernel as Theirs
 from mercer._data.patterns import Patterns, dense
 from mercer._operators.embedded import Embedded
 from mercer._operators.formula import Formula, Opaque, Quantity, Traits, traits
+from mercer._operators.views import as_vectors, viewed
 from mercer.kernels._covariances import Matern, Periodic, RationalQuadratic
 from mercer.kernels._functions import GramFunction
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
 from mercer.kernels._vectors import Linear
-from mercer.kernels._views import as_vectors, viewed
 
 
 def _length(kernel: Theirs) -> Widths:

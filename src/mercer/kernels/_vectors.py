@@ -10,11 +10,11 @@ from mercer._data.patterns import Matrix, Patterns, PatternsLike, as_matrix, is_
 from mercer._operators.backend import make_operator
 from mercer._operators.formula import Diagonal, Formula, Quantity, Values
 from mercer._operators.operator import Operator
+from mercer._operators.views import column_names, vectors_like
 from mercer.kernels._covariances import Matern as Matern  # Old pickles look for it here.
 from mercer.kernels._features import count_monomials, monomial_names, monomials
 from mercer.kernels._kernel import Kernel
 from mercer.kernels._parameters import Widths
-from mercer.kernels._views import column_names, vectors_like
 from mercer.kernels._widths import WithGamma
 
 # Up to this many monomials, products through explicit features beat tiles of kernel values.

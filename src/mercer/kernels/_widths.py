@@ -9,8 +9,8 @@ import numpy as np
 from mercer._data.patterns import Matrix, Patterns, as_matrix, is_sparse, typical_row
 from mercer._operators.formula import Formula, Quantity
 from mercer._operators.parameters import Weights
+from mercer._operators.views import vectors_like, whole
 from mercer.kernels._kernel import Kernel
-from mercer.kernels._views import vectors_like, whole
 
 
 class WithGamma(Kernel):

@@ -133,7 +133,9 @@ class Blend(Estimator[Blended]):
         taught = random.permutation(np.setdiff1d(np.arange(len(y)), tested))
         rows = np.append(taught, tested[order := random.permutation(len(tested))])
         weights = check_weights(sample_weight, len(y))[rows]
-        units = np.arange(len(y)) if groups is None else pd.factorize(groups[rows])[0]
+        units = np.arange(len(y))
+        if groups is not None and np.ptp(groups):  # The only group cannot be left out.
+            units = pd.factorize(groups[rows])[0]
         trainer = Trainer(y[rows], weights / weights.mean(), units, len(taught), self.tune_rows)
         with serial_blas():
             values, *rest = self._fit(take(X, rows), rows, trainer)

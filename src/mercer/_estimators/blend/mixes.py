@@ -98,6 +98,7 @@ def _non_negative(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np
     """Least squares with an intercept. Where a few rows decide the matter, it hedges."""
     centres, mean = np.average(A, axis=0, weights=weights), np.average(y, weights=weights)
     A, y = (A - centres) * weights[:, None] ** 0.5, (y - mean) * weights**0.5
+    A[:, A.std(axis=0) < 1e-9 * y.std()] = 0.0  # Or the rounding of a constant would be blown up.
     errors, count = y - A @ optimize.nnls(A, y, maxiter=1000)[0], A.shape[1]
     evidence = (A - A.mean(axis=1, keepdims=True)) * errors[:, None]
     penalty = _DOUBT * (evidence**2).sum(axis=0).mean() ** 0.5
