@@ -34,7 +34,9 @@ _LEAST_GAIN, _LEAST_EXPLAINED = 0.002, 0.05
 # A member with less than this much of the largest effect is not worth its time in predictions.
 _LEAST_EFFECT = 0.04
 # The rows on which a line is put to the test. It may lose a little there, as it alone extrapolates.
-_TRIAL_ROWS, _LEEWAY = 1200, 1.03
+_TRIAL_ROWS, _LEEWAY = 1200, 0.03
+# With fewer rows than this, the test is so noisy that the line may lose more.
+_STEADY_ROWS = 600
 
 
 @record
@@ -176,7 +178,8 @@ class Blend(Estimator[Blended]):
             mix = targets.mix(answers(study.solved))
         spreads = [own.left_out.std(axis=0).mean() for own in study.solved.values()]
         effects = dict(zip(study.solved, mix.shares[: len(spreads)] * spreads, strict=True))
-        kept = [name for name in effects if effects[name] >= _LEAST_EFFECT * max(effects.values())]
+        least = _LEAST_EFFECT * max(effects.values())
+        kept = [name for name in effects if effects[name] >= least or name == "strings"]
         if len(kept) < len(effects):
             study.solved = {name: study.solved[name] for name in kept}
             mix = targets.mix(answers(kept))
@@ -233,7 +236,7 @@ class BlendRegressor(RegressorMixin, Blend):
             return targets.mix([solution.left_out, *straight]).losses.sum()
 
         with_line, without = in_parallel(loss, [[line.left_out[rows]], []])
-        return with_line <= _LEEWAY * without
+        return with_line <= (1 + _LEEWAY * max(1, _STEADY_ROWS / count)) * without
 
     def bends(self, X: Patterns) -> np.ndarray:
         """The predictions without their straight line."""
