@@ -18,7 +18,7 @@ FOLDS = 5
 # Up to this many rows, one held-out fifth would give a noisy score, so every fifth has its turn.
 _NESTED_UP_TO = 1500
 # Up to this many rows, half of them would be too few to learn kernels from.
-_FIFTHS_UP_TO = 200
+_FIFTHS_UP_TO = 500
 # Up to this many groups, each fifth of them has its turn.
 _FEW_GROUPS = 50
 # The stretches of time whose errors are taken to be independent.
