@@ -15,6 +15,7 @@ from mercer._operators.operator import Operator
 from mercer._operators.source import has_source, source_of
 from mercer._operators.stored import MatrixOperator
 from mercer._runtime import crew
+from mercer._spatial.forest import Forest, Proximity
 from mercer.kernels import Gaussian, Laplacian, Linear, Pairwise, Polynomial
 
 RANDOM = np.random.default_rng(0)
@@ -45,6 +46,25 @@ def of_kernel(kernel, form=np.asarray, make=None):
 NORMALISED = (Linear() + Laplacian(0.2)).normalized()
 
 
+# Two trees of one cut each.
+STUMPS = Forest(
+    width=30,
+    features=np.array([0, 0, 0, 3, 0, 0], np.int32),
+    cuts=np.array([5.0, 0, 0, 0.5, 0, 0]),
+    children=np.array([1, 1, 2, 4, 4, 5], np.int32),
+    roots=np.array([0, 3]),
+    weights=np.ones(70),
+)
+
+
+def in_one_leaf(A, B):
+    def tree(j, cut):
+        sizes = ((A[:, [j]] > cut) == (X[:, j] > cut)).sum(axis=1, keepdims=True)
+        return ((A[:, [j]] > cut) == (B[:, j] > cut)) / sizes
+
+    return (tree(0, 5.0) + tree(3, 0.5)) / 2
+
+
 #: How to make each operator, how to give it queries, and its values.
 OPERATORS = {
     "tiled": (*of_kernel(Gaussian(0.1)), gaussian),
@@ -68,6 +88,7 @@ OPERATORS = {
         np.asarray,
         lambda A, B: cdist(A, B, "cityblock"),
     ),
+    "forest": (lambda: STUMPS._operator(X), np.asarray, in_one_leaf),
     "matrix": (lambda: MatrixOperator(gaussian(X, X)), lambda Z: gaussian(Z, X), gaussian),
 }
 
@@ -183,7 +204,7 @@ def read(source, rows, cols):
 def test_a_source_gives_compiled_code_the_same_values(pair):
     operator, K = pair
     if not has_source(operator):
-        assert operator.dtype == np.float32 or isinstance(operator, GenericOperator)
+        assert operator.dtype == np.float32 or isinstance(operator, GenericOperator | Proximity)
         return
     source = source_of(operator)
     found = read(source, source.rows[ROWS], source.cols[COLS])
