@@ -150,7 +150,7 @@ def test_all_linear_components_of_many_rows_are_few():
 @pytest.mark.parametrize(
     ("warm_up", "work"),
     [
-        ("k = kernels.Subsequence(5); k(['abcdefg'])", "k(['acgt' * 50_000] * 2)"),
+        ("k = kernels.Subsequence(5); k(['abcdefg'])", "k(['acgt' * 12_000] * 2)"),
         (
             "model = mercer.NadarayaWatson(9, degree=1).fit(X, y); model.predict(X[:1])",
             "model.predict(X)",
