@@ -1,5 +1,6 @@
 """Fits on a real cluster of worker processes, on the loopback interface."""
 
+import contextlib
 import json
 import os
 
@@ -147,6 +148,19 @@ def test_local_machines_are_those_of_one_machine(client, model):
     np.testing.assert_allclose(getattr(there, method)(X), getattr(here, method)(X), atol=1e-9)
     assert there.n_cells_ == here.n_cells_ > 1
     assert (there.explain(X[:5]).indices == here.explain(X[:5]).indices).all()
+
+
+def test_the_bar_moves_as_the_cells_are_fitted(client, monkeypatch):
+    shares = []
+
+    def bar(name, verbose):
+        return contextlib.nullcontext(lambda completed, note: shares.append(completed))
+
+    monkeypatch.setattr("mercer._estimators.progress._bar", bar)
+    X, y = wave(0, 2500)
+    model = mercer.LocalRegressor(mercer.SVR(), cell_size=400, verbose=True)
+    mercer.dask.fit(model, spread(X), spread(y))
+    assert shares == [cell / 8 for cell in range(1, 9)]
 
 
 def test_a_worker_dies_while_it_fits_a_cell(client, tmp_path):

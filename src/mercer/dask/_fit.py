@@ -71,7 +71,10 @@ def fit(
     stream = ClusterStream([part for part, count in zip(chunks, filled, strict=True) if count])
     with monitored(estimator, X, y, sample_weight, getattr(estimator, "tol", TOL)) as monitor:
         estimator._patterns(head)  # One row shows the columns.
-        estimator._finish(monitor.once(estimator._fit_stream, stream, targets))
+        if isinstance(estimator, LocalMachine):  # It has a problem for each cell, and not just one.
+            estimator._finish(estimator._fit_cells(stream, targets, monitor))
+        else:
+            estimator._finish(monitor.once(estimator._fit_stream, stream, targets))
     return estimator
 
 

@@ -172,4 +172,9 @@ class ClusterStream(Stream):
         cutters = [task(split_all, chunks) for chunks in self.chunks]
         places = range(len(keys))
         results = [task(joined, *(task(pieces, own, at) for own in cutters)) for at in places]
-        return list(dask.compute(*results))
+        found = []
+        # A cluster works on all of them in the background, while each is fetched in its turn.
+        for place, result in enumerate(dask.persist(*results)):
+            found.append(result.compute())
+            done(np.array([place]))
+        return found

@@ -37,7 +37,7 @@ from mercer._rkhs.explain import Explanation, joined, winner_over_rival
 from mercer._runtime.memory import require_memory
 from mercer._runtime.sklearn_private import Interval, fit_context
 from mercer._runtime.threads import batches, serial_blas, within_n_jobs
-from mercer._solvers.result import UNWATCHED, Certificate, Report, Watcher, combined
+from mercer._solvers.result import Certificate, Watcher, combined
 from mercer._spatial.partition import Partition
 
 # The rows that a kernel is first learnt from, and the sampled rows for each cell that place cuts.
@@ -77,7 +77,7 @@ class LocalMachine(Estimator[Local]):
             targets = check_numbers(self, y, count)
         with monitored(self, X, y, sample_weight, 0.0) as monitor:
             stream = Stream(self._chunks(patterns, targets, weights, 0))
-            self._finish(self._fit_stream(stream, labels, None, monitor))
+            self._finish(self._fit_cells(stream, labels, monitor))
         return self
 
     def _patterns(self, X: PatternsLike) -> Patterns:
@@ -109,9 +109,7 @@ class LocalMachine(Estimator[Local]):
         return chunks_of(X, y, weights, offset, vectors, merged=False)
 
     @serial_blas()
-    def _fit_stream(
-        self, stream: Stream, labels: np.ndarray, _: Report | None, watcher: Watcher = UNWATCHED
-    ) -> Local:
+    def _fit_cells(self, stream: Stream, labels: np.ndarray, watcher: Watcher) -> Local:
         seed = seed_of(self.random_state)
         drawn = draw_with_targets(stream, _SAMPLE, seed)
         sample, depth = _sample_and_depth(stream, self.cell_size, seed)
