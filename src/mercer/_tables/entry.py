@@ -12,7 +12,7 @@ from mercer._records.record import Fields
 from mercer._records.storable import record_of
 from mercer._tables.fit import run
 from mercer._tables.model import TableModel
-from mercer._tables.options import Options, TableOptions
+from mercer._tables.options import ONE_COLUMN, Options, TableOptions
 from mercer._tables.prepare import Fitting, separate
 from mercer._tables.read import cells
 from mercer._tables.read.layout import Origin
@@ -148,7 +148,7 @@ def resolved(target: str | None, given: Fields, source: Origin) -> tuple[str | N
     choices, columns = dict(table.choices), getattr(table.coder, "columns", ())
     if target not in (None, table.target.name):
         choices["task"], choices["metric"], choices["log_target"] = "auto", None, False
-    for role in "group", "time", "weight", "id":
+    for role in ONE_COLUMN:
         name = choices.get(role)
         if name and role not in given and cells.find(source.header, str(name)) is None:
             raise ValueError(

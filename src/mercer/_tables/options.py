@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # With more categorical columns than this, their values are not listed.
 _MOST_LISTED = 8
+#: The options that each name one column with a special role.
+ONE_COLUMN = "group", "time", "weight", "id"
 #: The options that name columns of a kind.
 KINDS = {"numeric": Kind.NUMERIC, "categorical": Kind.CATEGORICAL, "text": Kind.TEXT}
 KINDS |= {"sequence": Kind.SEQUENCE, "drop": Kind.DROPPED}
@@ -82,7 +84,7 @@ class Options(TableOptions):
     def __post_init__(self) -> None:
         self.random_state = seed_of(self.random_state)
         self.missing, self.params = _names(self.missing), dict(self.params or {})
-        for role in "group", "time", "weight", "id":
+        for role in ONE_COLUMN:
             if getattr(self, role) is not None:
                 setattr(self, role, str(getattr(self, role)))
         #: The kind of each column that the user has named.
