@@ -78,6 +78,7 @@ def test_nothing_is_public_by_accident():
     assert sorted(set(surface()) - set(PINNED.read_text().splitlines())) == []
 
 
+@pytest.mark.slow
 def test_help_needs_no_extra():
     printed = run_python("""
         import pydoc, sys

@@ -113,6 +113,7 @@ def test_many_classes_predict_in_a_bounded_workspace():
     assert (nearest.predict(X + 0.1) == np.arange(5000)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "rows", "size"),
     [

@@ -137,6 +137,7 @@ def test_leave_one_out_probabilities():
         KernelSearchCV(SVC(), {"C": CS}, cv="loo").fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [SVR(epsilon=0.01), RIDGE, KernelRidge(kernel=Gaussian() + 1)])
 def test_an_automatic_grid_grows_past_its_edge_in_any_units(model):
     X = np.random.default_rng(0).uniform(0, 1, (300, 1))
@@ -222,6 +223,7 @@ def test_probabilities_of_a_kernel_on_strings_are_those_of_grid_search():
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "names"),
     [

@@ -50,6 +50,7 @@ def test_two_features_among_many_in_any_units(model, width, least):
     assert shares[:2].min() > 3 * shares[2:].max()
 
 
+@pytest.mark.slow
 def test_little_is_lost_when_all_features_matter_alike():
     random = np.random.default_rng(0)
     X = random.normal(size=(1400, 10))

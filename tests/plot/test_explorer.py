@@ -13,6 +13,8 @@ from support import blobs, command, shop
 import mercer
 from mercer.plot import _trials
 
+pytestmark = pytest.mark.slow  # Every event draws the whole figure.
+
 
 class User:
     def __init__(self, *data):

@@ -38,6 +38,7 @@ def test_threadpoolctl_limits_the_allowance(api):
         assert threads.allowance() == 1
 
 
+@pytest.mark.slow
 @needs_cores
 def test_joblib_workers_share_the_cores():
     code = (
@@ -167,6 +168,7 @@ FIT = """
 """
 
 
+@pytest.mark.slow
 def test_a_fit_may_outlive_the_main_thread():
     late = "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()"
     assert run_python(f"{FIT}\n    {late}") == "True"
@@ -201,6 +203,7 @@ def test_the_crew_leaves_the_cores_idle_after_a_fit():
     assert time.process_time() - before < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity")
 @needs_cores
 def test_affinity_and_the_environment_limit_the_allowance():

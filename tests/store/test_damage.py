@@ -120,6 +120,7 @@ def test_a_flipped_byte_is_noticed_or_harmless(tmp_path):
     assert noticed > 200
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 def test_declared_sizes_are_refused_within_little_memory_and_time(tmp_path):
     def document(model):

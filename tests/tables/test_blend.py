@@ -28,6 +28,7 @@ def numbers(count, width, seed=0):
     return random, pd.DataFrame(random.normal(size=(count, width))).add_prefix("x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_exact", [1000, 0], ids=["exact", "by patches"])
 def test_steps_and_slanted_ridges_among_idle_columns(most_exact, monkeypatch):
     for name, value in {"MOST_EXACT": most_exact, "_PATCH": 200, "_LANDMARKS": 150}.items():

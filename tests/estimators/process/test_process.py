@@ -98,6 +98,7 @@ def test_intervals_cover_new_targets():
     assert np.median((inner[1] - inner[0]) / (high - low)) < 0.25
 
 
+@pytest.mark.slow
 def test_past_the_exact_size_only_the_likelihood_is_approximate(monkeypatch):
     for module in ridge, system:
         monkeypatch.setattr(module, "is_best_factored", lambda *_, **__: False)
@@ -208,6 +209,7 @@ def test_many_readings_at_a_few_places_need_no_blocks():
     assert np.abs(model.predict(at[:500]) - np.sin(at[:500, 0])).max() < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:With .* distinct rows")
 @pytest.mark.parametrize("kernel", [1.0 * gp.RBF(), 1.0 * k.Matern(2.5)], ids=["theirs", "ours"])
 def test_blocks_see_detail_that_only_neighbours_show(kernel, monkeypatch):

@@ -228,6 +228,7 @@ def test_other_kinds_of_table(form):
     np.testing.assert_allclose(model.fit(form(FRAME), FRAME.weight).predict(form(FRAME)), expected)
 
 
+@pytest.mark.slow
 def test_redirected_output_is_utf8_in_any_locale():
     FRAME.assign(sold=FRAME.sold.replace("yes", "sí")).to_csv("t.csv", index=False)
     code = "from mercer._cli import main; main('fit t.csv --target sold --model knn -o m'.split())"
